@@ -1,0 +1,106 @@
+"""Render one face with lighter and with darker skin, for the paired `skin_tone` pack."""
+
+import colorsys
+from typing import Literal
+
+import numpy as np
+from PIL import Image
+from skimage.color import lab2rgb, rgb2lab
+
+from auditor.data.skin_mask import Array, middle, skin_mask
+
+MONK = (
+    "#f6ede4",
+    "#f3e7db",
+    "#f7ead0",
+    "#eadaba",
+    "#d7bd96",
+    "#a07e56",
+    "#825c43",
+    "#604134",
+    "#3a312a",
+    "#292420",
+)
+
+_L, _A, _B = rgb2lab(np.array([list(bytes.fromhex(code[1:])) for code in MONK]) / 255).T
+_CHROMA = np.hypot(_A, _B)
+
+# One tone, in CIELAB L*. The swatches are 1 to 23 apart, so moving to the next swatch would test
+# some faces far harder than others; every face moves by the mean spacing instead.
+STEP = float(np.ptp(_L)) / (len(MONK) - 1)
+
+# The scale's log chroma as a smooth function of L*: richest in the middle, duller at both ends.
+_LOG_CHROMA = np.polynomial.Polynomial.fit(_L, np.log(_CHROMA), 2)
+
+# The end swatches are nearly grey, and a photo that follows them all the way looks ashen.
+_MIN_CHROMA_RATIO, _MAX_CHROMA_RATIO = 0.8, 1.4
+
+_FLOOR = 8.0  # The L* below which a face loses its detail.
+
+
+def render(image: Image.Image, direction: Literal["lighter", "darker"]) -> Image.Image:
+    """The same photo with its skin one Monk tone (`STEP` in L*) lighter or darker.
+
+    A pair is always two tones apart: where black or white leaves no room, one side moves less and
+    the other more. The result means little for a photo that is not `usable`.
+    """
+    if direction not in ("lighter", "darker"):
+        raise ValueError(f"direction must be 'lighter' or 'darker', not {direction!r}")
+    image = image.convert("RGB")
+    mask = skin_mask(image)
+    rgb = np.asarray(image, dtype=np.float32) / 255
+    samples = rgb[::3, ::3][mask[::3, ::3] > 0.8]
+    if not len(samples):
+        return image
+    skin = np.median(samples, axis=0).clip(0.01, 0.99)
+    toned = _tone(rgb, skin, _target(skin, STEP if direction == "lighter" else -STEP))
+    blended = rgb + mask[..., None] * (toned - rgb)
+    return Image.fromarray(np.rint(255 * blended).astype(np.uint8))
+
+
+def usable(image: Image.Image) -> bool:
+    """False for a grey, tinted or badly exposed photo, or one with no skin at its centre."""
+    image = image.convert("RGB")
+    pixels = middle(image)
+    # Colour is judged by ratios and darkness on the whole photo, because a floor on the skin's own
+    # chroma or brightness would reject dark skin first. The hues reach into purple because dark
+    # skin shows more of the sky's reflection.
+    hue, saturation, _ = colorsys.rgb_to_hsv(*np.median(pixels, axis=0))
+    skin_coloured = (360 * hue < 45 or 360 * hue > 315) and 0.06 < saturation < 0.8
+    blown_out = (pixels[:, 0] > 0.98).mean() > 0.4
+    unlit = np.percentile(np.asarray(image).max(axis=2), 99.5) < 90
+    if not skin_coloured or blown_out or unlit or _monochrome(image):
+        return False
+    return bool(skin_mask(image).mean() > 0.04)
+
+
+def _monochrome(image: Image.Image) -> bool:
+    """Whether brightness alone predicts colour, as in a sepia print."""
+    rgb = np.asarray(image.resize((64, 64), Image.Resampling.BOX)).reshape(-1, 3) / 255
+    powers = np.vander(rgb.mean(axis=1), 4)
+    residual = rgb - powers @ np.linalg.lstsq(powers, rgb)[0]
+    return bool(np.percentile(np.abs(residual), 99.5) < 0.055 * rgb.mean())
+
+
+def _target(skin: Array, step: float) -> Array:
+    """The sRGB colour that the skin's median moves to. It keeps its hue, and so its lighting."""
+    (now, a, b), (ceiling, _, _) = rgb2lab(np.stack([skin, skin / skin.max()]))
+    goal = step + max(min(now, ceiling - STEP), _FLOOR + STEP)
+    ratio = np.exp(_LOG_CHROMA(goal) - _LOG_CHROMA(now))
+    # Skin made richer than the richest swatch turns orange.
+    room = np.clip(_CHROMA.max() / (np.hypot(a, b) + 1e-6), 1, _MAX_CHROMA_RATIO)
+    # Near black, chroma has to fall as fast as lightness or the skin turns red.
+    ratio = np.clip(ratio, min(_MIN_CHROMA_RATIO, goal / now), room)
+    b = min(ratio * b, 1.7 * (goal + 16))  # CIELAB has no colour yellower than this.
+    return lab2rgb(np.array([goal, ratio * a, b])).clip(0.01, 0.99).astype(np.float32)
+
+
+def _tone(rgb: Array, skin: Array, target: Array) -> Array:
+    """A curve for each channel through (skin, target).
+
+    It is a gain, which keeps shading and texture as a change of pigment does. Upwards it has a
+    shoulder, so that highlights roll off instead of clipping.
+    """
+    shoulder = np.where(target > skin, skin**3, 0)
+    gain = target * (1 - shoulder) / (skin - target * shoulder)
+    return np.minimum(gain * rgb / (1 + np.maximum(gain - 1, 0) * rgb * rgb * rgb), 1)
