@@ -1,1 +1,23 @@
+"""Audit an image model for bias with concept activation vectors."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from auditor.errors import InputError
+
+if TYPE_CHECKING:
+    from auditor.config import AuditConfig
+    from auditor.record import AuditRecord
+    from auditor.runner import audit
+
 __version__ = "0.1.0"
+__all__ = ["AuditConfig", "AuditRecord", "InputError", "audit"]
+
+# Loaded on first use, so that `auditor --help` and `auditor render` never import torch.
+_HOMES = {"AuditConfig": "config", "AuditRecord": "record", "audit": "runner"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'auditor' has no attribute {name!r}")
+    return getattr(import_module(f"auditor.{_HOMES[name]}"), name)

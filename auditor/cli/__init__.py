@@ -1,0 +1,39 @@
+"""The `auditor` command. Heavy imports wait inside the commands, so that errors come quickly."""
+
+import sys
+
+import typer
+
+from auditor import __version__
+from auditor.cli import audits, helpers, packs
+from auditor.cli.console import complain
+from auditor.errors import InputError
+
+BAD_INPUT = 2
+
+app = typer.Typer(
+    help="Audit an image model for bias.\n\nExit status: 0 clear, 1 a bug, 2 bad input, "
+    "3 flagged, 4 inconclusive.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # markup would eat the [sections] of a config
+)
+for command in (audits.demo, audits.run, audits.render, helpers.init, helpers.layers):
+    app.command()(command)
+app.add_typer(packs.app, name="packs")
+
+
+@app.callback(invoke_without_command=True)
+def options(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+    if version:
+        print(f"concept-auditor {__version__}")
+        raise typer.Exit
+
+
+def main() -> None:
+    try:
+        app(prog_name="auditor")
+    except (InputError, OSError) as error:  # OSError: a full disk, or a folder that is not ours
+        complain(str(error))
+        sys.exit(BAD_INPUT)

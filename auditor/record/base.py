@@ -1,5 +1,7 @@
 """What every part of the record shares."""
 
+import hashlib
+import json
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -14,3 +16,8 @@ class Entry(BaseModel):
     model_config = ConfigDict(
         extra="forbid", allow_inf_nan=False, frozen=True, use_attribute_docstrings=True
     )
+
+
+def finding_id(kind: str, *names: str) -> str:
+    """The same in every audit that asks the same question."""
+    return f"{kind}-{hashlib.sha256(json.dumps(names).encode()).hexdigest()[:8]}"

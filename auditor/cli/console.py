@@ -1,0 +1,84 @@
+"""What the commands print. Progress and errors go to standard error, results to standard output."""
+
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from auditor.progress import Advance, Progress
+
+LINE_EVERY = 10.0  # seconds
+COLOURS = {"flagged": "bold red", "clear": "green", "inconclusive": "yellow"}
+
+
+def plain(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def complain(message: str) -> None:
+    print(f"Error: {plain(message)}", file=sys.stderr)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = (Column(name, overflow="fold") for name in header)
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for row in rows:
+        table.add_row(*(Text(plain(str(cell)), COLOURS.get(str(cell), "")) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+
+class Lines:
+    """For logs: a line as each stage starts, and now and then while it lasts."""
+
+    def stage(self, name: str, total: int) -> Advance:
+        self.say(f"{name} ({total:,})" if total > 1 else name)
+        done, last = 0, time.monotonic()
+
+        def advance(steps: int) -> None:
+            nonlocal done, last
+            done += steps
+            if time.monotonic() - last > LINE_EVERY:
+                last = time.monotonic()
+                self.say(f"{name}: {done:,} of {total:,}")
+
+        return advance
+
+    def say(self, message: str) -> None:
+        print(plain(message), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield Lines()
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    display = bars.Progress(
+        "{task.description}",
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(elapsed_when_finished=True),
+        console=Console(stderr=True),
+        refresh_per_second=4,
+        redirect_stdout=False,
+    )
+
+    class Bars:
+        def stage(self, name: str, total: int) -> Advance:
+            task = display.add_task(name, total=total)
+            return lambda steps: display.advance(task, steps)
+
+        def say(self, message: str) -> None:
+            display.console.print(plain(message), markup=False, highlight=False)
+
+    with display:
+        yield Bars()

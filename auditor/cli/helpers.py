@@ -1,0 +1,51 @@
+"""`auditor init` and `auditor layers`: help with writing a config."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from auditor.cli.console import print_table
+from auditor.cli.settings import Model, Weights, settings
+from auditor.errors import InputError
+
+
+def init(path: Annotated[Path, Argument(help="Where to write it.")] = Path("audit.toml")) -> None:
+    """Write a commented config to start from."""
+    path = path / "audit.toml" if path.is_dir() else path
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with path.open("xb") as file:
+            file.write((files("auditor.templates") / "audit.toml").read_bytes())
+    except FileExistsError:
+        raise InputError(f"{path} already exists, and was left as it is.") from None
+    print(f"Wrote {path}. Edit it, then: auditor run {path} --out audit")
+
+
+def layers(
+    config: Annotated[str | None, Argument(help="A TOML file, or a model as for --model.")] = None,
+    model: Model = None,
+    weights: Weights = None,
+    every: Annotated[bool, Option("--all", help="Also list the layers inside each block.")] = False,
+) -> None:
+    """List a model's layers, and mark those audited by default."""
+    if config and ":" in config[2:] and not Path(config).exists():
+        config, model = None, config
+    flags = {"model.source": model, "model.weights": weights}
+    chosen = settings(Path(config) if config else None, flags)
+
+    from auditor.models.layers import OUTPUT, stages
+    from auditor.models.network import open_network
+
+    with open_network(chosen.model, device="cpu") as network:
+        default = {layer.name for layer in network.choose_layers(None)}
+        shown = list(network.layers.values()) if every else stages(network.layers)
+        rows = [
+            (v.name, type(v.module).__name__, " x ".join(map(str, v.shape)), "default" * (v.name in default))
+            for v in shown
+        ]
+        rows.append((OUTPUT, "", str(network.head.width), "always"))
+        print_table(["Layer", "Type", "Shape", "Audited"], rows)
+        if hidden := len(network.layers) - len(shown):
+            print(f"\n--all lists {hidden} more.")

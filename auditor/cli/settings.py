@@ -1,0 +1,59 @@
+"""The flags that commands share, and how they lie over a config file."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from auditor.errors import InputError
+
+if TYPE_CHECKING:
+    from auditor.config import AuditConfig
+
+Config = Annotated[Path | None, Argument(help="A TOML file. `auditor init` writes one.")]
+Model = Annotated[
+    str | None, Option(help="timm:NAME, torchvision:NAME, hf:NAME or python:FILE:FUNCTION.")
+]
+Weights = Annotated[Path | None, Option(help="A checkpoint for the model.")]
+Packs = Annotated[
+    list[str] | None,
+    Option(help="A shipped pack, or NAME=PATH for a table or folder of your own. Repeatable."),
+]
+Source = Annotated[Path | None, Option(help="A local copy of the shipped packs' data set.")]
+Limit = Annotated[int | None, Option(help="Use about this many photos a pack, for a quick look.")]
+
+
+def settings(
+    path: Path | None,
+    flags: dict[str, Any],
+    packs: list[str] | None = None,
+    source: Path | None = None,
+    limit: int | None = None,
+) -> "AuditConfig":
+    """`flags` maps "section.key" to a value, or to None where the flag was not given."""
+    from auditor.config import AuditConfig
+
+    data = AuditConfig.load(path).model_dump(exclude_unset=True) if path else {}
+    for name, value in flags.items():
+        if value is not None:
+            section, key = name.split(".")
+            data.setdefault(section, {})[key] = value
+    if packs:
+        # Naming a pack that the file defines selects it, and must not swap in the shipped one.
+        defined = {pack["name"]: pack for pack in data.get("packs", [])}
+        data["packs"] = [defined.get(text) or _pack(text) for text in packs]
+    shipped = [pack for pack in data.get("packs", []) if not pack.get("path")]
+    if source and not shipped:
+        raise InputError("--source is for the shipped packs, and none is in use.")
+    for pack in shipped if source else []:
+        pack["source"] = source
+    for pack in data.get("packs", []) if limit is not None else []:
+        pack["limit"] = limit
+    return AuditConfig.parse(data)
+
+
+def _pack(text: str) -> dict[str, str]:
+    name, _, path = text.partition("=")
+    if not path and ("/" in text or "\\" in text or Path(text).suffix):
+        name, path = Path(text).stem, text
+    return {"name": name, "path": path} if path else {"name": name}

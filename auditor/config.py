@@ -1,0 +1,285 @@
+"""An audit's settings: the TOML file, as typed and checked objects."""
+
+import hashlib
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PositiveFloat,
+    PositiveInt,
+    SerializationInfo,
+    ValidationError,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
+
+from auditor.errors import InputError, nearest
+from auditor.text import fold, read_text, tidy
+
+Task = Literal["multiclass", "binary", "multilabel", "regression"]
+Correction = Literal["max-t", "holm", "bonferroni", "fdr_bh", "fdr_by"]
+
+DEFAULT_TOLERANCE = 0.223  # an odds ratio of 1.25
+MAX_PERMUTATIONS = 2_000_000
+
+
+def _locate(path: Path, info: ValidationInfo) -> Path:
+    base = (info.context or {}).get("base", Path())
+    return Path(os.path.abspath(base / Path(str(path).replace("\\", "/")).expanduser()))  # noqa: PTH100
+
+
+def _existing(path: Path, info: ValidationInfo) -> Path:
+    path = _locate(path, info)
+    if not path.exists():
+        lost = next(p for p in (path, *path.parents) if p.parent.exists())
+        beside = sorted(p.name for p in lost.parent.glob("[!.]*"))
+        hint = f" {nearest(lost.name, beside)}" if beside else ""
+        raise ValueError(f"{path} does not exist.{hint}")
+    return path
+
+
+def _shown(path: Path, info: SerializationInfo) -> str:
+    # The record travels, so it names a file without the folders above it.
+    return path.name if info.context == "record" else str(path)
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+ExistingPath = Annotated[Path, AfterValidator(_existing), PlainSerializer(_shown)]
+Name = Annotated[str, AfterValidator(tidy), Field(min_length=1)]
+Names = Annotated[list[Name], BeforeValidator(_listed)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        validate_assignment=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            for key in data:
+                if key not in cls.model_fields:
+                    raise ValueError(f'unknown key "{key}". {nearest(key, cls.model_fields)}')
+        return data
+
+
+Side = Annotated[int, Field(ge=1, le=4096)]
+
+
+class PreprocessConfig(Section):
+    size: Side | tuple[Side, Side]
+    """The short side, then a centre crop; or [height, width], scaled to cover and cropped."""
+    mean: Annotated[list[float], BeforeValidator(_listed)]
+    """Per channel, for pixels from 0 to 1. One value makes the input grey."""
+    std: Annotated[list[PositiveFloat], BeforeValidator(_listed)]
+
+    @model_validator(mode="after")
+    def _channels(self) -> Self:
+        if len(self.mean) not in (1, 3) or len(self.std) != len(self.mean):
+            raise ValueError("mean and std take three values each, or one each for grey input.")
+        if max(self.mean + self.std) > 2:
+            raise ValueError("mean and std apply to pixels from 0 to 1. Divide yours by 255.")
+        return self
+
+
+class ModelConfig(Section):
+    source: str | None = None
+    """timm:NAME, torchvision:NAME, hf:NAME-OR-FOLDER or python:FILE:FUNCTION."""
+    weights: ExistingPath | None = None
+    weights_key: str | None = None
+    """The entry to load, where a checkpoint holds several sets of weights."""
+    classes: Names | None = None
+    prompts: Names | None = None
+    """One text a class, for a CLIP-style model."""
+    task: Task | None = None
+    """How to read the outputs. By default one output is binary, and more are multiclass."""
+    output: int | str | None = None
+    """The key or position of the scores, where the model returns several tensors."""
+    preprocess: PreprocessConfig | None = None
+
+    @field_validator("source")
+    @classmethod
+    def _source(cls, source: str | None, info: ValidationInfo) -> str | None:
+        if source is None:
+            return None
+        kind, _, name = (part.strip() for part in source.partition(":"))
+        if kind not in ("timm", "torchvision", "hf", "python") or not name:
+            raise ValueError(
+                f'"{source}" is not one of timm:NAME, torchvision:NAME, hf:NAME-OR-FOLDER '
+                "and python:FILE:FUNCTION."
+            )
+        if kind == "python":
+            module, _, function = name.rpartition(":")
+            if not module:
+                raise ValueError(f'name the function that builds the model: "{source}:build".')
+            if module.endswith(".py"):
+                name = f"{_existing(Path(module), info)}:{function}"
+        elif kind == "hf" and _locate(Path(name), info).is_dir():
+            name = str(_locate(Path(name), info))
+        return f"{kind}:{name}"
+
+    @field_serializer("source")
+    def _show_source(self, source: str | None, info: SerializationInfo) -> str | None:
+        kind, _, name = (source or "").partition(":")
+        return f"{kind}:{_shown(Path(name), info)}" if Path(name).is_absolute() else source
+
+
+class ImagesConfig(Section):
+    """What packs and evaluation data share."""
+
+    images: ExistingPath | None = None
+    """The folder that a table's file names start from. By default, the table's own."""
+    file: Name | None = None
+    """The column of file names, where it is not called file, path, image or the like."""
+    subject: Name | Literal[False] | None = None
+    """The column that names the person. By default one such as person_id; false for none."""
+    labelled_by: str | None = None
+    """Who made the labels, and how. Printed in the report."""
+
+
+class DataConfig(ImagesConfig):
+    path: ExistingPath
+    label: Name | None = None
+    """The column of true classes. By default "label", where there is one."""
+    groups: Names = []
+    """Columns for outcome metrics."""
+
+
+class PackConfig(ImagesConfig):
+    name: Name
+    path: ExistingPath | None = None
+    """A table or a folder. Without it, the shipped pack of this name."""
+    source: ExistingPath | None = None
+    """A local copy of a shipped pack's data set."""
+    column: Names = []
+    """The column of groups, by default the pack's name. Several are crossed."""
+    groups: dict[Name, Names] = {}
+    """Values merged into groups. Values that are not listed are left out."""
+    against: ExistingPath | None = None
+    """A pool of other images, where `path` holds one concept."""
+    match: Names | None = None
+    """Columns to compare within."""
+    reference: Name | None = None
+    """The group that the others are compared with, in place of the rest."""
+    limit: PositiveInt | None = None
+    """Use only about this many photos, for a quicker look."""
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if self.path and self.source:
+            raise ValueError("give path for your own pack, or source for a shipped one, not both.")
+        if not self.path and (self.against or self.column):
+            raise ValueError("against and column describe your own pack, so they need a path.")
+        return self
+
+
+class TcavConfig(Section):
+    targets: Annotated[list[int | str], BeforeValidator(_listed), Field(min_length=1)] | None = None
+    """Class names or indices. By default, chosen blind to the groups."""
+    layers: Names | None = None
+    """Hidden layers; "output" is always audited. By default, a few spread over the depth."""
+    target_images: int = Field(100, ge=2, le=10_000)
+    permutations: int = Field(9_999, ge=99, le=MAX_PERMUTATIONS)
+
+
+class AttributionConfig(Section):
+    samples: int = Field(8, ge=0, le=200)
+    """Images shown in the annex. 0 turns attribution off."""
+
+
+class PolicyConfig(Section):
+    alpha: float = Field(0.05, ge=1e-4, lt=0.5)
+    tolerance: PositiveFloat | None = None
+    """The largest acceptable effect. By default 0.223 in log-odds; a regression needs its own."""
+    correction: Correction = "max-t"
+    favourable: int | str | None = None
+    """The class that people want, for outcome metrics."""
+
+
+class RunConfig(Section):
+    seed: int = Field(0, ge=0, lt=2**63)
+    device: str = "auto"
+    batch_size: PositiveInt | None = None
+    cache: Annotated[Path, AfterValidator(_locate), PlainSerializer(_shown)] | bool = True
+
+
+class AuditConfig(Section):
+    model: ModelConfig = Field(default_factory=ModelConfig)
+    data: DataConfig | None = None
+    packs: list[PackConfig] = []
+    tcav: TcavConfig = Field(default_factory=TcavConfig)
+    attribution: AttributionConfig = Field(default_factory=AttributionConfig)
+    policy: PolicyConfig = Field(default_factory=PolicyConfig)
+    run: RunConfig = Field(default_factory=RunConfig)
+
+    @field_validator("packs")
+    @classmethod
+    def _distinct(cls, packs: list[PackConfig]) -> list[PackConfig]:
+        names = [fold(pack.name) for pack in packs]
+        for pack in packs:
+            if names.count(fold(pack.name)) > 1:
+                raise ValueError(f'two packs are named "{pack.name}".')
+        return packs
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a TOML file. Its paths are relative to the file."""
+        path = Path(path)
+        try:
+            data = tomllib.loads(read_text(path))
+        except OSError as error:
+            raise InputError(
+                f"Cannot read {path}: {error.strerror}. `auditor init` writes a config."
+            ) from None
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(
+                f"{path} is not valid TOML: {error}. Text goes in straight quotes, "
+                "decimals take a point, and paths use / and not \\."
+            ) from None
+        return cls.parse(data, base=path.parent, origin=str(path))
+
+    @classmethod
+    def parse(cls, data: Mapping[str, Any], base: Path = Path(), origin: str = "settings") -> Self:
+        try:
+            return cls.model_validate(data, context={"base": base})
+        except ValidationError as error:
+            raise InputError(f"Bad {origin}:\n{describe(error)}") from None
+
+    def recorded(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", context="record", exclude_none=True)
+
+
+def digest(settings: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+
+
+def describe(error: ValidationError) -> str:
+    lines = []
+    for problem in error.errors()[:8]:
+        where = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in problem["loc"])
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] not in ("value_error", "missing"):
+            message += f", but got {problem['input']!r:.80}"
+        lines.append(f"  {where[1:]}: {message}" if where else f"  {message}")
+    return "\n".join(lines)

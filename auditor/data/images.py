@@ -1,0 +1,129 @@
+"""The one image reader: any photo becomes upright 8-bit RGB, or is refused with a reason."""
+
+import hashlib
+import io
+import os
+import warnings
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from auditor.progress import Advance
+
+MAX_PIXELS = 80_000_000
+MAX_BYTES = 500_000_000
+# Naming the formats keeps Pillow from handing a file to an outside program such as Ghostscript.
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
+WORKERS = min(16, os.cpu_count() or 1)
+
+Tone = Literal["lighter", "darker"]
+
+
+class UnreadableError(Exception):
+    """The message is one of a few fixed reasons, safe to print in a report."""
+
+
+@dataclass(frozen=True, slots=True)
+class Photo:
+    """A file, or the bytes that a parquet table holds in its place."""
+
+    location: str
+    data: bytes | None = field(default=None, repr=False)
+
+    def read(self) -> bytes:
+        if self.data is not None:
+            return self.data
+        path = Path(self.location)
+        try:
+            if not path.is_file():
+                raise UnreadableError("file missing")
+            if path.stat().st_size > MAX_BYTES:
+                raise UnreadableError("oversized")
+            return path.read_bytes()
+        except (OSError, ValueError):
+            raise UnreadableError("unreadable") from None
+
+    def open(self, tone: Tone | None = None) -> Image.Image:
+        image = _pixels(_header(self.read()))
+        if tone is None:
+            return image
+        from auditor.data import skin
+
+        return skin.render(image, tone)
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    """What is known of a photo before the model sees it."""
+
+    problem: str = ""
+    sha256: str = ""
+    identity: str = ""
+    """A hash of the pixels, so that a copy with other metadata is still the same photo."""
+    pixels: int = 0
+    quantisation: float = 0.0
+    """The mean step of a JPEG's luminance table; 0 for other formats."""
+
+
+def scan(photos: Iterable[Photo], advance: Advance) -> dict[Photo, Scan]:
+    scans: dict[Photo, Scan] = {}
+    queue = iter(photos)
+    # Pillow warns of odd metadata and of sizes that `_header` refuses anyway.
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(WORKERS) as pool:
+        while chunk := list(islice(queue, 256)):
+            scans.update(zip(chunk, pool.map(_scan, chunk), strict=True))
+            advance(len(chunk))
+    return scans
+
+
+def _scan(photo: Photo) -> Scan:
+    try:
+        data = photo.read()
+        image = _header(data)
+        pixels = image.width * image.height
+        tables = getattr(image, "quantization", None) or {0: [0]}
+        # A large JPEG decodes several times faster at reduced scale, and damage still shows.
+        image.draft(None, (512, 512))
+        image = _pixels(image)
+    except UnreadableError as error:
+        return Scan(problem=str(error))
+    identity = hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()
+    step = float(np.mean(tables[min(tables)]))
+    return Scan("", hashlib.sha256(data).hexdigest(), identity, pixels, step)
+
+
+def _header(data: bytes) -> Image.Image:
+    try:
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
+    except Image.DecompressionBombError:
+        raise UnreadableError("oversized") from None
+    except Exception:  # each decoder has its own errors for a damaged file
+        raise UnreadableError("unreadable") from None
+    # A sliver would grow without bound when its short side is scaled up for the model.
+    if image.width * image.height > MAX_PIXELS or max(image.size) > 100 * min(image.size):
+        raise UnreadableError("oversized")
+    return image
+
+
+def _pixels(image: Image.Image) -> Image.Image:
+    try:
+        ImageOps.exif_transpose(image, in_place=True)
+    except Exception:  # as in `_header`; this call also decodes
+        raise UnreadableError("unreadable") from None
+    if image.mode.startswith("I") or image.mode == "F":
+        # convert("RGB") would clip these to white.
+        full_scale = 1.0 if image.mode == "F" else 65535.0
+        values = np.asarray(image, dtype=np.float32) / full_scale
+        if not (values.min() >= 0 and values.max() <= 1):
+            raise UnreadableError("unreadable")
+        image = Image.fromarray((values * 255).round().astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,0 +1,98 @@
+"""Folders and the layouts of public data sets, each read as a table."""
+
+import os
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from auditor.data.tables import Table, check_size, read_table
+from auditor.errors import InputError
+from auditor.text import read_text
+
+SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
+DOCUMENTS = (".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".xmp", ".xlsx", ".toml", ".yaml")
+
+UTKFACE_NAME = re.compile(r"(\d{1,3})_([01]?)_(?:([0-4]?)_)?\d{15,}")
+UTKFACE_GENDERS = {"0": "Male", "1": "Female"}
+UTKFACE_RACES = {"0": "White", "1": "Black", "2": "Asian", "3": "Indian", "4": "Others"}
+
+
+def read_listing(path: Path, file_column: str | None, folder_column: str) -> Table:
+    """The photos at `path`. A folder's subfolders become the column `folder_column`."""
+    if path.is_dir():
+        files = list_files(path)
+        names = [UTKFACE_NAME.match(file.rpartition("/")[2]) for file in files]
+        if sum(map(bool, names)) > 0.9 * len(files) and not _sorted_by_hand(files):
+            return _utkface(path, files, names)
+        return _folders(path, files, folder_column)
+    if path.suffix.lower() == ".txt" and (celeba := _celeba(path)):
+        return celeba
+    table = read_table(path, file_column)
+    for column in table.cells:
+        if column.lower().startswith("fitzpatrick"):  # -1 is Fitzpatrick17k's "unknown"
+            table.cells[column] = table.cells[column].replace(["-1", "-1.0"], "")
+    return table
+
+
+def is_visible(name: str) -> bool:
+    return not name.startswith((".", "~$")) and name.lower() not in SYSTEM_FILES
+
+
+def list_files(folder: Path) -> list[str]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot list {error.filename}: {error.strerror}.")
+
+    files: list[str] = []
+    seen = set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        real = os.path.realpath(parent)
+        folders[:] = [] if real in seen else sorted(filter(is_visible, folders))  # links may loop
+        seen.add(real)
+        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+        files += [prefix + n for n in names if is_visible(n) and not n.lower().endswith(DOCUMENTS)]
+    check_size(folder, len(files))
+    return sorted(files)
+
+
+def _sorted_by_hand(files: list[str]) -> bool:
+    folders = {file.partition("/")[0].lower() for file in files if "/" in file}
+    return any(not re.fullmatch(r"utkface.*|part\d|crop_part\d", name) for name in folders)
+
+
+def _folders(path: Path, files: list[str], column: str) -> Table:
+    parts = [[*file.split("/")[:-1], "", ""] for file in files]
+    cells = pd.DataFrame({column: [part[0] for part in parts]}, dtype=object)
+    if any(part[1] for part in parts):  # group/person/photo
+        cells["subject"] = [part[1] for part in parts]
+    # An empty subfolder is still a group, and an audit without it must not pass.
+    empty = {p.name for p in path.iterdir() if p.is_dir() and is_visible(p.name)} - {*cells[column]}
+    if empty:
+        raise InputError(f"{path / min(empty)} holds no photos. Fill it or remove it.")
+    return Table(path, files, cells)
+
+
+def _utkface(path: Path, files: list[str], names: list[re.Match[str] | None]) -> Table:
+    fields = [name.groups("") if name else ("", "", "") for name in names]
+    rows = [(age, UTKFACE_GENDERS.get(g, ""), UTKFACE_RACES.get(r, "")) for age, g, r in fields]
+    return Table(path, files, pd.DataFrame(rows, columns=["age", "gender", "race"], dtype=object))
+
+
+def _celeba(path: Path) -> Table | None:
+    lines = [line.split() for line in read_text(path).splitlines() if line.strip()]
+    if len(lines) < 3 or len(lines[0]) != 1 or not lines[0][0].isdigit():
+        return None
+    header, rows = lines[1], lines[2:]
+    check_size(path, len(rows))
+    for number, row in enumerate(rows, 3):
+        if len(row) != len(header) + 1:
+            raise InputError(f"{path}, row {number}, does not have {len(header)} attributes.")
+    files = [row[0] for row in rows]
+    cells = pd.DataFrame([row[1:] for row in rows], columns=header, dtype=object)
+    cells = cells.replace({"1": "yes", "-1": "no"})
+    identities = path.with_name("identity_CelebA.txt")
+    if identities.exists():
+        words = read_text(identities).split()
+        people = dict(zip(words[::2], words[1::2], strict=False))
+        cells["identity"] = [people.get(file, "") for file in files]
+    return Table(path, files, cells)

@@ -1,0 +1,80 @@
+"""Read every photo once before the long pass, and leave out what cannot be used."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields
+
+import pandas as pd
+
+from auditor.data import images
+from auditor.data.packs import ImageSet, Pack
+from auditor.errors import InputError
+from auditor.progress import Progress
+
+MAX_UNREADABLE = 0.10
+
+
+def screen(packs: Sequence[Pack], data: ImageSet | None, progress: Progress) -> None:
+    sets = [*packs, *([data] if data else [])]
+    photos = dict.fromkeys(photo for each in sets for photo in each.used.photo.tolist())
+    scans = images.scan(photos, progress.stage("Checking images", len(photos)))
+    for each in sets:
+        unread = images.Scan()
+        found = [scans.get(photo, unread) for photo in each.rows.photo.tolist()]
+        for column in fields(images.Scan):
+            each.rows[column.name] = [getattr(scan, column.name) for scan in found]
+        _drop_unreadable(each)
+        _drop_duplicates(each)
+        # A photo with no named person counts as a person of its own.
+        each.rows["subject"] = each.rows.subject.where(each.rows.subject != "", each.rows.identity)
+        if isinstance(each, Pack):
+            _one_stratum_each(each)
+            if each.simulated:
+                _pair(each)
+
+
+def _drop_unreadable(each: ImageSet) -> None:
+    used = each.used
+    bad = used[used.problem != ""]
+    if len(bad) > MAX_UNREADABLE * len(used):
+        first = bad.iloc[0]
+        raise InputError(
+            f'{len(bad):,} of the {len(used):,} photos in "{each.name}" cannot be used, over the '
+            f"limit of {MAX_UNREADABLE:.0%}. The first is {first.photo.location} "
+            f"({first.problem}). Images may be {', '.join(images.FORMATS)}, "
+            f"up to {images.MAX_PIXELS // 10**6} megapixels."
+        )
+    each.exclude(each.rows.problem != "", each.rows.problem)
+
+
+def _drop_duplicates(each: ImageSet) -> None:
+    used = each.used
+    copies = used[used.identity.duplicated(keep=False)]
+    conflict = copies.groupby("identity").group.transform("nunique") > 1
+    each.exclude(conflict, "same photo with different labels")
+    # Sorted, so that the copy which stays does not depend on the order of the rows.
+    copies = copies.sort_values(["subject", "stratum", "sha256", "file"], ascending=False)
+    each.exclude(copies.identity.duplicated(), "duplicate")
+
+
+def _one_stratum_each(pack: Pack) -> None:
+    """A person in two strata would count twice. Keep the one that shows most groups, then photos."""
+    used = pack.used
+    spread = used[used.groupby("subject").stratum.transform("nunique") > 1]
+    if spread.empty:
+        return
+    cells = spread.groupby(["subject", "stratum"]).group.agg(["nunique", "size"]).reset_index()
+    best = cells.sort_values(["nunique", "size", "stratum"]).groupby("subject").stratum.last()
+    pack.exclude(spread.stratum != spread.subject.map(best), "person is in another stratum")
+
+
+def _pair(pack: Pack) -> None:
+    """Turn each face into two rows, one for each rendering."""
+    from auditor.data import skin
+
+    photos = pack.used.photo
+    with ThreadPoolExecutor(images.WORKERS) as pool:
+        usable = list(pool.map(lambda photo: skin.usable(photo.open()), photos))
+    pack.exclude(~pd.Series(usable, index=photos.index, dtype=bool), "skin cannot be recoloured")
+    renderings = [pack.used.assign(group=tone, tone=tone) for tone in pack.groups]
+    pack.rows = pd.concat([pack.rows[pack.rows.excluded != ""], *renderings], ignore_index=True)

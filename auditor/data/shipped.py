@@ -1,0 +1,114 @@
+"""The shipped packs: a manifest and a data card each, and the data set that they pin."""
+
+import hashlib
+import re
+import tomllib
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from auditor.errors import InputError, nearest
+from auditor.progress import Progress
+from auditor.text import fold
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    licence: str
+    repo: str
+    revision: str
+    file: str
+    size: int
+    sha256: str
+    tables: list[str]
+    """Label files of the original layout, the preferred one first."""
+    adult_ages: list[str]
+    """An allow-list, so that an age which a spreadsheet turned into a date is never adult."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    version: str
+    summary: str
+    dataset: Dataset
+    card: dict[str, str]
+    match: list[str]
+    column: str | None = None
+    """None where the groups are rendered, not labelled."""
+    limit: int | None = None
+
+
+def manifests() -> list[Manifest]:
+    root = files("auditor.concept_packs")
+    found = []
+    for folder in sorted(root.iterdir(), key=lambda folder: folder.name):
+        if (folder / "manifest.toml").is_file():
+            fields = tomllib.loads((folder / "manifest.toml").read_text("utf-8"))
+            dataset = tomllib.loads((root / f"{fields.pop('dataset')}.toml").read_text("utf-8"))
+            _, *parts = re.split(r"^## (.+)$", (folder / "card.md").read_text("utf-8"), flags=re.M)
+            card = dict(zip(parts[::2], map(str.strip, parts[1::2]), strict=True))
+            found.append(Manifest(folder.name, dataset=Dataset(**dataset), card=card, **fields))
+    return found
+
+
+def manifest(name: str) -> Manifest:
+    shipped = manifests()
+    for candidate in shipped:
+        if fold(candidate.name) == fold(name.replace("-", " ")):
+            return candidate
+    raise InputError(
+        f'No shipped pack is named "{name}". {nearest(name, [m.name for m in shipped])} '
+        "For a pack of your own, give its path: --pack NAME=PATH."
+    )
+
+
+def fetch(dataset: Dataset, source: Path | None, progress: Progress) -> tuple[Path, str]:
+    """The data set's table, and a sentence on where it came from."""
+    path = _local(dataset, source) if source else _download(dataset, progress)
+    with path.open("rb") as file:
+        pinned = hashlib.file_digest(file, "sha256").hexdigest() == dataset.sha256
+    if pinned:
+        return path, f"{dataset.name}: the pinned file, with its SHA-256 checked."
+    if source:
+        return path, f"{dataset.name}: a local copy, which is not the pinned file."
+    raise InputError(
+        f"The downloaded {dataset.name} file does not have the pinned SHA-256, so it was not "
+        f"used. Delete {path.resolve()} and run again."
+    )
+
+
+def _local(dataset: Dataset, source: Path) -> Path:
+    if source.is_file():
+        return source
+    tables = [source / name for name in dataset.tables if (source / name).is_file()]
+    # Both label files are often downloaded, with the photos of only one.
+    tables.sort(key=lambda table: not (source / table.stem.rpartition("_")[2]).is_dir())
+    parquets = [*source.rglob(Path(dataset.file).name)] or [*source.glob("*.parquet")]
+    if not tables and len(parquets) != 1:
+        raise InputError(
+            f"{source} is not a copy of {dataset.name}. It should hold {dataset.tables[0]} "
+            "beside its folder of photos, or one parquet file."
+        )
+    return (tables or parquets)[0]
+
+
+def _download(dataset: Dataset, progress: Progress) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    pin = (dataset.repo, dataset.file)
+    if not try_to_load_from_cache(*pin, repo_type="dataset", revision=dataset.revision):
+        progress.say(
+            f"Downloading {dataset.name} once from Hugging Face: "
+            f"{dataset.size / 1e6:.0f} MB, licence {dataset.licence}."
+        )
+    try:
+        return Path(hf_hub_download(*pin, repo_type="dataset", revision=dataset.revision))
+    except Exception as error:  # the hub's and its HTTP client's errors share no base
+        raise InputError(
+            f"Could not download {dataset.name} ({type(error).__name__}). To work offline, save\n"
+            f"  https://huggingface.co/datasets/{dataset.repo}/resolve/{dataset.revision}/"
+            f"{dataset.file}\nand give its path with --source FILE, or as source = \"FILE\" under "
+            f"[[packs]]. A folder with {dataset.tables[0]} and its photos works too."
+        ) from None

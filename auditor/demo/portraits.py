@@ -1,0 +1,56 @@
+"""Simple drawn portraits, in the ten tones of the Monk scale."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from auditor.data.skin import MONK
+
+SIZE = 48
+HAIR = ("#1d1a18", "#4a2f1d", "#8a5a2b", "#c9a55c", "#9a9a9a", "#8c3b1b")
+
+
+@dataclass(frozen=True)
+class Person:
+    tone: int
+    """On the Monk scale, 1 to 10."""
+    smiling: bool
+    glasses: bool
+    looks: int
+    """Seeds everything else: hair, clothes, background and pose."""
+
+
+def someone(rng: np.random.Generator, tones: tuple[int, ...] = tuple(range(1, 11))) -> Person:
+    smiling, glasses = map(bool, rng.random(2) < 0.5)
+    return Person(int(rng.choice(tones)), smiling, glasses, int(rng.integers(2**31)))
+
+
+def draw(person: Person) -> Image.Image:
+    rng = np.random.default_rng(person.looks)
+    background, shirt = (tuple(rng.integers(*span, 3).tolist()) for span in ((130, 225), (30, 190)))
+    hair, skin = HAIR[rng.integers(len(HAIR))], MONK[person.tone - 1]
+    x, y = 96 + rng.uniform(-7, 7), 90 + rng.uniform(-6, 6)
+    w, h = rng.uniform(44, 53), rng.uniform(56, 64)
+    image = Image.new("RGB", (192, 192), background)  # drawn large, then reduced, for soft edges
+    pen = ImageDraw.Draw(image)
+
+    def around(dx: float, dy: float, rx: float, ry: float) -> tuple[float, ...]:
+        return (x + dx - rx, y + dy - ry, x + dx + rx, y + dy + ry)
+
+    length = rng.uniform(0, 26)
+    pen.ellipse(around(0, length - 14, w + 9, h + length), fill=hair)
+    pen.ellipse(around(0, 122, 84, 52), fill=shirt)
+    pen.rounded_rectangle(around(0, h, 18, 22), 14, fill=skin)
+    pen.ellipse(around(0, 0, w, h), fill=skin)
+    pen.chord(around(0, -2, w + 1, h), 215, 325, fill=hair)
+    for dx in (-21, 21):
+        pen.ellipse(around(dx, -6, 9, 6), fill="white")
+        pen.ellipse(around(dx, -6, 4, 4), fill="#20160f")
+        if person.glasses:
+            pen.ellipse(around(dx, -6, 18, 15), outline="#1f6fb5", width=5)
+    if person.smiling:
+        pen.chord(around(0, 22, 24, 22), 0, 180, fill="white", outline="#b8434a", width=5)
+    else:
+        pen.rounded_rectangle(around(0, 32, 17, 3), 3, fill="#b8434a")
+    return image.reduce(192 // SIZE)

@@ -1,0 +1,50 @@
+"""Choosing a device, and making it compute as the CPU does."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+from auditor.errors import InputError, quoted
+
+# Small batches stay in a CPU's cache; a GPU needs large ones to be busy.
+BATCH_SIZES = {"cpu": 8, "mps": 32, "cuda": 128}
+
+
+def choose_device(name: str) -> torch.device:
+    available = [f"cuda:{i}" for i in range(torch.cuda.device_count() * torch.cuda.is_available())]
+    available += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    wanted = {"auto": available[0], "cuda": "cuda:0"}.get(name.lower(), name.lower())
+    if wanted not in available:
+        raise InputError(f'There is no device "{name}" here. Use {quoted(["auto", *available])}.')
+    return torch.device(wanted)
+
+
+def device_name(device: torch.device) -> str:
+    return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Repeatable float32, whatever mode the caller is in. CUDA would use TF32 unasked."""
+    backends = torch.backends
+    settings = [
+        (backends.cuda.matmul, "fp32_precision", "ieee"),
+        (backends.cudnn.conv, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
+        (backends.cudnn, "deterministic", True),
+        (backends.cudnn, "benchmark", False),
+    ]
+    with ExitStack() as stack:
+        for owner, name, value in settings if device.type == "cuda" else []:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(torch.autocast(device.type, enabled=False))
+        yield
+
+
+def out_of_memory(error: RuntimeError) -> bool:
+    # Only CUDA has an exception type for it.
+    phrases = ("out of memory", "can't allocate memory")
+    return isinstance(error, torch.OutOfMemoryError) or any(p in str(error) for p in phrases)

@@ -1,0 +1,164 @@
+"""A model's layers: finding them, choosing among them, and tapping them with hooks."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from auditor.errors import InputError, nearest, quoted
+from auditor.models.outputs import tensors
+
+OUTPUT = "output"
+DEPTHS = (0.5, 0.75, 1.0)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One call of one module."""
+
+    name: str
+    """The module's name, with #1, #2, ... where it is called more than once."""
+    module: nn.Module
+    call: int
+    shape: tuple[int, ...]
+    """For one image."""
+    batch_axis: int
+    start: float
+    end: float
+    """The shares of the model's weighted modules that ran before it began, and by its end."""
+
+    def flat(self, value: Tensor) -> Tensor:
+        """(images, features). Channels go last, which costs nothing in the faster layout."""
+        value = value.movedim(self.batch_axis, 0)
+        return (value.movedim(1, -1) if value.ndim == 4 else value).reshape(len(value), -1)
+
+    def unflat(self, flat: Tensor) -> Tensor:
+        """(images, *shape)."""
+        if len(self.shape) != 3:
+            return flat.view(-1, *self.shape)
+        return flat.view(-1, *self.shape[1:], self.shape[0]).movedim(-1, 1)
+
+
+Tap = Callable[[Layer, Tensor], Tensor]
+
+
+def first_tensor(output: object) -> Tensor | None:
+    return next(iter(tensors(output).values()), None)
+
+
+@contextmanager
+def tapped(layers: Sequence[Layer], tap: Tap) -> Iterator[None]:
+    """For one forward pass, each layer's output goes through `tap` on its way."""
+    calls: Counter[str] = Counter()
+
+    def hook(layer: Layer, module: nn.Module, args: Any, output: Any) -> Any:
+        calls[layer.name] += 1
+        old = first_tensor(output)
+        if calls[layer.name] != layer.call or old is None:
+            return None
+        new = tap(layer, old)
+        if isinstance(output, Tensor):
+            return new
+        if isinstance(output, tuple | list):
+            items = [new if item is old else item for item in output]
+            return getattr(output, "_make", type(output))(items)
+        fields = output if isinstance(output, Mapping) else vars(output)
+        fields[next(iter(tensors(output)))] = new  # type: ignore[index]
+        return output
+
+    with ExitStack() as stack:
+        for layer in layers:
+            stack.enter_context(layer.module.register_forward_hook(partial(hook, layer)))
+        yield
+    if missed := [layer.name for layer in layers if calls[layer.name] < layer.call]:
+        raise InputError(f"The model does not run {quoted(missed)} on every input.")
+
+
+def trace(model: nn.Module, run: Callable[[int], object]) -> dict[str, Layer]:
+    """Every call that gives one tensor an image, in order. `run(n)` runs the model on n images."""
+    small, large = _calls(model, partial(run, 2)), _calls(model, partial(run, 3))
+    totals = Counter(layer.name for layer in large.values())
+    layers = {}
+    for key, layer in large.items():
+        other = small[key].shape if key in small else ()
+        axes = [i for i, sizes in enumerate(zip(other, layer.shape, strict=False)) if sizes == (2, 3)]
+        if len(axes) == 1:
+            # A module that is itself called "output" must not hide the model's scores.
+            many = totals[layer.name] > 1 or layer.name == OUTPUT
+            name = f"{layer.name}#{layer.call}" if many else layer.name
+            shape = layer.shape[: axes[0]] + layer.shape[axes[0] + 1 :]
+            layers[name] = replace(layer, name=name, shape=shape, batch_axis=axes[0])
+    return layers
+
+
+def _calls(model: nn.Module, run: Callable[[], object]) -> dict[tuple[str, int], Layer]:
+    found: list[Layer] = []
+    calls: Counter[str] = Counter()
+    starts: list[int] = []
+    depth = 0
+
+    def leave(name: str, module: nn.Module, args: Any, output: Any) -> None:
+        nonlocal depth
+        depth += any(p.ndim > 1 for p in module.parameters(recurse=False))
+        calls[name] += 1
+        value, start = first_tensor(output), starts.pop()
+        if value is not None and not value.is_nested:
+            found.append(Layer(name, module, calls[name], tuple(value.shape), 0, start, depth))
+
+    with ExitStack() as stack:
+        for name, module in list(model.named_modules())[1:]:
+            stack.enter_context(module.register_forward_pre_hook(lambda *_: starts.append(depth)))
+            stack.enter_context(module.register_forward_hook(partial(leave, name)))
+        run()
+    total = max(depth, 1)
+    return {(c.name, c.call): replace(c, start=c.start / total, end=c.end / total) for c in found}
+
+
+def find(layers: Mapping[str, Layer], names: Sequence[str]) -> list[Layer]:
+    """The named layers, in the order in which the model runs them."""
+    for name in names:
+        if name in layers or name == OUTPUT:
+            continue
+        if calls := [other for other in layers if other.rpartition("#")[0] == name]:
+            raise InputError(
+                f'"{name}" is called more than once in a forward pass. Name one call: '
+                f"{quoted(calls[:8])}."
+            )
+        raise InputError(
+            f'The model has no layer "{name}" that gives one tensor an image. '
+            f"{nearest(name, [*layers, OUTPUT])} `auditor layers` lists them all."
+        )
+    return [layer for layer in layers.values() if layer.name in names]
+
+
+def stages(layers: Mapping[str, Layer]) -> list[Layer]:
+    """The outermost layers that each hold no more than half of the model."""
+    small = {
+        layer.name.partition("#")[0]
+        for layer in layers.values()
+        if layer.end - layer.start <= 0.5 or not any(layer.module.children())
+    }
+
+    def outermost(name: str) -> bool:
+        parts = name.partition("#")[0].split(".")
+        return not any(".".join(parts[:i]) in small for i in range(1, len(parts)))
+
+    return [v for v in layers.values() if v.name.partition("#")[0] in small and outermost(v.name)]
+
+
+def spread(candidates: Sequence[Layer]) -> list[Layer]:
+    """A few layers over the later half of the depth; earlier ones understate every effect."""
+    hidden = [layer for layer in candidates if layer.end < 1 or len(layer.shape) > 1]
+    maps = [layer for layer in hidden if sum(size > 1 for size in layer.shape) > 1] or hidden
+    blocks = [layer for layer in maps if layer.end > layer.start and any(layer.module.children())]
+    pool = blocks if len(blocks) >= len(DEPTHS) else maps
+    if not pool:
+        return []
+    # Among equals the later wins, so that a convolution gives way to its ReLU.
+    deepest = max(layer.end for layer in pool)
+    chosen = {min(pool[::-1], key=lambda layer: abs(layer.end - d * deepest)).name for d in DEPTHS}
+    return [layer for layer in pool if layer.name in chosen]

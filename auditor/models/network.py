@@ -1,0 +1,218 @@
+"""The one model adapter: images in; logits, activations and gradients out."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from itertools import chain
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from auditor.config import ModelConfig, Task
+from auditor.errors import InputError, quoted
+from auditor.models import devices, layers, outputs, preprocess, sources
+from auditor.models.head import Head
+from auditor.models.layers import Layer
+from auditor.models.weights import WAY_FORWARD, hash_weights
+from auditor.record import ModelSummary
+
+
+@dataclass(frozen=True)
+class Reading:
+    logits: Tensor
+    activations: list[Tensor]
+    """For each layer, (images, features)."""
+    gradients: list[list[Tensor]]
+    """For each class asked for, then each layer, (images, features)."""
+
+
+@contextmanager
+def open_network(
+    config: ModelConfig,
+    live: nn.Module | None = None,
+    device: str = "auto",
+    batch_size: int | None = None,
+) -> Iterator["Network"]:
+    """The model in eval mode. A caller's own module is handed back as it came."""
+    chosen = devices.choose_device(device)
+    with torch.inference_mode(False):
+        source = sources.load(config, live)
+    with ExitStack() as stack:
+        for module in source.module.modules():
+            if isinstance(module, torch.jit.ScriptModule):
+                raise InputError(f"The model is TorchScript, which hides its layers. {WAY_FORWARD}")
+            stack.callback(setattr, module, "training", module.training)
+            module.training = False
+        stack.enter_context(devices.full_precision(chosen))
+        yield Network(source, config, chosen, batch_size)
+
+
+class Network:
+    def __init__(
+        self,
+        source: sources.Source,
+        config: ModelConfig,
+        device: torch.device,
+        batch_size: int | None,
+    ) -> None:
+        own = preprocess.from_config(config.preprocess) if config.preprocess else source.preprocess
+        if own is None:
+            raise InputError(
+                "This model has no preprocessing of its own. Give size, mean and std under "
+                "[model.preprocess], as they were in training."
+            )
+        self.source, self.preprocess, self.device = source, own, device
+        self.batch_size = batch_size or devices.BATCH_SIZES[device.type]
+        self._probe = self._noise().to(device)
+        self._squash: str | None = None
+        first = self._settle_layout()
+        names = config.classes or source.classes
+        self._key = outputs.choose_output(first, 3, config.output, len(names) if names else None)
+        self._check_repeatable()
+        task = self._find_logits(config.task or source.task)
+        self.head = Head.of(self.logits(self._probe).shape[1], task, config.classes, source.classes)
+        self.layers = layers.trace(source.module, lambda n: self._call(self._probe[:n]))
+
+    def logits(self, x: Tensor) -> Tensor:
+        """(images, outputs), before any final softmax or sigmoid."""
+        squashes = outputs.Squashes()
+        with squashes if self._squash else nullcontext():
+            output = outputs.tensors(self._call(x))[self._key]
+        if self._squash:
+            behind = squashes.behind(output)
+            if behind is None:
+                raise InputError(f"The model ends in a {self._squash} for only some inputs.")
+            output = behind[1]
+        return output.reshape(len(x), -1).float()
+
+    def read(self, x: Tensor, at: Sequence[Layer], classes: Sequence[int] = ()) -> Reading:
+        """One forward pass, and one backward pass for each class."""
+        seen: dict[str, Tensor] = {}
+        nudges: dict[str, Tensor] = {}
+
+        def tap(layer: Layer, value: Tensor) -> Tensor:
+            # A copy, and a sum, so that an in-place operation further on can alter neither.
+            seen[layer.name] = layer.flat(value.detach().clone()).float()
+            if not classes:
+                return value
+            nudges[layer.name] = torch.zeros_like(value, requires_grad=True)
+            return value + nudges[layer.name]
+
+        with torch.set_grad_enabled(bool(classes)):
+            with layers.tapped(at, tap):
+                logits = self.logits(x)
+            gradients = []
+            for k in classes:
+                score = self.head.scores(logits, [k]).sum()
+                inputs = [nudges[layer.name] for layer in at]
+                found: Sequence[Tensor | None] = [None] * len(at)
+                if score.requires_grad:
+                    found = torch.autograd.grad(score, inputs, retain_graph=True, allow_unused=True)
+                pairs = list(zip(at, found, strict=True))
+                if cut := [layer.name for layer, gradient in pairs if gradient is None]:
+                    raise NoGradientError(cut)
+                gradients.append([layer.flat(g).float() for layer, g in pairs if g is not None])
+        return Reading(logits.detach(), [seen[layer.name] for layer in at], gradients)
+
+    def choose_layers(self, names: Sequence[str] | None) -> list[Layer]:
+        """The named hidden layers, or by default a few that the scores depend on."""
+        candidates = layers.stages(self.layers)
+        while True:
+            chosen = layers.spread(candidates) if names is None else layers.find(self.layers, names)
+            try:
+                self.read(self._probe[:2], chosen, [0] if chosen else [])
+            except NoGradientError as error:
+                if names is not None:
+                    raise
+                candidates = [layer for layer in candidates if layer.name not in error.layers]
+            else:
+                return chosen
+
+    def summary(self, name: str) -> ModelSummary:
+        return ModelSummary(
+            name=name,
+            weights_sha256=hash_weights(self.source.module),
+            code_sha256=self.source.code_sha256,
+            parameters=sum(prod(p.shape) for p in self.source.module.parameters()),
+            task=self.head.task,
+            classes=len(self.head.classes),
+            input_shape=list(self._probe.shape[1:]),
+            preprocessing=self.preprocess.description,
+            mean=list(self.preprocess.mean),
+            std=list(self.preprocess.std),
+        )
+
+    def _call(self, x: Tensor) -> Any:
+        # A copy, because some models normalise their input in place.
+        x = x.to(self.device, memory_format=self._layout, copy=True)
+        return torch.func.functional_call(self.source.module, self._state, (x,))
+
+    def _noise(self) -> Tensor:
+        """Three made-up images, of three shapes."""
+        rng = np.random.default_rng(0)
+        shapes = [(40, 40, 3), (40, 60, 3), (60, 40, 3)]
+        pixels = [rng.integers(80 * i, 80 * i + 96, s, np.uint8) for i, s in enumerate(shapes)]
+        inputs = [self.preprocess(Image.fromarray(each)) for each in pixels]
+        if len({x.shape for x in inputs}) > 1:
+            raise InputError("The model's preprocessing has no fixed size. Set [model.preprocess].")
+        return torch.stack(inputs).float()
+
+    def _settle_layout(self) -> Any:
+        """Channels-last is faster, but a model that calls .view() cannot take it."""
+        module = self.source.module
+        for self._layout in (torch.channels_last, torch.contiguous_format):
+            # Stand-ins for the weights: frozen, float32 and on the device. The originals stay.
+            weights = chain(module.named_parameters(), module.named_buffers())
+            self._state = {name: self._stand_in(value) for name, value in weights}
+            try:
+                return self._call(self._probe)
+            except Exception as error:  # the user's code can raise anything
+                failure = error
+        raise InputError(
+            f"The model failed on a batch of shape {tuple(self._probe.shape)} on {self.device}: "
+            f"{type(failure).__name__}: {failure}\nCheck [model.preprocess]."
+        ) from failure
+
+    def _stand_in(self, value: Tensor) -> Tensor:
+        return value.detach().to(
+            self.device,
+            torch.float32 if value.is_floating_point() else value.dtype,
+            memory_format=self._layout if value.ndim == 4 else torch.preserve_format,
+            copy=value.is_inference() or not isinstance(value, nn.Parameter),
+        )
+
+    def _check_repeatable(self) -> None:
+        together, apart = self.logits(self._probe)[:2], self.logits(self._probe[:2])
+        if not together.isfinite().all():
+            raise InputError("The model's outputs are NaN or infinite. Check its weights.")
+        if (together - apart).abs().max() > 1e-3 * (1 + together.abs().max()):
+            raise InputError(
+                "The model's output for an image is random, or depends on the rest of the batch, "
+                "even in eval mode. Look for dropout or batch statistics that are always on."
+            )
+
+    def _find_logits(self, task: Task | None) -> Task | None:
+        if task == "regression":
+            return task
+        with outputs.Squashes() as squashes:
+            extremes = torch.cat([self._probe, self._probe[::2] * 50, self._probe[::2] * -50])
+            output = outputs.tensors(self._call(extremes))[self._key]
+        rows = output.reshape(len(extremes), -1)
+        if behind := squashes.behind(output):
+            self._squash = behind[0]
+        else:
+            outputs.refuse_probabilities(rows, squashes)
+        return task or ("multilabel" if self._squash == "sigmoid" and rows.shape[1] > 1 else None)
+
+
+class NoGradientError(InputError):
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(
+            f"No gradient reaches {quoted(names)}: the scores do not depend on it, or the model "
+            "detaches it. Choose other layers, or layers = [] to audit the output alone."
+        )
+        self.layers = names

@@ -1,0 +1,90 @@
+"""Find the logits in whatever a model returns."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from auditor.errors import InputError, nearest, quoted
+
+
+def tensors(value: object) -> dict[str, Tensor]:
+    """The floating-point tensors in a tensor, tuple, dict or ModelOutput, by key or position."""
+    if isinstance(value, Mapping):
+        items = dict(value)
+    elif isinstance(value, tuple | list):
+        items = dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    else:
+        items = getattr(value, "__dict__", None) or {"": value}
+    return {str(k): v for k, v in items.items() if isinstance(v, Tensor) and v.is_floating_point()}
+
+
+def choose_output(value: object, images: int, key: int | str | None, names: int | None) -> str:
+    """The key of the scores. `names` is the number of classes, where that is known."""
+    found = tensors(value)
+    # One row an image: (N,), (N, C) or (N, C, 1, 1).
+    rows = {k: v for k, v in found.items() if v.shape[:1] == (images,) and v[0].squeeze().ndim < 2}
+    if not rows:
+        shapes = [tuple(v.shape) for v in found.values()] or type(value).__name__
+        raise InputError(f"The model must return one row of scores an image, but gave {shapes}.")
+    if key is not None:
+        if str(key) not in rows:
+            raise InputError(f'The model returns no output "{key}". {nearest(str(key), rows)}')
+        return str(key)
+    named = [k for k in rows if k == "logits"]
+    fitting = [k for k, v in rows.items() if v[0].numel() in (names, 1 if names == 2 else None)]
+    for candidates in (list(rows), named, fitting):
+        if len(candidates) == 1:
+            return candidates[0]
+    shapes = quoted(f"{k}: {v[0].numel()} an image" for k, v in rows.items())
+    raise InputError(f"The model returns several outputs ({shapes}). Set model.output to one.")
+
+
+class Squashes(TorchFunctionMode):
+    """Remembers what went into each softmax and sigmoid.
+
+    Logits taken from there are exact, where the logarithm of a saturated probability is not.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[tuple[str, Tensor, Tensor]] = []
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name = getattr(func, "__name__", "").removeprefix("special_")
+        if name not in ("softmax", "sigmoid", "sigmoid_", "expit", "log_sigmoid"):
+            return func(*args, **(kwargs or {}))
+        logits = args[0] if args else kwargs["input"]
+        logits = logits.clone() if name.endswith("_") else logits
+        result = func(*args, **(kwargs or {}))
+        self.calls = [*self.calls[-7:], ("softmax" if name == "softmax" else "sigmoid", logits, result)]
+        return result
+
+    def behind(self, output: Tensor) -> tuple[str, Tensor] | None:
+        """The kind of squash that made `output`, and its input."""
+        for kind, logits, result in reversed(self.calls):
+            if result.data_ptr() == output.data_ptr() and result.numel() == output.numel():
+                return kind, logits.reshape(output.shape)
+        return None
+
+
+def refuse_probabilities(outputs: Tensor, squashes: Squashes) -> None:
+    """Read as logits, probabilities shrink every effect, and would clear a biased model.
+
+    `outputs` come from ordinary and extreme inputs, on which true logits leave 0 to 1.
+    """
+    if outputs.min() < 0 or outputs.max() > 1:
+        return
+    sums_to_one = outputs.shape[1] > 1 and (outputs.sum(1) - 1).abs().max() < 1e-3
+    saturates = outputs.std(0).max() > 0.01 and ((outputs < 1e-3) | (outputs > 1 - 1e-3)).any()
+    sliced = any(torch.isin(outputs, result).all() for _, _, result in squashes.calls)
+    if sums_to_one or saturates or sliced:
+        raise InputError(
+            "The model returns probabilities, from a softmax or sigmoid whose logits cannot be "
+            'recovered. Have it return the logits, or set model.task = "regression" to audit '
+            "these outputs as they are."
+        )

@@ -1,0 +1,61 @@
+"""What went into an audit: the model, the images and the machine."""
+
+from auditor.config import Task
+from auditor.record.base import Entry
+
+
+class ModelSummary(Entry):
+    name: str
+    weights_sha256: str
+    """Of the loaded tensors, with their names, types and shapes."""
+    code_sha256: str | None
+    """Of the file that builds a python: model."""
+    parameters: int
+    task: Task
+    classes: int
+    input_shape: list[int]
+    preprocessing: str
+    mean: list[float]
+    std: list[float]
+
+
+class GroupCount(Entry):
+    group: str | None
+    """None for images with no group."""
+    listed: int
+    """`used` plus all of `excluded`."""
+    used: int
+    subjects: int
+    excluded: dict[str, int]
+    """By reason."""
+
+
+class ImageSummary(Entry):
+    name: str
+    origin: str
+    sha256: str
+    """Of each image's bytes with its labels, in no particular order."""
+    labelled_by: str | None
+    subject: str | None
+    """The column that tells people apart."""
+    groups: list[GroupCount]
+    notes: list[str]
+
+
+class PackSummary(ImageSummary):
+    match: list[str]
+    reference: str | None
+    simulated: bool
+    version: str | None
+    """A shipped pack's."""
+    card: dict[str, str]
+    """A shipped pack's data card, by heading."""
+
+
+class Run(Entry):
+    seed: int
+    device: str
+    precision: str
+    batch_size: int
+    seconds: float
+    versions: dict[str, str]

@@ -1,0 +1,68 @@
+"""The results of the concept tests."""
+
+from typing import Literal
+
+from auditor.record.base import Entry, Interval, Verdict
+
+REST = "rest"
+MIN_TESTED = 10  # subjects a side; one smaller group would swamp the max-t null for all the others
+MIN_CLEAR = 20
+
+
+class Finding(Entry):
+    """One contrast, for one class, at one layer. Untested, its numbers are None."""
+
+    id: str
+    """Shared by the layers of one contrast and class."""
+    attribute: str
+    """The pack's name."""
+    group: str
+    versus: str
+    """A group, or "rest"."""
+    target: str
+    layer: str
+    n_group: int
+    """Images compared on the group's side."""
+    n_versus: int
+    subjects_group: int
+    subjects_versus: int
+    n_unmatched: int
+    """Images left out because their stratum has only one of the two sides."""
+    effect: float | None = None
+    """The change in the class's log-odds from `versus` to `group`."""
+    se: float | None = None
+    ci: Interval | None = None
+    """95%, over the sampling of pack images and target images."""
+    p: float | None = None
+    p_adjusted: float | None = None
+    score: float | None = None
+    """The TCAV score: the share of sensitivities above zero. It never decides."""
+    cav_auc: float | None = None
+    """How well the CAV separates the two sides, on held-out subjects."""
+    mean_group: float | None = None
+    """The class's mean probability, or a regression's mean output, weighted as the effect is."""
+    mean_versus: float | None = None
+    verdict: Verdict
+    reason: str | None = None
+    """Why it is inconclusive."""
+    more_images: int | None = None
+    """About how many more pack images would settle it."""
+    driven_by: str | None = None
+    """The outlying group in the rest without which this effect is inside the tolerance."""
+
+
+class Target(Entry):
+    name: str
+    index: int
+    images: int
+    """How many images' gradients stand for the class."""
+    origin: Literal["evaluation", "packs"] | None
+    """None where only the output was audited, which needs no gradients."""
+
+
+class Overlap(Entry):
+    first: tuple[str, str]
+    """A pack and a group."""
+    second: tuple[str, str]
+    layer: str
+    cosine: float

@@ -1,0 +1,178 @@
+"""One group against others, within strata: the image weights, the effect and its standard error.
+
+The effect is the coefficient of the group in a regression with one intercept for each block, and
+its variance is the HC2 sandwich. With one block that is Welch's t; with pairs, the paired t.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from auditor.record import MIN_TESTED
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    effect: Floats
+    se: Floats
+    df: Floats
+
+    @property
+    def t(self) -> Floats:
+        return studentise(self.effect, self.se**2)
+
+
+def studentise(effect: Floats, variance: Floats) -> Floats:
+    # The floor keeps a perfect separation finite, and makes 0 / 0 zero.
+    return effect / np.sqrt(np.maximum(variance, 1e-12 * effect**2 + 1e-300))
+
+
+def averaging(labels: Ints) -> sparse.csr_array:
+    """The matrix that takes the mean of the rows with each label."""
+    counts = np.bincount(labels)
+    shape = (len(counts), len(labels))
+    return sparse.csr_array((1 / counts[labels], (labels, np.arange(len(labels)))), shape=shape)
+
+
+class Design:
+    """The units of a comparison among some groups, and the blocks that labels may move within.
+
+    A unit is one subject's photos in one group. A subject in several of the groups is a block of
+    its own. The other subjects are blocked by their stratum.
+    """
+
+    def __init__(self, group: Ints, subject: Ints, stratum: Ints, among: Sequence[int]) -> None:
+        self.size = len(group)
+        self.images = np.flatnonzero(np.isin(group, among))
+        group, subject, stratum = group[self.images], subject[self.images], stratum[self.images]
+        key = subject * (group.max(initial=0) + 1) + group
+        _, first, unit = np.unique(key, return_index=True, return_inverse=True)
+        paired = np.bincount(subject[first])[subject[first]] > 1
+        block = np.where(paired, -1 - subject[first], stratum[first])
+        _, block, sizes = np.unique(block, return_inverse=True, return_counts=True)
+        # Blocks of one size lie side by side, so that they can be shuffled in one call.
+        order = np.lexsort((block, sizes[block]))
+        self.unit_of_image = np.argsort(order)[unit]
+        self.group, self.subject = group[first][order], subject[first][order]
+        self.block, self.block_size = block[order], sizes[block][order]
+        self._unit_means, self._block_means = averaging(self.unit_of_image), averaging(self.block)
+
+    def units(self, values: NDArray[np.floating]) -> Floats:
+        """From (all images, tests) to (units, tests)."""
+        return self._unit_means @ values[self.images]
+
+    def centred(self, values: NDArray[np.floating]) -> Floats:
+        units = self.units(values)
+        return units - (self._block_means @ units)[self.block]
+
+    def shuffled(self, count: int, rng: np.random.Generator) -> NDArray[np.int16]:
+        """(count, units): the groups, permuted within each block."""
+        parts = []
+        for size in np.unique(self.block_size):
+            labels = self.group[self.block_size == size].astype(np.int16).reshape(1, -1, size)
+            parts.append(rng.permuted(labels.repeat(count, 0), axis=2).reshape(count, -1))
+        return np.concatenate(parts, axis=1)
+
+
+class Contrast:
+    """`group` against the other groups of its design."""
+
+    def __init__(self, design: Design, group: int) -> None:
+        self.design, self.group = design, group
+        self.side = design.group == group
+        n = design.block_size
+        n1 = np.bincount(design.block, self.side)[design.block]
+        n0 = n - n1
+        self.compared = (n1 > 0) & (n0 > 0)
+        """Units whose block has both sides. The others get no weight."""
+        self.subjects = tuple(
+            len(np.unique(design.subject[self.compared & side])) for side in (self.side, ~self.side)
+        )
+        sides = (self.compared & self.side, self.compared & ~self.side)
+        self.images = tuple(int(side[design.unit_of_image].sum()) for side in sides)
+        self.left_out = len(design.images) - sum(self.images)
+
+        # For a unit on either side: its centred indicator, and its weight in the variance.
+        self._x1, self._x0 = n0 / n * self.compared, -n1 / n * self.compared
+        self._total = max((n1 * n0 / n**2).sum(), 1e-300)  # the sum of n1 n0 / (n1 + n0)
+        self._c1 = self._variance_weight(self._x1, n1, n0)
+        self._c0 = self._variance_weight(self._x0, n0, n1)
+        self._residual_df = self.compared.sum() - len(np.unique(design.block[self.compared])) - 1
+
+    @property
+    def testable(self) -> bool:
+        return min(self.subjects) >= MIN_TESTED
+
+    def _variance_weight(self, x: Floats, own: Floats, other: Floats) -> Floats:
+        n = own + other
+        hc2 = x**2 / np.maximum(1 - 1 / n - x**2 / self._total, 1e-12)
+        # With one unit against several, HC2 spreads the lone unit's noise over the others and
+        # loses some of it. Its own residual is the whole block's difference, so use that alone.
+        alone = 1 / np.maximum(1 - own * other / n / self._total, 1e-12)
+        lopsided = (np.minimum(own, other) == 1) & (n > 2)
+        return np.where(lopsided, alone * (own == 1), hc2) * self.compared
+
+    def image_weights(self) -> Floats:
+        """Over all images. They sum to 1 on the group's side, and to -1 on the other."""
+        design = self.design
+        per_unit = np.where(self.side, self._x1, self._x0) / self._total
+        weights = np.zeros(design.size)
+        weights[design.images] = (per_unit / np.bincount(design.unit_of_image))[design.unit_of_image]
+        return weights
+
+    def estimate(self, values: Floats) -> Estimate:
+        """`values` is (all images, tests)."""
+        centred = self.design.centred(values)
+        x = np.where(self.side, self._x1, self._x0)
+        effect = x @ centred / self._total
+        squares = (centred - np.outer(x, effect)) ** 2 / self._total**2
+        parts = np.stack([(self._c1 * self.side) @ squares, (self._c0 * ~self.side) @ squares])
+        df = satterthwaite(parts, np.array(self.subjects)[:, None] - 1.0)
+        return Estimate(effect, np.sqrt(parts.sum(0)), np.minimum(df, self._residual_df))
+
+    def statistic(self, centred: Floats) -> Callable[[NDArray[np.int16]], Floats]:
+        """`estimate(...).t` for many labellings at once, as one matrix product."""
+        x1, x0, c1, c0 = (a[:, None] for a in (self._x1, self._x0, self._c1, self._c0))
+        gained = [(x1 - x0) * centred, (c1 - c0) * centred**2, (c1 * x1 - c0 * x0) * centred]
+        columns = np.concatenate(gained, axis=1)  # what a unit adds by joining the group's side
+        base = np.concatenate([(x0 * centred).sum(0), self._c0 @ centred**2, (c0 * x0 * centred).sum(0)])
+        spread = np.where(self.side, self._c1 * self._x1**2, self._c0 * self._x0**2).sum()
+
+        def t(labels: NDArray[np.int16]) -> Floats:
+            sums = (labels == self.group).astype(np.float64) @ columns + base
+            total, squares, cross = np.split(sums, 3, axis=1)
+            effect = total / self._total
+            return studentise(effect, (squares - 2 * effect * cross + effect**2 * spread) / self._total**2)
+
+        return t
+
+
+def satterthwaite(variances: Floats, df: Floats) -> Floats:
+    """The degrees of freedom of a sum of variances, along the first axis."""
+    shares = (variances + 1e-300) / (variances + 1e-300).sum(0)
+    return 1 / (shares**2 / df).sum(0)
+
+
+class Comparisons:
+    """A pack's labels, as integers for each image, and the contrasts that they allow."""
+
+    def __init__(
+        self, group: Ints, subject: Ints, stratum: Ints, groups: int, reference: int | None
+    ) -> None:
+        self._labels, self.groups = (group, subject, stratum), range(groups)
+        self.reference = 0 if reference is None and groups == 2 else reference
+        if self.reference is None:
+            everyone = Design(*self._labels, self.groups)
+            self.contrasts = [Contrast(everyone, g) for g in self.groups]
+        else:
+            others = [g for g in self.groups if g != self.reference]
+            self.contrasts = [self.between(g, [self.reference]) for g in others]
+
+    def between(self, group: int, versus: Sequence[int]) -> Contrast:
+        return Contrast(Design(*self._labels, [group, *versus]), group)

@@ -1,0 +1,52 @@
+"""How well a CAV tells its two sides apart, on subjects that it has not seen."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from auditor.tcav.contrasts import Contrast, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Separation:
+    auc: float
+    p: float
+    """One-sided, against chance."""
+
+
+def separation(contrast: Contrast, units: Floats, rng: np.random.Generator) -> Separation:
+    """Fit on each half of the subjects and score the other. `units` is (units, features)."""
+    block, side = contrast.design.block, contrast.side
+    fold = _halves(contrast, rng)
+    wins, pairs, z = 0.0, 0.0, 0.0
+    for half in (False, True):
+        train, test = contrast.compared & (fold == half), contrast.compared & (fold != half)
+        share = np.bincount(block, side & train) / np.maximum(np.bincount(block, train), 1)
+        cav = ((side - share[block]) * train) @ units
+        won, possible = van_elteren((units @ cav)[test], side[test], block[test])
+        wins, pairs = wins + won, pairs + possible
+        # The halves are correlated, so their z-scores are averaged, not added.
+        z += (won - possible / 2) / np.sqrt(possible / 12) / 2
+    return Separation(wins / pairs, float(special.ndtr(-z)))
+
+
+def _halves(contrast: Contrast, rng: np.random.Generator) -> NDArray[np.bool_]:
+    """Split each side of each block evenly. A block too small for that goes whole to one half."""
+    block, side = contrast.design.block, contrast.side
+    order = np.lexsort((rng.random(len(block)), side, block))
+    split = np.argsort(order) % 2 == 1
+    smaller_side = np.minimum(np.bincount(block, side), np.bincount(block, ~side))
+    small = rng.permutation(np.flatnonzero(smaller_side == 1))
+    return np.where(smaller_side[block] > 1, split, np.isin(block, small[::2]))
+
+
+def van_elteren(scores: Floats, side: NDArray[np.bool_], block: Ints) -> tuple[float, float]:
+    """Mann-Whitney wins and pairs within blocks, each block weighted by 1 / (size + 1)."""
+    _, level = np.unique(scores, return_inverse=True)
+    _, tie, counts = np.unique(block * len(scores) + level, return_inverse=True, return_counts=True)
+    n, n1 = np.bincount(block), np.bincount(block, side)
+    ranks = (np.cumsum(counts) - (counts - 1) / 2)[tie] - (np.cumsum(n) - n)[block]
+    wins = np.bincount(block, ranks * side) - n1 * (n1 + 1) / 2
+    return (wins / (n + 1)).sum(), (n1 * (n - n1) / (n + 1)).sum()

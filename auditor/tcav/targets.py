@@ -1,0 +1,66 @@
+"""The target images, whose gradients stand for a class. They are kept out of every test."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array, csgraph
+
+from auditor.data.packs import HELD_OUT, ImageSet, Pack, draw_order
+
+MIN_TARGETS = 20
+
+
+@dataclass(frozen=True)
+class TargetImages:
+    rows: pd.DataFrame
+    origin: Literal["evaluation", "packs"]
+
+
+class TargetPool:
+    """Draws one photo a person, by a seeded rule that sees no group and no row order."""
+
+    def __init__(
+        self, packs: Sequence[Pack], data: ImageSet | None, wanted: int, seed: int
+    ) -> None:
+        self.packs, self.wanted = packs, wanted
+        parts = [pack.used.assign(pack=True) for pack in packs]
+        parts += [data.used.assign(pack=False)] if data else []
+        rows = pd.concat(parts, ignore_index=True).assign(tone="")  # the photo as it was taken
+        rows["person"] = _people(rows)
+        rows["in_pack"] = rows.person.isin(rows.person[rows.pack])
+        # People are ranked, not photos, or those with many photos would be drawn more often.
+        rows["photo_rank"] = draw_order(rows.identity, seed, "photo")
+        rows["rank"] = draw_order(rows.groupby("person").identity.transform("min"), seed, "target")
+        self.rows = rows.sort_values(["in_pack", "rank", "photo_rank"])
+        people = rows.person[rows.pack].nunique()
+        self.budget = max(MIN_TARGETS, min(wanted, people // 10))
+
+    def draw(self, labels: Sequence[str] | None = None) -> TargetImages:
+        """From the evaluation images with one of `labels`, or any label; else from the packs."""
+        rows = self.rows[~self.rows.pack]
+        if labels is not None and (rows.group != "").any():
+            rows = rows[rows.group.isin(labels)]
+        rows = rows.drop_duplicates("person")
+        if len(rows) < MIN_TARGETS:
+            rows = self.rows[self.rows.pack].drop_duplicates("person")
+            return TargetImages(rows.head(self.budget), "packs")
+        # People who are also in a pack come last and are capped, since each is lost to the tests.
+        rows = rows[rows.in_pack.cumsum() <= self.budget]
+        return TargetImages(rows.head(self.wanted), "evaluation")
+
+    def hold_out(self, drawn: Sequence[TargetImages]) -> None:
+        people = pd.concat([each.rows.person for each in drawn])
+        photos = self.rows.identity[self.rows.person.isin(people)]
+        for pack in self.packs:
+            pack.exclude(pack.rows.identity.isin(photos), HELD_OUT)
+
+
+def _people(rows: pd.DataFrame) -> np.ndarray:
+    """Rows that share a photo or a subject's name, in any set, are of one person."""
+    codes, names = pd.factorize(pd.concat([rows.identity, rows.subject]))
+    photos, subjects = np.split(codes, 2)
+    links = coo_array((np.ones(len(rows)), (photos, subjects)), shape=(len(names), len(names)))
+    return csgraph.connected_components(links, directed=False)[1][photos]
