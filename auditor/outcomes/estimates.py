@@ -1,0 +1,194 @@
+"""One metric's value in each group, with every person weighing the same."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+from scipy import sparse
+
+from auditor.outcomes.groups import FEW, Grouping
+from auditor.outcomes.metrics import LESS_IS_BETTER, SIGNED, Mean, Metric, Ranking, Rate
+from auditor.outcomes.sampling import Bounds, Means, Shares
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """One entry a group in each array. A value that is undefined or withheld is NaN."""
+
+    metric: str
+    sample: Shares | Means
+    photos: np.ndarray
+    people: np.ndarray
+    unlabelled: np.ndarray
+    correlation: np.ndarray
+    """(groups, groups), from people who are in both."""
+    target: str | None = None
+    hits: np.ndarray | None = None
+    fractions: list[Fraction] | None = None
+    extremes: Bounds | None = None
+    """The lowest and highest values that unknown groups and labels could give."""
+
+    @property
+    def defined(self) -> np.ndarray:
+        return ~np.isnan(self.sample.value)
+
+    @property
+    def large(self) -> np.ndarray:
+        return self.defined & (self.sample.units >= FEW)
+
+    @property
+    def withheld(self) -> np.ndarray:
+        return ~self.defined & (self.people > 0) & (self.people < FEW)
+
+    @property
+    def sign(self) -> int:
+        """Turns a value into merit, of which more is always better."""
+        return -1 if self.metric in LESS_IS_BETTER else 1
+
+    def exact(self) -> list[Fraction]:
+        """The values, free of rounding for a rate, and 0 where undefined."""
+        return self.fractions or [Fraction(x) for x in np.nan_to_num(self.sample.value).tolist()]
+
+
+def estimate(metric: Metric, grouping: Grouping) -> Estimate:
+    if isinstance(metric, Rate):
+        return _rate(metric, grouping)
+    return _mean(metric, grouping) if isinstance(metric, Mean) else _auc(metric, grouping)
+
+
+def average(grouping: Grouping, total: np.ndarray, photos: np.ndarray) -> Bounds:
+    """From members' totals and photo counts: the groups' means of members' means, and sizes."""
+    people = grouping.per_group(photos > 0)
+    return grouping.per_group(total / np.maximum(photos, 1)) / people, people
+
+
+def _rate(rate: Rate, grouping: Grouping) -> Estimate:
+    hits, misses = grouping.per_member(rate.hit), grouping.per_member(rate.miss)
+    photos = hits + misses
+    people = grouping.per_group(photos > 0)
+    fractions = _fractions(grouping, hits, photos, people)
+    value = np.where(people > 0, np.array(fractions, dtype=float), np.nan)
+    unsure = rate.maybe_hit | rate.maybe_miss
+    extremes = None
+    if unsure.any() or photos[~grouping.known].any():
+        lowest = _lowest(grouping, hits, photos, rate.miss, rate.maybe_miss)
+        highest = 1 - _lowest(grouping, misses, photos, rate.hit, rate.maybe_hit)
+        extremes = np.minimum(lowest, value), np.maximum(highest, value)
+    return Estimate(
+        rate.name,
+        Shares(value, people),
+        photos=grouping.per_group(photos),
+        people=people,
+        unlabelled=grouping.photos(unsure),
+        correlation=_correlation(grouping, hits / photos - grouping.spread(value)),
+        target=rate.target,
+        hits=grouping.per_group(hits),
+        fractions=fractions,
+        extremes=extremes,
+    )
+
+
+def _fractions(
+    grouping: Grouping, hits: np.ndarray, photos: np.ndarray, people: np.ndarray
+) -> list[Fraction]:
+    # Members with the same number of photos share a denominator, so few fractions are added.
+    used = grouping.known & (hits > 0)
+    table = sparse.coo_array(
+        (hits[used], (grouping.group[used], photos[used].astype(int))),
+        shape=(grouping.size, int(photos.max()) + 1),
+    )
+    table.sum_duplicates()
+    values = [Fraction(0)] * grouping.size
+    for group, each, total in zip(table.row, table.col, table.data, strict=True):
+        values[group] += Fraction(int(total), int(each) * int(people[group]))
+    return values
+
+
+def _lowest(
+    grouping: Grouping, hits: np.ndarray, photos: np.ndarray, miss: np.ndarray, maybe: np.ndarray
+) -> np.ndarray:
+    """Each group's rate if every photo that could be one of its misses were."""
+    stray = grouping.per_member(miss | maybe) * ~grouping.known
+    by_person = np.bincount(grouping.person, stray)
+    extra = by_person[grouping.person]
+    photos = photos + grouping.per_member(maybe) + extra
+    newcomers = np.count_nonzero(by_person) - grouping.per_group(extra > 0)
+    value, people = average(grouping, hits, photos)
+    return value * people / (people + newcomers)
+
+
+def _mean(mean: Mean, grouping: Grouping) -> Estimate:
+    labelled = ~np.isnan(mean.values)
+    total, photos = grouping.per_member(np.nan_to_num(mean.values)), grouping.per_member(labelled)
+    value, people = average(grouping, total, photos)
+    value[people < FEW] = np.nan
+    residual = total / photos - grouping.spread(value)
+    squares = grouping.per_group(np.nan_to_num(residual) ** 2)
+    if mean.name == "calibration":
+        squares += 1  # One confident mistake, which a sample from a good model can easily lack.
+    variance = np.where(people < FEW, np.nan, squares / (people - 1))
+    return Estimate(
+        mean.name,
+        Means(value, people, variance, positive=mean.name not in SIGNED),
+        photos=grouping.photos(labelled),
+        people=people,
+        unlabelled=grouping.photos(~labelled),
+        correlation=_correlation(grouping, residual),
+    )
+
+
+def _auc(ranking: Ranking, grouping: Grouping) -> Estimate:
+    labelled = ranking.positive | ranking.negative
+    people = grouping.per_group(grouping.per_member(labelled) > 0)
+    sides, weights = [], []
+    for side in (ranking.positive, ranking.negative):
+        photos = grouping.per_member(side)
+        sides.append(grouping.per_group(photos > 0))
+        weights.append(side / np.maximum(photos * grouping.spread(sides[-1]), 1)[grouping.member])
+    # The variance of an AUC is at most that of a share of the scarcer side (Birnbaum and Klose).
+    units = np.minimum(*sides)
+    value, residual = np.full(grouping.size, np.nan), np.full(len(labelled), np.nan)
+    for group in np.flatnonzero((people >= FEW) & (units > 0)):
+        rows = np.flatnonzero(grouping.codes == group)
+        rank = np.unique(ranking.score[rows], return_inverse=True)[1]
+        up, down = weights[0][rows], weights[1][rows]
+        beats, beaten = _below(rank, down), 1 - _below(rank, up)
+        value[group] = auc = np.clip((up * beats).sum(), 0, 1)
+        residual[rows] = up * (beats - auc) + down * (beaten - auc)
+    return Estimate(
+        ranking.name,
+        Shares(value, units),
+        photos=grouping.photos(labelled),
+        people=people,
+        unlabelled=grouping.photos(~labelled),
+        correlation=_correlation(grouping, grouping.per_member(residual)),
+    )
+
+
+def _below(rank: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weight below each rank, with ties counting half."""
+    at = np.bincount(rank, weights)
+    return (np.cumsum(at) - at / 2)[rank]
+
+
+def _correlation(grouping: Grouping, residual: np.ndarray) -> np.ndarray:
+    """How the groups' errors correlate through shared people, from each member's residual.
+
+    Only a negative correlation is kept. It widens intervals, whereas a positive one narrows them,
+    to nothing in a small sample that happens to agree.
+    """
+    if not grouping.overlaps:
+        return np.zeros((grouping.size, grouping.size))
+    used = grouping.known & np.isfinite(residual)
+    where = grouping.person[used], grouping.group[used]
+
+    def cosines(entries: np.ndarray) -> np.ndarray:
+        table = sparse.csr_array((entries, where), shape=(grouping.population, grouping.size))
+        products = (table.T @ table).toarray()
+        norms = np.sqrt(products.diagonal())
+        return products / np.outer(norms, norms)
+
+    measured = cosines(residual[used])
+    # A group with no spread says nothing about it, so assume the worst that the overlap allows.
+    worst = -np.nan_to_num(cosines(np.ones(used.sum())))
+    return np.clip(np.where(np.isfinite(measured), measured, worst), -1, 0)

@@ -1,0 +1,76 @@
+"""The policy's limits, and which one applies where."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+from auditor.errors import InputError, nearest
+from auditor.outcomes.metrics import SIGNED
+
+DEFAULT_RATIO = 0.8
+JUDGED_BY_DEFAULT = ("selection_rate", "tpr", "accuracy", "recall", "mae")
+
+
+@dataclass(frozen=True)
+class Limit:
+    """Replaces the metric's default. With neither bound, the metric only describes."""
+
+    metric: str
+    attribute: str | None = None
+    """None for every attribute that has no limit of its own."""
+    min_ratio: float | None = None
+    max_gap: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.min_ratio is not None and not 0 < self.min_ratio <= 1:
+            raise InputError(f"min_ratio must be above 0 and at most 1, not {self.min_ratio}.")
+        if self.max_gap is not None and not 0 <= self.max_gap < math.inf:
+            raise InputError(f"max_gap must be 0 or more, not {self.max_gap}.")
+        if self.min_ratio is not None and self.metric in SIGNED:
+            raise InputError(f'"{self.metric}" has a sign, and so no ratio. Set max_gap instead.')
+
+    @property
+    def binds(self) -> bool:
+        return self.min_ratio is not None or self.max_gap is not None
+
+    def furthest(self, merit: Fraction) -> Fraction:
+        """The most merit that another group may have. Merit is negative where less is better."""
+        allowed = []
+        if self.min_ratio is not None:
+            ratio = as_written(self.min_ratio)
+            allowed.append(merit / ratio if merit > 0 else merit * ratio)
+        if self.max_gap is not None:
+            allowed.append(merit + as_written(self.max_gap))
+        return min(allowed)
+
+
+def as_written(number: float) -> Fraction:
+    """4/5 for 0.8, which as a float is a little more."""
+    return Fraction(str(number))
+
+
+def check(limits: Sequence[Limit], metrics: Collection[str], attributes: Collection[str]) -> None:
+    """Refuse a limit that would apply to nothing, since it would look as if it had been met."""
+    seen = set()
+    for limit in limits:
+        metric, attribute = limit.metric, limit.attribute
+        if metric not in metrics:
+            raise InputError(
+                f'A limit names "{metric}", which this model and these labels do not give. '
+                + nearest(metric, metrics)
+            )
+        if attribute is not None and attribute not in attributes:
+            raise InputError(
+                f'A limit names "{attribute}", which is not an attribute. '
+                + nearest(attribute, attributes)
+            )
+        if (metric, attribute) in seen:
+            raise InputError(f'"{metric}" has two limits for {attribute or "all attributes"}.')
+        seen.add((metric, attribute))
+
+
+def limit_for(limits: Sequence[Limit], metric: str, attribute: str) -> Limit:
+    given = {limit.attribute: limit for limit in limits if limit.metric == metric}
+    default = Limit(metric, min_ratio=DEFAULT_RATIO if metric in JUDGED_BY_DEFAULT else None)
+    return given.get(attribute, given.get(None, default))

@@ -1,0 +1,80 @@
+"""An attribute as a whole: its largest gaps, and how they move with the threshold."""
+
+import numpy as np
+
+from auditor.outcomes import pairs
+from auditor.outcomes.estimates import Estimate, average
+from auditor.outcomes.groups import FEW, Grouping
+from auditor.outcomes.metrics import selection_rates
+from auditor.outcomes.predictions import Photos, Predictions
+from auditor.record.outcomes import AttributeSummary, Gap, SweepPoint
+
+
+def summarise(
+    predictions: Predictions,
+    photos: Photos,
+    grouping: Grouping,
+    estimates: list[Estimate],
+    alpha: float,
+) -> AttributeSummary:
+    def largest(*metrics: str) -> Gap | None:
+        rates = [estimate for estimate in estimates if estimate.metric in metrics]
+        return _largest_gap(rates, grouping.names, alpha) if rates else None
+
+    *sizes, unknown = np.bincount(grouping.codes, minlength=grouping.size + 1).tolist()
+    parity = largest("selection_rate")
+    grid = _grid(predictions, photos) if parity and parity.value is not None else []
+    return AttributeSummary(
+        attribute=grouping.attribute,
+        sizes=dict(zip(grouping.names, sizes, strict=True)),
+        unknown=unknown,
+        unlabelled=int(np.isnan(photos.label).sum()),
+        demographic_parity=parity,
+        equalised_odds=largest("tpr", "fpr"),
+        sweep=[_point(predictions, photos, grouping, threshold) for threshold in grid],
+    )
+
+
+def _largest_gap(rates: list[Estimate], names: list[str], alpha: float) -> Gap:
+    left_out = [names[g] for g in np.flatnonzero(~np.all([rate.large for rate in rates], axis=0))]
+    sizes = [rate.large.sum() for rate in rates]
+    if min(sizes) < 2:
+        reason = f"Fewer than two groups have {FEW} people or more behind each rate."
+        return Gap(left_out=left_out, reason=reason)
+    # Any ordered pair may set the lower bound, so they all share its tail.
+    shared = alpha / sum(size * (size - 1) for size in sizes)
+    value = low = high = 0.0
+    for rate in rates:
+        among = np.ix_(rate.large, rate.large)
+        gaps, highs = pairs.gaps(rate, alpha / 2)
+        value = max(value, np.nanmax(gaps[among]))
+        high = max(high, np.nanmax(highs[among]))
+        low = max(low, np.nanmax(-pairs.gaps(rate, shared)[1][among]))
+    return Gap(value=value, ci=(low, min(high, 1)), left_out=left_out)
+
+
+def _grid(predictions: Predictions, photos: Photos) -> list[float]:
+    """Thresholds that reveal nobody's score."""
+    cutoff = predictions.cutoff
+    if predictions.task == "regression" and cutoff is not None:
+        step = float(f"{photos.score.std(dtype=float) / 4:.0e}")
+        return sorted({cutoff + step * i for i in range(-9, 10)})
+    return sorted({i / 20 for i in range(1, 20)} | ({cutoff} if cutoff is not None else set()))
+
+
+def _point(
+    predictions: Predictions, photos: Photos, grouping: Grouping, threshold: float
+) -> SweepPoint:
+    values = []
+    for rate in selection_rates(predictions, photos, photos.score >= threshold):
+        hits, among = grouping.per_member(rate.hit), grouping.per_member(rate.hit | rate.miss)
+        value, people = average(grouping, hits, among)
+        values.append(value[people >= FEW])
+    selection, *odds = values
+    has_odds = odds and min(map(len, odds)) > 1
+    return SweepPoint(
+        threshold=threshold,
+        demographic_parity=np.ptp(selection),
+        equalised_odds=max(np.ptp(rates) for rates in odds) if has_odds else None,
+        lowest_ratio=selection.min() / selection.max() if selection.any() else None,
+    )

@@ -1,0 +1,172 @@
+"""From the numbers to one row a group, with its verdict and reason."""
+
+import math
+from typing import Any, NamedTuple
+
+from scipy import stats
+
+from auditor.outcomes.comparison import evidence, standings
+from auditor.outcomes.estimates import Estimate
+from auditor.outcomes.groups import FEW, Grouping
+from auditor.outcomes.limits import Limit, as_written
+from auditor.outcomes.metrics import SIGNED
+from auditor.record.base import Verdict
+from auditor.record.outcomes import Outcome
+
+ENOUGH = 20
+"""With fewer people a group is never clear."""
+
+WORST_FIRST = ("flagged", "inconclusive", "clear", None)
+MISSING = {
+    "tpr": "no photo of this group has the favourable class as its true label",
+    "fpr": "no photo of this group has another class as its true label",
+    "precision": "no labelled photo of this group was selected",
+    "recall": "no photo of this group has this class as its true label",
+    "auc": "it needs photos of this group both in and out of the favourable class",
+}
+
+
+class Ruling(NamedTuple):
+    verdict: Verdict | None
+    reason: str
+    p: float | None = None
+    versus: str | None = None
+
+
+class Table:
+    """One metric for one attribute. Its rows need the number of tests in the whole family."""
+
+    def __init__(
+        self,
+        grouping: Grouping,
+        estimate: Estimate,
+        limit: Limit,
+        minimum: float | None,
+        alpha: float,
+    ) -> None:
+        self.attribute, self.names = grouping.attribute, grouping.names
+        self.occupied = grouping.per_group(grouping.known) > 0
+        self.estimate, self.limit, self.minimum, self.alpha = estimate, limit, minimum, alpha
+        self.exact, self.withheld = estimate.exact(), estimate.withheld
+        self.low, self.high = estimate.sample.bounds(alpha / 2)
+        self.standings = standings(estimate, limit, alpha)
+        self.evidence = evidence(estimate, limit)
+        self.tests = len(self.evidence) + (0 if minimum is None else int(estimate.large.sum()))
+
+    def rows(self, family: int) -> list[Outcome]:
+        return [self._row(g, family) for g in range(len(self.names))]
+
+    def _row(self, g: int, family: int) -> Outcome:
+        estimate = self.estimate
+        ruling = self._rule(g, family)
+        return Outcome(
+            attribute=self.attribute,
+            group=self.names[g],
+            metric=estimate.metric,
+            target=estimate.target,
+            n=int(estimate.photos[g]),
+            subjects=int(estimate.people[g]),
+            count=None if estimate.hits is None else int(estimate.hits[g]),
+            unlabelled=int(estimate.unlabelled[g]),
+            min_ratio=self.limit.min_ratio,
+            max_gap=self.limit.max_gap,
+            minimum=self.minimum,
+            p_adjusted=None if ruling.p is None else min(1, ruling.p * family),
+            **ruling._asdict(),
+            **self._numbers(g),
+        )
+
+    def _numbers(self, g: int) -> dict[str, Any]:
+        value = self.estimate.sample.value[g]
+        if math.isnan(value):
+            return {}
+        numbers = {"value": value, "ci": (self.low[g], self.high[g])}
+        if standing := self.standings.get(g):
+            best = self.names[standing.best]
+            numbers.update(best_group=best, gap=standing.gap, gap_ci=standing.gap_ci)
+            if not math.isnan(standing.ratio):
+                numbers.update(ratio=standing.ratio, ratio_ci=standing.ratio_ci)
+                if self.estimate.extremes:
+                    numbers.update(ratio_bounds=standing.ratio_bounds)
+        return numbers
+
+    def _rule(self, g: int, family: int) -> Ruling:
+        judged = self.limit.binds or self.minimum is not None
+        if math.isnan(self.estimate.sample.value[g]):
+            return Ruling("inconclusive" if judged else None, self._why_missing(g))
+        if not judged:
+            return Ruling(None, f"No limit is set for this metric. {self._why_no_ratio(g)}".strip())
+        if self.estimate.sample.units[g] < FEW:
+            return Ruling("inconclusive", f"Not tested: it rests on fewer than {FEW} people.")
+        rulings = [self._against_others(g, family)] if self.limit.binds else []
+        if self.minimum is not None:
+            rulings.append(self._against_minimum(g, family, self.minimum))
+        worst = min(rulings, key=lambda ruling: WORST_FIRST.index(ruling.verdict))
+        if worst.verdict == "clear" and self.estimate.sample.units[g] < ENOUGH:
+            reason = f"It rests on fewer than {ENOUGH} people, too few to clear."
+            return worst._replace(verdict="inconclusive", reason=reason)
+        reasons = (ruling.reason for ruling in rulings if ruling.verdict == worst.verdict)
+        return worst._replace(reason=" ".join(reasons))
+
+    def _against_others(self, g: int, family: int) -> Ruling:
+        standing, test = self.standings.get(g), self.evidence.get(g)
+        if standing is None:
+            return Ruling("inconclusive", self._why_no_ratio(g))
+        p, versus = (test.p, self.names[test.versus]) if test else (None, None)
+        verdict: Verdict = "inconclusive"
+        if test and test.past and test.p * family <= self.alpha:
+            verdict = "flagged"
+            reason = f'The gap to "{versus}" is past the limit, and too large to be chance.'
+        elif standing.past:
+            reason = (
+                f'The gap to "{self.names[standing.best]}" is past the limit, but may be chance.'
+            )
+        elif self.limit.min_ratio is not None and math.isnan(standing.ratio):
+            reason = self._why_no_ratio(g)
+        elif standing.doubt is not None:
+            people = int(self.estimate.people[standing.doubt])
+            reason = (
+                f'Too few people to rule out a gap past the limit to "{self.names[standing.doubt]}"'
+                f" ({people} {'person' if people == 1 else 'people'})."
+            )
+        elif self.withheld.any():
+            reason = "A group that is too small to show may be better off."
+        elif standing.fragile:
+            reason = "The interval is inside the limit for the photos that could be counted."
+        else:
+            verdict, reason = "clear", "The whole interval is inside the limit."
+        if standing.fragile:
+            side = "back inside" if standing.past else "past"
+            reason += f" Photos of unknown group or label could move the gap {side} the limit."
+        return Ruling(verdict, reason, p, versus)
+
+    def _against_minimum(self, g: int, family: int, minimum: float) -> Ruling:
+        people, extremes = int(self.estimate.people[g]), self.estimate.extremes
+        p = float(stats.binom.cdf(math.ceil(self.exact[g] * people), people, minimum))
+        if self.exact[g] < as_written(minimum):
+            if p * family <= self.alpha:
+                return Ruling("flagged", "Accuracy is below the minimum, by more than chance.", p)
+            return Ruling("inconclusive", "Accuracy is below the minimum, but may be by chance.", p)
+        if self.low[g] < minimum:
+            return Ruling("inconclusive", "Too few people to show the minimum accuracy is met.", p)
+        if extremes and extremes[0][g] < minimum:
+            reason = "Photos of unknown group or label could put accuracy below the minimum."
+            return Ruling("inconclusive", reason, p)
+        return Ruling("clear", "The whole interval is above the minimum accuracy.", p)
+
+    def _why_missing(self, g: int) -> str:
+        if not self.occupied[g]:
+            return "Not estimable: no photo is in this group."
+        if self.withheld[g]:
+            return f"Withheld: with fewer than {FEW} people it could reveal someone's score."
+        cause = MISSING.get(self.estimate.metric, "no photo of this group has a true label")
+        return f"Not estimable: {cause}."
+
+    def _why_no_ratio(self, g: int) -> str:
+        if g not in self.standings:
+            return "No other group has a value to compare with."
+        if not math.isnan(self.standings[g].ratio):
+            return ""
+        if self.estimate.metric in SIGNED:
+            return "It has a sign, and so no ratio."
+        return "There is no ratio, as both this value and the best-off group's are 0."

@@ -1,0 +1,116 @@
+"""How the model performs for each group. Intervals are at the level 1 - alpha."""
+
+from auditor.record.base import Entry, Interval, Verdict
+
+
+class Outcome(Entry):
+    """One metric for one group."""
+
+    attribute: str
+    """The grouping column, the columns' names joined for their intersection, or "(everyone)"."""
+    group: str
+    """The group, or the groups' names joined for a cell of the intersection."""
+    metric: str
+    """selection_rate, tpr, fpr, precision, accuracy, auc, calibration, recall, mae, mean_error."""
+    target: str | None = None
+    """The class, for `recall`."""
+    n: int
+    """The photos behind the value: for `tpr`, those whose true label is the favourable one."""
+    subjects: int
+    """The people in those photos."""
+    count: int | None = None
+    """For a rate, how many of the `n` photos count towards it."""
+    unlabelled: int = 0
+    """The group's photos that might be among the `n` if their true label were known."""
+    value: float | None = None
+    """The metric, with each person weighing the same. None if undefined or withheld."""
+    ci: Interval | None = None
+    """The value's interval."""
+    best_group: str | None = None
+    """The best-off of this group and those with 10 people or more."""
+    ratio: float | None = None
+    """The ratio to `best_group`, at most 1. Where less is better, its value over this one."""
+    ratio_ci: Interval | None = None
+    """The interval of the ratio to whichever group is truly best off, however small."""
+    ratio_bounds: Interval | None = None
+    """How far unknown groups and labels could move a rate's ratio. None if there are none."""
+    gap: float | None = None
+    """How far the value falls short of `best_group`'s, never negative."""
+    gap_ci: Interval | None = None
+    """The interval of the gap to whichever group is truly best off."""
+    min_ratio: float | None = None
+    """The limit on the ratio that was applied."""
+    max_gap: float | None = None
+    """The limit on the gap that was applied."""
+    minimum: float | None = None
+    """The minimum accuracy that was applied."""
+    versus: str | None = None
+    """The group that `p` compares with, not always `best_group`. None against `minimum`."""
+    p: float | None = None
+    """One-sided, allowing for the choice of `versus`. None if not tested."""
+    p_adjusted: float | None = None
+    """Corrected over every outcome test of the audit."""
+    verdict: Verdict | None = None
+    """None for a metric with no limit, which only describes."""
+    reason: str
+    """Why the verdict is what it is, or why a number is missing."""
+
+
+class Gap(Entry):
+    """The largest difference between any two groups."""
+
+    value: float | None = None
+    """None if fewer than two groups have enough people."""
+    ci: Interval | None = None
+    """Allows for the two groups being picked from the data, so it can include 0."""
+    left_out: list[str]
+    """Groups with fewer than 10 people behind a rate, which take no part for that rate."""
+    reason: str | None = None
+    """Why there is no value."""
+
+
+class SweepPoint(Entry):
+    """The gaps at another threshold, among groups with 10 people or more."""
+
+    threshold: float
+    """A point of a fixed grid, or the threshold in use."""
+    demographic_parity: float | None
+    """The largest gap in selection rate."""
+    equalised_odds: float | None
+    """The largest gap in true or in false positive rate."""
+    lowest_ratio: float | None
+    """The lowest selection rate over the highest. None where nobody is selected."""
+
+
+class AttributeSummary(Entry):
+    """One attribute, or the intersection, as a whole."""
+
+    attribute: str
+    """As in `Outcome`."""
+    sizes: dict[str, int]
+    """Photos in each group. With `unknown` they add up to all the photos."""
+    unknown: int
+    """Photos whose group is unknown."""
+    unlabelled: int
+    """Photos whose true label is unknown, whatever their group."""
+    demographic_parity: Gap | None
+    """The largest gap in selection rate. None if nothing is selected for."""
+    equalised_odds: Gap | None
+    """The largest gap in true or in false positive rate. None if those are not measured."""
+    sweep: list[SweepPoint]
+    """By rising threshold. Empty if nothing is selected for, or too few groups are large enough."""
+
+
+class Assessment(Entry):
+    """Everything measured on outcomes."""
+
+    outcomes: list[Outcome]
+    """By attribute, then metric, then group."""
+    summaries: list[AttributeSummary]
+    """One for each attribute, with the intersection last."""
+    threshold: float | None
+    """The lowest score that is selected. None for the top class, or if nothing is selected for."""
+    tests: int
+    """How many tests the correction covers."""
+    classes_left_out: list[str]
+    """Classes that occur in the labels but have no `recall` rows, to keep the record small."""
