@@ -116,7 +116,7 @@ class Table:
         verdict: Verdict = "inconclusive"
         if test and test.past and test.p * family <= self.alpha:
             verdict = "flagged"
-            reason = f'The gap to "{versus}" is past the limit, and too large to be chance.'
+            reason = f'The measured gap to "{versus}" is past the limit, and is more than chance.'
         elif standing.past:
             reason = (
                 f'The gap to "{self.names[standing.best]}" is past the limit, but may be chance.'

@@ -1,0 +1,440 @@
+"""Values and verdicts on data whose answer is known."""
+
+import itertools
+
+import numpy as np
+import pytest
+from fairlearn import metrics as fairlearn
+from scipy import stats
+from sklearn import metrics as sklearn
+from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
+
+from auditor.errors import InputError
+from auditor.outcomes import EVERYONE, Limit, Predictions, assess
+from auditor.outcomes.groups import CROSS
+from auditor.record.outcomes import Assessment
+
+
+def binary(score, labels=None, **options):
+    score = np.asarray(score, dtype=float)
+    labels = None if labels is None else np.asarray(labels)
+    options = {"favourable": 1} | options
+    return Predictions("binary", ["no", "yes"], np.c_[1 - score, score], labels, **options)
+
+
+def run(predictions, group, people=None, **options):
+    people = np.arange(len(group)) if people is None else np.asarray(people)
+    return assess(predictions, {"g": np.asarray(group)}, people, **options)
+
+
+def expand(cells):
+    """Scores and groups from {group: (selected, size)}."""
+    score = np.concatenate([np.arange(size) < selected for selected, size in cells.values()])
+    return score, np.repeat(list(cells), [size for _, size in cells.values()])
+
+
+def counts(cells, **options):
+    score, group = expand(cells)
+    return rows(run(binary(score), group, **options))
+
+
+def accuracies(cells, **options):
+    score, group = expand(cells)
+    return rows(run(binary(score, np.ones(len(score), int)), group, **options), "accuracy")
+
+
+def rows(result, metric="selection_rate"):
+    return {row.group: row for row in result.outcomes if row.metric == metric}
+
+
+def verdicts(found):
+    return [row.verdict for row in found.values()]
+
+
+def regression(error, **options):
+    return Predictions("regression", ["y"], error[:, None], np.zeros(len(error)), 0, **options)
+
+
+@pytest.fixture
+def sample():
+    rng = np.random.default_rng(0)
+    labels, group = rng.integers(2, size=600), rng.choice(list("abc"), 600)
+    score = np.clip(rng.normal(0.35 + 0.25 * labels + 0.1 * (group == "a"), 0.2), 0, 1).round(2)
+    return score, labels, group
+
+
+@pytest.mark.parametrize(("favourable", "threshold"), [(1, None), (1, 0.62), (0, 0.375)])
+def test_values_equal_fairlearn_and_scikit_learn(sample, favourable, threshold):
+    score, labels, group = sample
+    predictions = binary(score, labels, favourable=favourable, threshold=threshold)
+    result = run(predictions, group)
+    score, truth = predictions.values[:, favourable], 1 * (labels == favourable)
+    chosen = 1 * (score >= (threshold or 0.5))
+    oracles = {
+        "selection_rate": (fairlearn.selection_rate, chosen),
+        "tpr": (fairlearn.true_positive_rate, chosen),
+        "fpr": (fairlearn.false_positive_rate, chosen),
+        "precision": (sklearn.precision_score, chosen),
+        "accuracy": (sklearn.accuracy_score, chosen),
+        "auc": (sklearn.roc_auc_score, score),
+        "calibration": (lambda y, p: p.mean() - y.mean(), score),
+    }
+    assert {row.metric for row in result.outcomes} == set(oracles)
+    for metric, (oracle, output) in oracles.items():
+        frame = fairlearn.MetricFrame(
+            metrics=oracle, y_true=truth, y_pred=output, sensitive_features=group
+        )
+        found = rows(result, metric).values()
+        assert [row.value for row in found] == pytest.approx(list(frame.by_group))
+        assert max(row.gap for row in found) == pytest.approx(frame.difference())
+        if metric != "calibration":
+            assert min(row.ratio for row in found) == pytest.approx(frame.ratio())
+
+    summary = result.summaries[0]
+    sweep = {point.threshold: point for point in summary.sweep}
+    assert set(sweep) == {i / 20 for i in range(1, 20)} | {result.threshold}
+    assert summary.demographic_parity.value == sweep[result.threshold].demographic_parity
+    assert summary.equalised_odds.value == sweep[result.threshold].equalised_odds
+    for at in (0.3, result.threshold):
+        for ours, oracle in (
+            (sweep[at].demographic_parity, fairlearn.demographic_parity_difference),
+            (sweep[at].equalised_odds, fairlearn.equalized_odds_difference),
+            (sweep[at].lowest_ratio, fairlearn.demographic_parity_ratio),
+        ):
+            assert ours == pytest.approx(oracle(truth, 1 * (score >= at), sensitive_features=group))
+
+
+def test_intervals_and_p_equal_the_libraries():
+    low, high = counts({"a": (30, 90), "b": (70, 120)}).values()
+    assert (low.count, low.n) == (30, 90)
+    assert low.ci == pytest.approx(proportion_confint(30, 90, method="wilson"))
+    assert low.gap_ci == pytest.approx(confint_proportions_2indep(70, 120, 30, 90, "newcomb"))
+    koopman = confint_proportions_2indep(30, 90, 70, 120, method="score", compare="ratio")
+    assert low.ratio_ci == pytest.approx(koopman, abs=0.01)
+    assert low.p == pytest.approx(stats.fisher_exact([[30, 60], [70, 50]], "less").pvalue)
+    assert low.p_adjusted == pytest.approx(2 * low.p)
+    assert verdicts({"a": low, "b": high}) == ["flagged", "clear"]
+
+
+def test_local_law_144_example():
+    table = {
+        "Hispanic": [(90, 205, 0.841), (82, 190, 0.827)],
+        "White": [(215, 412, 1.0), (197, 385, 0.981)],
+        "Black": [(95, 226, 0.806), (75, 164, 0.876)],
+        "Pacific": [(37, 87, 0.815), (15, 32, 0.898)],
+        "Asian": [(167, 321, 0.997), (135, 295, 0.877)],
+        "Native": [(11, 24, 0.878), (7, 17, 0.789)],
+        "Two": [(52, 115, 0.866), (44, 98, 0.860)],
+    }
+    cells = {CROSS.join([s, race]): table[race][i] for race in table for i, s in enumerate("MF")}
+    score, names = expand({name: cell[:2] for name, cell in cells.items()})
+    sex, race = np.array([name.split(CROSS) for name in names]).T
+    found = rows(assess(binary(score), {"sex": sex, "race": race}, np.arange(len(score))))
+    assert (found["F"].count, found["F"].n, round(found["F"].ratio, 3)) == (555, 1181, 0.979)
+    for name, (_, _, ratio) in cells.items():
+        assert round(found[name].ratio, 3) == ratio
+        assert found[name].attribute == f"sex{CROSS}race"
+    assert found[f"F{CROSS}Native"].verdict == "inconclusive"
+    assert found["F"].verdict == "clear"
+    assert "flagged" not in verdicts(found)
+
+
+@pytest.mark.parametrize("limit", [{"min_ratio": 0.8}, {"max_gap": 0.09}])
+def test_a_value_exactly_at_the_limit_is_not_past_it(limit):
+    limits = [Limit("selection_rate", **limit)]
+    assert counts({"a": (36, 100), "b": (45, 100)}, limits=limits)["a"].ratio == 0.8
+    at = counts({"a": (3600, 10_000), "b": (4500, 10_000)}, limits=limits)["a"]
+    assert (at.verdict, at.p_adjusted < 1e-9) == ("inconclusive", True)
+    past = counts({"a": (3599, 10_000), "b": (4500, 10_000)}, limits=limits)["a"]
+    assert past.verdict == "flagged"
+
+
+def test_a_score_at_the_threshold_is_selected_in_single_precision():
+    values = np.array([[0.3, 0.7], [0.4, 0.6]], dtype=np.float32)
+    predictions = Predictions("binary", ["no", "yes"], values, None, 1, np.float64(0.7))
+    assert [row.count for row in run(predictions, ["a", "b"]).outcomes] == [1, 0]
+
+
+@pytest.mark.parametrize("lucky", [1, 10])
+def test_a_lucky_small_group_neither_flags_others_nor_hides_a_gap(lucky):
+    slight = counts({"a": (7000, 10_000), "b": (7600, 10_000), "tiny": (lucky, lucky)})
+    assert verdicts(slight) == ["inconclusive"] * 3
+    wide = counts({"a": (620, 1000), "b": (850, 1000), "tiny": (lucky, lucky)})
+    assert (wide["a"].verdict, wide["a"].versus) == ("flagged", "b")
+
+
+def test_groups_of_30_30_and_1():
+    found = counts({"a": (15, 30), "b": (15, 30), "c": (1, 1)})
+    assert verdicts(found) == ["inconclusive"] * 3
+    assert (found["a"].ratio, found["c"].value, found["c"].p) == (1, 1, None)
+
+
+def test_clear_is_measured_against_the_true_best():
+    assert verdicts(counts({"a": (500, 1000), "b": (500, 1000)})) == ["clear"] * 2
+    found = counts({"a": (500, 1000), "b": (12, 25)})
+    assert (found["a"].ratio, found["a"].verdict) == (1, "inconclusive")
+    found = counts({"a": (500, 1000), "b": (500, 1000), "c": (3, 6)})
+    assert found["a"].verdict == "inconclusive"
+    assert '"c" (6 people)' in found["a"].reason
+
+
+def test_clear_takes_20_people_and_another_group():
+    assert counts({"a": (19, 19), "b": (100, 1000)})["a"].verdict == "inconclusive"
+    assert counts({"a": (20, 20), "b": (100, 1000)})["a"].verdict == "clear"
+    alone = counts({"a": (900, 1000)})["a"]
+    assert (alone.verdict, alone.ratio) == ("inconclusive", None)
+
+
+def test_the_correction_covers_every_attribute():
+    score, group = expand({"a": (34, 100), "b": (50, 100)})
+    assert rows(run(binary(score), group))["a"].verdict == "flagged"
+    groups = {"g": group, "h": np.tile(["x", "y"], 100)}
+    result = assess(binary(score), groups, np.arange(200))
+    assert (result.tests, rows(result)["a"].verdict) == (8, "inconclusive")
+
+
+def test_undefined_is_none_with_a_reason():
+    groups = {"g": np.repeat(["a", "b"], 40), "h": np.repeat(["x", "y", "x", "x"], 20)}
+    labels = np.r_[np.tile([0, 1], 20), np.zeros(40, int)]
+    result = assess(binary(np.zeros(80), labels), groups, np.arange(80))
+    for metric, group in (("tpr", "b"), ("selection_rate", f"b{CROSS}y")):
+        row = rows(result, metric)[group]
+        assert (row.n, row.value, row.ci, row.verdict) == (0, None, None, "inconclusive")
+        assert row.reason.startswith("Not estimable")
+    nobody = rows(result)["a"]
+    assert (nobody.value, nobody.ratio, nobody.verdict) == (0, None, "inconclusive")
+    assert rows(result, "precision")["a"].value is rows(result, "auc")["b"].value is None
+    odds = result.summaries[0].equalised_odds
+    assert (odds.value, odds.left_out) == (None, ["b"])
+
+
+def test_equally_poor_accuracy_does_not_pass():
+    poor = {"a": (600, 1000), "b": (600, 1000)}
+    assert verdicts(accuracies(poor)) == ["clear"] * 2
+    assert verdicts(accuracies(poor, min_accuracy=0.7)) == ["flagged"] * 3
+    for near in (0.61, 0.6, 0.59):
+        assert verdicts(accuracies(poor, min_accuracy=near)) == ["inconclusive"] * 3
+    assert verdicts(accuracies(poor, min_accuracy=0.5)) == ["clear"] * 3
+    assert accuracies({"a": (600, 1000), "b": (900, 1000)}, min_accuracy=0.5)["a"].versus == "b"
+
+
+def test_small_groups_can_be_too_inaccurate_together():
+    found = accuracies(dict.fromkeys("abcdefgh", (5, 9)), min_accuracy=0.8)
+    assert verdicts(found) == ["inconclusive"] * 8 + ["flagged"]
+    assert found[EVERYONE].n == 72
+
+
+def test_limits_replace_defaults_and_the_most_specific_wins():
+    cells = {"a": (700, 1000), "b": (800, 1000)}
+    strict, none = Limit("selection_rate", min_ratio=0.95), Limit("selection_rate", "g")
+    assert counts(cells)["a"].verdict == "clear"
+    assert counts(cells, limits=[strict])["a"].verdict == "flagged"
+    assert counts(cells, limits=[none, strict])["a"].verdict is None
+    both = Limit("selection_rate", min_ratio=0.5, max_gap=0.11)
+    assert counts(cells, limits=[both])["a"].verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("limit", [{"min_ratio": 0.5}, {"max_gap": 0.1}])
+def test_fewer_false_positives_is_better_off(limit):
+    score, group = expand({"a": (300, 1000), "b": (100, 1000)})
+    predictions = binary(score, np.zeros(2000, int))
+    assert verdicts(rows(run(predictions, group), "fpr")) == [None, None]
+    found = rows(run(predictions, group, limits=[Limit("fpr", **limit)]), "fpr")
+    assert verdicts(found) == ["flagged", "clear"]
+    assert (found["a"].best_group, found["a"].ratio) == ("b", pytest.approx(1 / 3))
+
+
+def test_opposite_miscalibration_is_a_gap():
+    predictions = binary(np.repeat([0.4, 0.6], 1000), np.tile([0, 1], 1000))
+    result = run(
+        predictions, np.repeat(["a", "b"], 1000), limits=[Limit("calibration", None, None, 0.1)]
+    )
+    assert verdicts(rows(result, "calibration")) == ["flagged", "clear"]
+
+
+def test_more_photos_of_the_same_people_change_nothing(sample):
+    score, labels, group = sample
+    people = np.repeat(np.arange(600), np.random.default_rng(0).integers(1, 9, 600))
+    once = run(binary(score, labels), group)
+    repeated = run(binary(score[people], labels[people]), group[people], people)
+    for a, b in zip(once.outcomes, repeated.outcomes, strict=True):
+        assert (a.subjects, a.verdict) == (b.subjects, b.verdict)
+        assert [a.value, *a.ci, *a.gap_ci, a.p] == pytest.approx([b.value, *b.ci, *b.gap_ci, b.p])
+        assert b.n > a.n
+
+
+def test_a_person_counts_as_their_own_mean():
+    row = rows(run(binary([1, 1, 0, 0]), ["a"] * 4, [7, 7, 7, 3]))["a"]
+    assert (row.count, row.n, row.subjects, row.value) == (2, 4, 2, 1 / 3)
+
+
+def test_people_with_opposite_outcomes_in_two_groups_count_once():
+    first = np.arange(100) < 42
+    predictions, group = binary(np.r_[first, ~first]), np.repeat(["a", "b"], 100)
+    apart = rows(run(predictions, group))["a"]
+    shared = rows(run(predictions, group, np.tile(np.arange(100), 2)))["a"]
+    assert (apart.verdict, shared.verdict) == ("flagged", "inconclusive")
+    low, high = shared.ci  # One rate is the other's complement, so the gap's interval follows.
+    assert shared.gap_ci == pytest.approx((max(0, 1 - 2 * high), 1 - 2 * low))
+
+
+def test_bounds_from_unknowns_equal_trying_every_filling():
+    score, group = expand({"a": (9, 20), "b": (16, 20)})
+    score, people = np.r_[score, 1, 0, 1, 0, 0], np.r_[np.arange(40), 19, 0, 40, 41, 42]
+    groups, labels = ["a", "a", "", "", ""], [-1, -1, 1, 1, -1]
+
+    def tpr(more_groups, more_labels):
+        predictions = binary(score, [1] * 40 + list(more_labels))
+        return rows(run(predictions, [*group, *more_groups], people), "tpr")["a"]
+
+    fillings = itertools.product(itertools.product("ab", repeat=3), *[(0, 1)] * 3)
+    ratios = [tpr(["a", "a", *g], [x, y, 1, 1, z]).ratio for g, x, y, z in fillings]
+    row = tpr(groups, labels)
+    assert row.ratio_bounds == pytest.approx((min(ratios), max(ratios)))
+    assert (row.n, row.unlabelled) == (20, 2)
+
+
+def test_unknowns_that_could_change_the_verdict_are_told():
+    equal = {"a": (500, 1000), "b": (500, 1000)}
+    assert counts(equal)["a"].ratio_bounds is None
+    assert counts(equal | {"": (10, 20)})["a"].verdict == "clear"
+    row = counts(equal | {"": (300, 600)})["a"]
+    assert (row.verdict, "unknown" in row.reason) == ("inconclusive", True)
+    row = counts({"a": (380, 1000), "b": (500, 1000), "": (100, 200)})["a"]
+    assert (row.verdict, "unknown" in row.reason) == ("flagged", True)
+    predictions = binary(np.ones(200), np.tile([1, -1], 100))
+    assert rows(run(predictions, ["a"] * 200, min_accuracy=0.9), "accuracy")[EVERYONE].verdict == (
+        "inconclusive"
+    )
+
+
+def test_continuous_metrics_of_small_groups_leave_no_trace():
+    rng = np.random.default_rng(0)
+    people = np.r_[np.arange(800), np.repeat(np.arange(800, 809), 3)]
+    group = np.repeat(["a", "b", "few"], [400, 400, 27])
+    labels, score = np.arange(827) % 2, rng.random(827)
+    moved = np.where(group == "few", (score + np.where(score < 0.5, 0.25, 0.75)) / 2, score)
+    assert run(binary(score, labels), group, people) == run(binary(moved, labels), group, people)
+    result = run(regression(score), group, people)
+    assert result == run(regression(moved), group, people)
+    assert rows(result, "mae")["few"].reason.startswith("Withheld")
+    assert verdicts(rows(result, "mae")) == ["inconclusive"] * 3
+
+
+def test_regression():
+    rng = np.random.default_rng(0)
+    error, group = rng.normal(size=3000) * np.repeat([1, 1, 2], 1000), np.repeat(list("abc"), 1000)
+    result = run(regression(error), group)
+    assert {row.metric for row in result.outcomes} == {"mae", "mean_error"}
+    found = rows(result, "mae")
+    assert found["c"].value == pytest.approx(sklearn.mean_absolute_error([0] * 1000, error[2000:]))
+    assert verdicts(found) == ["clear", "clear", "flagged"]
+    assert found["c"].ratio_ci[0] < 0.5 < found["c"].ratio_ci[1]
+    result = run(regression(error, threshold=1), group)
+    assert rows(result)["c"].count == (error[2000:] >= 1).sum()
+    assert len(result.summaries[0].sweep) == 19
+
+
+def test_multiclass_recall_covers_the_commonest_classes():
+    rng = np.random.default_rng(0)
+    labels = np.r_[np.repeat(np.arange(100, 150), 40), np.arange(10)]
+    values, group = rng.random((2010, 1000)) * 0.5, np.tile(["a", "b"], 1005)
+    values[np.arange(2010), labels] = rng.random(2010)
+    names = [f"c{i}" for i in range(1000)]
+    result = run(Predictions("multiclass", names, values, labels), group)
+    assert {row.metric for row in result.outcomes} == {"accuracy", "recall"}
+    assert result.classes_left_out == names[:10]
+    recall = {r.target: r.value for r in result.outcomes if r.target and r.group == "a"}
+    top = values.argmax(axis=1)
+    oracle = sklearn.recall_score(labels[::2], top[::2], labels=range(100, 150), average=None)
+    assert recall == pytest.approx(dict(zip(names[100:150], oracle, strict=True)))
+    result = run(Predictions("multiclass", names, values, labels, favourable=120), group)
+    assert rows(result)["a"].count == (top[::2] == 120).sum()
+    assert rows(result, "tpr")["a"].value == recall["c120"]
+
+
+def test_multilabel_is_binary_on_the_favourable_class(sample):
+    score, labels, group = sample
+    values = np.c_[np.ones(600), np.zeros(600), score]
+    predictions = Predictions("multilabel", list("xyz"), values, labels, favourable=2)
+    assert run(predictions, group) == run(binary(score, labels), group)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_awkward_data_give_a_coherent_record_in_any_row_order(seed):
+    rng = np.random.default_rng(seed)
+    n, task = rng.choice([1, 12, 60, 400]), ["binary", "multiclass", "regression"][seed % 3]
+    values = rng.choice([[0.0, 1.0], [0.0, 0.0], rng.random(2)][seed // 3 % 3], (n, 2))
+    labels = rng.choice(3, n, p=rng.dirichlet([0.5] * 3)) - 1.0
+    if task == "regression":
+        labels[labels < 0] = np.nan
+    groups = {name: rng.choice(["a", "b", "c", ""], n, p=rng.dirichlet([1] * 4)) for name in "gh"}
+    groups["g"][0] = groups["h"][0] = "a"
+    people = rng.integers(n, size=n) if seed % 2 else np.arange(n)
+    limits = [Limit("mean_error", max_gap=0.3)]
+    if task != "regression":
+        limits = [Limit(metric, None, 0.5, 0.3) for metric in ("fpr", "auc", "precision")]
+
+    def audit(order):
+        predictions = Predictions(task, ["x", "y"], values[order], labels[order], 1, 0.5)
+        shuffled = {name: column[order] for name, column in groups.items()}
+        return assess(predictions, shuffled, people[order] if seed % 2 else people, limits=limits)
+
+    result = audit(np.arange(n))
+    assert result == audit(rng.permutation(n))
+    assert result == Assessment.model_validate_json(result.model_dump_json())
+    assert all(sum(s.sizes.values()) + s.unknown == n for s in result.summaries)
+    for row in result.outcomes:
+        for value, interval in (
+            (row.value, row.ci),
+            (row.gap, row.gap_ci),
+            (row.ratio, row.ratio_ci),
+            (row.ratio, row.ratio_bounds),
+        ):
+            assert interval is None or interval[0] - 1e-12 <= value <= interval[1] + 1e-12
+        if row.verdict == "clear":
+            assert row.subjects >= 20
+            assert row.min_ratio is None or row.ratio_ci[0] >= row.min_ratio
+            assert row.max_gap is None or row.gap_ci[1] <= row.max_gap
+
+
+ONE = binary([0.5], [1])
+
+
+@pytest.mark.parametrize(
+    ("message", "call"),
+    [
+        ("NaN", lambda: binary([np.nan])),
+        ("between 0 and 1", lambda: binary([1.5])),
+        ("a row a photo", lambda: binary([])),
+        ("whole numbers", lambda: binary([0.5], [2])),
+        ("labels of shape", lambda: binary([0.5], [1, 1])),
+        ("favourable", lambda: binary([0.5], favourable=None)),
+        ("no class 2", lambda: binary([0.5], favourable=2)),
+        ("threshold", lambda: binary([0.5], threshold=50)),
+        ("min_ratio", lambda: Limit("tpr", min_ratio=80)),
+        ("max_gap", lambda: Limit("tpr", max_gap=np.nan)),
+        ("no ratio", lambda: Limit("calibration", min_ratio=0.8)),
+        ('from: "tpr"', lambda: run(ONE, ["a"], limits=[Limit("TPR")])),
+        ("do not give", lambda: run(binary([0.5]), ["a"], limits=[Limit("tpr")])),
+        ("not an attribute", lambda: run(ONE, ["a"], limits=[Limit("tpr", "race")])),
+        ("two limits", lambda: run(ONE, ["a"], limits=[Limit("tpr")] * 2)),
+        ("true labels", lambda: run(binary([0.5]), ["a"], min_accuracy=0.9)),
+        ("true labels", lambda: run(Predictions("multiclass", ["x", "y"], ONE.values), ["a"])),
+        ("min_accuracy", lambda: run(ONE, ["a"], min_accuracy=90)),
+        ("alpha", lambda: run(ONE, ["a"], alpha=0)),
+        ("one subject", lambda: run(ONE, ["a"], [1, 2])),
+        ("blank for every", lambda: run(ONE, [""])),
+        ("group name", lambda: run(ONE, [None])),
+        ("501 groups", lambda: run(binary([0.5] * 501), np.arange(501).astype(str))),
+        (
+            "529 groups",
+            lambda: assess(
+                binary([0.5] * 23), dict.fromkeys("gh", np.arange(23).astype(str)), np.arange(23)
+            ),
+        ),
+    ],
+)
+def test_bad_input_is_refused(message, call):
+    with pytest.raises(InputError, match=message):
+        call()
