@@ -46,6 +46,7 @@ def test_identical_groups_are_rarely_flagged(rng, sizes, photos):
     results = [selection(rng, sizes, [0.4] * len(sizes), photos) for _ in range(TRIALS)]
     assert_rare([any_flag(result) for result in results])
     assert_rare([result.summaries[0].demographic_parity.ci[0] > 0 for result in results])
+    assert_rare([result.outcomes[-1].ratio_ci[1] < 1 for result in results])
 
 
 def test_identical_skewed_errors_are_rarely_flagged(rng):
