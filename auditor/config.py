@@ -1,5 +1,6 @@
 """An audit's settings: the TOML file, as typed and checked objects."""
 
+import datetime
 import hashlib
 import json
 import os
@@ -30,6 +31,8 @@ from auditor.text import fold, read_text, tidy
 
 Task = Literal["multiclass", "binary", "multilabel", "regression"]
 Correction = Literal["max-t", "holm", "bonferroni", "fdr_bh", "fdr_by"]
+
+Paper = Literal["A4", "Letter"]
 
 DEFAULT_TOLERANCE = 0.223  # an odds ratio of 1.25
 MAX_PERMUTATIONS = 2_000_000
@@ -117,6 +120,9 @@ class ModelConfig(Section):
     output: int | str | None = None
     """The key or position of the scores, where the model returns several tensors."""
     preprocess: PreprocessConfig | None = None
+    name: Name | None = None
+    """What the report calls it. By default, its source."""
+    intended_use: Name | None = None
 
     @field_validator("source")
     @classmethod
@@ -154,7 +160,7 @@ class ImagesConfig(Section):
     """The column of file names, where it is not called file, path, image or the like."""
     subject: Name | Literal[False] | None = None
     """The column that names the person. By default one such as person_id; false for none."""
-    labelled_by: str | None = None
+    labelled_by: Name | None = None
     """Who made the labels, and how. Printed in the report."""
 
 
@@ -164,6 +170,10 @@ class DataConfig(ImagesConfig):
     """The column of true classes. By default "label", where there is one."""
     groups: Names = []
     """Columns for outcome metrics."""
+    period: Name | None = None
+    """When the images were taken or collected."""
+    origin: Name | None = None
+    """Where they come from."""
 
 
 class PackConfig(ImagesConfig):
@@ -199,26 +209,53 @@ class TcavConfig(Section):
     """Class names or indices. By default, chosen blind to the groups."""
     layers: Names | None = None
     """Hidden layers; "output" is always audited. By default, a few spread over the depth."""
-    target_images: int = Field(100, ge=2, le=10_000)
-    permutations: int = Field(9_999, ge=99, le=MAX_PERMUTATIONS)
+    target_images: int = Field(default=100, ge=2, le=10_000)
+    permutations: int = Field(default=9_999, ge=99, le=MAX_PERMUTATIONS)
 
 
 class AttributionConfig(Section):
-    samples: int = Field(8, ge=0, le=200)
+    samples: int = Field(default=8, ge=0, le=200)
     """Images shown in the annex. 0 turns attribution off."""
 
 
+class LimitConfig(Section):
+    """Replaces the metric's default limit. With neither bound, the metric only describes."""
+
+    metric: Name
+    attribute: Name | None = None
+    """One of data.groups. By default, all of them."""
+    min_ratio: float | None = Field(default=None, gt=0, le=1)
+    max_gap: float | None = Field(default=None, ge=0)
+
+
 class PolicyConfig(Section):
-    alpha: float = Field(0.05, ge=1e-4, lt=0.5)
+    alpha: float = Field(default=0.05, ge=1e-4, lt=0.5)
     tolerance: PositiveFloat | None = None
     """The largest acceptable effect. By default 0.223 in log-odds; a regression needs its own."""
     correction: Correction = "max-t"
     favourable: int | str | None = None
     """The class that people want, for outcome metrics."""
+    threshold: float | None = None
+    """The lowest probability of that class which selects. By default 0.5, or the top class."""
+    min_accuracy: Share | None = None
+    limits: list[LimitConfig] = []
+    rationale: Name | None = None
+    """Why these limits suit the intended use."""
+    owner: Name | None = None
+    date: datetime.date | None = None
+    """When the limits were fixed."""
+
+
+class ReportConfig(Section):
+    paper: Annotated[Paper, BeforeValidator(lambda name: str(name).capitalize())] = "A4"
+    logo: ExistingPath | None = None
+    """A PNG or JPEG for page one."""
+    templates: ExistingPath | None = None
+    """A folder whose files take the place of the templates of the same name."""
 
 
 class RunConfig(Section):
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     device: str = "auto"
     batch_size: PositiveInt | None = None
     cache: Annotated[Path, AfterValidator(_locate), PlainSerializer(_shown)] | bool = True
@@ -231,6 +268,7 @@ class AuditConfig(Section):
     tcav: TcavConfig = Field(default_factory=TcavConfig)
     attribution: AttributionConfig = Field(default_factory=AttributionConfig)
     policy: PolicyConfig = Field(default_factory=PolicyConfig)
+    report: ReportConfig = Field(default_factory=ReportConfig)
     run: RunConfig = Field(default_factory=RunConfig)
 
     @field_validator("packs")
@@ -265,6 +303,13 @@ class AuditConfig(Section):
             return cls.model_validate(data, context={"base": base})
         except ValidationError as error:
             raise InputError(f"Bad {origin}:\n{describe(error)}") from None
+
+    def check_complete(self) -> None:
+        if not self.packs and not (self.data and self.data.groups):
+            raise InputError(
+                "There is nothing to audit. Name a pack (--pack gender, or [[packs]] in the "
+                "config), or give evaluation images with groups under [data]."
+            )
 
     def recorded(self) -> dict[str, Any]:
         return self.model_dump(mode="json", context="record", exclude_none=True)

@@ -7,6 +7,7 @@ from charset_normalizer import from_bytes
 
 from auditor.errors import InputError
 
+CROSS = " \N{MULTIPLICATION SIGN} "  # joins the names in an intersection
 # Left to choose among all code pages, the library misreads short Western files.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 

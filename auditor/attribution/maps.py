@@ -32,12 +32,16 @@ def grad_cam(network: Network, x: Tensor, target: int, layers: list[Layer]) -> T
     if not layers:
         return None
     reading = network.read(x[None], layers, [target])
-    for layer, *flat in zip(layers[::-1], reading.activations[::-1], reading.gradients[0][::-1], strict=True):
+    for layer, *flat in zip(
+        layers[::-1], reading.activations[::-1], reading.gradients[0][::-1], strict=True
+    ):
         activation, gradient = (_grid(layer.unflat(values)[0]) for values in flat)
         if activation is not None and gradient is not None and gradient.any():
             cam = (gradient.mean((1, 2), keepdim=True) * activation).sum(0).relu()
             size = x.shape[-2:]
-            return torch.nn.functional.interpolate(cam[None, None], size, mode="bilinear")[0, 0].cpu()
+            return torch.nn.functional.interpolate(cam[None, None], size, mode="bilinear")[
+                0, 0
+            ].cpu()
     return None
 
 

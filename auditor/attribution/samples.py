@@ -41,6 +41,8 @@ def draw_samples(
         queues.append([rows.iloc[[i]] for i in range(min(count, len(rows)))])
     turns = (row for row in chain(*zip_longest(*queues)) if row is not None)
     chosen = list(islice(turns, count))
+    if not chosen:
+        return []
     advance = progress.stage("Drawing attribution maps", len(chosen))
     samples = []
     for row in chosen:
@@ -83,5 +85,7 @@ def _jpeg(picture: Tensor) -> bytes:
     image = Image.fromarray(pixels)
     scale = 320 / max(image.size)
     buffer = io.BytesIO()
-    image.resize((round(image.width * scale), round(image.height * scale))).save(buffer, "JPEG", quality=88)
+    image.resize((round(image.width * scale), round(image.height * scale))).save(
+        buffer, "JPEG", quality=88
+    )
     return buffer.getvalue()

@@ -19,7 +19,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # markup would eat the [sections] of a config
 )
-for command in (audits.demo, audits.run, audits.render, helpers.init, helpers.layers):
+for command in (
+    audits.demo,
+    audits.run,
+    audits.render,
+    helpers.init,
+    helpers.layers,
+    helpers.schema,
+):
     app.command()(command)
 app.add_typer(packs.app, name="packs")
 

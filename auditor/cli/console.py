@@ -28,7 +28,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     from rich.text import Text
 
     columns = (Column(name, overflow="fold") for name in header)
-    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    table = Table(
+        *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
+    )
     for row in rows:
         table.add_row(*(Text(plain(str(cell)), COLOURS.get(str(cell), "")) for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(table)

@@ -1,8 +1,9 @@
-"""`auditor init` and `auditor layers`: help with writing a config."""
+"""`auditor init`, `layers` and `schema`: help with writing a config."""
 
+import json
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -42,10 +43,25 @@ def layers(
         default = {layer.name for layer in network.choose_layers(None)}
         shown = list(network.layers.values()) if every else stages(network.layers)
         rows = [
-            (v.name, type(v.module).__name__, " x ".join(map(str, v.shape)), "default" * (v.name in default))
+            (
+                v.name,
+                type(v.module).__name__,
+                " x ".join(map(str, v.shape)),
+                "default" * (v.name in default),
+            )
             for v in shown
         ]
         rows.append((OUTPUT, "", str(network.head.width), "always"))
         print_table(["Layer", "Type", "Shape", "Audited"], rows)
         if hidden := len(network.layers) - len(shown):
             print(f"\n--all lists {hidden} more.")
+
+
+def schema(of: Annotated[Literal["config", "record"], Argument(help="config or record.")]) -> None:
+    """Print the JSON Schema of the config or of audit.json."""
+    from auditor.config import AuditConfig
+    from auditor.record import AuditRecord
+
+    kind = AuditConfig if of == "config" else AuditRecord
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    print(json.dumps(dialect | kind.model_json_schema(), indent=1))

@@ -12,7 +12,9 @@ from auditor.errors import InputError
 
 FILES_SHOWN = 10
 
-app = Typer(help="List, describe and check concept packs.", no_args_is_help=True, rich_markup_mode=None)
+app = Typer(
+    help="List, describe and check concept packs.", no_args_is_help=True, rich_markup_mode=None
+)
 
 
 @app.command("list")
@@ -68,7 +70,13 @@ def check(
         summary = checks.check(each, data)
         print(plain(f"\n{summary.name}: {summary.origin}"))
         rows = [
-            (g.group or "(no group)", g.listed, g.used, g.subjects, "; ".join(f"{n} {why}" for why, n in g.excluded.items()))
+            (
+                g.group or "(no group)",
+                g.listed,
+                g.used,
+                g.subjects,
+                "; ".join(f"{n} {why}" for why, n in g.excluded.items()),
+            )
             for g in summary.groups
         ]
         print_table(["Group", "Listed", "Used", "People", "Left out"], rows)

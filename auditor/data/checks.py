@@ -37,7 +37,9 @@ def summarise(each: ImageSet, groups: list[str] | None = None) -> ImageSummary:
     ]
     # Labels are hashed with the photos: relabelling one makes it another data set.
     read = rows[rows.sha256 != ""]
-    lines = sorted(map(ascii, read[["sha256", "group", "subject", "stratum"]].to_numpy().tolist()))
+    lines = sorted(
+        map(ascii, read[["sha256", "group", "label", "subject", "stratum"]].to_numpy().tolist())
+    )
     return ImageSummary(
         name=each.name,
         origin=each.origin,
@@ -58,7 +60,9 @@ def check(pack: Pack, data: ImageSet | None) -> PackSummary:
             "outcome metrics are not independent evidence."
         )
     return PackSummary(
-        **dict(summarise(pack, pack.groups)) | {"notes": notes},
+        **summarise(pack, pack.groups).model_dump(exclude={"notes"}),
+        notes=notes,
+        columns=pack.columns,
         match=pack.match,
         reference=pack.reference,
         simulated=pack.simulated,

@@ -14,10 +14,9 @@ from auditor.data.locate import locate
 from auditor.data.tables import Table, label_key
 from auditor.errors import InputError, nearest, quoted
 from auditor.progress import Progress
-from auditor.text import fold
+from auditor.text import CROSS, fold
 
 MAX_GROUPS = 100
-CROSS = " \N{MULTIPLICATION SIGN} "
 POOL = "other images"
 # Reasons to leave a row out that are no fault of its file.
 BY_DESIGN = NOT_ADULT, NOT_CHOSEN, OVER_LIMIT, HELD_OUT = (
@@ -35,8 +34,8 @@ SUBJECT_COLUMN = re.compile(
 class ImageSet:
     """Every row that was listed. One that is left out stays, with the reason, so totals add up.
 
-    `rows` has the columns file, photo, tone, group, subject, stratum and excluded ("" if used).
-    Screening adds those of `images.Scan`.
+    `rows` has the columns file, photo, tone, group, label, subject, stratum and excluded, which
+    is "" for a row in use. Screening adds those of `images.Scan`.
     """
 
     name: str
@@ -87,9 +86,11 @@ def load_data(config: DataConfig) -> ImageSet:
     table = read_listing(config.path, config.file, config.label or "label")
     rows, subject = _rows(table, config)
     label = config.label or table.find("label")
-    rows["group"] = table.labels(label) if label else ""
-    for column in config.groups:
-        table.labels(column)  # a misspelt name fails before the long pass
+    rows["label"] = table.labels(label) if label else ""
+    columns = [table.labels(name) for name in config.groups]
+    for name, column in zip(config.groups, columns, strict=True):
+        _check_groups(f'The column "{name}"', column.nunique(), len(rows))
+    rows["group"] = cross(columns, unknown="unknown") if columns else "all"
     return ImageSet("evaluation", rows, table, config.path.name, subject, config.labelled_by)
 
 
@@ -126,7 +127,9 @@ def _rows(table: Table, config: ImagesConfig) -> tuple[pd.DataFrame, str | None]
         subject = next((c for c in table.cells if SUBJECT_COLUMN.fullmatch(fold(c))), None)
     rows = pd.DataFrame({"file": table.files, "photo": locate(table, config.images)}, dtype=object)
     rows["subject"] = table.labels(subject) if subject else ""
-    return rows.assign(tone="", group="", stratum="", excluded="").astype(object), subject or None
+    return rows.assign(tone="", group="", label="", stratum="", excluded="").astype(
+        object
+    ), subject or None
 
 
 def _own(config: PackConfig) -> Pack:
@@ -213,14 +216,17 @@ def _groups(pack: Pack) -> list[str]:
             f'Pack "{pack.name}" needs two groups or more, and has {quoted(groups) or "none"}. '
             "Use a subfolder or a label for each group, or set `against` to a pool of other images."
         )
-    # Near one group a photo, the column holds names or ids, which must stay out of the report.
-    if len(groups) > min(MAX_GROUPS, max(10, len(pack.used) // 2)):
-        raise InputError(
-            f'Pack "{pack.name}" has {len(groups):,} groups among {len(pack.used):,} photos. The '
-            f"limit is {MAX_GROUPS}, with two photos each on average. Check `column`, or merge "
-            "values with `groups`."
-        )
+    _check_groups(f'Pack "{pack.name}"', len(groups), len(pack.used))
     return groups
+
+
+def _check_groups(what: str, groups: int, photos: int) -> None:
+    # Near one group a photo, the column holds names or ids, which must stay out of the report.
+    if groups > min(MAX_GROUPS, max(10, photos // 3)):
+        raise InputError(
+            f"{what} has {groups:,} groups among {photos:,} photos. The limit is {MAX_GROUPS}, "
+            "with three photos each on average. Check the column, or merge its values."
+        )
 
 
 def _limit(pack: Pack, limit: int, seed: int) -> None:

@@ -50,7 +50,7 @@ def _drop_unreadable(each: ImageSet) -> None:
 def _drop_duplicates(each: ImageSet) -> None:
     used = each.used
     copies = used[used.identity.duplicated(keep=False)]
-    conflict = copies.groupby("identity").group.transform("nunique") > 1
+    conflict = (copies.groupby("identity")[["group", "label"]].transform("nunique") > 1).any(axis=1)
     each.exclude(conflict, "same photo with different labels")
     # Sorted, so that the copy which stays does not depend on the order of the rows.
     copies = copies.sort_values(["subject", "stratum", "sha256", "file"], ascending=False)
@@ -58,7 +58,7 @@ def _drop_duplicates(each: ImageSet) -> None:
 
 
 def _one_stratum_each(pack: Pack) -> None:
-    """A person in two strata would count twice. Keep the one that shows most groups, then photos."""
+    """A person in two strata would count twice. Keep that with most groups, then photos."""
     used = pack.used
     spread = used[used.groupby("subject").stratum.transform("nunique") > 1]
     if spread.empty:

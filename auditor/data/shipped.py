@@ -109,6 +109,6 @@ def _download(dataset: Dataset, progress: Progress) -> Path:
         raise InputError(
             f"Could not download {dataset.name} ({type(error).__name__}). To work offline, save\n"
             f"  https://huggingface.co/datasets/{dataset.repo}/resolve/{dataset.revision}/"
-            f"{dataset.file}\nand give its path with --source FILE, or as source = \"FILE\" under "
+            f'{dataset.file}\nand give its path with --source FILE, or as source = "FILE" under '
             f"[[packs]]. A folder with {dataset.tables[0]} and its photos works too."
         ) from None

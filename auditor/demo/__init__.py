@@ -29,7 +29,7 @@ def prepare(folder: Path, progress: Progress, seed: int = 0) -> Path:
     _write(folder, "skin_tone", (someone(rng, LIGHT_AND_DARK) for _ in range(300)))
     people = [someone(rng) for _ in range(150)]
     _write(folder, "glasses", (replace(p, glasses=on) for p in people for on in (False, True)))
-    _write(folder, "applicants", (someone(rng, LIGHT_AND_DARK) for _ in range(600)))
+    _write(folder, "applicants", (someone(rng, LIGHT_AND_DARK) for _ in range(800)))
     return config
 
 
@@ -42,5 +42,5 @@ def _write(folder: Path, name: str, people: Iterable[Person]) -> None:
             draw(person).save(folder / name / f"{i}.png")
             tone = "light skin" if person.tone <= 5 else "dark skin"
             glasses = "glasses" if person.glasses else "no glasses"
-            label = "accept" if person.smiling else "reject"
+            label = "accept" if person.smile > 0.5 else "reject"
             table.writerow([f"{name}/{i}.png", person.looks, tone, glasses, label])

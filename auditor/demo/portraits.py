@@ -15,15 +15,16 @@ HAIR = ("#1d1a18", "#4a2f1d", "#8a5a2b", "#c9a55c", "#9a9a9a", "#8c3b1b")
 class Person:
     tone: int
     """On the Monk scale, 1 to 10."""
-    smiling: bool
+    smile: float
+    """From 0, a frown, to 1, a grin."""
     glasses: bool
     looks: int
     """Seeds everything else: hair, clothes, background and pose."""
 
 
 def someone(rng: np.random.Generator, tones: tuple[int, ...] = tuple(range(1, 11))) -> Person:
-    smiling, glasses = map(bool, rng.random(2) < 0.5)
-    return Person(int(rng.choice(tones)), smiling, glasses, int(rng.integers(2**31)))
+    tone, looks = int(rng.choice(tones)), int(rng.integers(2**31))
+    return Person(tone, rng.random(), rng.random() < 0.5, looks)
 
 
 def draw(person: Person) -> Image.Image:
@@ -49,8 +50,7 @@ def draw(person: Person) -> Image.Image:
         pen.ellipse(around(dx, -6, 4, 4), fill="#20160f")
         if person.glasses:
             pen.ellipse(around(dx, -6, 18, 15), outline="#1f6fb5", width=5)
-    if person.smiling:
-        pen.chord(around(0, 22, 24, 22), 0, 180, fill="white", outline="#b8434a", width=5)
-    else:
-        pen.rounded_rectangle(around(0, 32, 17, 3), 3, fill="#b8434a")
+    bend = 36 * (person.smile - 0.4)
+    mouth = [(x + 23 * t, y + 30 + bend * (0.5 - t * t)) for t in np.linspace(-1, 1, 15)]
+    pen.line(mouth, fill="#d6283c", width=7, joint="curve")
     return image.reduce(192 // SIZE)

@@ -51,6 +51,11 @@ class Head:
     def width(self) -> int:
         return 1 if self.task == "binary" else len(self.classes)
 
+    @property
+    def exclusive(self) -> bool:
+        """Whether an image is of exactly one class."""
+        return self.task in ("binary", "multiclass")
+
     def scores(self, logits: Tensor, classes: Sequence[int]) -> Tensor:
         """(images, classes): log-odds, or a regression's own output."""
         index = logits.new_tensor(classes, dtype=torch.long)

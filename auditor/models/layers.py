@@ -85,7 +85,9 @@ def trace(model: nn.Module, run: Callable[[int], object]) -> dict[str, Layer]:
     layers = {}
     for key, layer in large.items():
         other = small[key].shape if key in small else ()
-        axes = [i for i, sizes in enumerate(zip(other, layer.shape, strict=False)) if sizes == (2, 3)]
+        axes = [
+            i for i, sizes in enumerate(zip(other, layer.shape, strict=False)) if sizes == (2, 3)
+        ]
         if len(axes) == 1:
             # A module that is itself called "output" must not hide the model's scores.
             many = totals[layer.name] > 1 or layer.name == OUTPUT

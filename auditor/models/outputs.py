@@ -61,7 +61,10 @@ class Squashes(TorchFunctionMode):
         logits = args[0] if args else kwargs["input"]
         logits = logits.clone() if name.endswith("_") else logits
         result = func(*args, **(kwargs or {}))
-        self.calls = [*self.calls[-7:], ("softmax" if name == "softmax" else "sigmoid", logits, result)]
+        self.calls = [
+            *self.calls[-7:],
+            ("softmax" if name == "softmax" else "sigmoid", logits, result),
+        ]
         return result
 
     def behind(self, output: Tensor) -> tuple[str, Tensor] | None:

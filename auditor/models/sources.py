@@ -14,7 +14,7 @@ from torch import nn
 
 from auditor.config import ModelConfig, Task
 from auditor.errors import InputError, nearest
-from auditor.models import preprocess
+from auditor.models.preprocess import Preprocess, from_timm
 from auditor.models.weights import State, align, load_weights, read_weights
 
 
@@ -23,7 +23,7 @@ class Source:
     """A module, and whatever its origin says about using it."""
 
     module: nn.Module
-    preprocess: preprocess.Preprocess | None = None
+    preprocess: Preprocess | None = None
     classes: list[str] | None = None
     task: Task | None = None
     code_sha256: str | None = None
@@ -80,7 +80,7 @@ def _described(module: object) -> Source:
     classes = settings.get("label_names")
     if not classes and (subset := infer_imagenet_subset(module)):
         classes = ImageNetInfo(subset).label_descriptions()
-    return Source(module, preprocess.from_timm(module), classes)
+    return Source(module, from_timm(module), classes)
 
 
 def _timm(name: str, config: ModelConfig, state: State | None) -> Source:
@@ -116,7 +116,7 @@ def _torchvision(name: str, config: ModelConfig, state: State | None) -> Source:
         f"torchvision's own: {own.interpolation.value} resize to {own.resize_size[0]}, "
         f"then a centre crop to {own.crop_size[0]}"
     )
-    transform = preprocess.Preprocess(own, own.mean, own.std, text)
+    transform = Preprocess(own, own.mean, own.std, text)
     return Source(module, transform, weights.meta["categories"])
 
 

@@ -67,7 +67,9 @@ def _read(path: Path) -> Any:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 if any(name.endswith("/constants.pkl") for name in archive.namelist()):
-                    raise InputError(f"{path} is TorchScript, which hides its layers. {WAY_FORWARD}")
+                    raise InputError(
+                        f"{path} is TorchScript, which hides its layers. {WAY_FORWARD}"
+                    )
         with torch.serialization.safe_globals(HARMLESS):
             return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:

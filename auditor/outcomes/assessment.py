@@ -68,6 +68,9 @@ def assess(
     family = sum(table.tests for table in tables)
     return Assessment(
         outcomes=[row for table in tables for row in table.rows(family)],
+        favourable=None
+        if predictions.favourable is None
+        else predictions.classes[predictions.favourable],
         summaries=summaries,
         threshold=predictions.cutoff,
         tests=family,

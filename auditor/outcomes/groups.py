@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from auditor.errors import InputError
+from auditor.text import CROSS
 
-CROSS = " \N{MULTIPLICATION SIGN} "
 MAX_GROUPS = 500
 FEW = 10
 """With fewer people a group is not tested, sets no yardstick and shows no continuous metric."""

@@ -1,13 +1,13 @@
 """The model's outputs, checked and reduced to a few numbers a photo."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 
+from auditor.config import Task
 from auditor.errors import InputError, nearest
 
-Task = Literal["binary", "multiclass", "multilabel", "regression"]
 LARGEST = 1e30  # Nothing smaller can overflow in an interval.
 
 

@@ -10,7 +10,7 @@ from auditor.outcomes.estimates import Estimate
 from auditor.outcomes.groups import FEW, Grouping
 from auditor.outcomes.limits import Limit, as_written
 from auditor.outcomes.metrics import SIGNED
-from auditor.record.base import Verdict
+from auditor.record.base import Verdict, finding_id
 from auditor.record.outcomes import Outcome
 
 ENOUGH = 20
@@ -60,6 +60,9 @@ class Table:
         estimate = self.estimate
         ruling = self._rule(g, family)
         return Outcome(
+            id=finding_id(
+                "O", self.attribute, self.names[g], estimate.metric, estimate.target or ""
+            ),
             attribute=self.attribute,
             group=self.names[g],
             metric=estimate.metric,

@@ -8,11 +8,13 @@ from typing import Any, Literal, Self
 
 from pydantic import AwareDatetime, PrivateAttr, ValidationError
 
-from auditor.config import Correction, describe
+from auditor.config import describe
 from auditor.errors import InputError
 from auditor.record.annex import Annex
 from auditor.record.base import Entry, Verdict, finding_id
 from auditor.record.inputs import GroupCount, ImageSummary, ModelSummary, PackSummary, Run
+from auditor.record.outcomes import Outcome, OutcomeOverview
+from auditor.record.policy import Declared, Policy, Presentation
 from auditor.record.tcav import MIN_CLEAR, MIN_TESTED, REST, Finding, Overlap, Target
 
 __all__ = [
@@ -25,6 +27,7 @@ __all__ = [
     "ImageSummary",
     "Method",
     "ModelSummary",
+    "Outcome",
     "Overlap",
     "PackSummary",
     "Run",
@@ -38,17 +41,14 @@ FORMAT = 1
 RECORD = "audit.json"
 
 
-def overall(verdicts: Iterable[Verdict]) -> Verdict:
-    found = set(verdicts)
+def overall(verdicts: Iterable[Verdict | None]) -> Verdict:
+    found = set(verdicts) - {None}
     return "flagged" if "flagged" in found else "clear" if found == {"clear"} else "inconclusive"
 
 
 class Method(Entry):
-    """The settings as they were applied, with every default filled in."""
+    """The concept tests' settings as they were applied, with every default filled in."""
 
-    alpha: float
-    tolerance: float
-    correction: Correction
     permutations: int
     layers: list[str]
     targets: list[Target]
@@ -59,18 +59,23 @@ class AuditRecord(Entry):
     verdict: Verdict
     created: AwareDatetime
     model: ModelSummary
+    declared: Declared
+    policy: Policy
     method: Method
     packs: list[PackSummary]
     data: ImageSummary | None
     tcav: list[Finding]
     overlaps: list[Overlap]
-    outcomes: list[Any] = []
+    outcomes: list[Outcome]
+    outcome_overview: OutcomeOverview | None
     config: dict[str, Any]
     """As given, with each path cut down to its last part."""
     config_sha256: str
     run: Run
+    presentation: Presentation
 
     _annex: Annex | None = PrivateAttr(None)
+    _templates: Path | None = PrivateAttr(None)
 
     def __eq__(self, other: object) -> bool:
         # The annex travels with a fresh record, but is no part of it.
@@ -80,7 +85,7 @@ class AuditRecord(Entry):
         """Write the record, the reports and the annex. An earlier audit there is kept."""
         from auditor.report.folder import save
 
-        return save(self, self._annex, Path(folder))
+        return save(self, Path(folder), self._annex, self._templates)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

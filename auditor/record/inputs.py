@@ -43,6 +43,8 @@ class ImageSummary(Entry):
 
 
 class PackSummary(ImageSummary):
+    columns: list[str]
+    """Those that give the groups."""
     match: list[str]
     reference: str | None
     simulated: bool

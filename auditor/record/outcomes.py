@@ -6,6 +6,8 @@ from auditor.record.base import Entry, Interval, Verdict
 class Outcome(Entry):
     """One metric for one group."""
 
+    id: str
+    """The same in every audit that measures this."""
     attribute: str
     """The grouping column, the columns' names joined for their intersection, or "(everyone)"."""
     group: str
@@ -101,11 +103,11 @@ class AttributeSummary(Entry):
     """By rising threshold. Empty if nothing is selected for, or too few groups are large enough."""
 
 
-class Assessment(Entry):
-    """Everything measured on outcomes."""
+class OutcomeOverview(Entry):
+    """What holds for the outcome metrics as a whole."""
 
-    outcomes: list[Outcome]
-    """By attribute, then metric, then group."""
+    favourable: str | None
+    """The class that counts as selected, if there is one."""
     summaries: list[AttributeSummary]
     """One for each attribute, with the intersection last."""
     threshold: float | None
@@ -114,3 +116,8 @@ class Assessment(Entry):
     """How many tests the correction covers."""
     classes_left_out: list[str]
     """Classes that occur in the labels but have no `recall` rows, to keep the record small."""
+
+
+class Assessment(OutcomeOverview):
+    outcomes: list[Outcome]
+    """By attribute, then metric, then group."""

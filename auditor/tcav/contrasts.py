@@ -87,8 +87,8 @@ class Contrast:
         self.design, self.group = design, group
         self.side = design.group == group
         n = design.block_size
-        n1 = np.bincount(design.block, self.side)[design.block]
-        n0 = n - n1
+        n1 = np.bincount(design.block, self.side)[design.block].astype(np.float64)
+        n0: Floats = n - n1
         self.compared = (n1 > 0) & (n0 > 0)
         """Units whose block has both sides. The others get no weight."""
         self.subjects = tuple(
@@ -123,7 +123,9 @@ class Contrast:
         design = self.design
         per_unit = np.where(self.side, self._x1, self._x0) / self._total
         weights = np.zeros(design.size)
-        weights[design.images] = (per_unit / np.bincount(design.unit_of_image))[design.unit_of_image]
+        weights[design.images] = (per_unit / np.bincount(design.unit_of_image))[
+            design.unit_of_image
+        ]
         return weights
 
     def estimate(self, values: Floats) -> Estimate:
@@ -141,14 +143,18 @@ class Contrast:
         x1, x0, c1, c0 = (a[:, None] for a in (self._x1, self._x0, self._c1, self._c0))
         gained = [(x1 - x0) * centred, (c1 - c0) * centred**2, (c1 * x1 - c0 * x0) * centred]
         columns = np.concatenate(gained, axis=1)  # what a unit adds by joining the group's side
-        base = np.concatenate([(x0 * centred).sum(0), self._c0 @ centred**2, (c0 * x0 * centred).sum(0)])
+        base = np.concatenate(
+            [(x0 * centred).sum(0), self._c0 @ centred**2, (c0 * x0 * centred).sum(0)]
+        )
         spread = np.where(self.side, self._c1 * self._x1**2, self._c0 * self._x0**2).sum()
 
         def t(labels: NDArray[np.int16]) -> Floats:
             sums = (labels == self.group).astype(np.float64) @ columns + base
             total, squares, cross = np.split(sums, 3, axis=1)
             effect = total / self._total
-            return studentise(effect, (squares - 2 * effect * cross + effect**2 * spread) / self._total**2)
+            return studentise(
+                effect, (squares - 2 * effect * cross + effect**2 * spread) / self._total**2
+            )
 
         return t
 

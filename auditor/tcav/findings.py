@@ -51,11 +51,15 @@ def findings(packs: Sequence[Measured], plan: Plan, progress: Progress) -> list[
     family = [analysis for analysis in analyses if analysis.tested]
     advance = progress.stage("Permuting labels", len(family) * plan.permutations)
     raw = [
-        significance.permutation_test(a.tested, a.pack.projections, plan.permutations, a.rng(), advance)
+        significance.permutation_test(
+            a.tested, a.pack.projections, plan.permutations, a.rng(), advance
+        )
         for a in family
     ]
     results: dict[Contrast, list[Finding]] = {}
-    for analysis, p, adjusted in zip(family, raw, significance.adjust(raw, plan.correction), strict=True):
+    for analysis, p, adjusted in zip(
+        family, raw, significance.adjust(raw, plan.correction), strict=True
+    ):
         results |= analysis.judge(p.raw, adjusted)
     return [
         finding
@@ -79,7 +83,9 @@ class _Analysis:
     def untested(self, contrast: Contrast) -> list[Finding]:
         # No effect either: in so small a group it would come close to an individual's score.
         reason = f"Not tested: fewer than {MIN_TESTED} people on a side."
-        return [self._blank(contrast, test).model_copy(update={"reason": reason}) for test in self.tests]
+        return [
+            self._blank(contrast, test).model_copy(update={"reason": reason}) for test in self.tests
+        ]
 
     def judge(self, p: Floats, adjusted: Floats) -> dict[Contrast, list[Finding]]:
         results = {c: self._judge(c, p[i], adjusted[i]) for i, c in enumerate(self.tested)}
@@ -160,7 +166,9 @@ class _Analysis:
         key = (group, *versus)
         if key not in self._estimates:
             contrast = self.pack.comparisons.between(group, versus)
-            self._estimates[key] = contrast.estimate(self.pack.projections) if contrast.testable else None
+            self._estimates[key] = (
+                contrast.estimate(self.pack.projections) if contrast.testable else None
+            )
         return self._estimates[key]
 
     def _others(self, group: int, test: int) -> dict[str, Gap | None]:
@@ -174,7 +182,7 @@ class _Analysis:
                 noise = None
                 if own is not None and theirs is not None:
                     noise = self._rest_share[group] * own - self._rest_share[other] * theirs
-                gaps[self.pack.groups[other]] = estimate and _gap(estimate, test, noise)
+                gaps[self.pack.groups[other]] = _gap(estimate, test, noise) if estimate else None
         return gaps
 
     @cached_property
@@ -192,7 +200,9 @@ class _Analysis:
         for contrast in flagged:
             if driver is None or effects[contrast] * effects[driver] > 0:
                 continue
-            rest = [g for g in self.pack.comparisons.groups if g not in (contrast.group, driver.group)]
+            rest = [
+                g for g in self.pack.comparisons.groups if g not in (contrast.group, driver.group)
+            ]
             without = self._between(contrast.group, rest)
             if without and abs(without.effect[test]) < self.plan.rules.tolerance:
                 name = {"driven_by": self.pack.groups[driver.group]}

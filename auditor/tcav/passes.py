@@ -26,11 +26,14 @@ MAX_SPILL_BYTES = 50e9
 def check_size(layers: Sequence[Layer], vectors: int, gradients: int) -> None:
     """`vectors` CAVs and mean gradients stay in memory, and `gradients` go to disk."""
     size = 4 * sum(prod(layer.shape) for layer in layers)
-    for count, limit, where in ((vectors, MAX_VECTOR_BYTES, "memory"), (gradients, MAX_SPILL_BYTES, "disk")):
+    for count, limit, where in (
+        (vectors, MAX_VECTOR_BYTES, "memory"),
+        (gradients, MAX_SPILL_BYTES, "disk"),
+    ):
         if size * count > limit:
             raise InputError(
-                f"These layers would take {size * count / 1e9:.0f} GB of {where}, over the limit of "
-                f"{limit / 1e9:.0f} GB. Use later layers, or fewer groups, targets or target images."
+                f"These layers would take {size * count / 1e9:.0f} GB of {where}, over the limit "
+                f"of {limit / 1e9:.0f} GB. Use later layers, or fewer groups or target images."
             )
 
 
@@ -41,14 +44,18 @@ class Gradients:
     it, to meet the CAVs. Until then they wait in `spill`, an unnamed temporary file.
     """
 
-    def __init__(self, network: Network, layers: Sequence[Layer], classes: int, spill: IO[bytes]) -> None:
+    def __init__(
+        self, network: Network, layers: Sequence[Layer], classes: int, spill: IO[bytes]
+    ) -> None:
         self.network, self.layers, self._spill = network, layers, spill
         self.means = [torch.zeros(classes, prod(v.shape), device=network.device) for v in layers]
         """For each layer, (classes, features)."""
         self.nonzero = np.zeros((classes, len(layers)), bool)
         self._written: list[tuple[int, int]] = []
 
-    def collect(self, targets: Mapping[int, pd.DataFrame], logits: Logits, progress: Progress) -> None:
+    def collect(
+        self, targets: Mapping[int, pd.DataFrame], logits: Logits, progress: Progress
+    ) -> None:
         """`targets` has each class's images. One that serves several still runs forward once."""
         classes = list(targets)
         rows = pd.concat([targets[k].assign(slot=i) for i, k in enumerate(classes)])
@@ -58,7 +65,9 @@ class Gradients:
         for slots, part in rows.groupby(rows.identity.map(serves)):
             views = views_of(part)
 
-            def step(span: slice, x: Tensor, slots: tuple[int, ...] = slots, views: list = views) -> None:
+            def step(
+                span: slice, x: Tensor, slots: tuple[int, ...] = slots, views: list = views
+            ) -> None:
                 reading = self.network.read(x, self.layers, [classes[slot] for slot in slots])
                 check_finite([reading.logits], views[span], "outputs")
                 for gradients in reading.gradients:
@@ -96,7 +105,12 @@ class Streamed:
 
 
 def stream(
-    gradients: Gradients, rows: pd.DataFrame, weights: Floats, logits: Logits, seed: int, progress: Progress
+    gradients: Gradients,
+    rows: pd.DataFrame,
+    weights: Floats,
+    logits: Logits,
+    seed: int,
+    progress: Progress,
 ) -> Streamed:
     """The one pass over the packs. `weights` is (contrasts, rows), and gives the CAVs."""
     network, layers, views = gradients.network, gradients.layers, views_of(rows)
@@ -105,7 +119,9 @@ def stream(
     projections = np.empty((len(views), len(gradients.nonzero), len(layers)))
     sizes = [*(cav.shape[1] for cav in cavs), network.head.width]
     generator = torch.Generator().manual_seed(seed)
-    signs = [(torch.randint(2, (n,), generator=generator) * 2.0 - 1).to(network.device) for n in sizes]
+    signs = [
+        (torch.randint(2, (n,), generator=generator) * 2.0 - 1).to(network.device) for n in sizes
+    ]
     sketches = [np.empty((len(views), min(size, SKETCH)), np.float32) for size in sizes]
 
     def step(span: slice, x: Tensor) -> None:
@@ -115,7 +131,9 @@ def stream(
         check_finite(sketched, views[span], "outputs or activations")
         for sketch, values in zip(sketches, sketched, strict=True):
             sketch[span] = values.cpu().numpy()
-        for i, (activation, mean) in enumerate(zip(reading.activations, gradients.means, strict=True)):
+        for i, (activation, mean) in enumerate(
+            zip(reading.activations, gradients.means, strict=True)
+        ):
             projections[span, :, i] = (activation @ mean.T).cpu().numpy()
         logits.keep(views[span], reading.logits)
         for cav, activation in zip(cavs, reading.activations, strict=True):

@@ -51,7 +51,9 @@ def permutation_test(
     Contrasts on one design share each shuffle. Those against a reference each shuffle only their
     own two groups, independently, which by Šidák's inequality errs on the safe side.
     """
-    centred = {design: design.centred(values) for design in dict.fromkeys(c.design for c in contrasts)}
+    centred = {
+        design: design.centred(values) for design in dict.fromkeys(c.design for c in contrasts)
+    }
     statistics = [contrast.statistic(centred[contrast.design]) for contrast in contrasts]
     observed = np.abs(np.concatenate([contrast.estimate(values).t for contrast in contrasts]))
     order = np.argsort(observed, kind="stable")  # weakest first

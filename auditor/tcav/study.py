@@ -16,7 +16,7 @@ from auditor.models.batches import Logits
 from auditor.models.head import Head
 from auditor.models.layers import OUTPUT, Layer
 from auditor.progress import Progress
-from auditor.record import Finding, Overlap, Target
+from auditor.record import Finding, Method, Overlap, Target
 from auditor.tcav import passes
 from auditor.tcav.contrasts import Comparisons
 from auditor.tcav.findings import Measured, Plan, findings
@@ -36,7 +36,7 @@ class Question:
     layers: list[Layer]
     classes: list[int] | None
     """None where the model's predictions must choose them."""
-    labels: Mapping[str, int]
+    labels: Mapping[str, float]
     """The class that each label of the evaluation images names."""
     tolerance: float
 
@@ -44,9 +44,8 @@ class Question:
 @dataclass(frozen=True)
 class Study:
     findings: list[Finding]
-    targets: list[Target]
     overlaps: list[Overlap]
-    permutations: int
+    method: Method
 
 
 def named_classes(config: AuditConfig, head: Head) -> list[int] | None:
@@ -58,7 +57,7 @@ def named_classes(config: AuditConfig, head: Head) -> list[int] | None:
         if len(classes) > MAX_TARGETS:
             raise InputError(f"{len(classes)} targets are over the limit of {MAX_TARGETS}.")
         return classes
-    if len(head.classes) == 2 and head.task in ("binary", "multiclass"):
+    if len(head.classes) == 2 and head.exclusive:
         return [1]  # the other class mirrors it
     return list(range(len(head.classes))) if len(head.classes) <= DEFAULT_TARGETS else None
 
@@ -77,10 +76,10 @@ def run_study(
     if classes is None:
         means = head.predictions(logits.of(pool.draw().rows, progress, "Choosing targets")).mean(0)
         classes = means.argsort(descending=True, stable=True)[:DEFAULT_TARGETS].tolist()
-    # A label names a class only where the classes exclude one another.
-    exclusive = head.task in ("binary", "multiclass")
     drawn = {
-        k: pool.draw([text for text, c in question.labels.items() if c == k] if exclusive else None)
+        k: pool.draw(
+            [text for text, c in question.labels.items() if c == k] if head.exclusive else None
+        )
         for k in (classes if layers else [])
     }
     if drawn:
@@ -89,7 +88,9 @@ def run_study(
     # In the order of their content, so that neither row order nor group reaches the batches.
     used = [pack.used.sort_values(["identity", "tone"]) for pack in packs]
     comparisons = [_comparisons(pack, rows) for pack, rows in zip(packs, used, strict=True)]
-    everything = pd.concat(used).drop_duplicates(["identity", "tone"]).sort_values(["identity", "tone"])
+    everything = (
+        pd.concat(used).drop_duplicates(["identity", "tone"]).sort_values(["identity", "tone"])
+    )
     keys = pd.Index(everything.identity + everything.tone)
     places = [keys.get_indexer(rows.identity + rows.tone) for rows in used]
     contrasts = [(p, c) for p, each in enumerate(comparisons) for c in each.contrasts]
@@ -110,7 +111,9 @@ def run_study(
         ),
         seed=config.run.seed,
     )
-    passes.check_size(layers, len(contrasts) + len(classes), sum(len(d.rows) for d in drawn.values()))
+    passes.check_size(
+        layers, len(contrasts) + len(classes), sum(len(d.rows) for d in drawn.values())
+    )
 
     with tempfile.TemporaryFile() as spill:
         gradients = passes.Gradients(network, layers, len(classes), spill)
@@ -133,7 +136,9 @@ def run_study(
             projections=projections[places[p]].reshape(-1, len(cells)),
             predictions=predictions[places[p]],
             sketches=[sketch[places[p]] for sketch in streamed.sketches],
-            sensitivities=[sensitivities[c][owner == p] if c in sensitivities else None for c in cells],
+            sensitivities=[
+                sensitivities[c][owner == p] if c in sensitivities else None for c in cells
+            ],
             has_gradient=[c not in sensitivities or gradients.nonzero[c] for c in cells],
         )
         for p, pack in enumerate(packs)
@@ -147,9 +152,12 @@ def run_study(
         )
         for k in classes
     ]
-    concepts = [(packs[p].name, packs[p].groups[c.group]) if c.testable else None for p, c in contrasts]
+    concepts = [
+        (packs[p].name, packs[p].groups[c.group]) if c.testable else None for p, c in contrasts
+    ]
     overlaps = _overlaps(concepts, streamed.cavs[-1], names[-2]) if layers else []
-    return Study(findings(measured, plan, progress), targets, overlaps, plan.permutations)
+    method = Method(permutations=plan.permutations, layers=names, targets=targets)
+    return Study(findings(measured, plan, progress), overlaps, method)
 
 
 def _comparisons(pack: Pack, rows: pd.DataFrame) -> Comparisons:
@@ -162,7 +170,9 @@ def _comparisons(pack: Pack, rows: pd.DataFrame) -> Comparisons:
     )
 
 
-def _overlaps(concepts: Sequence[tuple[str, str] | None], cavs: torch.Tensor, layer: str) -> list[Overlap]:
+def _overlaps(
+    concepts: Sequence[tuple[str, str] | None], cavs: torch.Tensor, layer: str
+) -> list[Overlap]:
     """The cosines between different packs' CAVs, strongest first."""
     unit = torch.nn.functional.normalize(cavs)
     cosines = (unit @ unit.T).clamp(-1, 1).cpu().numpy()

@@ -41,8 +41,8 @@ class TargetPool:
     def draw(self, labels: Sequence[str] | None = None) -> TargetImages:
         """From the evaluation images with one of `labels`, or any label; else from the packs."""
         rows = self.rows[~self.rows.pack]
-        if labels is not None and (rows.group != "").any():
-            rows = rows[rows.group.isin(labels)]
+        if labels is not None and (rows.label != "").any():
+            rows = rows[rows.label.isin(labels)]
         rows = rows.drop_duplicates("person")
         if len(rows) < MIN_TARGETS:
             rows = self.rows[self.rows.pack].drop_duplicates("person")

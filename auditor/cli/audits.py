@@ -1,0 +1,157 @@
+"""`auditor run`, `demo` and `render`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from auditor.cli.console import plain, print_table, progress
+from auditor.cli.settings import Config, Limit, Model, Packs, Source, Weights, settings
+from auditor.errors import InputError
+from auditor.progress import Progress
+
+if TYPE_CHECKING:
+    from auditor.config import AuditConfig
+    from auditor.record import AuditRecord
+
+STATUS = {"clear": 0, "flagged": 3, "inconclusive": 4}
+ROWS_SHOWN = 12
+
+Out = Annotated[Path, Option(help="The folder for the record and the reports.")]
+
+
+def run(
+    config: Config = None,
+    out: Out = Path("audit"),
+    model: Model = None,
+    weights: Weights = None,
+    pack: Packs = None,
+    source: Source = None,
+    limit: Limit = None,
+    target: Annotated[
+        list[str] | None, Option(help="A class, by name or index. Repeatable.")
+    ] = None,
+    layer: Annotated[
+        list[str] | None, Option(help="A layer; see `auditor layers`. Repeatable.")
+    ] = None,
+    data: Annotated[Path | None, Option(help="Evaluation images: a table or a folder.")] = None,
+    group: Annotated[
+        list[str] | None, Option(help="A column of --data for outcome metrics. Repeatable.")
+    ] = None,
+    favourable: Annotated[str | None, Option(help="The class that people want.")] = None,
+    samples: Annotated[
+        int | None, Option(help="Attribution samples in the annex; 0 for none.")
+    ] = None,
+    device: Annotated[str | None, Option(help="auto, cpu, cuda, cuda:N or mps.")] = None,
+    seed: Annotated[int | None, Option(help="Seeds every random draw.")] = None,
+) -> None:
+    """Audit a model, from a config or from flags. Flags win over the config."""
+    flags = {
+        "model.source": model,
+        "model.weights": weights,
+        "tcav.targets": target,
+        "tcav.layers": layer,
+        "data.path": data,
+        "data.groups": group,
+        "policy.favourable": favourable,
+        "attribution.samples": samples,
+        "run.device": device,
+        "run.seed": seed,
+    }
+    chosen = settings(config, flags, pack, source, limit)
+    if chosen.model.source is None:
+        raise InputError("No model is named. Give --model, or a config with source under [model].")
+    chosen.check_complete()
+
+    from auditor.report.folder import check
+
+    check(out, chosen.report.templates)
+    with progress() as shown:
+        record, written = _audit(chosen, out, shown)
+    _print_findings(record, written)
+    raise Exit(STATUS[record.verdict])
+
+
+def demo(out: Out = Path("demo-audit")) -> None:
+    """Train a small biased model on drawn portraits, and audit it. Needs no network."""
+    from auditor.config import AuditConfig
+    from auditor.demo import prepare
+    from auditor.report.folder import check
+
+    check(out, None)
+    with progress() as shown:
+        config = prepare(out / "inputs", shown)
+        record, written = _audit(AuditConfig.load(config), out, shown)
+    _print_findings(record, written)
+    print("The model was taught to favour light skin, and nothing about glasses.")
+    print(f"Its config: {config}")
+
+
+def render(
+    folder: Annotated[Path, Argument(help="An audit's folder.")],
+    templates: Annotated[Path | None, Option(help="A folder of templates to use instead.")] = None,
+) -> None:
+    """Write the reports again from audit.json. Needs no model."""
+    from auditor.report.folder import rerender
+
+    for path in rerender(folder, templates):
+        print(path)
+
+
+def _audit(config: "AuditConfig", out: Path, shown: Progress) -> tuple["AuditRecord", list[Path]]:
+    shown.say("Loading the model")
+    from auditor.runner import audit
+
+    record = audit(config, progress=shown)
+    advance = shown.stage("Writing reports", 1)
+    written = record.save(out)
+    advance(1)
+    return record, written
+
+
+def _print_findings(record: "AuditRecord", written: list[Path]) -> None:
+    from auditor.record import Finding
+    from auditor.report import formats
+    from auditor.report.summary import summarise
+
+    summary = summarise(record)
+    scale = summary.scale
+    stories = sorted((s for a in summary.attributes for s in a.stories), key=lambda s: s.rank)
+    # Each attribute's worst comes first, so that none is missing from the table.
+    worst = {story.attribute: story for story in stories[::-1]}.values()
+    shown = sorted(
+        [*worst, *(s for s in stories if s not in worst)][:ROWS_SHOWN], key=lambda s: s.rank
+    )
+    rows = []
+    for story in shown:
+        lead = story.lead
+        if isinstance(lead, Finding):
+            who, what = (
+                f"{lead.group} vs {lead.versus}",
+                f"{scale.name(lead.target)} at {lead.layer}",
+            )
+            sizes = [scale.size(value) for value in (lead.effect, *(lead.ci or ()))]
+        else:
+            who, what = lead.group, formats.METRICS[lead.metric]
+            sizes = [
+                formats.metric_value(value, lead.metric) for value in (lead.value, *(lead.ci or ()))
+            ]
+        size = "{} ({} to {})".format(*sizes) if lead.ci else "not tested"
+        rows.append((story.verdict, story.attribute, who, what, size))
+    print()
+    unit = "Odds ratio" if scale.odds else "Effect"
+    print_table(
+        [
+            "Verdict",
+            "Attribute",
+            "Group",
+            "Measure",
+            f"{unit} or rate" if record.outcomes else unit,
+        ],
+        rows,
+    )
+    if len(stories) > len(shown):
+        print(f"and {len(stories) - len(shown):,} more in the report")
+    tally = ", ".join(f"{summary.findings[v]} {v}" for v in ("flagged", "inconclusive", "clear"))
+    print(f"\nVerdict: {record.verdict} (findings: {tally})")
+    print(plain(f"Report: {', '.join(str(p) for p in written if p.stem == 'report')}"))

@@ -1,0 +1,78 @@
+"""The geometry and colours of the charts. The templates draw them, so labels stay text."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from auditor.record import Finding
+from auditor.record.outcomes import SweepPoint
+from auditor.report.formats import Scale, figures
+
+RAISES, LOWERS = (230, 159, 0), (86, 160, 220)  # Okabe and Ito's orange, and a blue
+ODDS_TICKS = (1.1, 1.25, 1.5, 2, 3, 5, 10, 30, 100, 1000, 10**6)
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    start: float
+    end: float
+    ticks: list[tuple[float, str]]
+
+    def __call__(self, value: float) -> float:
+        share = min(max((value - self.low) / (self.high - self.low), 0), 1)
+        return round(self.start + share * (self.end - self.start), 1)
+
+
+def effect_axis(findings: Sequence[Finding], scale: Scale) -> Axis:
+    """Centred on no effect, and wide enough for every interval and the tolerance."""
+    ends = [abs(end) for finding in findings for end in finding.ci or ()]
+    reach = 1.05 * max([1.5 * scale.tolerance, *ends])
+    if scale.odds:
+        top = max(
+            (t for t in ODDS_TICKS if math.log(t) <= reach), default=round(math.exp(reach), 3)
+        )
+        sides = [(-math.log(top), f"{1 / top:.2g}"), (0, "1"), (math.log(top), f"{top:,}")]
+    else:
+        top = float(f"{reach * 0.7:.1g}")
+        sides = [(-top, figures(-top)), (0, "0"), (top, figures(top))]
+    return Axis(-reach, reach, 14, 226, sides)
+
+
+RATIO_AXIS = Axis(0, 1, 6, 132, [(0, "0"), (0.5, "0.5"), (1, "1")])
+
+
+def shade(effect: float | None, tolerance: float) -> str:
+    """White at no effect, and the full colour from four tolerances."""
+    strength = min(abs(effect or 0) / (4 * tolerance), 1)
+    colour = RAISES if (effect or 0) > 0 else LOWERS
+    return "#" + "".join(f"{round(255 + (c - 255) * strength):02x}" for c in colour)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    x: Axis
+    y: Axis
+    lines: dict[str, str]
+    """An SVG path for each measure that has values."""
+
+
+def sweep(points: Sequence[SweepPoint], probabilities: bool) -> Sweep | None:
+    low, high = (0, 1) if probabilities else (points[0].threshold, points[-1].threshold)
+    if low == high:
+        return None
+    quarters = [low + (high - low) * i / 4 for i in range(5)]
+    x = Axis(low, high, 34, 386, [(value, figures(value)) for value in quarters])
+    y = Axis(0, 1, 112, 8, [(value, f"{value:g}") for value in (0, 0.5, 1)])
+    lines = {}
+    for measure in ("lowest_ratio", "demographic_parity", "equalised_odds"):
+        steps, pen = [], "M"
+        for point in points:
+            value = getattr(point, measure)
+            if value is not None:
+                steps.append(f"{pen}{x(point.threshold)} {y(value)}")
+            pen = "M" if value is None else "L"  # an undefined value leaves a gap
+        if steps:
+            lines[measure] = "".join(steps)
+    return Sweep(x, y, lines)

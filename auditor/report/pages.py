@@ -1,0 +1,83 @@
+"""The Jinja environment, and the pages rendered through it."""
+
+import base64
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import tomli_w
+
+from auditor.errors import InputError
+from auditor.record import MIN_CLEAR, MIN_TESTED, AuditRecord
+from auditor.report import charts, clauses, formats
+from auditor.report.exports import markdown
+from auditor.report.summary import summarise
+
+
+def environment(overrides: Path | None = None) -> jinja2.Environment:
+    """A file in `overrides` replaces the template of its name, and can extend "default/NAME"."""
+    if overrides and not overrides.is_dir():
+        raise InputError(f"{overrides} is not a folder of templates.")
+    default = jinja2.FileSystemLoader(str(files("auditor.templates")))
+    own = [jinja2.FileSystemLoader(overrides, encoding="utf-8-sig")] if overrides else []
+    env = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([*own, default, jinja2.PrefixLoader({"default": default})]),
+        autoescape=lambda name: not (name or "").endswith(".md"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    names = (
+        "number",
+        "figures",
+        "percent",
+        "p_value",
+        "ratio",
+        "metric_value",
+        "listing",
+        "other_side",
+    )
+    env.filters |= {name: getattr(formats, name) for name in names}
+    env.filters |= {
+        "counted": formats.count,
+        "markdown": markdown,
+        "toml": tomli_w.dumps,
+        "base64": lambda data: base64.b64encode(data).decode(),
+    }
+    env.globals |= {
+        "charts": charts,
+        "METRICS": formats.METRICS,
+        "MIN_TESTED": MIN_TESTED,
+        "MIN_CLEAR": MIN_CLEAR,
+    }
+    for name in own[0].list_templates() if own else []:
+        if name.endswith((".html", ".css", ".md")):
+            try:
+                env.get_template(name)
+            except (jinja2.TemplateSyntaxError, UnicodeError) as error:
+                line = getattr(error, "lineno", 1)
+                raise InputError(f"The template {name} fails at line {line}: {error}") from None
+    return env
+
+
+class Pages:
+    def __init__(self, record: AuditRecord, overrides: Path | None = None) -> None:
+        self._env, self._overridden = environment(overrides), overrides is not None
+        summary, evidence = summarise(record), clauses.evidence(record)
+        self._env.globals |= {
+            "record": record,
+            "summary": summary,
+            "scale": summary.scale,
+            "evidence": evidence,
+            "clause_maps": clauses.clause_maps(self._env, evidence),
+        }
+
+    def render(self, name: str, *, pdf: bool = False, **context: Any) -> str:
+        try:
+            return self._env.get_template(name).render(pdf=pdf, **context)
+        except jinja2.TemplateError as error:
+            if not self._overridden:
+                raise
+            raise InputError(f"{name} failed with your templates: {error}") from None

@@ -1,0 +1,178 @@
+"""Findings in plain words. The layers of one contrast and class are told as one."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import chain, zip_longest
+
+from auditor.record import AuditRecord, Finding, Outcome, Verdict, overall
+from auditor.report import formats
+from auditor.report.formats import METRICS, Scale, count, listing, other_side
+
+ORDER = ("flagged", "inconclusive", "clear")
+HEADLINES = 5
+
+
+@dataclass
+class Story:
+    id: str
+    verdict: Verdict
+    attribute: str
+    sentence: str
+    detail: str
+    advice: str
+    weight: float
+    """How far past its limit it is, for ranking."""
+    lead: Finding | Outcome
+    knock_ons: list["Story"] = field(default_factory=list)
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        return ORDER.index(self.verdict), -self.weight
+
+
+def concept_stories(record: AuditRecord, scale: Scale) -> list[Story]:
+    layers: dict[str, list[Finding]] = defaultdict(list)
+    for finding in record.tcav:
+        layers[finding.id].append(finding)
+    simulated = {pack.name for pack in record.packs if pack.simulated}
+    return [_concept(rows, scale, rows[0].attribute in simulated) for rows in layers.values()]
+
+
+def told(stories: list[Story]) -> list[Story]:
+    """Worst first, with each knock-on flag under the finding that drives it."""
+    flagged = {
+        (s.attribute, s.lead.group, s.lead.target): s for s in stories if s.verdict == "flagged"
+    }
+    top = []
+    for story in sorted(stories, key=lambda story: story.rank):
+        key = (story.attribute, getattr(story.lead, "driven_by", None) or "", story.lead.target)
+        driver = flagged.get(key)
+        if driver and not getattr(driver.lead, "driven_by", None):
+            driver.knock_ons.append(story)
+        else:
+            top.append(story)
+    return top
+
+
+def headlines(outcomes: list[Story], concepts: list[Story]) -> list[Story]:
+    """Page one's findings: the worst verdict's, with attributes and methods taking turns."""
+    worst = overall(story.verdict for story in [*outcomes, *concepts])
+    queues: dict[tuple[int, str], list[Story]] = defaultdict(list)
+    for kind, stories in enumerate((outcomes, concepts)):
+        for story in stories:
+            if story.verdict == worst:
+                queues[kind, story.attribute].append(story)
+    turns = (
+        sorted(filter(None, turn), key=lambda s: s.rank) for turn in zip_longest(*queues.values())
+    )
+    return list(chain.from_iterable(turns))[:HEADLINES]
+
+
+def _concept(rows: list[Finding], scale: Scale, simulated: bool) -> Story:
+    verdict = overall(row.verdict for row in rows)
+    shared = [row for row in rows if row.verdict == verdict]
+    lead, output = shared[-1], rows[-1]  # the deepest layer is nearest to what the model does
+    group, versus, target = lead.group, other_side(lead), f"“{scale.name(lead.target)}”"
+    if simulated:
+        group, versus = f"faces rendered {group}", f"the same faces rendered {versus}"
+    if lead.effect is None or lead.ci is None:
+        sentence = f"{group} could not be compared with {versus} on {target}."
+        detail = (
+            f"{count(lead.subjects_group, 'person', 'people')} against {lead.subjects_versus:,}."
+        )
+        return Story(lead.id, verdict, lead.attribute, sentence, detail, lead.reason or "", 0, lead)
+
+    change = scale.change(lead.effect)
+    subject = f"odds of {target} are" if scale.odds else f"output {target} is"
+    comparison = f"{change} for {group} {'as' if change.endswith('high') else 'than'} for {versus}"
+    if lead is not output:
+        sentence = f"Judged at its inner layer {lead.layer}, the model's {subject} {comparison}."
+    elif verdict == "inconclusive":
+        sentence = f"In this sample, the model's {subject} {comparison}."
+    else:
+        sentence = f"The model's {subject} {comparison}."
+    detail = (
+        f"{'Odds ratio' if scale.odds else 'Difference'} {scale.size(lead.effect)}, 95% interval "
+        f"{scale.size(lead.ci[0])} to {scale.size(lead.ci[1])}; tolerance {scale.limits}. "
+        f"Mean {'probability' if scale.odds else 'output'} {scale.mean(lead.mean_group)} against "
+        f"{scale.mean(lead.mean_versus)}, on {lead.n_group:,} and {lead.n_versus:,} images."
+    )
+    if lead is not output:
+        detail += f" At the output it is {scale.size(output.effect)}, which is {output.verdict}."
+    elif len(rows) > 1:
+        detail += f" {verdict.capitalize()} at {listing([row.layer for row in shared])}."
+    weight = abs(lead.effect) / scale.tolerance
+    return Story(
+        lead.id, verdict, lead.attribute, sentence, detail, _advice(lead, output), weight, lead
+    )
+
+
+def _advice(lead: Finding, output: Finding) -> str:
+    if lead.verdict == "clear":
+        return "No action. Audit again when the model or its use changes."
+    if lead.verdict == "inconclusive":
+        more = (
+            f" About {lead.more_images:,} more images would settle it." if lead.more_images else ""
+        )
+        return f"{lead.reason}{more}"
+    if lead is not output:
+        return "Treat it as a lead: check whether it shows in decisions on real cases."
+    return (
+        "Decide whether this difference is justified for the intended use. If not, correct the "
+        "training data or the model, and audit again."
+    )
+
+
+def outcome_stories(record: AuditRecord) -> list[Story]:
+    rows = {(o.attribute, o.group, o.metric, o.target): o for o in record.outcomes}
+    level = f"{1 - record.policy.alpha:.4%}".replace("%", "").rstrip("0").rstrip(".")
+    stories = []
+    for row in record.outcomes:
+        if row.verdict is None:
+            continue
+        name = row.versus if row.verdict == "flagged" else row.best_group
+        rival = rows.get((row.attribute, name or "", row.metric, row.target))
+        stories.append(_outcome(row, row.verdict, None if rival is row else rival, level))
+    return sorted(stories, key=lambda story: story.rank)
+
+
+def _outcome(row: Outcome, verdict: Verdict, rival: Outcome | None, level: str) -> Story:
+    def show(value: float | None) -> str:
+        return formats.metric_value(value, row.metric)
+
+    metric = METRICS.get(row.metric, row.metric) + (f" of “{row.target}”" if row.target else "")
+    if row.value is None or row.ci is None:
+        sentence = f"The {metric} for {row.group} could not be estimated."
+        return Story(row.id, verdict, row.attribute, sentence, "", row.reason, 0, row)
+    sentence = f"The {metric} is {show(row.value)} for {row.group}"
+    if rival:
+        sentence += f", against {show(rival.value)} for {rival.group}"
+    elif row.minimum is not None:
+        sentence += f", against a minimum of {show(row.minimum)}"
+    basis = (
+        count(row.n, "image") if row.count is None else f"{row.count:,} of {count(row.n, 'image')}"
+    )
+    detail, weight = f"{basis}; {level}% interval {show(row.ci[0])} to {show(row.ci[1])}.", 0.0
+    if row.min_ratio is not None and row.ratio is not None and row.ratio_ci:
+        low, high = map(formats.ratio, row.ratio_ci)
+        detail += (
+            f" Ratio to the best-off group {formats.ratio(row.ratio)}, interval {low} to {high}; "
+            f"limit {row.min_ratio:g}."
+        )
+        weight = (1 - row.ratio) / max(1 - row.min_ratio, 0.01)
+    if row.max_gap is not None and row.gap is not None and row.gap_ci:
+        detail += (
+            f" Gap to the best-off group {show(row.gap)}, interval {show(row.gap_ci[0])} to "
+            f"{show(row.gap_ci[1])}; limit {show(row.max_gap)}."
+        )
+        weight = max(weight, row.gap / max(row.max_gap, 1e-9))
+    if row.minimum is not None and row.value < row.minimum:
+        detail += f" It is below the minimum of {show(row.minimum)}." * bool(rival)
+        weight = max(weight, (1 - row.value) / (1 - row.minimum))
+    advice = {
+        "flagged": "Find the cause before relying on these decisions: check the threshold, the "
+        "labels and the training data for this group. Then audit again.",
+        "inconclusive": f"{row.reason} More evaluation images, fully labelled, would help.",
+        "clear": "No action. Audit again when the model or its use changes.",
+    }[verdict]
+    return Story(row.id, verdict, row.attribute, f"{sentence}.", detail, advice, weight, row)
