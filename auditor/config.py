@@ -33,6 +33,19 @@ Task = Literal["multiclass", "binary", "multilabel", "regression"]
 Correction = Literal["max-t", "holm", "bonferroni", "fdr_bh", "fdr_by"]
 
 Paper = Literal["A4", "Letter"]
+AttributionMethod = Literal[
+    "gradient",
+    "smoothgrad",
+    "integrated_gradients",
+    "cam",
+    "grad_cam",
+    "occlusion",
+    "prediction_difference",
+    "lime",
+    "shapley",
+    "meaningful_perturbation",
+    "concept",
+]
 
 DEFAULT_TOLERANCE = 0.223  # an odds ratio of 1.25
 MAX_PERMUTATIONS = 2_000_000
@@ -216,6 +229,16 @@ class TcavConfig(Section):
 class AttributionConfig(Section):
     samples: int = Field(default=8, ge=0, le=200)
     """Images shown in the annex. 0 turns attribution off."""
+    methods: (
+        Annotated[list[AttributionMethod], BeforeValidator(_listed), Field(min_length=1)] | None
+    ) = None
+    """By default, a few fast ones."""
+    baseline: Literal["blur", "black", "mean", "inpainting"] = "blur"
+    """What stands in for a missing part of an image."""
+    instead_of: int | str | None = None
+    """A class. The maps then show why the target and not this one."""
+    in_report: bool = False
+    """Put the samples, which show faces, in the report too."""
 
 
 class LimitConfig(Section):

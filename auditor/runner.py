@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from torch import nn
 
 from auditor import provenance
-from auditor.attribution.samples import draw_samples
+from auditor.attribution.attributor import Attributor
 from auditor.config import AuditConfig, digest
 from auditor.data import checks
 from auditor.data.packs import load_images
@@ -17,7 +17,7 @@ from auditor.models.batches import Logits
 from auditor.models.devices import device_name
 from auditor.models.network import open_network
 from auditor.progress import Progress, Silent
-from auditor.record import AuditRecord, Method, Run, overall
+from auditor.record import AuditRecord, Run, overall
 from auditor.record.annex import Annex
 from auditor.record.outcomes import OutcomeOverview
 from auditor.tcav.study import Question, Study, named_classes, run_study
@@ -38,27 +38,20 @@ def audit(
         # Everything that can be wrong with the input is found before the long pass.
         head, layers = network.head, network.choose_layers(config.tcav.layers)
         classes, policy = named_classes(config, head), provenance.policy(config, head.task)
+        attributor = Attributor(network, layers, config)
         packs, data = load_images(config, progress)
         evaluation = Evaluation(data, head, config)
         screen(packs, data, progress)
 
         logits = Logits(network)
-        study = Study([], [], Method(permutations=0, layers=[], targets=[]))
+        study = Study()
         if packs:
             question = Question(layers, classes, evaluation.labels, policy.tolerance)
             study = run_study(question, packs, data, logits, config, progress)
         assessment = None
         if data and evaluation.attributes:
             assessment = evaluation.assess(head.predictions(logits.of(data.used, progress)).numpy())
-        samples = draw_samples(
-            network,
-            layers,
-            packs,
-            study.findings,
-            config.attribution.samples,
-            config.run.seed,
-            progress,
-        )
+        attribution, samples = attributor.run(packs, evaluation, study, logits, progress)
         source = config.recorded()["model"].get("source") if model is None else type(model).__name__
         summary = network.summary(config.model.name or source)
 
@@ -77,6 +70,7 @@ def audit(
         outcomes=outcomes,
         outcome_overview=assessment
         and OutcomeOverview(**assessment.model_dump(exclude={"outcomes"})),
+        attribution=attribution,
         config=config.recorded(),
         config_sha256=digest(config.recorded()),
         run=Run(

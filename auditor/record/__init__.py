@@ -11,6 +11,7 @@ from pydantic import AwareDatetime, PrivateAttr, ValidationError
 from auditor.config import describe
 from auditor.errors import InputError
 from auditor.record.annex import Annex
+from auditor.record.attribution import Attribution
 from auditor.record.base import Entry, Verdict, finding_id
 from auditor.record.inputs import GroupCount, ImageSummary, ModelSummary, PackSummary, Run
 from auditor.record.outcomes import Outcome, OutcomeOverview
@@ -68,6 +69,7 @@ class AuditRecord(Entry):
     overlaps: list[Overlap]
     outcomes: list[Outcome]
     outcome_overview: OutcomeOverview | None
+    attribution: Attribution | None
     config: dict[str, Any]
     """As given, with each path cut down to its last part."""
     config_sha256: str

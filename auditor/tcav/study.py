@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations, product
 
 import numpy as np
@@ -43,9 +43,11 @@ class Question:
 
 @dataclass(frozen=True)
 class Study:
-    findings: list[Finding]
-    overlaps: list[Overlap]
-    method: Method
+    findings: list[Finding] = field(default_factory=list)
+    overlaps: list[Overlap] = field(default_factory=list)
+    method: Method = field(default_factory=lambda: Method(permutations=0, layers=[], targets=[]))
+    cavs: dict[tuple[str, str, str], torch.Tensor] = field(default_factory=dict)
+    """By pack, group and layer. They stay out of the record: a race CAV is a race classifier."""
 
 
 def named_classes(config: AuditConfig, head: Head) -> list[int] | None:
@@ -157,7 +159,13 @@ def run_study(
     ]
     overlaps = _overlaps(concepts, streamed.cavs[-1], names[-2]) if layers else []
     method = Method(permutations=plan.permutations, layers=names, targets=targets)
-    return Study(findings(measured, plan, progress), overlaps, method)
+    cavs = {
+        (*concept, layer.name): vectors[i]
+        for layer, vectors in zip(layers, streamed.cavs, strict=True)
+        for i, concept in enumerate(concepts)
+        if concept
+    }
+    return Study(findings(measured, plan, progress), overlaps, method, cavs)
 
 
 def _comparisons(pack: Pack, rows: pd.DataFrame) -> Comparisons:

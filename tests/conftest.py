@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import pytest
+from support import write_pack
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("AUDITOR_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real photos, which are no part of the repository."""
+    if not SHARED.is_dir():
+        pytest.skip("needs the real photos in ../shared/data")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def hub():
+    if not os.environ.get("AUDITOR_TEST_HUB"):
+        pytest.skip("set AUDITOR_TEST_HUB=1 to download models")
+
+
+@pytest.fixture(scope="session")
+def pdf():
+    from auditor.report.pdf import available
+
+    if not available():
+        pytest.skip("needs Pango")
+
+
+@pytest.fixture(scope="session")
+def two_groups(tmp_path_factory):
+    """A table of 80 dim and 80 bright images."""
+    return write_pack(tmp_path_factory.mktemp("two"), {"dim": (80, 0.4), "bright": (80, 0.6)})
