@@ -219,11 +219,15 @@ class PackConfig(ImagesConfig):
 
 class TcavConfig(Section):
     targets: Annotated[list[int | str], BeforeValidator(_listed), Field(min_length=1)] | None = None
-    """Class names or indices. By default, chosen blind to the groups."""
+    """Class names or indices, or "all" to screen each at the output. By default, the likeliest."""
     layers: Names | None = None
     """Hidden layers; "output" is always audited. By default, a few spread over the depth."""
     target_images: int = Field(default=100, ge=2, le=10_000)
     permutations: int = Field(default=9_999, ge=99, le=MAX_PERMUTATIONS)
+
+    @property
+    def screen(self) -> bool:
+        return self.targets == ["all"]
 
 
 class AttributionConfig(Section):
@@ -239,6 +243,10 @@ class AttributionConfig(Section):
     """A class. The maps then show why the target and not this one."""
     in_report: bool = False
     """Put the samples, which show faces, in the report too."""
+
+    @property
+    def concept_maps(self) -> bool:
+        return self.samples > 0 and "concept" in (self.methods or ["concept"])
 
 
 class LimitConfig(Section):
@@ -282,6 +290,8 @@ class RunConfig(Section):
     device: str = "auto"
     batch_size: PositiveInt | None = None
     cache: Annotated[Path, AfterValidator(_locate), PlainSerializer(_shown)] | bool = True
+    """A folder; true for the user's cache folder, or false for none."""
+    cache_gb: PositiveFloat = 5
 
 
 class AuditConfig(Section):
@@ -306,19 +316,7 @@ class AuditConfig(Section):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a TOML file. Its paths are relative to the file."""
-        path = Path(path)
-        try:
-            data = tomllib.loads(read_text(path))
-        except OSError as error:
-            raise InputError(
-                f"Cannot read {path}: {error.strerror}. `auditor init` writes a config."
-            ) from None
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(
-                f"{path} is not valid TOML: {error}. Text goes in straight quotes, "
-                "decimals take a point, and paths use / and not \\."
-            ) from None
-        return cls.parse(data, base=path.parent, origin=str(path))
+        return cls.parse(read_toml(Path(path)), base=Path(path).parent, origin=str(path))
 
     @classmethod
     def parse(cls, data: Mapping[str, Any], base: Path = Path(), origin: str = "settings") -> Self:
@@ -335,7 +333,23 @@ class AuditConfig(Section):
             )
 
     def recorded(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", context="record", exclude_none=True)
+        """The settings that differ from the defaults, as the record shows them."""
+        fields = self.model_dump(mode="json", context="record", exclude_defaults=True)
+        return {name: section for name, section in fields.items() if section}
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path}: {error.strerror}. `auditor init` writes a config."
+        ) from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Text goes in straight quotes, "
+            "decimals take a point, and paths use / and not \\."
+        ) from None
 
 
 def digest(settings: Mapping[str, Any]) -> str:

@@ -8,19 +8,23 @@ from torch import nn
 
 from auditor import provenance
 from auditor.attribution.attributor import Attributor
+from auditor.cache import Cache
 from auditor.config import AuditConfig, digest
 from auditor.data import checks
 from auditor.data.packs import load_images
 from auditor.data.screening import screen
 from auditor.evaluation import Evaluation
-from auditor.models.batches import Logits
+from auditor.models.batches import views_of
 from auditor.models.devices import device_name
 from auditor.models.network import open_network
+from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress, Silent
 from auditor.record import AuditRecord, Run, overall
 from auditor.record.annex import Annex
 from auditor.record.outcomes import OutcomeOverview
-from auditor.tcav.study import Question, Study, named_classes, run_study
+from auditor.tcav.study import Question, Study, run_study
+from auditor.tcav.targets import named_classes
+from auditor.team import joined
 
 
 def audit(
@@ -34,30 +38,45 @@ def audit(
     config = config if isinstance(config, AuditConfig) else AuditConfig.load(config)
     config.check_complete()
     presentation = provenance.presentation(config)
-    with open_network(config.model, model, config.run.device, config.run.batch_size) as network:
+    run = config.run
+    with (
+        joined() as team,
+        open_network(config.model, model, run.device, run.batch_size, team.local_rank) as network,
+    ):
         # Everything that can be wrong with the input is found before the long pass.
-        head, layers = network.head, network.choose_layers(config.tcav.layers)
+        head = network.head
+        layers = network.choose_layers([] if config.tcav.screen else config.tcav.layers)
         classes, policy = named_classes(config, head), provenance.policy(config, head.task)
         attributor = Attributor(network, layers, config)
         packs, data = load_images(config, progress)
         evaluation = Evaluation(data, head, config)
-        screen(packs, data, progress)
+        team.agree(
+            "model and settings",
+            (network.weights_sha256, config.recorded(), [p.rows.file.tolist() for p in packs]),
+        )
+        screen(packs, data, progress, team)
 
-        logits = Logits(network)
+        sweeper = Sweeper(network, Cache(run.cache, run.cache_gb), team)
         study = Study()
         if packs:
             question = Question(layers, classes, evaluation.labels, policy.tolerance)
-            study = run_study(question, packs, data, logits, config, progress)
+            study = run_study(question, packs, data, sweeper, config, progress)
         assessment = None
         if data and evaluation.attributes:
-            assessment = evaluation.assess(head.predictions(logits.of(data.used, progress)).numpy())
-        attribution, samples = attributor.run(packs, evaluation, study, logits, progress)
-        source = config.recorded()["model"].get("source") if model is None else type(model).__name__
+            logits = sweeper.logits(views_of(data.used), progress)
+            assessment = evaluation.assess(head.predictions(logits).numpy())
+        attribution, samples = attributor.run(packs, evaluation, study, sweeper, progress)
+        source = config.recorded()["model"]["source"] if model is None else type(model).__name__
         summary = network.summary(config.model.name or source)
 
     outcomes = assessment.outcomes if assessment else []
     record = AuditRecord(
-        verdict=overall([*(f.verdict for f in study.findings), *(o.verdict for o in outcomes)]),
+        verdict=overall(
+            [
+                *(f.verdict for f in study.method.deciding(study.findings)),
+                *(o.verdict for o in outcomes),
+            ]
+        ),
         created=datetime.now(UTC).replace(microsecond=0),
         model=summary,
         declared=provenance.declared(config),
@@ -74,7 +93,7 @@ def audit(
         config=config.recorded(),
         config_sha256=digest(config.recorded()),
         run=Run(
-            seed=config.run.seed,
+            seed=run.seed,
             device=device_name(network.device),
             precision="float32",
             batch_size=network.batch_size,

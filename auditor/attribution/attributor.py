@@ -6,9 +6,9 @@ from auditor.attribution.samples import draw_samples
 from auditor.config import AuditConfig
 from auditor.data.packs import Pack
 from auditor.evaluation import Evaluation
-from auditor.models.batches import Logits
 from auditor.models.layers import Layer
 from auditor.models.network import Network
+from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress
 from auditor.record.annex import Sample
 from auditor.record.attribution import Attribution
@@ -24,7 +24,7 @@ class Attributor:
         packs: Sequence[Pack],
         evaluation: Evaluation,
         study: Study,
-        logits: Logits,
+        sweeper: Sweeper,
         progress: Progress,
     ) -> tuple[Attribution | None, list[Sample]]:
         count, seed = self.config.attribution.samples, self.config.run.seed

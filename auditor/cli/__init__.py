@@ -26,6 +26,7 @@ for command in (
     helpers.init,
     helpers.layers,
     helpers.schema,
+    helpers.purge,
 ):
     app.command()(command)
 app.add_typer(packs.app, name="packs")

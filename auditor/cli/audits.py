@@ -9,6 +9,7 @@ from auditor.cli.console import plain, print_table, progress
 from auditor.cli.settings import Config, Limit, Model, Packs, Source, Weights, settings
 from auditor.errors import InputError
 from auditor.progress import Progress
+from auditor.team import leads, under_torchrun
 
 if TYPE_CHECKING:
     from auditor.config import AuditConfig
@@ -29,7 +30,7 @@ def run(
     source: Source = None,
     limit: Limit = None,
     target: Annotated[
-        list[str] | None, Option(help="A class, by name or index. Repeatable.")
+        list[str] | None, Option(help="A class, by name or index; repeatable. Or all.")
     ] = None,
     layer: Annotated[
         list[str] | None, Option(help="A layer; see `auditor layers`. Repeatable.")
@@ -44,6 +45,9 @@ def run(
     ] = None,
     device: Annotated[str | None, Option(help="auto, cpu, cuda, cuda:N or mps.")] = None,
     seed: Annotated[int | None, Option(help="Seeds every random draw.")] = None,
+    no_cache: Annotated[
+        bool, Option("--no-cache", help="Neither read nor write the cache.")
+    ] = False,
 ) -> None:
     """Audit a model, from a config or from flags. Flags win over the config."""
     flags = {
@@ -57,6 +61,7 @@ def run(
         "attribution.samples": samples,
         "run.device": device,
         "run.seed": seed,
+        "run.cache": False if no_cache else None,
     }
     chosen = settings(config, flags, pack, source, limit)
     if chosen.model.source is None:
@@ -65,23 +70,28 @@ def run(
 
     from auditor.report.folder import check
 
+    if not leads():
+        from auditor.runner import audit
+
+        audit(chosen)
+        return
     check(out, chosen.report.templates)
     with progress() as shown:
         record, written = _audit(chosen, out, shown)
     _print_findings(record, written)
-    raise Exit(STATUS[record.verdict])
+    # torchrun would turn any other status into 1, which means a bug.
+    raise Exit(0 if under_torchrun() else STATUS[record.verdict])
 
 
 def demo(out: Out = Path("demo-audit")) -> None:
     """Train a small biased model on drawn portraits, and audit it. Needs no network."""
-    from auditor.config import AuditConfig
     from auditor.demo import prepare
     from auditor.report.folder import check
 
     check(out, None)
     with progress() as shown:
         config = prepare(out / "inputs", shown)
-        record, written = _audit(AuditConfig.load(config), out, shown)
+        record, written = _audit(settings(config, {"run.cache": False}), out, shown)
     _print_findings(record, written)
     print("The model was taught to favour light skin, and nothing about glasses.")
     print(f"Its config: {config}")

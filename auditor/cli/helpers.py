@@ -1,4 +1,4 @@
-"""`auditor init`, `layers` and `schema`: help with writing a config."""
+"""The small commands: `auditor init`, `layers`, `schema` and `purge`."""
 
 import json
 from importlib.resources import files
@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from auditor.cli.console import print_table
-from auditor.cli.settings import Model, Weights, settings
+from auditor.cli.settings import Config, Model, Weights, settings
 from auditor.errors import InputError
 
 
@@ -65,3 +65,14 @@ def schema(of: Annotated[Literal["config", "record"], Argument(help="config or r
     kind = AuditConfig if of == "config" else AuditRecord
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     print(json.dumps(dialect | kind.model_json_schema(), indent=1))
+
+
+def purge(config: Config = None) -> None:
+    """Empty the cache, which holds personal data. With a config, empty that config's cache."""
+    from auditor.cache import Cache
+    from auditor.config import AuditConfig, read_toml
+
+    # Only [run] is read, since the photos and the model may be gone by now.
+    data = {"run": read_toml(config).get("run", {})} if config else {}
+    cache = Cache(AuditConfig.parse(data, config.parent if config else Path()).run.cache)
+    print(f"Deleted {cache.purge() / 1e6:,.0f} MB from {cache.folder}")

@@ -2,25 +2,21 @@
 
 import hashlib
 import io
-import os
 import warnings
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from auditor.progress import Advance
-
 MAX_PIXELS = 80_000_000
 MAX_BYTES = 500_000_000
 # Naming the formats keeps Pillow from handing a file to an outside program such as Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
-WORKERS = min(16, os.cpu_count() or 1)
+
+# Pillow warns of odd metadata, and of sizes that `_header` refuses anyway.
+warnings.filterwarnings("ignore", module=r"PIL\.")
 
 Tone = Literal["lighter", "darker"]
 
@@ -49,8 +45,11 @@ class Photo:
         except (OSError, ValueError):
             raise UnreadableError("unreadable") from None
 
-    def open(self, tone: Tone | None = None) -> Image.Image:
-        image = _pixels(_header(self.read()))
+    def open(self, tone: Tone | None = None, sha256: str | None = None) -> Image.Image:
+        data = self.read()
+        if sha256 and hashlib.sha256(data).hexdigest() != sha256:
+            raise UnreadableError("changed")
+        image = _pixels(_header(data))
         if tone is None:
             return image
         from auditor.data import skin
@@ -71,18 +70,7 @@ class Scan:
     """The mean step of a JPEG's luminance table; 0 for other formats."""
 
 
-def scan(photos: Iterable[Photo], advance: Advance) -> dict[Photo, Scan]:
-    scans: dict[Photo, Scan] = {}
-    queue = iter(photos)
-    # Pillow warns of odd metadata and of sizes that `_header` refuses anyway.
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(WORKERS) as pool:
-        while chunk := list(islice(queue, 256)):
-            scans.update(zip(chunk, pool.map(_scan, chunk), strict=True))
-            advance(len(chunk))
-    return scans
-
-
-def _scan(photo: Photo) -> Scan:
+def scan(photo: Photo) -> Scan:
     try:
         data = photo.read()
         image = _header(data)

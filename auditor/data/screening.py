@@ -1,8 +1,8 @@
 """Read every photo once before the long pass, and leave out what cannot be used."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from dataclasses import fields
+from typing import TypeVar
 
 import pandas as pd
 
@@ -10,14 +10,22 @@ from auditor.data import images
 from auditor.data.packs import ImageSet, Pack
 from auditor.errors import InputError
 from auditor.progress import Progress
+from auditor.team import ALONE, Team
+from auditor.workers import in_chunks
+
+R = TypeVar("R")
 
 MAX_UNREADABLE = 0.10
 
 
-def screen(packs: Sequence[Pack], data: ImageSet | None, progress: Progress) -> None:
+def screen(
+    packs: Sequence[Pack], data: ImageSet | None, progress: Progress, team: Team = ALONE
+) -> None:
     sets = [*packs, *([data] if data else [])]
-    photos = dict.fromkeys(photo for each in sets for photo in each.used.photo.tolist())
-    scans = images.scan(photos, progress.stage("Checking images", len(photos)))
+    photos = list(dict.fromkeys(photo for each in sets for photo in each.used.photo.tolist()))
+    scans = dict(
+        zip(photos, _each(images.scan, photos, "Checking images", progress, team), strict=True)
+    )
     for each in sets:
         unread = images.Scan()
         found = [scans.get(photo, unread) for photo in each.rows.photo.tolist()]
@@ -30,7 +38,25 @@ def screen(packs: Sequence[Pack], data: ImageSet | None, progress: Progress) -> 
         if isinstance(each, Pack):
             _one_stratum_each(each)
             if each.simulated:
-                _pair(each)
+                _pair(each, progress, team)
+
+
+def _each(
+    work: Callable[[images.Photo], R],
+    photos: list[images.Photo],
+    stage: str,
+    progress: Progress,
+    team: Team,
+) -> list[R]:
+    team.agree("images", len(photos))
+    mine = team.share(photos)
+    advance = progress.stage(stage, len(mine))
+    results: list[R] = []
+    for chunk in in_chunks(lambda run: [work(photo) for photo in run], mine, 64):
+        results += chunk
+        advance(len(chunk))
+    shares = team.gather(results)
+    return [shares[i % team.size][i // team.size] for i in range(len(photos))]
 
 
 def _drop_unreadable(each: ImageSet) -> None:
@@ -68,13 +94,12 @@ def _one_stratum_each(pack: Pack) -> None:
     pack.exclude(spread.stratum != spread.subject.map(best), "person is in another stratum")
 
 
-def _pair(pack: Pack) -> None:
+def _pair(pack: Pack, progress: Progress, team: Team) -> None:
     """Turn each face into two rows, one for each rendering."""
     from auditor.data import skin
 
     photos = pack.used.photo
-    with ThreadPoolExecutor(images.WORKERS) as pool:
-        usable = list(pool.map(lambda photo: skin.usable(photo.open()), photos))
+    usable = _each(lambda p: skin.usable(p.open()), photos.tolist(), "Finding skin", progress, team)
     pack.exclude(~pd.Series(usable, index=photos.index, dtype=bool), "skin cannot be recoloured")
     renderings = [pack.used.assign(group=tone, tone=tone) for tone in pack.groups]
     pack.rows = pd.concat([pack.rows[pack.rows.excluded != ""], *renderings], ignore_index=True)

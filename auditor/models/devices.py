@@ -11,10 +11,13 @@ from auditor.errors import InputError, quoted
 BATCH_SIZES = {"cpu": 8, "mps": 32, "cuda": 128}
 
 
-def choose_device(name: str) -> torch.device:
+def choose_device(name: str, local_rank: int = 0) -> torch.device:
     available = [f"cuda:{i}" for i in range(torch.cuda.device_count() * torch.cuda.is_available())]
+    own = available[local_rank % len(available)] if available else "cuda"  # a GPU for each rank
     available += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
-    wanted = {"auto": available[0], "cuda": "cuda:0"}.get(name.lower(), name.lower())
+    wanted = {"auto": own if own in available else available[0], "cuda": own}.get(
+        name.lower(), name.lower()
+    )
     if wanted not in available:
         raise InputError(f'There is no device "{name}" here. Use {quoted(["auto", *available])}.')
     return torch.device(wanted)

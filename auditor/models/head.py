@@ -63,8 +63,23 @@ class Head:
             return logits * (2 * index - 1)
         if self.task != "multiclass":
             return logits[:, index]
-        others = [logits.index_fill(1, k, -torch.inf).logsumexp(1) for k in index.view(-1, 1)]
-        return logits[:, index] - torch.stack(others, 1)
+        # No class but the top one has a probability over a half, so 1 - p is exact for them all.
+        top = logits.argmax(1, keepdim=True)
+        total, rest = logits.logsumexp(1, keepdim=True), logits.scatter(1, top, -torch.inf)
+        others = torch.where(
+            index == top,
+            rest.logsumexp(1, keepdim=True),
+            total + torch.log1p(-(rest[:, index] - total).exp()),
+        )
+        return logits[:, index] - others
+
+    def chosen(self, logits: Tensor) -> Tensor:
+        """For each class, the number of images that the model assigns to it."""
+        if self.task == "multiclass":
+            return logits.argmax(1).bincount(minlength=self.width)
+        return (self.scores(logits, range(len(self.classes))) >= 0).sum(0) * (
+            self.task != "regression"
+        )
 
     def predictions(self, logits: Tensor) -> Tensor:
         """(images, all classes): probabilities, or a regression's own output."""

@@ -3,18 +3,21 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from math import prod
 from typing import Any
 
 import numpy as np
+import PIL
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from auditor.cache import fingerprint
 from auditor.config import ModelConfig, Task
 from auditor.errors import InputError, quoted
-from auditor.models import devices, layers, outputs, preprocess, sources
+from auditor.models import devices, identity, layers, outputs, preprocess, sources
 from auditor.models.head import Head
 from auditor.models.layers import Layer
 from auditor.models.weights import WAY_FORWARD, hash_weights
@@ -36,9 +39,10 @@ def open_network(
     live: nn.Module | None = None,
     device: str = "auto",
     batch_size: int | None = None,
+    local_rank: int = 0,
 ) -> Iterator["Network"]:
     """The model in eval mode. A caller's own module is handed back as it came."""
-    chosen = devices.choose_device(device)
+    chosen = devices.choose_device(device, local_rank)
     with torch.inference_mode(False):
         source = sources.load(config, live)
     with ExitStack() as stack:
@@ -72,9 +76,10 @@ class Network:
         first = self._settle_layout()
         names = config.classes or source.classes
         self._key = outputs.choose_output(first, 3, config.output, len(names) if names else None)
-        self._check_repeatable()
+        self._check_repeatable(outputs.tensors(first)[self._key])
         task = self._find_logits(config.task or source.task)
-        self.head = Head.of(self.logits(self._probe).shape[1], task, config.classes, source.classes)
+        self._probe_logits = self.logits(self._probe)
+        self.head = Head.of(self._probe_logits.shape[1], task, config.classes, source.classes)
         self.layers = layers.trace(source.module, lambda n: self._call(self._probe[:n]))
 
     def logits(self, x: Tensor) -> Tensor:
@@ -132,10 +137,29 @@ class Network:
             else:
                 return chosen
 
+    @cached_property
+    def weights_sha256(self) -> str:
+        return hash_weights(self.source.module)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with anything that can change a result: weights, code, preprocessing, device."""
+        # What the model does with the probe also catches a change in code that is out of sight.
+        behaviour = [identity.describe_tensor(t) for t in (self._probe, self._probe_logits)]
+        code = (self.source.code_sha256, identity.describe_code(self.source.module))
+        setup = (
+            self.head.task,
+            self._key,
+            devices.device_name(self.device),
+            torch.__version__,
+            PIL.__version__,
+        )
+        return fingerprint(self.weights_sha256, code, self.preprocess.description, behaviour, setup)
+
     def summary(self, name: str) -> ModelSummary:
         return ModelSummary(
             name=name,
-            weights_sha256=hash_weights(self.source.module),
+            weights_sha256=self.weights_sha256,
             code_sha256=self.source.code_sha256,
             parameters=sum(prod(p.shape) for p in self.source.module.parameters()),
             task=self.head.task,
@@ -185,8 +209,8 @@ class Network:
             copy=value.is_inference() or not isinstance(value, nn.Parameter),
         )
 
-    def _check_repeatable(self) -> None:
-        together, apart = self.logits(self._probe)[:2], self.logits(self._probe[:2])
+    def _check_repeatable(self, first: Tensor) -> None:
+        together, apart = first.reshape(3, -1)[:2], self.logits(self._probe[:2])
         if not together.isfinite().all():
             raise InputError("The model's outputs are NaN or infinite. Check its weights.")
         if (together - apart).abs().max() > 1e-3 * (1 + together.abs().max()):

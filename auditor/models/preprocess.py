@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -13,14 +15,33 @@ from auditor.config import PreprocessConfig
 
 @dataclass(frozen=True)
 class Preprocess:
-    transform: Callable[[Image.Image], Tensor]
+    transform: Callable[[Image.Image], Image.Image | Tensor]
+    """Resizes and crops. It may go on to normalise, and then returns a tensor."""
     mean: Sequence[float]
     """One value a channel. A single one means grey input."""
     std: Sequence[float]
     description: str
 
     def __call__(self, image: Image.Image) -> Tensor:
-        return self.transform(image.convert("L") if len(self.mean) == 1 else image)
+        return self.normalise(self.pixels(image))
+
+    def pixels(self, image: Image.Image) -> Tensor:
+        """(height, width, channels)."""
+        result = self.transform(image.convert("L") if len(self.mean) == 1 else image)
+        if isinstance(result, Tensor):
+            return result.movedim(0, -1).float()
+        return torch.from_numpy(np.atleast_3d(np.array(result)))
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        """(..., channels, height, width), on the device that `pixels` is on."""
+        x = pixels.movedim(-1, -3)
+        if x.is_floating_point():
+            return x
+        mean, std = (
+            torch.tensor(v, dtype=torch.float32).view(-1, 1, 1).to(x.device)
+            for v in (self.mean, self.std)
+        )
+        return x.float().div_(255).sub_(mean).div_(std)
 
     def picture(self, x: Tensor) -> Tensor:
         """Undo the normalisation: (channels, height, width), from 0 to 1."""
@@ -30,19 +51,13 @@ class Preprocess:
 
 def from_config(config: PreprocessConfig) -> Preprocess:
     height, width = (config.size, config.size) if isinstance(config.size, int) else config.size
-    finish = transforms.Compose(
-        [
-            transforms.CenterCrop((height, width)),
-            transforms.ToTensor(),
-            transforms.Normalize(config.mean, config.std),
-        ]
-    )
+    crop = transforms.CenterCrop((height, width))
 
-    def transform(image: Image.Image) -> Tensor:
+    def transform(image: Image.Image) -> Image.Image:
         # The long side rounds down, as in torchvision's Resize, which most models train with.
         w, h = image.size
         size = (width, h * width // w) if width * h >= height * w else (w * height // h, height)
-        return finish(image.resize(size, Image.Resampling.BILINEAR))
+        return crop(image.resize(size, Image.Resampling.BILINEAR))
 
     text = f"as configured: bilinear resize, then a centre crop to {height} by {width}"
     return Preprocess(transform, config.mean, config.std, text)
@@ -57,4 +72,16 @@ def from_timm(module: torch.nn.Module) -> Preprocess:
         f"timm's own: {config['interpolation']} resize, then a {config['crop_pct']:.1%} "
         f"{config['crop_mode']} crop to {height} by {width}"
     )
-    return Preprocess(create_transform(**config), config["mean"], config["std"], text)
+    geometry = transforms.Compose(create_transform(**config).transforms[:-2])  # up to ToTensor
+    return Preprocess(geometry, config["mean"], config["std"], text)
+
+
+def from_torchvision(preset: Any) -> Preprocess:
+    [size], [crop] = preset.resize_size, preset.crop_size
+    geometry = transforms.Compose(
+        [transforms.Resize(size, preset.interpolation), transforms.CenterCrop(crop)]
+    )
+    text = (
+        f"torchvision's own: {preset.interpolation.value} resize to {size}, centre crop to {crop}"
+    )
+    return Preprocess(geometry, preset.mean, preset.std, text)

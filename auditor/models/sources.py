@@ -14,7 +14,7 @@ from torch import nn
 
 from auditor.config import ModelConfig, Task
 from auditor.errors import InputError, nearest
-from auditor.models.preprocess import Preprocess, from_timm
+from auditor.models.preprocess import Preprocess, from_timm, from_torchvision
 from auditor.models.weights import State, align, load_weights, read_weights
 
 
@@ -111,13 +111,7 @@ def _torchvision(name: str, config: ModelConfig, state: State | None) -> Source:
         module = models.get_model(name, weights=weights)
     else:
         module = with_head_of(state, lambda **head: models.get_model(name, **head))
-    own = weights.transforms()
-    text = (
-        f"torchvision's own: {own.interpolation.value} resize to {own.resize_size[0]}, "
-        f"then a centre crop to {own.crop_size[0]}"
-    )
-    transform = Preprocess(own, own.mean, own.std, text)
-    return Source(module, transform, weights.meta["categories"])
+    return Source(module, from_torchvision(weights.transforms()), weights.meta["categories"])
 
 
 def _hf(name: str, config: ModelConfig, state: State | None) -> Source:

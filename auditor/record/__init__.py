@@ -53,6 +53,13 @@ class Method(Entry):
     permutations: int
     layers: list[str]
     targets: list[Target]
+    screen: bool = False
+    """Whether every class was tested, at the output alone."""
+
+    def deciding(self, findings: Iterable[Finding]) -> list[Finding]:
+        """The findings that count towards the verdict."""
+        apart = {target.name for target in self.targets if target.negligible}
+        return [finding for finding in findings if finding.target not in apart]
 
 
 class AuditRecord(Entry):

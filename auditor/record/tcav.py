@@ -58,6 +58,10 @@ class Target(Entry):
     """How many images' gradients stand for the class."""
     origin: Literal["evaluation", "packs"] | None
     """None where only the output was audited, which needs no gradients."""
+    predicted: int
+    """The pack images that the model assigns to the class."""
+    negligible: bool
+    """In a screen: under 1% probable on every image. Its findings do not set the verdict."""
 
 
 class Overlap(Entry):

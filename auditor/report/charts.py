@@ -40,7 +40,7 @@ def effect_axis(findings: Sequence[Finding], scale: Scale) -> Axis:
     return Axis(-reach, reach, 14, 226, sides)
 
 
-RATIO_AXIS = Axis(0, 1, 6, 132, [(0, "0"), (0.5, "0.5"), (1, "1")])
+RATIO_AXIS = Axis(0, 1, 14, 124, [(0, "0"), (0.5, "0.5"), (1, "1")])
 
 
 def shade(effect: float | None, tolerance: float) -> str:

@@ -7,9 +7,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from auditor.record import AuditRecord
+from auditor.record import AuditRecord, Finding
 from auditor.record.base import Entry
-from auditor.report.summary import summarise
+from auditor.report.summary import Summary
 
 INTERVALS = ("ci", "ratio_ci", "ratio_bounds", "gap_ci")
 
@@ -42,7 +42,7 @@ def markdown(text: object) -> str:
     )
 
 
-def cyclonedx(record: AuditRecord) -> bytes:
+def cyclonedx(record: AuditRecord, summary: Summary) -> bytes:
     """A CycloneDX 1.6 document with the model as its one component."""
     metrics = [
         _metric(
@@ -60,14 +60,13 @@ def cyclonedx(record: AuditRecord) -> bytes:
             row.effect,
             row.ci,
         )
-        for row in record.tcav
+        for row in record.method.deciding(record.tcav)
         if row.effect is not None and row.ci
     ]
-    summary = summarise(record)
     assessments = [
         {
             "groupAtRisk": f"{story.attribute}: {story.lead.group}"
-            + (f" or {story.lead.versus}" if story.id.startswith("T") else ""),
+            + (f" or {story.lead.versus}" if isinstance(story.lead, Finding) else ""),
             "harms": f"{story.id}: {story.sentence} {story.detail}",
             "mitigationStrategy": story.advice,
         }

@@ -92,7 +92,7 @@ def _render(
         "tcav.csv": exports.table(record.tcav, Finding),
         "outcomes.csv": exports.table(record.outcomes, Outcome),
         "model-card.md": pages.render("model-card.md").encode(),
-        "cyclonedx.json": exports.cyclonedx(record),
+        "cyclonedx.json": exports.cyclonedx(record, pages.summary),
     }
 
 

@@ -1,6 +1,7 @@
 """Numbers and names as the reports print them."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 from auditor.record import REST, AuditRecord, Finding
@@ -84,7 +85,8 @@ class Scale:
     def of(cls, record: AuditRecord) -> "Scale":
         names = [target.name for target in record.method.targets]
         short = [name.partition(", ")[0] for name in names]
-        unique = {n: s for n, s in zip(names, short, strict=True) if short.count(s) == 1}
+        uses = Counter(short)
+        unique = {n: s for n, s in zip(names, short, strict=True) if uses[s] == 1}
         return cls(record.policy.tolerance, record.model.task != "regression", unique)
 
     def name(self, target: str) -> str:

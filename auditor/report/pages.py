@@ -65,7 +65,8 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
 class Pages:
     def __init__(self, record: AuditRecord, overrides: Path | None = None) -> None:
         self._env, self._overridden = environment(overrides), overrides is not None
-        summary, evidence = summarise(record), clauses.evidence(record)
+        self.summary = summary = summarise(record)
+        evidence = clauses.evidence(record)
         self._env.globals |= {
             "record": record,
             "summary": summary,

@@ -28,7 +28,7 @@ FONTS = [
     ("Report Serif", "normal", "DejaVuSerif"),
     ("Report Mono", "normal", "DejaVuSansMono"),
 ]
-ALWAYS_DRAWN = set("\N{MINUS SIGN}\N{EN DASH}“”’▲✓◆○■…")  # noqa: RUF001
+ALWAYS_DRAWN = set("\N{MINUS SIGN}\N{EN DASH}“”’▲✓◆○■…")
 
 
 @cache

@@ -24,18 +24,25 @@ class Story:
     """How far past its limit it is, for ranking."""
     lead: Finding | Outcome
     knock_ons: list["Story"] = field(default_factory=list)
+    remote: bool = False
+    """In a screen: about a class that the model never predicts."""
 
     @property
-    def rank(self) -> tuple[int, float]:
-        return ORDER.index(self.verdict), -self.weight
+    def rank(self) -> tuple[int, bool, float]:
+        return ORDER.index(self.verdict), self.remote, -self.weight
 
 
 def concept_stories(record: AuditRecord, scale: Scale) -> list[Story]:
     layers: dict[str, list[Finding]] = defaultdict(list)
-    for finding in record.tcav:
+    for finding in record.method.deciding(record.tcav):
         layers[finding.id].append(finding)
     simulated = {pack.name for pack in record.packs if pack.simulated}
-    return [_concept(rows, scale, rows[0].attribute in simulated) for rows in layers.values()]
+    stories = [_concept(rows, scale, rows[0].attribute in simulated) for rows in layers.values()]
+    if record.method.screen:
+        unused = {target.name for target in record.method.targets if not target.predicted}
+        for story in stories:
+            story.remote = story.lead.target in unused
+    return stories
 
 
 def told(stories: list[Story]) -> list[Story]:
@@ -86,11 +93,11 @@ def _concept(rows: list[Finding], scale: Scale, simulated: bool) -> Story:
     subject = f"odds of {target} are" if scale.odds else f"output {target} is"
     comparison = f"{change} for {group} {'as' if change.endswith('high') else 'than'} for {versus}"
     if lead is not output:
-        sentence = f"Judged at its inner layer {lead.layer}, the model's {subject} {comparison}."
+        sentence = f"As seen inside the model, at {lead.layer}, the {subject} {comparison}."
     elif verdict == "inconclusive":
-        sentence = f"In this sample, the model's {subject} {comparison}."
+        sentence = f"In this sample, the model’s {subject} {comparison}."
     else:
-        sentence = f"The model's {subject} {comparison}."
+        sentence = f"The model’s {subject} {comparison}."
     detail = (
         f"{'Odds ratio' if scale.odds else 'Difference'} {scale.size(lead.effect)}, 95% interval "
         f"{scale.size(lead.ci[0])} to {scale.size(lead.ci[1])}; tolerance {scale.limits}. "

@@ -3,12 +3,14 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from auditor.record import AuditRecord, Outcome, PackSummary, Verdict, overall
+from auditor.record import AuditRecord, Outcome, PackSummary, Target, Verdict, overall
 from auditor.record.outcomes import AttributeSummary
 from auditor.report import stories
 from auditor.report.formats import Scale, count, listing
 from auditor.report.stories import Story
 from auditor.text import CROSS, fold
+
+SCREEN_CHARTED = 6
 
 
 @dataclass
@@ -38,6 +40,8 @@ class Summary:
     checks: dict[str, Counter[Verdict]]
     covered: list[str]
     not_assessed: list[str]
+    targets: list[Target]
+    """The classes to chart: all of them, or a screen's strongest."""
 
 
 def summarise(record: AuditRecord) -> Summary:
@@ -64,7 +68,7 @@ def summarise(record: AuditRecord) -> Summary:
 
     checks = {
         "Outcome checks": Counter(row.verdict for row in record.outcomes if row.verdict),
-        "Concept tests": Counter(row.verdict for row in record.tcav),
+        "Concept tests": Counter(row.verdict for row in record.method.deciding(record.tcav)),
     }
     return Summary(
         scale=scale,
@@ -74,7 +78,16 @@ def summarise(record: AuditRecord) -> Summary:
         checks={name: counts for name, counts in checks.items() if counts},
         covered=_covered(record, scale),
         not_assessed=_not_assessed(record),
+        targets=_charted(record, concepts),
     )
+
+
+def _charted(record: AuditRecord, concepts: list[Story]) -> list[Target]:
+    if not record.method.screen:
+        return record.method.targets
+    targets = {target.name: target for target in record.method.targets}
+    strongest = dict.fromkeys(story.lead.target or "" for story in concepts)
+    return [targets[name] for name in strongest][:SCREEN_CHARTED]
 
 
 def _covered(record: AuditRecord, scale: Scale) -> list[str]:
@@ -95,7 +108,8 @@ def _covered(record: AuditRecord, scale: Scale) -> list[str]:
             f"{p.name} ({count(sum(g.used for g in p.groups), 'image')})" for p in record.packs
         ]
         targets = [f"“{scale.name(target.name)}”" for target in record.method.targets]
-        lines.append(f"Concept tests of {listing(packs, 4)}, for {listing(targets, 4)}.")
+        classes = "every class, at the output" if record.method.screen else listing(targets, 4)
+        lines.append(f"Concept tests of {listing(packs, 4)}, for {classes}.")
     return lines
 
 
@@ -114,6 +128,6 @@ def _not_assessed(record: AuditRecord) -> list[str]:
         lines.append("What the model responds to: no concept pack was given.")
     elif (others := record.model.classes - len(record.method.targets)) and not mirrored:
         lines.append(
-            f"Concept effects on the model's {count(others, 'other class', 'other classes')}."
+            f"Concept effects on the model’s {count(others, 'other class', 'other classes')}."
         )
     return [*lines, "Other attributes, other kinds of image, and change since any earlier audit."]

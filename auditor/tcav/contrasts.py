@@ -4,7 +4,7 @@ The effect is the coefficient of the group in a regression with one intercept fo
 its variance is the HC2 sandwich. With one block that is Welch's t; with pairs, the paired t.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,15 +22,6 @@ class Estimate:
     effect: Floats
     se: Floats
     df: Floats
-
-    @property
-    def t(self) -> Floats:
-        return studentise(self.effect, self.se**2)
-
-
-def studentise(effect: Floats, variance: Floats) -> Floats:
-    # The floor keeps a perfect separation finite, and makes 0 / 0 zero.
-    return effect / np.sqrt(np.maximum(variance, 1e-12 * effect**2 + 1e-300))
 
 
 def averaging(labels: Ints) -> sparse.csr_array:
@@ -63,20 +54,26 @@ class Design:
         self.block, self.block_size = block[order], sizes[block][order]
         self._unit_means, self._block_means = averaging(self.unit_of_image), averaging(self.block)
 
-    def units(self, values: NDArray[np.floating]) -> Floats:
-        """From (all images, tests) to (units, tests)."""
-        return self._unit_means @ values[self.images]
+    def units(self, values: NDArray[np.floating], places: Ints | None = None) -> Floats:
+        """(units, columns), from a row for each image, or for each of `places`."""
+        means = self._unit_means.astype(values.dtype)
+        rows = self.images if places is None else places[self.images]
+        shape = (means.shape[0], len(values))
+        return sparse.csr_array((means.data, rows[means.indices], means.indptr), shape) @ values
 
-    def centred(self, values: NDArray[np.floating]) -> Floats:
+    def centred(self, values: Floats) -> Floats:
         units = self.units(values)
         return units - (self._block_means @ units)[self.block]
 
-    def shuffled(self, count: int, rng: np.random.Generator) -> NDArray[np.int16]:
+    def shuffled(self, count: int, rng: np.random.Generator) -> NDArray[np.int8]:
         """(count, units): the groups, permuted within each block."""
         parts = []
         for size in np.unique(self.block_size):
-            labels = self.group[self.block_size == size].astype(np.int16).reshape(1, -1, size)
-            parts.append(rng.permuted(labels.repeat(count, 0), axis=2).reshape(count, -1))
+            # numpy shuffles machine-sized integers fastest.
+            labels = self.group[self.block_size == size].reshape(1, -1, size).repeat(count, 0)
+            parts.append(
+                rng.permuted(labels, axis=2, out=labels).astype(np.int8).reshape(count, -1)
+            )
         return np.concatenate(parts, axis=1)
 
 
@@ -99,10 +96,10 @@ class Contrast:
         self.left_out = len(design.images) - sum(self.images)
 
         # For a unit on either side: its centred indicator, and its weight in the variance.
-        self._x1, self._x0 = n0 / n * self.compared, -n1 / n * self.compared
-        self._total = max((n1 * n0 / n**2).sum(), 1e-300)  # the sum of n1 n0 / (n1 + n0)
-        self._c1 = self._variance_weight(self._x1, n1, n0)
-        self._c0 = self._variance_weight(self._x0, n0, n1)
+        self.x1, self.x0 = n0 / n * self.compared, -n1 / n * self.compared
+        self.total = max((n1 * n0 / n**2).sum(), 1e-300)  # the sum of n1 n0 / (n1 + n0)
+        self.c1 = self._variance_weight(self.x1, n1, n0)
+        self.c0 = self._variance_weight(self.x0, n0, n1)
         self._residual_df = self.compared.sum() - len(np.unique(design.block[self.compared])) - 1
 
     @property
@@ -111,17 +108,17 @@ class Contrast:
 
     def _variance_weight(self, x: Floats, own: Floats, other: Floats) -> Floats:
         n = own + other
-        hc2 = x**2 / np.maximum(1 - 1 / n - x**2 / self._total, 1e-12)
+        hc2 = x**2 / np.maximum(1 - 1 / n - x**2 / self.total, 1e-12)
         # With one unit against several, HC2 spreads the lone unit's noise over the others and
         # loses some of it. Its own residual is the whole block's difference, so use that alone.
-        alone = 1 / np.maximum(1 - own * other / n / self._total, 1e-12)
+        alone = 1 / np.maximum(1 - own * other / n / self.total, 1e-12)
         lopsided = (np.minimum(own, other) == 1) & (n > 2)
         return np.where(lopsided, alone * (own == 1), hc2) * self.compared
 
     def image_weights(self) -> Floats:
         """Over all images. They sum to 1 on the group's side, and to -1 on the other."""
         design = self.design
-        per_unit = np.where(self.side, self._x1, self._x0) / self._total
+        per_unit = np.where(self.side, self.x1, self.x0) / self.total
         weights = np.zeros(design.size)
         weights[design.images] = (per_unit / np.bincount(design.unit_of_image))[
             design.unit_of_image
@@ -131,32 +128,12 @@ class Contrast:
     def estimate(self, values: Floats) -> Estimate:
         """`values` is (all images, tests)."""
         centred = self.design.centred(values)
-        x = np.where(self.side, self._x1, self._x0)
-        effect = x @ centred / self._total
-        squares = (centred - np.outer(x, effect)) ** 2 / self._total**2
-        parts = np.stack([(self._c1 * self.side) @ squares, (self._c0 * ~self.side) @ squares])
+        x = np.where(self.side, self.x1, self.x0)
+        effect = x @ centred / self.total
+        squares = (centred - np.outer(x, effect)) ** 2 / self.total**2
+        parts = np.stack([(self.c1 * self.side) @ squares, (self.c0 * ~self.side) @ squares])
         df = satterthwaite(parts, np.array(self.subjects)[:, None] - 1.0)
         return Estimate(effect, np.sqrt(parts.sum(0)), np.minimum(df, self._residual_df))
-
-    def statistic(self, centred: Floats) -> Callable[[NDArray[np.int16]], Floats]:
-        """`estimate(...).t` for many labellings at once, as one matrix product."""
-        x1, x0, c1, c0 = (a[:, None] for a in (self._x1, self._x0, self._c1, self._c0))
-        gained = [(x1 - x0) * centred, (c1 - c0) * centred**2, (c1 * x1 - c0 * x0) * centred]
-        columns = np.concatenate(gained, axis=1)  # what a unit adds by joining the group's side
-        base = np.concatenate(
-            [(x0 * centred).sum(0), self._c0 @ centred**2, (c0 * x0 * centred).sum(0)]
-        )
-        spread = np.where(self.side, self._c1 * self._x1**2, self._c0 * self._x0**2).sum()
-
-        def t(labels: NDArray[np.int16]) -> Floats:
-            sums = (labels == self.group).astype(np.float64) @ columns + base
-            total, squares, cross = np.split(sums, 3, axis=1)
-            effect = total / self._total
-            return studentise(
-                effect, (squares - 2 * effect * cross + effect**2 * spread) / self._total**2
-            )
-
-        return t
 
 
 def satterthwaite(variances: Floats, df: Floats) -> Floats:

@@ -1,9 +1,12 @@
-"""The passes over the images. Activations are reduced as they stream by, and never stored."""
+"""The passes over the images. Each leaves a few numbers an image, and no activation is stored.
+
+A sensitivity is g_i . v, and the CAV v is a weighted sum of activations a_j. So the products
+g_i . a_j give every sensitivity under any labels, and they can be cached without the labels.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import IO
 
 import numpy as np
 import pandas as pd
@@ -12,135 +15,120 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from auditor.errors import InputError
-from auditor.models.batches import Logits, check_finite, feed, views_of
+from auditor.models.batches import View, views_of
 from auditor.models.layers import Layer
-from auditor.models.network import Network
+from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress
-from auditor.tcav.contrasts import Floats
+from auditor.tcav.cavs import Cavs
 
 SKETCH = 1024  # features kept for each image and layer
-MAX_VECTOR_BYTES = 8e9
-MAX_SPILL_BYTES = 50e9
+MAX_GRADIENT_BYTES = 8e9
+# The products are bound by memory traffic, unless this many images share a read of the gradients.
+MULTIPLIED_TOGETHER = 32
+
+Singles = NDArray[np.float32]
 
 
-def check_size(layers: Sequence[Layer], vectors: int, gradients: int) -> None:
-    """`vectors` CAVs and mean gradients stay in memory, and `gradients` go to disk."""
-    size = 4 * sum(prod(layer.shape) for layer in layers)
-    for count, limit, where in (
-        (vectors, MAX_VECTOR_BYTES, "memory"),
-        (gradients, MAX_SPILL_BYTES, "disk"),
-    ):
-        if size * count > limit:
-            raise InputError(
-                f"These layers would take {size * count / 1e9:.0f} GB of {where}, over the limit "
-                f"of {limit / 1e9:.0f} GB. Use later layers, or fewer groups or target images."
-            )
-
-
+@dataclass(frozen=True)
 class Gradients:
-    """Each target image's gradient, for its classes, at each layer.
-
-    Their means are needed during the pass over the packs, and the gradients themselves only after
-    it, to meet the CAVs. Until then they wait in `spill`, an unnamed temporary file.
-    """
-
-    def __init__(
-        self, network: Network, layers: Sequence[Layer], classes: int, spill: IO[bytes]
-    ) -> None:
-        self.network, self.layers, self._spill = network, layers, spill
-        self.means = [torch.zeros(classes, prod(v.shape), device=network.device) for v in layers]
-        """For each layer, (classes, features)."""
-        self.nonzero = np.zeros((classes, len(layers)), bool)
-        self._written: list[tuple[int, int]] = []
-
-    def collect(
-        self, targets: Mapping[int, pd.DataFrame], logits: Logits, progress: Progress
-    ) -> None:
-        """`targets` has each class's images. One that serves several still runs forward once."""
-        classes = list(targets)
-        rows = pd.concat([targets[k].assign(slot=i) for i, k in enumerate(classes)])
-        serves = rows.groupby("identity").slot.agg(tuple)
-        rows = rows.drop_duplicates("identity").sort_values("identity")
-        advance = progress.stage("Taking gradients", len(rows))
-        for slots, part in rows.groupby(rows.identity.map(serves)):
-            views = views_of(part)
-
-            def step(
-                span: slice, x: Tensor, slots: tuple[int, ...] = slots, views: list = views
-            ) -> None:
-                reading = self.network.read(x, self.layers, [classes[slot] for slot in slots])
-                check_finite([reading.logits], views[span], "outputs")
-                for gradients in reading.gradients:
-                    check_finite(gradients, views[span], "gradients")
-                sums = [[g.sum(0) for g in gradients] for gradients in reading.gradients]
-                logits.keep(views[span], reading.logits)
-                for slot, gradients, totals in zip(slots, reading.gradients, sums, strict=True):
-                    for i, (gradient, total) in enumerate(zip(gradients, totals, strict=True)):
-                        self.means[i][slot].add_(total, alpha=1 / len(targets[classes[slot]]))
-                        values = gradient.cpu().numpy()
-                        self.nonzero[slot, i] |= values.any()
-                        np.save(self._spill, values)
-                        self._written.append((slot, i))
-
-            feed(self.network, views, step, advance)
-
-    def sensitivities(self, cavs: Sequence[Tensor]) -> dict[tuple[int, int], Floats]:
-        """For each (class, layer), (CAVs, target images)."""
-        parts: dict[tuple[int, int], list[Tensor]] = {}
-        self._spill.seek(0)
-        for slot, layer in self._written:
-            gradient = torch.from_numpy(np.load(self._spill)).to(self.network.device)
-            parts.setdefault((slot, layer), []).append((cavs[layer] @ gradient.T).cpu())
-        return {key: torch.cat(values, 1).double().numpy() for key, values in parts.items()}
+    blocks: list[list[Singles]]
+    """For each layer, runs of (gradients, features)."""
+    classes: list[int]
+    """The class of each gradient, along the runs."""
+    views: list[View]
 
 
 @dataclass(frozen=True)
 class Streamed:
-    cavs: list[Tensor]
-    """For each hidden layer, (contrasts, features)."""
-    projections: Floats
-    """(images, classes, hidden layers): mean gradient times activation."""
-    sketches: list[NDArray[np.float32]]
+    products: Singles
+    """(images, hidden layers, gradients)."""
+    sketches: list[Singles]
     """For each hidden layer and then the output, (images, features)."""
 
 
+def take_gradients(
+    sweeper: Sweeper,
+    layers: Sequence[Layer],
+    targets: Mapping[int, pd.DataFrame],
+    progress: Progress,
+) -> Gradients:
+    """`targets` has each class's images. One that serves several classes runs forward once."""
+    size = 4 * sum(map(len, targets.values())) * sum(prod(layer.shape) for layer in layers)
+    if size > MAX_GRADIENT_BYTES:
+        raise InputError(
+            f"The target images' gradients would take {size / 1e9:.1f} GB, over the limit of "
+            f"{MAX_GRADIENT_BYTES / 1e9:.0f} GB. Use later layers or fewer target_images."
+        )
+    serves: dict[View, tuple[int, ...]] = {}
+    for k, rows in targets.items():
+        for view in views_of(rows):
+            serves[view] = (*serves.get(view, ()), k)
+    gradients = Gradients([[] for _ in layers], [], [])
+    for classes in sorted(set(serves.values())):
+
+        def step(
+            _: Sequence[View], x: Tensor, classes: Sequence[int] = classes
+        ) -> dict[str, Tensor]:
+            reading = sweeper.network.read(x, layers, classes)
+            by_layer = enumerate(zip(*reading.gradients, strict=True))
+            return {"logits": reading.logits} | {str(i): torch.stack(g, 1) for i, g in by_layer}
+
+        views = sorted(view for view in serves if serves[view] == classes)
+        key = sweeper.key("gradients", [layer.name for layer in layers], classes)
+        arrays = sweeper.sweep(views, step, key, progress, "Taking gradients")
+        for i, blocks in enumerate(gradients.blocks):
+            blocks.append(arrays[str(i)].reshape(len(views) * len(classes), -1))
+        gradients.classes.extend(classes * len(views))
+        gradients.views.extend(views)
+    return gradients
+
+
 def stream(
+    sweeper: Sweeper,
+    layers: Sequence[Layer],
     gradients: Gradients,
-    rows: pd.DataFrame,
-    weights: Floats,
-    logits: Logits,
+    cavs: Cavs,
     seed: int,
     progress: Progress,
 ) -> Streamed:
-    """The one pass over the packs. `weights` is (contrasts, rows), and gives the CAVs."""
-    network, layers, views = gradients.network, gradients.layers, views_of(rows)
-    device_weights = torch.tensor(weights, dtype=torch.float32, device=network.device)
-    cavs = [mean.new_zeros(len(weights), mean.shape[1]) for mean in gradients.means]
-    projections = np.empty((len(views), len(gradients.nonzero), len(layers)))
-    sizes = [*(cav.shape[1] for cav in cavs), network.head.width]
+    """The one pass over the packs, whose views `cavs` lists."""
+    network = sweeper.network
     generator = torch.Generator().manual_seed(seed)
-    signs = [
-        (torch.randint(2, (n,), generator=generator) * 2.0 - 1).to(network.device) for n in sizes
-    ]
-    sketches = [np.empty((len(views), min(size, SKETCH)), np.float32) for size in sizes]
+    sizes = [network.head.width, *(prod(layer.shape) for layer in layers)]
+    output_signs, *signs = (torch.randint(2, (n,), generator=generator) * 2.0 - 1 for n in sizes)
+    signs = [each.to(network.device) for each in signs]
+    moved: list[list[Tensor]] = []
 
-    def step(span: slice, x: Tensor) -> None:
-        reading = network.read(x, layers)
-        features = [*reading.activations, reading.logits]
-        sketched = [_sketch(values, sign) for values, sign in zip(features, signs, strict=True)]
-        check_finite(sketched, views[span], "outputs or activations")
-        for sketch, values in zip(sketches, sketched, strict=True):
-            sketch[span] = values.cpu().numpy()
-        for i, (activation, mean) in enumerate(
-            zip(reading.activations, gradients.means, strict=True)
-        ):
-            projections[span, :, i] = (activation @ mean.T).cpu().numpy()
-        logits.keep(views[span], reading.logits)
-        for cav, activation in zip(cavs, reading.activations, strict=True):
-            cav.addmm_(device_weights[:, span], activation)
+    def step(views: Sequence[View], x: Tensor) -> dict[str, Tensor]:
+        if (
+            not moved
+        ):  # here, where running out of memory is caught, and only if an image needs them
+            moved.extend(
+                [[torch.from_numpy(b).to(x.device) for b in run] for run in gradients.blocks]
+            )
+        readings = [network.read(part, layers) for part in x.split(network.batch_size)]
+        activations = [
+            torch.cat(parts) for parts in zip(*(r.activations for r in readings), strict=True)
+        ]
+        result = {"logits": torch.cat([reading.logits for reading in readings])}
+        pairs = zip(activations, moved, strict=True)
+        result["products"] = torch.stack(
+            [torch.cat([g @ a.T for g in run]).T for a, run in pairs], 1
+        )
+        result |= {str(i): _sketch(a, signs[i]) for i, a in enumerate(activations)}
+        cavs.add(views, activations)  # last, since nothing may fail after it
+        return result
 
-    feed(network, views, step, progress.stage("Running the model", len(views)))
-    return Streamed(cavs, projections, sketches)
+    products, sketches = np.empty((len(cavs.views), 0, 0), np.float32), []
+    if layers and cavs.views:
+        names = [layer.name for layer in layers]
+        targets = [view.sha256 for view in gradients.views]
+        key = sweeper.key("products", names, targets, gradients.classes, seed)
+        batches = -(-MULTIPLIED_TOGETHER // network.batch_size)
+        arrays = sweeper.sweep(cavs.views, step, key, progress, "Running the model", batches)
+        products, sketches = arrays["products"], [arrays[str(i)] for i in range(len(layers))]
+    logits = sweeper.logits(cavs.views, progress).float()
+    return Streamed(products, [*sketches, _sketch(logits, output_signs).numpy()])
 
 
 def _sketch(values: Tensor, signs: Tensor) -> Tensor:

@@ -8,6 +8,8 @@ from scipy import special
 
 from auditor.tcav.contrasts import Contrast, Floats, Ints
 
+SPLITS = 5  # one alone can move the AUC by 0.1
+
 
 @dataclass(frozen=True)
 class Separation:
@@ -19,17 +21,18 @@ class Separation:
 def separation(contrast: Contrast, units: Floats, rng: np.random.Generator) -> Separation:
     """Fit on each half of the subjects and score the other. `units` is (units, features)."""
     block, side = contrast.design.block, contrast.side
-    fold = _halves(contrast, rng)
-    wins, pairs, z = 0.0, 0.0, 0.0
-    for half in (False, True):
-        train, test = contrast.compared & (fold == half), contrast.compared & (fold != half)
-        share = np.bincount(block, side & train) / np.maximum(np.bincount(block, train), 1)
-        cav = ((side - share[block]) * train) @ units
-        won, possible = van_elteren((units @ cav)[test], side[test], block[test])
-        wins, pairs = wins + won, pairs + possible
-        # The halves are correlated, so their z-scores are averaged, not added.
-        z += (won - possible / 2) / np.sqrt(possible / 12) / 2
-    return Separation(wins / pairs, float(special.ndtr(-z)))
+    folds = np.array([_halves(contrast, rng) for _ in range(SPLITS)])
+    trains = np.concatenate([folds, ~folds]) & contrast.compared
+    shares = [np.bincount(block, side & t) / np.maximum(np.bincount(block, t), 1) for t in trains]
+    cavs = ((side - np.array(shares)[:, block]) * trains).astype(units.dtype) @ units
+    tests = contrast.compared & ~trains
+    held_out = zip(cavs @ units.T, tests, strict=True)
+    wins, pairs = np.array(
+        [van_elteren(s[test], side[test], block[test]) for s, test in held_out]
+    ).T
+    # The halves are correlated, so their z-scores are averaged, not added.
+    z = np.mean((wins - pairs / 2) / np.sqrt(pairs / 12))
+    return Separation(wins.sum() / pairs.sum(), float(special.ndtr(-z)))
 
 
 def _halves(contrast: Contrast, rng: np.random.Generator) -> NDArray[np.bool_]:

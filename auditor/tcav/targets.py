@@ -8,9 +8,30 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array, csgraph
 
+from auditor.config import AuditConfig
 from auditor.data.packs import HELD_OUT, ImageSet, Pack, draw_order
+from auditor.errors import InputError
+from auditor.models.head import Head
 
-MIN_TARGETS = 20
+MIN_TARGETS = 20  # images
+DEFAULT_TARGETS, MAX_TARGETS = 3, 100  # classes
+
+
+def named_classes(config: AuditConfig, head: Head) -> list[int] | None:
+    """The target classes, or None where the model's predictions must choose them."""
+    typed, count = config.tcav.targets, len(head.classes)
+    if typed is None and config.policy.favourable is not None:
+        typed = [config.policy.favourable]
+    if typed is not None and not config.tcav.screen:
+        classes = list(dict.fromkeys(map(head.index, typed)))
+        if len(classes) > MAX_TARGETS:
+            raise InputError(
+                f'The limit is {MAX_TARGETS} targets. targets = "all" screens every class.'
+            )
+        return classes
+    if count == 2 and head.exclusive:
+        return [1]  # the other class mirrors it
+    return list(range(count)) if config.tcav.screen or count <= DEFAULT_TARGETS else None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,58 @@
+"""What a model computes, as far as can be seen without running every image. It keys the cache."""
+
+import hashlib
+import inspect
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from torch import Tensor, nn
+
+import auditor
+
+PLAIN = (bool, int, float, str, type(None))
+
+
+def describe_code(model: nn.Module) -> list[object]:
+    """Each module's class, settings and source file. The weights have their own hash."""
+    settings = [
+        (
+            name,
+            type(module).__qualname__,
+            [(k, _setting(v)) for k, v in vars(module).items() if k[0] != "_"],
+        )
+        for name, module in model.named_modules()
+    ]
+    sources = set()
+    for kind in {base for module in model.modules() for base in type(module).__mro__}:
+        with suppress(TypeError, OSError):  # built in, or typed at a prompt
+            sources.add(_hash(Path(inspect.getfile(kind)).read_bytes()))
+    # The code in memory, too: a notebook can redefine a class while its file stays the same.
+    forwards = {getattr(module.forward, "__code__", None) for module in model.modules()}
+    compiled = sorted((c.co_code, c.co_names, _setting(c.co_consts)) for c in forwards if c)
+    return [settings, sorted(sources), compiled, _own_code()]
+
+
+def describe_tensor(value: Tensor) -> str:
+    return _hash(value.detach().float().cpu().numpy().tobytes())
+
+
+def _setting(value: object) -> str:
+    if isinstance(value, Tensor):
+        return describe_tensor(value)
+    if isinstance(value, dict):
+        return _setting(list(value.items()))
+    if isinstance(value, list | tuple):
+        return repr([_setting(item) for item in value])
+    return repr(value) if isinstance(value, PLAIN) else type(value).__qualname__
+
+
+@cache
+def _own_code() -> str:
+    return _hash(
+        b"".join(path.read_bytes() for path in sorted(Path(auditor.__file__).parent.rglob("*.py")))
+    )
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
