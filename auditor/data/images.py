@@ -89,7 +89,7 @@ def scan(photo: Photo) -> Scan:
 def _header(data: bytes) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(data), formats=FORMATS)
-    except Image.DecompressionBombError:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise UnreadableError("oversized") from None
     except Exception:  # each decoder has its own errors for a damaged file
         raise UnreadableError("unreadable") from None

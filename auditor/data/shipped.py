@@ -6,6 +6,7 @@ import tomllib
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from auditor.errors import InputError, nearest
 from auditor.progress import Progress
@@ -95,16 +96,22 @@ def _local(dataset: Dataset, source: Path) -> Path:
 
 
 def _download(dataset: Dataset, progress: Progress) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    import huggingface_hub as hub
 
-    pin = (dataset.repo, dataset.file)
-    if not try_to_load_from_cache(*pin, repo_type="dataset", revision=dataset.revision):
-        progress.say(
-            f"Downloading {dataset.name} once from Hugging Face: "
-            f"{dataset.size / 1e6:.0f} MB, licence {dataset.licence}."
-        )
+    pin: dict[str, Any] = {
+        "repo_id": dataset.repo,
+        "filename": dataset.file,
+        "repo_type": "dataset",
+        "revision": dataset.revision,
+    }
     try:
-        return Path(hf_hub_download(*pin, repo_type="dataset", revision=dataset.revision))
+        if not hub.try_to_load_from_cache(**pin):
+            hub.get_hf_file_metadata(hub.hf_hub_url(**pin))  # offline this fails at once
+            progress.say(
+                f"Downloading {dataset.name} once from Hugging Face: "
+                f"{dataset.size / 1e6:.0f} MB, licence {dataset.licence}."
+            )
+        return Path(hub.hf_hub_download(**pin))
     except Exception as error:  # the hub's and its HTTP client's errors share no base
         raise InputError(
             f"Could not download {dataset.name} ({type(error).__name__}). To work offline, save\n"

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -148,17 +149,26 @@ def _sheet(path: Path, names: Sequence[str]) -> list[list[str]]:
 
     try:
         with CalamineWorkbook.from_path(path) as book:
-            grids = {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
+            sheets = {
+                name: _cells(book.get_sheet_by_name(name, load_merged_cells=path.suffix != ".ods"))
+                for name in book.sheet_names
+            }
     except CalamineError as error:
         raise InputError(f"{path} is not a spreadsheet that can be read: {error}") from None
-    sheets = {
-        name: [[c if isinstance(c, str) else _whole(str(c)) for c in row] for row in grid]
-        for name, grid in grids.items()
-    }
     tables = [name for name, rows in sheets.items() if _header_row(rows, names) is not None]
     if len(tables) > 1:
         raise InputError(f"{path} lists photos on several sheets: {quoted(tables)}. Keep one.")
     return sheets[(tables or list(sheets))[0]]
+
+
+def _cells(sheet: Any) -> list[list[str]]:
+    grid = sheet.to_python(skip_empty_area=False)
+    rows = [[c if isinstance(c, str) else _whole(str(c)) for c in row] for row in grid]
+    # A label merged down a column is stored in its top cell only, and means all of its rows.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
 
 
 def _parquet(path: Path, names: Sequence[str]) -> Table:

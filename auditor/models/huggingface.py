@@ -85,4 +85,4 @@ def _preprocess(name: str) -> Preprocess:
 
     normalised = getattr(processor, "do_normalize", False)
     mean, std = (processor.image_mean, processor.image_std) if normalised else ([0] * 3, [1] * 3)
-    return Preprocess(transform, mean, std, f"the model's own {type(processor).__name__}")
+    return Preprocess(transform, mean, std, f"The model's own {type(processor).__name__}")

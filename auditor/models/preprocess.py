@@ -59,7 +59,7 @@ def from_config(config: PreprocessConfig) -> Preprocess:
         size = (width, h * width // w) if width * h >= height * w else (w * height // h, height)
         return crop(image.resize(size, Image.Resampling.BILINEAR))
 
-    text = f"as configured: bilinear resize, then a centre crop to {height} by {width}"
+    text = f"As configured: bilinear resize, then a centre crop to {height} by {width}"
     return Preprocess(transform, config.mean, config.std, text)
 
 
@@ -69,8 +69,8 @@ def from_timm(module: torch.nn.Module) -> Preprocess:
     config = resolve_data_config(model=module)
     _, height, width = config["input_size"]
     text = (
-        f"timm's own: {config['interpolation']} resize, then a {config['crop_pct']:.1%} "
-        f"{config['crop_mode']} crop to {height} by {width}"
+        f"From timm: {config['interpolation']} resize, then a {config['crop_pct']:.1%} "
+        f"{config['crop_mode'].replace('center', 'centre')} crop to {height} by {width}"
     )
     geometry = transforms.Compose(create_transform(**config).transforms[:-2])  # up to ToTensor
     return Preprocess(geometry, config["mean"], config["std"], text)
@@ -81,7 +81,5 @@ def from_torchvision(preset: Any) -> Preprocess:
     geometry = transforms.Compose(
         [transforms.Resize(size, preset.interpolation), transforms.CenterCrop(crop)]
     )
-    text = (
-        f"torchvision's own: {preset.interpolation.value} resize to {size}, centre crop to {crop}"
-    )
+    text = f"From torchvision: {preset.interpolation.value} resize to {size}, centre crop to {crop}"
     return Preprocess(geometry, preset.mean, preset.std, text)

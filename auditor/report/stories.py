@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 
-from auditor.record import AuditRecord, Finding, Outcome, Verdict, overall
+from auditor.record import REST, AuditRecord, Finding, Outcome, Verdict, overall
 from auditor.report import formats
 from auditor.report.formats import METRICS, Scale, count, listing, other_side
 
@@ -79,11 +79,12 @@ def _concept(rows: list[Finding], scale: Scale, simulated: bool) -> Story:
     verdict = overall(row.verdict for row in rows)
     shared = [row for row in rows if row.verdict == verdict]
     lead, output = shared[-1], rows[-1]  # the deepest layer is nearest to what the model does
-    group, versus, target = lead.group, other_side(lead), f"“{scale.name(lead.target)}”"
+    group, target = f"“{lead.group}” images", f"“{scale.name(lead.target)}”"
+    versus = other_side(lead) if lead.versus == REST else f"“{lead.versus}” images"
     if simulated:
-        group, versus = f"faces rendered {group}", f"the same faces rendered {versus}"
+        group, versus = f"faces rendered {lead.group}", f"the same faces rendered {lead.versus}"
     if lead.effect is None or lead.ci is None:
-        sentence = f"{group} could not be compared with {versus} on {target}."
+        sentence = f"For {target}, {group} could not be compared with {versus}."
         detail = (
             f"{count(lead.subjects_group, 'person', 'people')} against {lead.subjects_versus:,}."
         )
@@ -124,10 +125,7 @@ def _advice(lead: Finding, output: Finding) -> str:
         return f"{lead.reason}{more}"
     if lead is not output:
         return "Treat it as a lead: check whether it shows in decisions on real cases."
-    return (
-        "Decide whether this difference is justified for the intended use. If not, correct the "
-        "training data or the model, and audit again."
-    )
+    return "Decide whether the intended use justifies it. If not, correct the data or the model."
 
 
 def outcome_stories(record: AuditRecord) -> list[Story]:
@@ -149,11 +147,11 @@ def _outcome(row: Outcome, verdict: Verdict, rival: Outcome | None, level: str) 
 
     metric = METRICS.get(row.metric, row.metric) + (f" of “{row.target}”" if row.target else "")
     if row.value is None or row.ci is None:
-        sentence = f"The {metric} for {row.group} could not be estimated."
+        sentence = f"The {metric} for “{row.group}” could not be estimated."
         return Story(row.id, verdict, row.attribute, sentence, "", row.reason, 0, row)
-    sentence = f"The {metric} is {show(row.value)} for {row.group}"
+    sentence = f"The {metric} is {show(row.value)} for “{row.group}”"
     if rival:
-        sentence += f", against {show(rival.value)} for {rival.group}"
+        sentence += f", against {show(rival.value)} for “{rival.group}”"
     elif row.minimum is not None:
         sentence += f", against a minimum of {show(row.minimum)}"
     basis = (
@@ -177,8 +175,7 @@ def _outcome(row: Outcome, verdict: Verdict, rival: Outcome | None, level: str) 
         detail += f" It is below the minimum of {show(row.minimum)}." * bool(rival)
         weight = max(weight, (1 - row.value) / (1 - row.minimum))
     advice = {
-        "flagged": "Find the cause before relying on these decisions: check the threshold, the "
-        "labels and the training data for this group. Then audit again.",
+        "flagged": "Find the cause: check the threshold, and this group’s labels and data.",
         "inconclusive": f"{row.reason} More evaluation images, fully labelled, would help.",
         "clear": "No action. Audit again when the model or its use changes.",
     }[verdict]

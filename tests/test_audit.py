@@ -1,0 +1,309 @@
+"""Whole audits of tiny models: the numbers, and then the verdicts."""
+
+import copy
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from captum.attr import LayerGradientXActivation
+from scipy import stats
+from support import (
+    PREPROCESS,
+    Reader,
+    convnet,
+    effects,
+    read_rows,
+    run,
+    settings,
+    tensor_of,
+    write_pack,
+    write_table,
+)
+
+import auditor
+from auditor.config import ModelConfig
+from auditor.errors import InputError
+from auditor.models.head import Head
+from auditor.models.network import open_network
+from auditor.tcav.verdicts import Evidence, Gaps, Rules, decide
+
+
+def log_odds(logits, k):
+    p = logits.softmax(-1)[..., k]
+    return (p / (1 - p)).log()
+
+
+@pytest.mark.parametrize("inplace", [True, False])
+def test_effects_scores_and_intervals_equal_a_float64_restatement(two_groups, tmp_path, inplace):
+    targets = write_pack(tmp_path, {"any": (24, 0.5)}, seed=1)
+    record = run(
+        convnet(inplace=inplace),
+        two_groups,
+        data={"path": str(targets)},
+        tcav={"layers": ["conv1", "conv2"], "targets": [1, 3]},
+    )
+    slow = convnet(inplace=False).double()
+    rows = read_rows(two_groups)
+    x = torch.stack([tensor_of(two_groups.with_name(row["file"])) for row in rows])
+    dim = torch.tensor([row["tone"] == "dim" for row in rows])
+    assert len(record.tcav) == 6
+    for finding in record.tcav:
+        k, cut = int(finding.target), {"conv1": 1, "conv2": 3, "output": None}[finding.layer]
+        if cut is None:
+            z = log_odds(slow(x), k).detach()
+            sensitivities = (z[dim].mean() - z[~dim].mean()).repeat(2)
+        else:
+            activations = slow[:cut](x).flatten(1).detach()
+            gradients = []
+            for row in read_rows(targets):
+                a = slow[:cut](tensor_of(tmp_path / row["file"])[None])
+                gradients.append(torch.autograd.grad(log_odds(slow[cut:](a), k), a)[0].flatten())
+            gradients = torch.stack(gradients)
+            sensitivities = gradients @ (activations[dim].mean(0) - activations[~dim].mean(0))
+            z = activations @ gradients.mean(0)
+        se = (
+            z[dim].var() / 80 + z[~dim].var() / 80 + sensitivities.var() / len(sensitivities)
+        ) ** 0.5
+        assert (finding.group, finding.versus, finding.n_group) == ("dim", "bright", 80)
+        assert finding.effect == pytest.approx(sensitivities.mean().item(), abs=1e-5)
+        assert finding.score == (sensitivities > 0).double().mean().item()
+        assert finding.se == pytest.approx(se.item(), rel=1e-3)
+        assert 1.96 < (finding.ci[1] - finding.effect) / finding.se < stats.t.ppf(0.975, 23) + 1e-6
+        assert finding.mean_group == pytest.approx(
+            slow(x).softmax(1)[dim, k].mean().item(), abs=1e-6
+        )
+
+
+def test_gradients_agree_with_captum():
+    x, plain = torch.randn(5, 3, 16, 16), convnet(inplace=False)
+    captum = LayerGradientXActivation(
+        lambda x: log_odds(plain(x), 2), plain.conv2, multiply_by_inputs=False
+    )
+    expected = captum.attribute(x.clone().requires_grad_())
+    with open_network(ModelConfig(preprocess=PREPROCESS), convnet(), "cpu") as network:
+        [layer] = network.choose_layers(["conv2"])
+        [[gradient]] = network.read(x, [layer], [2]).gradients
+    torch.testing.assert_close(layer.unflat(gradient), expected)
+
+
+def test_log_odds_stay_exact_when_probabilities_saturate():
+    logits = torch.tensor([[200.0, 0, -50], [1, 1, 0], [-3, 2, 80]], requires_grad=True)
+    slow = logits.double()
+    others = [slow[:, [j for j in range(3) if j != k]].logsumexp(1) for k in range(3)]
+    expected = slow - torch.stack(others, 1)
+    scores = Head("multiclass", ["a", "b", "c"]).scores(logits, range(3))
+    torch.testing.assert_close(scores, expected.float())
+    torch.testing.assert_close(*(torch.autograd.grad(s.sum(), logits) for s in (scores, expected)))
+
+
+def test_each_image_goes_through_the_model_once(two_groups):
+    model, seen = convnet(), Counter()
+    model.conv1.register_forward_pre_hook(
+        lambda _, args: seen.update(x.sum().item() for x in args[0])
+    )
+    data = {"path": str(two_groups), "groups": ["tone"]}
+    record = run(model, two_groups, data=data, tcav={"targets": [0, 1]}, policy={"favourable": 0})
+    sums = [tensor_of(path).sum().item() for path in two_groups.parent.glob("*.png")]
+    visits = [sum(n for value, n in seen.items() if abs(value - s) < 1e-3) for s in sums]
+    twins = [sum(abs(other - s) < 1e-3 for other in sums) for s in sums]
+    assert visits == twins
+    assert record.outcomes
+
+
+def test_the_same_seed_gives_the_same_numbers(two_groups):
+    first, again, other = (run(convnet(), two_groups, run={"seed": seed}) for seed in (3, 3, 4))
+    assert first.tcav == again.tcav
+    assert first.tcav != other.tcav
+
+
+def test_batch_size_changes_only_rounding(two_groups):
+    one, many = (run(convnet(), two_groups, run={"batch_size": size}) for size in (1, 50))
+    assert effects(one) == pytest.approx(effects(many), abs=1e-5)
+    for a, b in zip(one.tcav, many.tcav, strict=True):
+        assert (a.p, a.cav_auc) == pytest.approx((b.p, b.cav_auc), abs=0.003)
+        assert a.verdict == b.verdict
+
+
+def test_row_order_changes_nothing(two_groups):
+    backwards = write_table(two_groups.with_name("backwards.csv"), read_rows(two_groups)[::-1])
+    first, second = run(convnet(), two_groups), run(convnet(), backwards)
+    assert first.tcav == second.tcav
+    assert first.packs[0].sha256 == second.packs[0].sha256
+
+
+def test_no_photo_of_a_target_person_is_tested(two_groups):
+    rows = [row | {"person_id": i // 2} for i, row in enumerate(read_rows(two_groups))]
+    record = run(Reader(5), write_table(two_groups.with_name("people.csv"), rows))
+    assert record.method.targets[0].images == 20
+    assert record.tcav[0].n_group + record.tcav[0].n_versus == 160 - 2 * 20
+    assert record.tcav[0].subjects_group + record.tcav[0].subjects_versus == 60
+
+
+def test_target_images_come_from_the_class_where_there_are_enough(two_groups, tmp_path):
+    data = {
+        "path": str(write_pack(tmp_path, {"a": (30, 0.5), "b": (5, 0.5)}, seed=2)),
+        "label": "tone",
+    }
+    record = run(
+        convnet(3),
+        two_groups,
+        data=data,
+        model={"classes": ["a", "b", "c"]},
+        tcav={"targets": ["a", "b"], "target_images": 25},
+    )
+    assert [(t.origin, t.images) for t in record.method.targets] == [
+        ("evaluation", 25),
+        ("packs", 20),
+    ]
+
+
+def test_default_targets_are_the_likeliest_classes(two_groups):
+    model = convnet(6)
+    model.head.bias.data = torch.tensor([0.0, 40, 0, 60, 0, 20])
+    assert [target.index for target in run(model, two_groups).method.targets] == [3, 1, 5]
+
+
+@pytest.mark.parametrize("gain", [5, -5])
+def test_a_planted_bias_is_flagged_with_its_sign(two_groups, gain):
+    record = run(Reader(gain), two_groups, {"reference": "dim"})
+    assert {finding.verdict for finding in record.tcav} == {record.verdict} == {"flagged"}
+    assert effects(record) == pytest.approx(0.2 * gain, rel=0.08)
+
+
+def test_a_real_but_negligible_bias_is_clear(two_groups):
+    record = run(Reader(0.3), two_groups)
+    assert record.verdict == "clear"
+    assert record.tcav[-1].p_adjusted < 0.01
+
+
+def test_two_groups_far_apart_are_never_clear_however_close_to_the_rest(tmp_path):
+    groups = {"low": (50, 0.35), "high": (50, 0.65)} | {f"mid{i}": (50, 0.5) for i in range(4)}
+    table = write_pack(tmp_path, groups, spread=0.01)
+    for pack in ({}, {"reference": "mid0"}):
+        extremes = [f for f in run(Reader(1), table, pack).tcav if f.group in ("low", "high")]
+        assert all(max(map(abs, f.ci)) < 0.223 for f in extremes)
+        assert {f.verdict for f in extremes} == {"inconclusive"}
+        assert all("alone" in f.reason for f in extremes)
+
+
+def test_random_labels_are_rarely_significant_and_never_clear(tmp_path):
+    table = write_pack(tmp_path, {"any": (110, 0.5)})
+    rng, model, rows = np.random.default_rng(0), convnet(2), read_rows(table)
+    model.head.weight.data *= 0.05  # so slight that only the check on the CAV stands before "clear"
+    significant, verdicts = [], Counter()
+    for _ in range(200):
+        write_table(table, [row | {"tone": rng.choice(["a", "b", "c"])} for row in rows])
+        record = run(
+            model, table, tcav={"permutations": 199}, run={"cache": str(tmp_path / "cache")}
+        )
+        significant.append(any(finding.p_adjusted <= 0.05 for finding in record.tcav))
+        verdicts[record.verdict] += 1
+    low, high = stats.binom.interval(0.99, 200, 0.05)
+    assert low <= sum(significant) <= high
+    assert verdicts == {"inconclusive": 200}
+
+
+def test_a_tiny_group_is_not_tested_and_shows_no_number(tmp_path):
+    table = write_pack(tmp_path, {"a": (30, 0.4), "b": (30, 0.6), "c": (1, 0.9)})
+    record = run(Reader(0.1), table, tcav={"layers": []})
+    tiny = record.tcav[-1]
+    assert (tiny.group, tiny.n_group, tiny.verdict) == ("c", 1, "inconclusive")
+    assert (tiny.p, tiny.effect, tiny.mean_group) == (None, None, None)
+    assert record.verdict == "inconclusive"
+
+
+def test_fewer_than_twenty_a_side_cannot_clear(tmp_path):
+    table = write_pack(tmp_path, {"a": (19, 0.3), "b": (60, 0.7)})
+    [finding] = run(Reader(0.01), table, tcav={"layers": []}).tcav
+    assert finding.verdict == "inconclusive"
+    assert "20 people" in finding.reason
+
+
+def test_a_pack_used_up_by_target_images_is_inconclusive(tmp_path):
+    record = run(
+        Reader(5), write_pack(tmp_path, {"a": (8, 0.3), "b": (8, 0.7)}), attribution={"samples": 2}
+    )
+    assert record.verdict == "inconclusive"
+    assert record.tcav[0].n_group == 0
+
+
+def test_knock_on_flags_name_the_group_that_drives_them(tmp_path):
+    table = write_pack(tmp_path, {"a": (50, 0.4), "b": (50, 0.4), "odd": (50, 0.7)})
+    findings = run(Reader(5), table, tcav={"layers": []}).tcav
+    assert [(f.verdict, f.driven_by) for f in findings] == [("flagged", "odd")] * 2 + [
+        ("flagged", None)
+    ]
+
+
+def test_matching_removes_a_confounder(tmp_path):
+    table = write_pack(tmp_path, {"shade": (100, 0.35), "sun": (100, 0.65)})
+    rows = [
+        {"file": row["file"], "light": row["tone"], "tone": "ab"[(i % 5 == 0) != (i < 100)]}
+        for i, row in enumerate(read_rows(table))
+    ]
+    write_table(table, rows)
+    plain, matched = run(Reader(5), table), run(Reader(5), table, {"match": ["light"]})
+    assert plain.verdict == "flagged"
+    assert any('differ in "light"' in note for note in plain.packs[0].notes)
+    assert matched.verdict != "flagged"
+    assert np.abs(effects(matched)).max() < 0.1
+
+
+def test_target_images_that_disagree_do_not_flag_a_hidden_layer(two_groups):
+    class Fickle(Reader):
+        """Red raises the score where green exceeds blue, and lowers it elsewhere."""
+
+        def forward(self, x):
+            red, green, blue = self.features(x).mean((2, 3)).T
+            return red * (green - blue).sign() * self.gain
+
+    records = [run(Fickle(5), two_groups, run={"seed": seed}) for seed in range(12)]
+    hidden = [record.tcav[0] for record in records]
+    swayed = [f for f in hidden if f.p_adjusted < 0.05 and abs(f.effect) > 0.223]
+    assert len(swayed) >= 6
+    assert sum(f.verdict == "flagged" for f in swayed) <= 1
+
+
+def test_the_advice_on_more_images_settles_about_four_audits_in_five():
+    rng, rules = np.random.default_rng(0), Rules(0.05, 0.223, tests=1)
+
+    def decisions(effects, images):
+        se, count = np.full(len(effects), 2 / images**0.5), len(effects)  # scores of spread 1
+        gaps = Gaps(effects, se, np.full(count, images - 2.0), 0 * se, np.full(count, np.inf))
+        p = 2 * stats.norm.sf(np.abs(effects) / se)
+        return list(decide(Evidence(gaps, p, images // 2, images, True, se > 0, {}), rules))
+
+    for truth, settled in ((0.08, "clear"), (0.3, "flagged")):
+        [first] = decisions(np.array([truth]), 60)
+        images = 60 + first.more_images
+        again = decisions(rng.normal(truth, 2 / images**0.5, 2000), images)
+        assert 0.72 < np.mean([each.verdict == settled for each in again]) < 0.88
+
+
+def test_a_screen_covers_every_class_and_sets_negligible_ones_apart(two_groups):
+    model = convnet(5)
+    model.head.weight.data[:4] *= 1e-3
+    model.head.weight.data[4] *= 3
+    model.head.bias.data[4] = -60
+    record = run(model, two_groups, tcav={"targets": "all", "layers": ["conv1"]})
+    assert [(f.target, f.layer) for f in record.tcav] == [(str(k), "output") for k in range(5)]
+    assert record.method.targets[4].negligible
+    assert record.tcav[4].verdict == "flagged"
+    assert record.verdict == "clear"
+    one = run(copy.deepcopy(model), two_groups, tcav={"targets": [4], "layers": []})
+    assert one.verdict == "flagged"
+    assert one.tcav[0].effect == pytest.approx(record.tcav[4].effect)
+
+
+def test_overlap_is_high_for_packs_that_are_one_thing(two_groups):
+
+    config = settings(two_groups)
+    config["packs"].append(config["packs"][0] | {"name": "twin", "column": "tone"})
+    [overlap] = auditor.audit(auditor.AuditConfig.parse(config), model=convnet()).overlaps
+    assert overlap.cosine == pytest.approx(1)
+
+
+def test_there_must_be_something_to_audit():
+    with pytest.raises(InputError, match="nothing to audit"):
+        run(Reader(1), None)

@@ -1,0 +1,143 @@
+"""The cache may cost time, and must never change a number."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import (
+    PREPROCESS,
+    Reader,
+    convnet,
+    effects,
+    picture,
+    read_rows,
+    run,
+    write_pack,
+    write_table,
+)
+
+from auditor.cache import Cache
+
+
+@pytest.fixture
+def audit(two_groups, tmp_path):
+    """Returns the record, and how many of the photos reached the model."""
+    shutil.copytree(two_groups.parent, tmp_path / "pack")
+    data = {"path": str(write_pack(tmp_path / "data", {"any": (20, 0.5)}, seed=1))}
+
+    def audit(module, cache=True, run_settings=None, stop_after=None, **sections):
+        seen = []
+
+        def count(_, args):
+            seen.extend(x for x in args[0] if 0.15 < x[0].std() < 0.25)  # not the probes
+            if stop_after and len(seen) > stop_after:
+                raise KeyboardInterrupt
+
+        with module.register_forward_pre_hook(count):
+            settings = {"cache": cache and str(tmp_path / "cache")} | (run_settings or {})
+            record = run(
+                module, tmp_path / "pack" / "labels.csv", data=data, run=settings, **sections
+            )
+        return record, len(seen)
+
+    return audit
+
+
+def test_the_same_audit_or_another_policy_runs_no_photo(audit):
+    cold, ran = audit(convnet(2))
+    assert ran == 180
+    warm, ran = audit(convnet(2))
+    assert (warm.tcav, ran) == (cold.tcav, 0)
+    assert audit(convnet(2), policy={"correction": "holm", "tolerance": 1})[1] == 0
+
+
+def test_only_new_and_changed_photos_run(audit, tmp_path):
+    audit(convnet(2))
+    table, rng = tmp_path / "pack" / "labels.csv", np.random.default_rng(9)
+    for name in ("photo0.png", "new.png"):
+        picture(rng, 0.8).save(table.with_name(name))
+    write_table(table, [*read_rows(table)[:-3], {"file": "new.png", "tone": "dim"}])
+    warm, ran = audit(convnet(2))
+    assert ran == 2
+    assert effects(warm) == pytest.approx(effects(audit(convnet(2), cache=False)[0]), abs=1e-5)
+
+
+class Threshold(Reader):
+    """`cut` matters only on dim photos, so the probes cannot reveal it."""
+
+    def __init__(self, cut):
+        super().__init__(5)
+        self.cut = cut
+
+    def forward(self, x):
+        return super().forward(x) + (x[:, 0].std((1, 2)) < 0.25) * (x[:, 0].mean((1, 2)) < self.cut)
+
+
+def test_a_change_of_weight_code_or_preprocessing_misses(audit):
+    nudged = convnet(2)
+    nudged.conv1.weight.data[0, 0, 0, 0] += 1e-6
+    audit(convnet(2))
+    assert audit(nudged)[1] == 180
+    assert audit(convnet(2), model={"preprocess": PREPROCESS | {"mean": [0.4] * 3}})[1] == 180
+    assert audit(convnet(2), tcav={"targets": [0]})[1] == 180
+    audit(Threshold(-0.2))
+    assert audit(Threshold(-0.3))[1] == 180
+
+
+def test_an_interrupted_run_resumes(audit):
+    with pytest.raises(KeyboardInterrupt):
+        audit(convnet(2), stop_after=120)
+    resumed, ran = audit(convnet(2))
+    assert ran <= 180 - 100
+    assert effects(resumed) == pytest.approx(effects(audit(convnet(2), cache=False)[0]), abs=1e-5)
+
+
+def test_damaged_entries_are_computed_again(audit, tmp_path):
+    cold, _ = audit(convnet(2))
+    for path in (tmp_path / "cache").rglob("*.safetensors"):
+        data = bytearray(path.read_bytes())
+        data[len(data) // 2] ^= 64
+        path.write_bytes(data)
+    again, ran = audit(convnet(2))
+    assert (again.tcav, ran) == (cold.tcav, 180)
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(audit, tmp_path, caplog):
+    (tmp_path / "cache").write_text("a file in its place")
+    assert audit(convnet(2))[0].tcav == audit(convnet(2), cache=False)[0].tcav
+    assert caplog.text.count("cannot be written") == 1
+
+
+def test_concept_maps_get_the_same_cavs_from_a_warm_cache(audit):
+    maps = {"attribution": {"samples": 2, "methods": ["concept"]}}
+    cold = audit(Reader(5), cache=False, **maps)[0]
+    audit(Reader(5))
+    for _ in range(2):  # rebuilt from the photos, then read back
+        assert audit(Reader(5), **maps)[0].attribution == cold.attribution
+
+
+def test_it_is_private_bounded_and_purged_without_touching_other_files(tmp_path):
+    for i in range(6):
+        Cache(tmp_path, limit_gb=3500e-9).write(f"{i:032}", bytes(1000))
+    cache = Cache(tmp_path)
+    assert sum(len(data) for i in range(6) for data in cache.read(f"{i:032}")) == 3000
+    assert all(
+        path.stat().st_mode & 0o077 == 0
+        for path in [cache.folder, *cache.folder.glob("*.safetensors")]
+    )
+    (cache.folder / "mine.safetensors").touch()
+    assert cache.purge() == 3000
+    assert [path.name for path in cache.folder.glob("*.safetensors")] == ["mine.safetensors"]
+
+
+def test_runs_at_once_read_only_whole_entries(tmp_path):
+    def work(i):
+        cache = Cache(tmp_path, limit_gb=1e-3)
+        cache.write("0" * 32, bytes([i]) * 200_000)
+        return [data == data[:1] * 200_000 for data in cache.read("0" * 32)]
+
+    with ThreadPoolExecutor(4) as pool:
+        checks = [ok for found in pool.map(work, range(60)) for ok in found]
+    assert checks
+    assert all(checks)

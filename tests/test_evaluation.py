@@ -1,0 +1,119 @@
+"""Outcome metrics through a whole audit."""
+
+import fairlearn.metrics as fairlearn
+import numpy as np
+import pytest
+import torch
+from support import Reader, convnet, read_rows, run, tensor_of, write_table
+
+from auditor.errors import InputError
+
+BINARY = {"classes": ["reject", "accept"]}
+
+
+def evaluate(model, two_groups, label=None, **sections):
+    rows = read_rows(two_groups)
+    for i, row in enumerate(rows if label else []):
+        row["Label"] = label(i)
+    table = write_table(two_groups.with_name("eval.csv"), rows)
+    return run(model, None, data={"path": str(table), "groups": "Tone"}, **sections)
+
+
+def values(record, metric):
+    return {o.group: o.value for o in record.outcomes if o.metric == metric}
+
+
+@pytest.mark.parametrize("spelling", [("reject", "Accept "), ("0", "1.0"), ("FALSE", "yes")])
+def test_rates_equal_fairlearns_at_the_users_threshold(two_groups, spelling):
+    rows, truth = read_rows(two_groups), np.arange(160) % 3 == 0
+    x = torch.stack([tensor_of(two_groups.with_name(row["file"])) for row in rows])
+    selected = (Reader(5).double()(x).sigmoid() >= 0.39).numpy()
+    record = evaluate(
+        Reader(5),
+        two_groups,
+        lambda i: spelling[int(truth[i])],
+        model=BINARY,
+        policy={"threshold": 0.39},
+    )
+    for name, metric in [
+        ("selection_rate", fairlearn.selection_rate),
+        ("tpr", fairlearn.true_positive_rate),
+    ]:
+        frame = fairlearn.MetricFrame(
+            metrics=metric,
+            y_true=truth,
+            y_pred=selected,
+            sensitive_features=[r["tone"] for r in rows],
+        )
+        assert values(record, name) == pytest.approx(frame.by_group.to_dict())
+    assert 0 < values(record, "selection_rate")["dim"] < 0.8
+    assert record.verdict == "flagged"
+
+
+def test_the_favourable_class_sets_the_direction_and_needs_no_labels(two_groups):
+    record = evaluate(Reader(5), two_groups, model=BINARY, policy={"favourable": "reject"})
+    assert values(record, "selection_rate") == {"bright": 0, "dim": 1}
+    assert {o.metric for o in record.outcomes} == {"selection_rate"}
+
+
+def test_equally_poor_accuracy_does_not_pass_a_minimum(two_groups):
+    policy = {"min_accuracy": 0.8, "threshold": 0.01}
+    record = evaluate(Reader(1), two_groups, lambda i: i % 2, policy=policy)
+    assert {o.verdict for o in record.outcomes if o.metric == "accuracy"} == {"flagged"}
+
+
+def test_a_limit_applies_and_changes_the_policys_hash(two_groups):
+    limit = {"metric": "fpr", "attribute": "tone", "max_gap": 0.1}
+    plain, strict = (
+        evaluate(Reader(5), two_groups, lambda i: i % 2, policy={"limits": v})
+        for v in ([], [limit])
+    )
+    assert [o.verdict for o in plain.outcomes if o.metric == "fpr"] == [None, None]
+    assert [o.verdict for o in strict.outcomes if o.metric == "fpr"] == ["flagged", "clear"]
+    assert plain.policy.sha256 != strict.policy.sha256
+
+
+def test_regression_errors_and_no_true_value_in_the_record(two_groups):
+    record = evaluate(
+        Reader(10), two_groups, lambda i: f"1.{i:03}7351", model={"task": "regression"}
+    )
+    assert values(record, "mean_error") == pytest.approx({"dim": -2.04, "bright": -0.12}, abs=0.1)
+    assert "1.0017351" not in record.model_dump_json()
+
+
+def test_multi_class_and_multi_label(two_groups):
+    names = {"classes": ["a", "b", "c"]}
+    record = evaluate(convnet(3), two_groups, lambda i: "abc"[i % 3], model=names)
+    assert {o.target for o in record.outcomes if o.metric == "recall"} == {"a", "b", "c"}
+    record = evaluate(
+        convnet(3),
+        two_groups,
+        lambda i: ["a;b", "c", "b", ""][i % 4],
+        model=names | {"task": "multilabel"},
+        policy={"favourable": "b"},
+    )
+    assert [(o.n, o.unlabelled) for o in record.outcomes if o.metric == "tpr"] == [(40, 20)] * 2
+
+
+@pytest.mark.parametrize(
+    ("label", "sections", "message"),
+    [
+        (lambda i: "acept", {"model": BINARY}, 'label "acept".*from: "accept"'),
+        (lambda i: "1,5", {"model": {"task": "regression"}}, "decimal point"),
+        (None, {"policy": {"min_accuracy": 0.9}}, "true labels"),
+        (
+            None,
+            {"policy": {"limits": [{"metric": "selection", "min_ratio": 0.9}]}},
+            "selection_rate",
+        ),
+        (None, {"policy": {"threshold": 50}}, "from 0 to 1"),
+    ],
+)
+def test_a_policy_or_label_that_cannot_apply_is_refused(two_groups, label, sections, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(Reader(5), two_groups, label, **sections)
+
+
+def test_a_limit_without_evaluation_images_is_not_silently_met(two_groups):
+    with pytest.raises(InputError, match="need evaluation images"):
+        run(Reader(5), two_groups, policy={"min_accuracy": 0.9})
