@@ -334,7 +334,9 @@ class AuditConfig(Section):
 
     def recorded(self) -> dict[str, Any]:
         """The settings that differ from the defaults, as the record shows them."""
-        fields = self.model_dump(mode="json", context="record", exclude_defaults=True)
+        fields = self.model_dump(
+            mode="json", context="record", exclude_defaults=True, exclude_none=True
+        )
         return {name: section for name, section in fields.items() if section}
 
 

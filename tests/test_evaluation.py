@@ -11,12 +11,12 @@ from auditor.errors import InputError
 BINARY = {"classes": ["reject", "accept"]}
 
 
-def evaluate(model, two_groups, label=None, **sections):
+def evaluate(module, two_groups, label=None, **sections):
     rows = read_rows(two_groups)
     for i, row in enumerate(rows if label else []):
         row["Label"] = label(i)
     table = write_table(two_groups.with_name("eval.csv"), rows)
-    return run(model, None, data={"path": str(table), "groups": "Tone"}, **sections)
+    return run(module, None, data={"path": str(table), "groups": "Tone"}, **sections)
 
 
 def values(record, metric):

@@ -175,7 +175,7 @@ def test_a_folder_overrides_any_template_and_adds_clause_maps(record, tmp_path):
     (tmp_path / "sections" / "scope.html").write_text(
         'Ours. {% include "default/sections/scope.html" %}'
     )
-    rules = 'name = "House rules"\nversion = "1"\nchecked = "today"\n[[clauses]]\nid = "1"\nasks = "x"\n'
+    rules = 'name="House rules"\nversion="1"\nchecked="today"\n[[clauses]]\nid="1"\nasks="x"\n'
     (tmp_path / "clauses" / "house.toml").write_text(rules + 'evidence = ["policy"]')
     text = text_of(Pages(record, tmp_path).render("report.html", annex=None, record_sha256=""))
     assert "Ours. Outcome checks ask" in text
@@ -191,9 +191,9 @@ def test_a_picture_that_cannot_be_embedded_fails_the_pdf_and_keeps_the_results(
 ):
     Image.new("RGB", (5, 5)).save(tmp_path / "private.png")
     (tmp_path / "report.html").write_text(
-        f'<img alt="x" src="{source.format(path=tmp_path / "private.png")}">'
+        f'<html lang=en><img alt=x src="{source.format(path=tmp_path / "private.png")}">'
     )
-    with pytest.raises(InputError, match="results are kept"):
+    with pytest.raises(InputError, match="data: URLs|could not be made whole"):
         folder.save(record, tmp_path / "out", None, tmp_path)
     [kept] = (tmp_path / "out").rglob("*.*")
     assert kept.parent.parent.name == "unrendered"
@@ -216,7 +216,7 @@ def test_a_character_that_no_font_has_is_reported_and_spelt_out(pdf, caplog):
 
     from auditor.report.pdf import Printer
 
-    data = Printer().print("<p>group \U0010fff0</p>")
+    data = Printer().print("<html lang=en><p>group \U0010fff0</p>")
     assert "[U+10FFF0]" in pypdf.PdfReader(io.BytesIO(data)).pages[0].extract_text()
     assert "No installed font" in caplog.text
 
@@ -255,8 +255,8 @@ PROBE = """
   filter.value = "output =1+1";
   filter.dispatchEvent(new Event("input"));
   const root = page.documentElement;
-  document.querySelector("pre").textContent =
-    JSON.stringify({{ sorted, filtered: shown().length, overflow: root.scrollWidth - root.clientWidth }});
+  const filtered = shown().length, overflow = root.scrollWidth - root.clientWidth;
+  document.querySelector("pre").textContent = JSON.stringify({{ sorted, filtered, overflow }});
 }}</script>
 """
 
@@ -266,7 +266,7 @@ def test_in_chromium_the_tables_sort_and_filter_and_a_phone_needs_no_sideways_sc
 ):
     probe = PROBE.format(page=html.escape((saved / "report.html").read_text("utf-8")))
     (tmp_path / "probe.html").write_text('<meta charset="utf-8">' + probe, "utf-8")
-    flags = "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update"
+    flags = "--headless --disable-gpu --disable-background-networking --disable-component-update"
     root = ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = [
         program("chromium"),

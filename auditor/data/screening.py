@@ -26,19 +26,23 @@ def screen(
     scans = dict(
         zip(photos, _each(images.scan, photos, "Checking images", progress, team), strict=True)
     )
+    unread = images.Scan()
     for each in sets:
-        unread = images.Scan()
-        found = [scans.get(photo, unread) for photo in each.rows.photo.tolist()]
-        for column in fields(images.Scan):
-            each.rows[column.name] = [getattr(scan, column.name) for scan in found]
-        _drop_unreadable(each)
-        _drop_duplicates(each)
-        # A photo with no named person counts as a person of its own.
-        each.rows["subject"] = each.rows.subject.where(each.rows.subject != "", each.rows.identity)
-        if isinstance(each, Pack):
-            _one_stratum_each(each)
-            if each.simulated:
-                _pair(each, progress, team)
+        sift(each, [scans.get(photo, unread) for photo in each.rows.photo.tolist()])
+        if isinstance(each, Pack) and each.simulated:
+            _pair(each, progress, team)
+
+
+def sift(each: ImageSet, scans: Sequence[images.Scan]) -> None:
+    """`scans` has one for each row."""
+    for column in fields(images.Scan):
+        each.rows[column.name] = [getattr(scan, column.name) for scan in scans]
+    _drop_unreadable(each)
+    _drop_duplicates(each)
+    # A photo with no named person counts as a person of its own.
+    each.rows["subject"] = each.rows.subject.where(each.rows.subject != "", each.rows.identity)
+    if isinstance(each, Pack):
+        _one_stratum_each(each)
 
 
 def _each(

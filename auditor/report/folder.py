@@ -43,13 +43,12 @@ def save(
     dump = record.model_dump_json(indent=1).encode()
     try:
         files = _render(record, dump, annex, templates)
-    except InputError as error:
+    except Exception:  # a report that fails must not cost the long pass
         (folder / "unrendered").mkdir(parents=True, exist_ok=True)
         kept = Path(tempfile.mkdtemp(dir=folder / "unrendered"))
         (kept / RECORD).write_bytes(dump)
-        raise InputError(
-            f"{error}\nThe results are kept. Mend it, then: auditor render {kept}"
-        ) from None
+        log.warning(f"The results are kept. Once this is mended: auditor render {kept}")
+        raise
     files[MANIFEST] = _manifest({}, files | {RECORD: dump})
     files[RECORD] = dump  # last, since it marks the audit as finished
     return _publish(folder, files, keep_earlier=True)

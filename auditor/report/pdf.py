@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import html
 import io
 import logging
 import re
@@ -67,7 +66,7 @@ class Printer:
         return self._write(page, attachments or {})[0]
 
     def _undrawable(self, characters: list[str]) -> list[str]:
-        sample = f"""<p style="font-family: 'Report Sans'">{html.escape(" ".join(characters))}"""
+        sample = f"""<html lang=en style="font-family: 'Report Sans'">{" ".join(characters)}"""
         codes = re.findall(r"\.notdef.*\(U\+([0-9A-F]+)\)", "\n".join(self._write(sample, {})[1]))
         return sorted({chr(int(code, 16)) for code in codes})
 
