@@ -77,6 +77,7 @@ def _listed(value: Any) -> Any:
 
 ExistingPath = Annotated[Path, AfterValidator(_existing), PlainSerializer(_shown)]
 Name = Annotated[str, AfterValidator(tidy), Field(min_length=1)]
+Declaration = Annotated[str | None, AfterValidator(lambda text: tidy(text or "") or None)]
 Names = Annotated[list[Name], BeforeValidator(_listed)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
@@ -133,9 +134,9 @@ class ModelConfig(Section):
     output: int | str | None = None
     """The key or position of the scores, where the model returns several tensors."""
     preprocess: PreprocessConfig | None = None
-    name: Name | None = None
+    name: Declaration = None
     """What the report calls it. By default, its source."""
-    intended_use: Name | None = None
+    intended_use: Declaration = None
 
     @field_validator("source")
     @classmethod
@@ -173,7 +174,7 @@ class ImagesConfig(Section):
     """The column of file names, where it is not called file, path, image or the like."""
     subject: Name | Literal[False] | None = None
     """The column that names the person. By default one such as person_id; false for none."""
-    labelled_by: Name | None = None
+    labelled_by: Declaration = None
     """Who made the labels, and how. Printed in the report."""
 
 
@@ -183,9 +184,9 @@ class DataConfig(ImagesConfig):
     """The column of true classes. By default "label", where there is one."""
     groups: Names = []
     """Columns for outcome metrics."""
-    period: Name | None = None
+    period: Declaration = None
     """When the images were taken or collected."""
-    origin: Name | None = None
+    origin: Declaration = None
     """Where they come from."""
 
 
@@ -270,9 +271,9 @@ class PolicyConfig(Section):
     """The lowest probability of that class which selects. By default 0.5, or the top class."""
     min_accuracy: Share | None = None
     limits: list[LimitConfig] = []
-    rationale: Name | None = None
+    rationale: Declaration = None
     """Why these limits suit the intended use."""
-    owner: Name | None = None
+    owner: Declaration = None
     date: datetime.date | None = None
     """When the limits were fixed."""
 
@@ -350,7 +351,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Text goes in straight quotes, "
-            "decimals take a point, and paths use / and not \\."
+            "spaces are plain ones, decimals take a point, and paths use / and not \\."
         ) from None
 
 

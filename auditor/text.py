@@ -8,15 +8,17 @@ from charset_normalizer import from_bytes
 from auditor.errors import InputError
 
 CROSS = " \N{MULTIPLICATION SIGN} "  # joins the names in an intersection
-# Left to choose among all code pages, the library misreads short Western files.
+# In order of preference. Left to rank them, the library takes short UTF-8 Chinese for Western text.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def read_text(path: Path) -> str:
-    text = from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=10).best()
-    if text is None:
+    readings = from_bytes(
+        path.read_bytes(), cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False
+    )
+    if not readings:
         raise InputError(f"{path} is not text that can be read. Save it as UTF-8.")
-    return str(text)
+    return str(min(readings, key=lambda reading: ENCODINGS.index(reading.encoding)))
 
 
 def tidy(text: str) -> str:

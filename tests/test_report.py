@@ -193,7 +193,7 @@ def test_a_picture_that_cannot_be_embedded_fails_the_pdf_and_keeps_the_results(
     (tmp_path / "report.html").write_text(
         f'<html lang=en><img alt=x src="{source.format(path=tmp_path / "private.png")}">'
     )
-    with pytest.raises(InputError, match="data: URLs|could not be made whole"):
+    with pytest.raises(InputError, match=r"data: URLs|could not be made whole"):
         folder.save(record, tmp_path / "out", None, tmp_path)
     [kept] = (tmp_path / "out").rglob("*.*")
     assert kept.parent.parent.name == "unrendered"

@@ -55,6 +55,12 @@ def test_a_saved_table_reads_as_the_clean_one(tmp_path, data):
     assert content(tmp_path / "t.csv") == ROWS[1:]
 
 
+@pytest.mark.parametrize("name", ["寂抗毫慈寂", "한국", "Ñ", "№ 96 ㎡", "عربي"])
+def test_utf_8_is_never_taken_for_another_encoding(tmp_path, name):
+    (tmp_path / "t.csv").write_text("file,group\n" + f"x.png,{name}\n" * 6, "utf-8")
+    assert set(read_table(tmp_path / "t.csv").labels("group")) == {name}
+
+
 def test_spreadsheets_and_parquet(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Read me first"])

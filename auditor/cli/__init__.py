@@ -1,5 +1,6 @@
 """The `auditor` command. Heavy imports wait inside the commands, so that errors come quickly."""
 
+import io
 import sys
 
 import typer
@@ -40,6 +41,8 @@ def options(version: bool = typer.Option(False, "--version", help="Print the ver
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may have no way to print a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="auditor")
     except (InputError, OSError) as error:  # OSError: a full disk, or a folder that is not ours
