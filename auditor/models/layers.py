@@ -80,7 +80,7 @@ def tapped(layers: Sequence[Layer], tap: Tap) -> Iterator[None]:
 
 def trace(model: nn.Module, run: Callable[[int], object]) -> dict[str, Layer]:
     """Every call that gives one tensor an image, in order. `run(n)` runs the model on n images."""
-    small, large = _calls(model, partial(run, 2)), _calls(model, partial(run, 3))
+    large, small = _calls(model, partial(run, 3)), _calls(model, partial(run, 2))
     totals = Counter(layer.name for layer in large.values())
     layers = {}
     for key, layer in large.items():

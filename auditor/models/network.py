@@ -73,14 +73,15 @@ class Network:
         self.batch_size = batch_size or devices.BATCH_SIZES[device.type]
         self._probe = self._noise().to(device)
         self._squash: str | None = None
-        first = self._settle_layout()
+        self._trials: dict[int, tuple[Any, outputs.Squashes]] = {}
+        self.layers = self._trace()
         names = config.classes or source.classes
-        self._key = outputs.choose_output(first, 3, config.output, len(names) if names else None)
-        self._check_repeatable(outputs.tensors(first)[self._key])
+        self._key = outputs.choose_output(
+            self._trials[3][0], 3, config.output, len(names) if names else None
+        )
+        self._probe_output = self._repeatable_output()
         task = self._find_logits(config.task or source.task)
-        self._probe_logits = self.logits(self._probe)
-        self.head = Head.of(self._probe_logits.shape[1], task, config.classes, source.classes)
-        self.layers = layers.trace(source.module, lambda n: self._call(self._probe[:n]))
+        self.head = Head.of(self._probe_output[0].numel(), task, config.classes, source.classes)
 
     def logits(self, x: Tensor) -> Tensor:
         """(images, outputs), before any final softmax or sigmoid."""
@@ -145,7 +146,7 @@ class Network:
     def fingerprint(self) -> str:
         """Changes with anything that can change a result: weights, code, preprocessing, device."""
         # What the model does with the probe also catches a change in code that is out of sight.
-        behaviour = [identity.describe_tensor(t) for t in (self._probe, self._probe_logits)]
+        behaviour = [identity.describe_tensor(t) for t in (self._probe, self._probe_output)]
         code = (self.source.code_sha256, identity.describe_code(self.source.module))
         setup = (
             self.head.task,
@@ -185,7 +186,11 @@ class Network:
             raise InputError("The model's preprocessing has no fixed size. Set [model.preprocess].")
         return torch.stack(inputs).float()
 
-    def _settle_layout(self) -> Any:
+    def _trial(self, images: int) -> None:
+        with outputs.Squashes() as squashes:
+            self._trials[images] = self._call(self._probe[:images]), squashes
+
+    def _trace(self) -> dict[str, Layer]:
         """Channels-last is faster, but a model that calls .view() cannot take it."""
         module = self.source.module
         for self._layout in (torch.channels_last, torch.contiguous_format):
@@ -193,7 +198,7 @@ class Network:
             weights = chain(module.named_parameters(), module.named_buffers())
             self._state = {name: self._stand_in(value) for name, value in weights}
             try:
-                return self._call(self._probe)
+                return layers.trace(module, self._trial)
             except Exception as error:  # the user's code can raise anything
                 failure = error
         raise InputError(
@@ -209,8 +214,9 @@ class Network:
             copy=value.is_inference() or not isinstance(value, nn.Parameter),
         )
 
-    def _check_repeatable(self, first: Tensor) -> None:
-        together, apart = first.reshape(3, -1)[:2], self.logits(self._probe[:2])
+    def _repeatable_output(self) -> Tensor:
+        output, fewer = (outputs.tensors(self._trials[n][0])[self._key] for n in (3, 2))
+        together, apart = output[:2], fewer
         if not together.isfinite().all():
             raise InputError("The model's outputs are NaN or infinite. Check its weights.")
         if (together - apart).abs().max() > 1e-3 * (1 + together.abs().max()):
@@ -218,19 +224,22 @@ class Network:
                 "The model's output for an image is random, or depends on the rest of the batch, "
                 "even in eval mode. Look for dropout or batch statistics that are always on."
             )
+        return output
 
     def _find_logits(self, task: Task | None) -> Task | None:
+        output = self._probe_output
         if task == "regression":
             return task
-        with outputs.Squashes() as squashes:
-            extremes = torch.cat([self._probe, self._probe[::2] * 50, self._probe[::2] * -50])
-            output = outputs.tensors(self._call(extremes))[self._key]
-        rows = output.reshape(len(extremes), -1)
-        if behind := squashes.behind(output):
+        if behind := self._trials[3][1].behind(output):
             self._squash = behind[0]
-        else:
+        elif output.min() >= 0 and output.max() <= 1:
+            extremes = torch.cat([self._probe, self._probe[::2] * 50, self._probe[::2] * -50])
+            with outputs.Squashes() as squashes:
+                rows = outputs.tensors(self._call(extremes))[self._key].reshape(len(extremes), -1)
             outputs.refuse_probabilities(rows, squashes)
-        return task or ("multilabel" if self._squash == "sigmoid" and rows.shape[1] > 1 else None)
+        return task or (
+            "multilabel" if self._squash == "sigmoid" and output[0].numel() > 1 else None
+        )
 
 
 class NoGradientError(InputError):

@@ -128,7 +128,7 @@ def _python(name: str, config: ModelConfig, state: State | None) -> Source:
     before = sys.path[:]
     sys.path.insert(0, str(path.parent if path else Path.cwd()))  # for the file's own imports
     try:
-        names, code = _run(path) if path else (vars(importlib.import_module(where)), None)
+        names, code = _run(path) if path else _import(where)
         if function not in names:
             offered = [key for key, value in names.items() if callable(value)]
             raise InputError(f'{where} defines no "{function}". {nearest(function, offered)}')
@@ -140,6 +140,12 @@ def _python(name: str, config: ModelConfig, state: State | None) -> Source:
     finally:
         sys.path[:] = before
     return replace(_described(module), code_sha256=code)
+
+
+def _import(name: str) -> tuple[dict[str, Any], str | None]:
+    names = vars(importlib.import_module(name))
+    file = names.get("__file__")
+    return names, file and hashlib.sha256(Path(file).read_bytes()).hexdigest()
 
 
 def _run(path: Path) -> tuple[dict[str, Any], str]:
