@@ -12,9 +12,8 @@ from auditor.outcomes.metrics import metrics
 from auditor.outcomes.predictions import Photos, Predictions
 from auditor.outcomes.summary import summarise
 from auditor.outcomes.verdicts import Table
-from auditor.record.outcomes import Assessment
+from auditor.record.outcomes import EVERYONE, Assessment
 
-EVERYONE = "(everyone)"
 MAX_CLASSES = 50
 MAX_RECALL_ROWS = 5_000
 

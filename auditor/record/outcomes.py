@@ -2,6 +2,8 @@
 
 from auditor.record.base import Entry, Interval, Verdict
 
+EVERYONE = "(everyone)"
+
 
 class Outcome(Entry):
     """One metric for one group."""

@@ -64,6 +64,12 @@ def metric_value(value: float | None, metric: str) -> str:
     )
 
 
+def gap(value: float | None, metric: str = "selection_rate") -> str:
+    if value is None or metric not in RATES:
+        return metric_value(value, metric)
+    return f"{100 * value:.1f} points"
+
+
 def listing(names: list[str], most: int = 8) -> str:
     names = names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -36,6 +36,7 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
         "p_value",
         "ratio",
         "metric_value",
+        "gap",
         "listing",
         "other_side",
     )

@@ -1,15 +1,25 @@
 """Findings in plain words. The layers of one contrast and class are told as one."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from itertools import chain, zip_longest
 
 from auditor.record import REST, AuditRecord, Finding, Outcome, Verdict, overall
+from auditor.record.outcomes import EVERYONE
 from auditor.report import formats
 from auditor.report.formats import METRICS, Scale, count, listing, other_side
+from auditor.text import CROSS
 
 ORDER = ("flagged", "inconclusive", "clear")
 HEADLINES = 5
+OUTCOME_WORDING = {
+    "selection_rate": "The model gives {cls} to {value} of {who}",
+    "tpr": "Where {cls} is the right answer, the model gives it to {value} of {who}",
+    "recall": "Where {cls} is the right answer, the model gives it to {value} of {who}",
+    "fpr": "Where {cls} is the wrong answer, the model still gives it to {value} of {who}",
+    "precision": "When the model says {cls}, it is right on {value} of {who}",
+    "accuracy": "The model is right on {value} of {who}",
+    "mae": "On average the model is off by {value} on {who}",
+}
 
 
 @dataclass
@@ -25,7 +35,7 @@ class Story:
     lead: Finding | Outcome
     knock_ons: list["Story"] = field(default_factory=list)
     remote: bool = False
-    """In a screen: about a class that the model never predicts."""
+    """Further from decisions: seen only inside the model, or in a class that it never predicts."""
 
     @property
     def rank(self) -> tuple[int, bool, float]:
@@ -41,7 +51,7 @@ def concept_stories(record: AuditRecord, scale: Scale) -> list[Story]:
     if record.method.screen:
         unused = {target.name for target in record.method.targets if not target.predicted}
         for story in stories:
-            story.remote = story.lead.target in unused
+            story.remote |= story.lead.target in unused
     return stories
 
 
@@ -62,17 +72,19 @@ def told(stories: list[Story]) -> list[Story]:
 
 
 def headlines(outcomes: list[Story], concepts: list[Story]) -> list[Story]:
-    """Page one's findings: the worst verdict's, with attributes and methods taking turns."""
+    """Page one's findings: the worst verdict's, with attributes and methods taking turns.
+
+    Intersections and remote findings wait, since they mostly echo a plainer one.
+    """
     worst = overall(story.verdict for story in [*outcomes, *concepts])
-    queues: dict[tuple[int, str], list[Story]] = defaultdict(list)
+    turns: Counter[tuple[int, str]] = Counter()
+    ranked = []
     for kind, stories in enumerate((outcomes, concepts)):
-        for story in stories:
-            if story.verdict == worst:
-                queues[kind, story.attribute].append(story)
-    turns = (
-        sorted(filter(None, turn), key=lambda s: s.rank) for turn in zip_longest(*queues.values())
-    )
-    return list(chain.from_iterable(turns))[:HEADLINES]
+        for story in (story for story in stories if story.verdict == worst):
+            turns[kind, story.attribute] += 1
+            wait = 1.5 * (story.remote or CROSS in story.attribute)
+            ranked.append((turns[kind, story.attribute] + wait, story.rank, story))
+    return [story for *_, story in sorted(ranked, key=lambda entry: entry[:2])[:HEADLINES]]
 
 
 def _concept(rows: list[Finding], scale: Scale, simulated: bool) -> Story:
@@ -111,7 +123,15 @@ def _concept(rows: list[Finding], scale: Scale, simulated: bool) -> Story:
         detail += f" {verdict.capitalize()} at {listing([row.layer for row in shared])}."
     weight = abs(lead.effect) / scale.tolerance
     return Story(
-        lead.id, verdict, lead.attribute, sentence, detail, _advice(lead, output), weight, lead
+        lead.id,
+        verdict,
+        lead.attribute,
+        sentence,
+        detail,
+        _advice(lead, output),
+        weight,
+        lead,
+        remote=lead is not output,
     )
 
 
@@ -131,17 +151,22 @@ def _advice(lead: Finding, output: Finding) -> str:
 def outcome_stories(record: AuditRecord) -> list[Story]:
     rows = {(o.attribute, o.group, o.metric, o.target): o for o in record.outcomes}
     level = f"{1 - record.policy.alpha:.4%}".replace("%", "").rstrip("0").rstrip(".")
+    favourable = record.outcome_overview.favourable if record.outcome_overview else None
     stories = []
     for row in record.outcomes:
         if row.verdict is None:
             continue
         name = row.versus if row.verdict == "flagged" else row.best_group
         rival = rows.get((row.attribute, name or "", row.metric, row.target))
-        stories.append(_outcome(row, row.verdict, None if rival is row else rival, level))
+        stories.append(
+            _outcome(row, row.verdict, None if rival is row else rival, level, favourable)
+        )
     return sorted(stories, key=lambda story: story.rank)
 
 
-def _outcome(row: Outcome, verdict: Verdict, rival: Outcome | None, level: str) -> Story:
+def _outcome(
+    row: Outcome, verdict: Verdict, rival: Outcome | None, level: str, favourable: str | None
+) -> Story:
     def show(value: float | None) -> str:
         return formats.metric_value(value, row.metric)
 
@@ -149,7 +174,11 @@ def _outcome(row: Outcome, verdict: Verdict, rival: Outcome | None, level: str) 
     if row.value is None or row.ci is None:
         sentence = f"The {metric} for “{row.group}” could not be estimated."
         return Story(row.id, verdict, row.attribute, sentence, "", row.reason, 0, row)
-    sentence = f"The {metric} is {show(row.value)} for “{row.group}”"
+    who = "all images" if row.attribute == EVERYONE else f"“{row.group}” images"
+    wording = OUTCOME_WORDING.get(row.metric, "The {metric} is {value} for {who}")
+    sentence = wording.format(
+        metric=metric, value=show(row.value), who=who, cls=f"“{row.target or favourable}”"
+    )
     if rival:
         sentence += f", against {show(rival.value)} for “{rival.group}”"
     elif row.minimum is not None:
@@ -157,7 +186,9 @@ def _outcome(row: Outcome, verdict: Verdict, rival: Outcome | None, level: str) 
     basis = (
         count(row.n, "image") if row.count is None else f"{row.count:,} of {count(row.n, 'image')}"
     )
-    detail, weight = f"{basis}; {level}% interval {show(row.ci[0])} to {show(row.ci[1])}.", 0.0
+    detail = f"{metric[0].upper()}{metric[1:]}: {basis}; "
+    detail += f"{level}% interval {show(row.ci[0])} to {show(row.ci[1])}."
+    weight = 0.0
     if row.min_ratio is not None and row.ratio is not None and row.ratio_ci:
         low, high = map(formats.ratio, row.ratio_ci)
         detail += (
@@ -166,10 +197,10 @@ def _outcome(row: Outcome, verdict: Verdict, rival: Outcome | None, level: str) 
         )
         weight = (1 - row.ratio) / max(1 - row.min_ratio, 0.01)
     if row.max_gap is not None and row.gap is not None and row.gap_ci:
-        detail += (
-            f" Gap to the best-off group {show(row.gap)}, interval {show(row.gap_ci[0])} to "
-            f"{show(row.gap_ci[1])}; limit {show(row.max_gap)}."
+        gap, low, high, most = (
+            formats.gap(v, row.metric) for v in (row.gap, *row.gap_ci, row.max_gap)
         )
+        detail += f" Gap to the best-off group {gap}, interval {low} to {high}; limit {most}."
         weight = max(weight, row.gap / max(row.max_gap, 1e-9))
     if row.minimum is not None and row.value < row.minimum:
         detail += f" It is below the minimum of {show(row.minimum)}." * bool(rival)

@@ -11,6 +11,7 @@ from auditor.report.stories import Story
 from auditor.text import CROSS, fold
 
 SCREEN_CHARTED = 6
+PAGE_ONE = 1900  # characters of small print that fit on a Letter page, beside the fixed text
 
 
 @dataclass
@@ -70,14 +71,24 @@ def summarise(record: AuditRecord) -> Summary:
         "Outcome checks": Counter(row.verdict for row in record.outcomes if row.verdict),
         "Concept tests": Counter(row.verdict for row in record.method.deciding(record.tcav)),
     }
+    covered, not_assessed = _covered(record, scale), _not_assessed(record)
+    # Long names must not push the coverage off page one, so they cost findings instead.
+    headlines = stories.headlines(outcomes, concepts)
+    fixed = max(len("".join(covered)), len("".join(not_assessed))) * 2
+    fixed += len((record.declared.intended_use or "")[:200])
+    while (
+        headlines[1:]
+        and fixed + sum(len(s.sentence) * 1.4 + len(s.detail) for s in headlines) > PAGE_ONE
+    ):
+        headlines.pop()
     return Summary(
         scale=scale,
         attributes=sorted(ordered, key=lambda attribute: attribute.pack is None),
-        headlines=stories.headlines(outcomes, concepts),
+        headlines=headlines,
         findings=Counter(story.verdict for story in [*outcomes, *concepts]),
         checks={name: counts for name, counts in checks.items() if counts},
-        covered=_covered(record, scale),
-        not_assessed=_not_assessed(record),
+        covered=covered,
+        not_assessed=not_assessed,
         targets=_charted(record, concepts),
     )
 
