@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -158,6 +159,11 @@ def test_a_clause_has_only_the_evidence_that_the_audit_has(record, two_groups):
 def test_every_kind_of_audit_renders_with_its_verdict(two_groups, sections):
     record = run(Reader(0.5), two_groups, **sections)
     assert f" {record.verdict.capitalize()} " in report(record)[:400]
+
+
+def test_the_printed_settings_read_back_as_those_recorded(record, saved):
+    [printed] = re.findall(r"(?s)<pre>(.*?)</pre>", (saved / "report.html").read_text("utf-8"))
+    assert tomllib.loads(html.unescape(printed)) == record.config
 
 
 def test_cyclonedx_is_valid(saved):

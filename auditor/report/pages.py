@@ -1,6 +1,7 @@
 """The Jinja environment, and the pages rendered through it."""
 
 import base64
+import re
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -44,7 +45,7 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
     env.filters |= {
         "counted": formats.count,
         "markdown": markdown,
-        "toml": tomli_w.dumps,
+        "toml": _toml,
         "base64": lambda data: base64.b64encode(data).decode(),
     }
     env.globals |= {
@@ -61,6 +62,12 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
                 line = getattr(error, "lineno", 1)
                 raise InputError(f"The template {name} fails at line {line}: {error}") from None
     return env
+
+
+def _toml(settings: dict[str, Any]) -> str:
+    """With each list on one line, since a thousand class names would otherwise take ten pages."""
+    text = re.sub(r"(?<=\[)\n {4}|,\n(?=\])", "", tomli_w.dumps(settings))
+    return text.replace(",\n    ", ", ")
 
 
 class Pages:

@@ -11,7 +11,7 @@ from auditor.report.stories import Story
 from auditor.text import CROSS, fold
 
 SCREEN_CHARTED = 6
-PAGE_ONE = 1900  # characters of small print that fit on a Letter page, beside the fixed text
+PAGE_ONE = 2150  # characters of small print that fit on a Letter page, beside the fixed text
 
 
 @dataclass
