@@ -64,6 +64,11 @@ class Cache:
             self.writing = False
             log.warning(f"The cache cannot be written, so the audit goes on without it: {error}")
 
+    def forget(self, key: str) -> None:
+        for path in self.folder.glob(f"{key}-*.safetensors"):
+            with contextlib.suppress(OSError):
+                path.unlink()
+
     def purge(self) -> int:
         """Delete every entry, and return the bytes freed."""
         return self._trim(-1)

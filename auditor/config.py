@@ -6,6 +6,7 @@ import json
 import os
 import tomllib
 from collections.abc import Mapping
+from itertools import count
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -67,8 +68,15 @@ def _existing(path: Path, info: ValidationInfo) -> Path:
 
 
 def _shown(path: Path, info: SerializationInfo) -> str:
-    # The record travels, so it names a file without the folders above it.
-    return path.name if info.context == "record" else str(path)
+    """In the record, which travels, a path keeps only the folders that tell it from the others."""
+    if info.context is None:
+        return str(path)
+    others = info.context["paths"]
+    others.add(path)
+    depth = next(
+        n for n in count(1) if all(p == path or p.parts[-n:] != path.parts[-n:] for p in others)
+    )
+    return "/".join(path.parts[-depth:])
 
 
 def _listed(value: Any) -> Any:
@@ -228,7 +236,7 @@ class TcavConfig(Section):
 
     @property
     def screen(self) -> bool:
-        return self.targets == ["all"]
+        return [fold(str(target)) for target in self.targets or []] == ["all"]
 
 
 class AttributionConfig(Section):
@@ -290,9 +298,13 @@ class RunConfig(Section):
     seed: int = Field(default=0, ge=0, lt=2**63)
     device: str = "auto"
     batch_size: PositiveInt | None = None
-    cache: Annotated[Path, AfterValidator(_locate), PlainSerializer(_shown)] | bool = True
+    cache: Annotated[Path, AfterValidator(_locate)] | bool = True
     """A folder; true for the user's cache folder, or false for none."""
     cache_gb: PositiveFloat = 5
+
+    @field_serializer("cache")
+    def _show_cache(self, cache: Path | bool, info: SerializationInfo) -> str | bool:
+        return cache if isinstance(cache, bool) else _shown(cache, info)
 
 
 class AuditConfig(Section):
@@ -333,11 +345,15 @@ class AuditConfig(Section):
                 "config), or give evaluation images with groups under [data]."
             )
 
-    def recorded(self) -> dict[str, Any]:
-        """The settings that differ from the defaults, as the record shows them."""
-        fields = self.model_dump(
-            mode="json", context="record", exclude_defaults=True, exclude_none=True
-        )
+    def recorded(self, live: bool = False) -> dict[str, Any]:
+        """The settings that differ from the defaults. `live` is for a model passed from Python."""
+        context: dict[str, set[Path]] = {"paths": set()}
+        for _ in range(2):  # the first dump collects the paths
+            fields = self.model_dump(
+                mode="json", context=context, exclude_defaults=True, exclude_none=True
+            )
+        if live:
+            fields.get("model", {}).pop("source", None)
         return {name: section for name, section in fields.items() if section}
 
 

@@ -25,7 +25,8 @@ class Evaluation:
         texts = sorted(set(data.used.label) - {""}) if data else []
         self.labels: dict[str, float] = {}
         if self.attributes or head.exclusive:
-            self.labels = {text: self._label(text) for text in texts}
+            answers = {*map(fold, texts)} <= YES_OR_NO.keys()
+            self.labels = {text: self._label(text, answers) for text in texts}
         if data and self.attributes:
             self.assess(np.full((len(data.used), len(head.classes)), 0.5, np.float32))
         elif self.policy.limits or self.policy.min_accuracy or self.policy.threshold is not None:
@@ -44,21 +45,32 @@ class Evaluation:
             raise InputError("Set policy.favourable to the output that outcome metrics are for.")
         return None
 
-    def _label(self, text: str) -> float:
+    def _label(self, text: str, answers: bool) -> float:
+        """`answers` says that the whole column is yes or no, in some spelling."""
         head = self.head
         try:
             if head.task == "regression":
                 if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", text, re.IGNORECASE):
                     raise InputError("A regression takes numbers, written with a decimal point.")
                 return float(text)
-            two_valued = len(head.classes) == 2 or not head.exclusive
-            if two_valued and fold(text) in YES_OR_NO.keys() - map(fold, head.classes):
+            if answers and not head.exclusive:
                 return YES_OR_NO[fold(text)]
+            if answers and len(head.classes) == 2 and not text.isdecimal():
+                return self._answer(text)
             if head.exclusive:
                 return head.index(text)
             return self.favourable in [head.index(name) for name in re.split(r"[;|]", text)]
         except InputError as error:
             raise InputError(f'The evaluation images have the label "{text}". {error}') from None
+
+    def _answer(self, text: str) -> int:
+        yes = YES_OR_NO[fold(text)]
+        for index, name in enumerate(self.head.classes):
+            if fold(name) in YES_OR_NO:
+                return index if YES_OR_NO[fold(name)] == yes else 1 - index
+        if self.favourable == 0:
+            raise InputError("It could mean the favourable class or the second. Use their names.")
+        return yes
 
     def assess(self, values: np.ndarray) -> Assessment:
         """`values` has the model's predictions for each evaluation image in use."""
@@ -94,6 +106,7 @@ class Evaluation:
             predictions,
             groups,
             people,
+            listed={name: set(self.data.table.labels(name)) for name in self.attributes},
             limits=limits,
             min_accuracy=policy.min_accuracy,
             alpha=policy.alpha,

@@ -1,8 +1,10 @@
 """The audit, from top to bottom."""
 
+import logging
 import os
 import time
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from torch import nn
 
@@ -19,12 +21,17 @@ from auditor.models.devices import device_name
 from auditor.models.network import open_network
 from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress, Silent
-from auditor.record import AuditRecord, Run, overall
+from auditor.record import AuditRecord, Finding, Outcome, Run, overall
 from auditor.record.annex import Annex
 from auditor.record.outcomes import OutcomeOverview
 from auditor.tcav.study import Question, Study, run_study
 from auditor.tcav.targets import named_classes
 from auditor.team import joined
+
+log = logging.getLogger("auditor")
+
+UNTRAINED = "The model is built with random weights, so it cannot be cleared. Set model.weights."
+Row = TypeVar("Row", Finding, Outcome)
 
 
 def audit(
@@ -38,7 +45,7 @@ def audit(
     config = config if isinstance(config, AuditConfig) else AuditConfig.load(config)
     config.check_complete()
     presentation = provenance.presentation(config)
-    run = config.run
+    run, settings = config.run, config.recorded(live=model is not None)
     with (
         joined() as team,
         open_network(config.model, model, run.device, run.batch_size, team.local_rank) as network,
@@ -48,11 +55,13 @@ def audit(
         layers = network.choose_layers([] if config.tcav.screen else config.tcav.layers)
         classes, policy = named_classes(config, head), provenance.policy(config, head.task)
         attributor = Attributor(network, layers, config)
+        if network.source.untrained:
+            log.warning(UNTRAINED)
         packs, data = load_images(config, progress)
         evaluation = Evaluation(data, head, config)
         team.agree(
             "model and settings",
-            (network.weights_sha256, config.recorded(), [p.rows.file.tolist() for p in packs]),
+            (network.weights_sha256, settings, [p.rows.file.tolist() for p in packs]),
         )
         screen(packs, data, progress, team)
 
@@ -66,14 +75,17 @@ def audit(
             logits = sweeper.logits(views_of(data.used), progress)
             assessment = evaluation.assess(head.predictions(logits).numpy())
         attribution, samples = attributor.run(packs, evaluation, study, sweeper, progress)
-        source = config.recorded()["model"]["source"] if model is None else type(model).__name__
-        summary = network.summary(config.model.name or source)
+        summary = network.summary(
+            config.model.name or settings.get("model", {}).get("source") or type(model).__name__
+        )
 
-    outcomes = assessment.outcomes if assessment else []
+    findings, outcomes = study.findings, assessment.outcomes if assessment else []
+    if summary.untrained:
+        findings, outcomes = _never_clear(findings), _never_clear(outcomes)
     record = AuditRecord(
         verdict=overall(
             [
-                *(f.verdict for f in study.method.deciding(study.findings)),
+                *(f.verdict for f in study.method.deciding(findings)),
                 *(o.verdict for o in outcomes),
             ]
         ),
@@ -84,14 +96,14 @@ def audit(
         method=study.method,
         packs=[checks.check(pack, data) for pack in packs],
         data=checks.summarise(data) if data else None,
-        tcav=study.findings,
+        tcav=findings,
         overlaps=study.overlaps,
         outcomes=outcomes,
         outcome_overview=assessment
         and OutcomeOverview(**assessment.model_dump(exclude={"outcomes"})),
         attribution=attribution,
-        config=config.recorded(),
-        config_sha256=digest(config.recorded()),
+        config=settings,
+        config_sha256=digest(settings),
         run=Run(
             seed=run.seed,
             device=device_name(network.device),
@@ -106,3 +118,9 @@ def audit(
     record._annex = Annex(samples, [row for each in sets for row in checks.exclusions(each)])
     record._templates = config.report.templates
     return record
+
+
+def _never_clear(rows: list[Row]) -> list[Row]:
+    # A random network treats every group alike, so a forgotten checkpoint would pass.
+    unsettled = {"verdict": "inconclusive", "reason": UNTRAINED}
+    return [row.model_copy(update=unsettled) if row.verdict == "clear" else row for row in rows]

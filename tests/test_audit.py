@@ -209,6 +209,7 @@ def test_a_tiny_group_is_not_tested_and_shows_no_number(tmp_path):
     record = run(Reader(0.1), table, tcav={"layers": []})
     tiny = record.tcav[-1]
     assert (tiny.group, tiny.n_group, tiny.verdict) == ("c", 1, "inconclusive")
+    assert record.tcav[0].n_versus == 30  # or subtraction would give the one person's score
     assert (tiny.p, tiny.effect, tiny.mean_group) == (None, None, None)
     assert record.verdict == "inconclusive"
 
@@ -294,6 +295,12 @@ def test_a_screen_covers_every_class_and_sets_negligible_ones_apart(two_groups):
     one = run(copy.deepcopy(model), two_groups, tcav={"targets": [4], "layers": []})
     assert one.verdict == "flagged"
     assert one.tcav[0].effect == pytest.approx(record.tcav[4].effect)
+
+
+def test_a_screen_of_a_rare_positive_class_still_has_a_verdict(two_groups):
+    model = Reader(5)
+    model.register_forward_hook(lambda module, args, output: output - 12)
+    assert run(model, two_groups, tcav={"targets": "All"}).verdict == "flagged"
 
 
 def test_overlap_is_high_for_packs_that_are_one_thing(two_groups):

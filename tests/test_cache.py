@@ -1,6 +1,8 @@
 """The cache may cost time, and must never change a number."""
 
 import shutil
+import sys
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -18,6 +20,9 @@ from support import (
 )
 
 from auditor.cache import Cache
+from auditor.models.sweeps import SPOT_CHECK
+
+CHECKED = 2 * SPOT_CHECK  # of the target images, and of the pack
 
 
 @pytest.fixture
@@ -44,12 +49,12 @@ def audit(two_groups, tmp_path):
     return audit
 
 
-def test_the_same_audit_or_another_policy_runs_no_photo(audit):
+def test_the_same_audit_or_another_policy_runs_only_the_spot_check(audit):
     cold, ran = audit(convnet(2))
     assert ran == 180
     warm, ran = audit(convnet(2))
-    assert (warm.tcav, ran) == (cold.tcav, 0)
-    assert audit(convnet(2), policy={"correction": "holm", "tolerance": 1})[1] == 0
+    assert (warm.tcav, ran) == (cold.tcav, CHECKED)
+    assert audit(convnet(2), policy={"correction": "holm", "tolerance": 1})[1] == CHECKED
 
 
 def test_only_new_and_changed_photos_run(audit, tmp_path):
@@ -59,7 +64,7 @@ def test_only_new_and_changed_photos_run(audit, tmp_path):
         picture(rng, 0.8).save(table.with_name(name))
     write_table(table, [*read_rows(table)[:-3], {"file": "new.png", "tone": "dim"}])
     warm, ran = audit(convnet(2))
-    assert ran == 2
+    assert ran == 2 + CHECKED
     assert effects(warm) == pytest.approx(effects(audit(convnet(2), cache=False)[0]), abs=1e-5)
 
 
@@ -85,11 +90,34 @@ def test_a_change_of_weight_code_or_preprocessing_misses(audit):
     assert audit(Threshold(-0.3))[1] == 180
 
 
+def test_a_change_that_no_key_can_see_is_caught_on_real_photos(audit):
+    hidden = {"gain": 0}
+
+    class Outside(Reader):
+        def forward(self, x):
+            red = x[:, 0].mean((1, 2))
+            photo = (x[:, 0].std((1, 2)) - 0.2).abs() < 0.05
+            return super().forward(x) + hidden["gain"] * red * photo
+
+    assert audit(Outside(0.1))[0].verdict == "clear"
+    hidden["gain"] = 2
+    assert audit(Outside(0.1))[0].verdict == "flagged"
+
+
+def test_an_edit_to_a_module_that_the_model_imports_misses(audit, tmp_path, monkeypatch):
+    helper = types.ModuleType("helper")
+    helper.__file__ = str(tmp_path / "helper.py")
+    monkeypatch.setitem(sys.modules, "helper", helper)
+    for text in ("a = 1", "a = 2"):
+        (tmp_path / "helper.py").write_text(text)
+        assert audit(convnet(2))[1] == 180
+
+
 def test_an_interrupted_run_resumes(audit):
     with pytest.raises(KeyboardInterrupt):
         audit(convnet(2), stop_after=120)
     resumed, ran = audit(convnet(2))
-    assert ran <= 180 - 100
+    assert ran <= 180 - 100 + CHECKED
     assert effects(resumed) == pytest.approx(effects(audit(convnet(2), cache=False)[0]), abs=1e-5)
 
 

@@ -140,6 +140,15 @@ def test_render_gives_the_same_report_without_torch(cli, config):
     assert all(after[name] == before[name] for name in ("report.html", "audit.json", "annex.html"))
 
 
+def test_render_keeps_a_report_that_someone_has_changed(cli, config):
+    cli("run", config, "--pack", "TONE")
+    cli("render", "audit")
+    assert not Path("audit/earlier").exists()
+    Path("audit/model-card.md").write_text("edited")
+    cli("render", "audit")
+    assert [path.read_text() for path in Path("audit/earlier").glob("*/*")] == ["edited"]
+
+
 def test_render_refuses_what_is_no_record(cli, tmp_path):
     assert "Cannot read" in cli("render", ".")[1]
     for text, message in {

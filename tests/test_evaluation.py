@@ -117,3 +117,47 @@ def test_a_policy_or_label_that_cannot_apply_is_refused(two_groups, label, secti
 def test_a_limit_without_evaluation_images_is_not_silently_met(two_groups):
     with pytest.raises(InputError, match="need evaluation images"):
         run(Reader(5), two_groups, policy={"min_accuracy": 0.9})
+
+
+def test_a_group_whose_photos_are_lost_does_not_vanish(two_groups):
+    def verdict(extra):
+        table = write_table(two_groups.with_name("lost.csv"), read_rows(two_groups) + extra)
+        return run(
+            Reader(5), None, data={"path": str(table), "groups": "tone"}, policy={"threshold": 0.01}
+        ).verdict
+
+    lost = [{"file": "gone.png", "tone": "third"}]
+    assert verdict([]) == "clear"
+    assert verdict(lost) == "inconclusive"
+    assert verdict([row | {"tone": ""} for row in read_rows(two_groups)[:80]]) == "clear"
+    with pytest.raises(InputError, match='5 of the 5 photos in the group "third"'):
+        verdict(lost * 5)
+
+
+def test_two_logits_are_judged_at_the_threshold_like_one(two_groups):
+    twin = Reader(5)
+    twin.register_forward_hook(lambda module, args, z: torch.stack([0 * z, z], 1))
+    one, two = (
+        evaluate(m, two_groups, lambda i: int(i >= 80), policy={"threshold": 0.63})
+        for m in (Reader(5), twin)
+    )
+    assert values(two, "accuracy") == values(one, "accuracy")
+    assert values(one, "accuracy")["bright"] < 0.7
+
+
+def test_yes_and_no_follow_the_names_of_the_classes(two_groups):
+    def truth(i):
+        return str(i < 80)
+
+    record = evaluate(Reader(5), two_groups, truth, model={"classes": ["yes", "no"]})
+    assert set(values(record, "accuracy").values()) == {1}
+    with pytest.raises(InputError, match="Use their names"):
+        evaluate(Reader(5), two_groups, truth, model=BINARY, policy={"favourable": "reject"})
+
+
+def test_one_persons_decision_is_not_shown(two_groups):
+    rows = read_rows(two_groups)
+    rows[0]["tone"] = "alone"
+    data = {"path": str(write_table(two_groups.with_name("alone.csv"), rows)), "groups": "tone"}
+    alone = run(Reader(5), None, data=data).outcomes[0]
+    assert (alone.n, alone.count, alone.value, alone.verdict) == (1, None, None, "inconclusive")

@@ -110,6 +110,8 @@ def test_multi_label_and_regression_outputs_are_taken_as_they_are(two_groups):
         lambda y: 1 / (1 + (-y[:, 0]).exp()),
         lambda y: y.softmax(1)[:, 1],
         lambda y: y.log_softmax(1).exp(),
+        lambda y: (y[:, 0].tanh().sigmoid() + y[:, 1].tanh().sigmoid()) / 2,
+        lambda y: 100 * y[:, 0].sigmoid(),
     ],
 )
 def test_probabilities_without_logits_are_refused(two_groups, finish):
@@ -310,6 +312,34 @@ def test_what_cannot_be_loaded_safely_and_whole_is_refused(tmp_path):
         assert network.head.width == 4
     with pytest.raises(InputError, match="TorchScript"), opened(traced):
         pass
+
+
+def test_a_forgotten_checkpoint_cannot_be_cleared(two_groups, tmp_path, caplog):
+    build = "build = lambda: Sequential(Conv2d(3, 4, 1), Flatten(), Linear(1024, 1))"
+    (tmp_path / "m.py").write_text(f"from torch.nn import *\n{build}")
+    model = {"source": f"python:{tmp_path}/m.py:build"}
+    record = run(None, two_groups, model=model, policy={"tolerance": 50})
+    assert (record.verdict, record.model.untrained) == ("inconclusive", True)
+    assert "random weights" in caplog.text
+    save_file(
+        nn.Sequential(nn.Conv2d(3, 4, 1), nn.Flatten(), nn.Linear(1024, 1)).state_dict(),
+        tmp_path / "w.safetensors",
+    )
+    model["weights"] = tmp_path / "w.safetensors"
+    assert run(None, two_groups, model=model, policy={"tolerance": 50}).verdict == "clear"
+
+
+def test_a_model_that_squeezes_survives_a_last_batch_of_one(two_groups, plain):
+    model = Wrapped(lambda y: y.squeeze().softmax(1))
+    record = run(model, two_groups, tcav=LAYER, run={"batch_size": 19})  # of 20 target images
+    assert effects(record) == pytest.approx(plain, abs=1e-5)
+
+
+def test_classes_named_by_numbers_are_never_taken_for_indices():
+    head = Head.of(3, None, ["1", "2", "3"], None)
+    assert head.index(1) == head.index("1") == 0
+    with pytest.raises(InputError, match='no class "0"'):
+        head.index("0")
 
 
 def test_wrappers_come_off():

@@ -150,9 +150,9 @@ def test_a_value_exactly_at_the_limit_is_not_past_it(limit):
 
 
 def test_a_score_at_the_threshold_is_selected_in_single_precision():
-    values = np.array([[0.3, 0.7], [0.4, 0.6]], dtype=np.float32)
+    values = np.array([[0.3, 0.7], [0.4, 0.6]] * 2, dtype=np.float32)
     predictions = Predictions("binary", ["no", "yes"], values, None, 1, np.float64(0.7))
-    assert [row.count for row in run(predictions, ["a", "b"]).outcomes] == [1, 0]
+    assert [row.count for row in run(predictions, ["a", "b"] * 2).outcomes] == [2, 0]
 
 
 @pytest.mark.parametrize("lucky", [1, 10])
@@ -166,7 +166,7 @@ def test_a_lucky_small_group_neither_flags_others_nor_hides_a_gap(lucky):
 def test_groups_of_30_30_and_1():
     found = counts({"a": (15, 30), "b": (15, 30), "c": (1, 1)})
     assert verdicts(found) == ["inconclusive"] * 3
-    assert (found["a"].ratio, found["c"].value, found["c"].p) == (1, 1, None)
+    assert (found["a"].ratio, found["c"].value, found["c"].p) == (1, None, None)
 
 
 def test_clear_is_measured_against_the_true_best():
@@ -357,7 +357,8 @@ def test_multilabel_is_binary_on_the_favourable_class(sample):
     score, labels, group = sample
     values = np.c_[np.ones(600), np.zeros(600), score]
     predictions = Predictions("multilabel", list("xyz"), values, labels, favourable=2)
-    assert run(predictions, group) == run(binary(score, labels), group)
+    twin = run(binary(score, labels), group)
+    assert run(predictions, group) == twin.model_copy(update={"favourable": "z"})
 
 
 @pytest.mark.parametrize("seed", range(60))

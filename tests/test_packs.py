@@ -138,7 +138,7 @@ def test_a_limit_keeps_whole_people_whatever_the_row_order(two_groups):
 def test_a_person_in_two_strata_counts_once(tmp_path):
     fill(tmp_path, "1.png", "2.png", "3.png", "4.png")
     (table := tmp_path / "t.csv").write_text(
-        "file,tone,person,age\n1.png,a,x,20\n2.png,a,x,20\n3.png,a,x,30\n4.png,b,y,\n"
+        "file,tone,person,age\n1.png,a,x,20\n2.png,a,x,20\n3.png,a,x,30\n4.png,b,y,20\n"
     )
     assert load(table, match="age").rows.excluded.tolist() == [
         "",
@@ -146,6 +146,17 @@ def test_a_person_in_two_strata_counts_once(tmp_path):
         "person is in another stratum",
         "",
     ]
+
+
+def test_images_with_no_match_are_counted_as_left_out(tmp_path):
+    fill(tmp_path, "1.png", "2.png", "3.png")
+    (table := tmp_path / "t.csv").write_text(
+        "file,identity,site,id\n1.png,a,x,1\n2.png,b,x,2\n3.png,b,y,3\n"
+    )
+    pack = load(table, "identity", match="site")
+    assert (pack.subject, len(pack.used)) == (None, 2)
+    with pytest.raises(InputError, match="nothing to compare"):
+        load(table, "identity", match="id")
 
 
 def test_the_check_notes_confounds_and_only_those(two_groups, tmp_path):

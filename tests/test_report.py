@@ -120,7 +120,7 @@ def test_layers_read_as_one_finding_and_knock_ons_sit_under_their_driver(record)
     [attribute] = summarise(record).attributes  # outcomes and concept tests together
     [story] = [s for s in attribute.stories if s.id.startswith("T")]
     assert re.search(
-        rf"\d+% lower for “{re.escape(HOSTILE[0])}” images than for the other groups",
+        rf"\d+% lower for “{re.escape(HOSTILE[0])}” images than for the rest",
         story.sentence,
     )
     assert len(story.knock_ons) == 3

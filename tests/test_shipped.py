@@ -113,7 +113,6 @@ def test_the_first_use_downloads_the_pinned_file_once(parquet, requests, monkeyp
     listener = Listener()
     for _ in range(2):
         pack = load_pack(PackConfig(name="gender"), 0, listener)
-    screen([pack], None, listener)
     assert listener.said == [
         "Downloading FairFace once from Hugging Face: 63 MB, licence CC BY 4.0."
     ]
@@ -122,6 +121,8 @@ def test_the_first_use_downloads_the_pinned_file_once(parquet, requests, monkeyp
     assert pack.used.group.value_counts().to_dict() == {"Female": 8, "Male": 4}
     assert pack.used.stratum.nunique() == 4
     assert "SHA-256 checked" in pack.origin
+    screen([pack], None, listener)
+    assert set(pack.used.pixels) == {16 * 16}
 
 
 def test_a_download_with_another_hash_is_refused(requests):

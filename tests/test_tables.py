@@ -148,6 +148,14 @@ def test_a_bad_config_names_the_cause(tmp_path, text, message):
         AuditConfig.load(tmp_path / "audit.toml")
 
 
+def test_recorded_paths_keep_only_what_tells_them_apart(tmp_path):
+    paths = ["a/labels.csv", "b/labels.csv", "b/other.csv"]
+    for path in paths:
+        (tmp_path / path).mkdir(parents=True)
+    config = AuditConfig.parse({"packs": [{"name": p, "path": p} for p in paths]}, tmp_path)
+    assert [pack["path"] for pack in config.recorded()["packs"]] == [*paths[:2], "other.csv"]
+
+
 def test_every_commented_line_of_the_starter_config_is_valid(tmp_path):
     text = (files("auditor.templates") / "audit.toml").read_text()
     data = tomllib.loads(re.sub(r"(?m)^# (?=\[|\w+ = )", "", text))

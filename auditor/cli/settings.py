@@ -32,6 +32,7 @@ def settings(
 ) -> "AuditConfig":
     """`flags` maps "section.key" to a value, or to None where the flag was not given."""
     from auditor.config import AuditConfig
+    from auditor.text import fold
 
     data = AuditConfig.load(path).model_dump(exclude_unset=True) if path else {}
     for name, value in flags.items():
@@ -40,8 +41,8 @@ def settings(
             data.setdefault(section, {})[key] = value
     if packs:
         # Naming a pack that the file defines selects it, and must not swap in the shipped one.
-        defined = {pack["name"]: pack for pack in data.get("packs", [])}
-        data["packs"] = [defined.get(text) or _pack(text) for text in packs]
+        defined = {fold(pack["name"]): pack for pack in data.get("packs", [])}
+        data["packs"] = [defined.get(fold(text)) or _pack(text) for text in packs]
     shipped = [pack for pack in data.get("packs", []) if not pack.get("path")]
     if source and not shipped:
         raise InputError("--source is for the shipped packs, and none is in use.")

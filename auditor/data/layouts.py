@@ -63,7 +63,7 @@ def _sorted_by_hand(files: list[str]) -> bool:
 def _folders(path: Path, files: list[str], column: str) -> Table:
     parts = [[*file.split("/")[:-1], "", ""] for file in files]
     cells = pd.DataFrame({column: [part[0] for part in parts]}, dtype=object)
-    if any(part[1] for part in parts):  # group/person/photo
+    if any(part[1] for part in parts) and column != "subject":  # group/person/photo
         cells["subject"] = [part[1] for part in parts]
     # An empty subfolder is still a group, and an audit without it must not pass.
     empty = {p.name for p in path.iterdir() if p.is_dir() and is_visible(p.name)} - {*cells[column]}

@@ -17,12 +17,13 @@ from auditor.progress import Progress
 from auditor.text import CROSS, fold
 
 MAX_GROUPS = 100
-POOL = "other images"
+POOL, UNKNOWN = "other images", "unknown"
 # Reasons to leave a row out that are no fault of its file.
-BY_DESIGN = NOT_ADULT, NOT_CHOSEN, OVER_LIMIT, HELD_OUT = (
+BY_DESIGN = NOT_ADULT, NOT_CHOSEN, OVER_LIMIT, UNMATCHED, HELD_OUT = (
     "not labelled adult",
     "in no chosen group",
     "beyond the limit",
+    "with no match in another group",
     "held out as a target image",
 )
 SUBJECT_COLUMN = re.compile(
@@ -84,19 +85,19 @@ def load_images(config: AuditConfig, progress: Progress) -> tuple[list[Pack], Im
 
 def load_data(config: DataConfig) -> ImageSet:
     table = read_listing(config.path, config.file, config.label or "label")
-    rows, subject = _rows(table, config)
+    rows, subject = _rows(table, config, [*config.groups, config.label or ""])
     label = config.label or table.find("label")
     rows["label"] = table.labels(label) if label else ""
     columns = [table.labels(name) for name in config.groups]
     for name, column in zip(config.groups, columns, strict=True):
         _check_groups(f'The column "{name}"', column.nunique(), len(rows))
-    rows["group"] = cross(columns, unknown="unknown") if columns else "all"
+    rows["group"] = cross(columns, unknown=UNKNOWN) if columns else "all"
     return ImageSet("evaluation", rows, table, config.path.name, subject, config.labelled_by)
 
 
 def load_pack(config: PackConfig, seed: int, progress: Progress) -> Pack:
     pack = _own(config) if config.path else _shipped(config, progress)
-    pack.rows["stratum"] = cross([pack.table.labels(c) for c in pack.match], unknown="unknown")
+    pack.rows["stratum"] = cross([pack.table.labels(c) for c in pack.match], unknown=UNKNOWN)
     if clash := {*map(fold, pack.match)} & {*map(fold, pack.columns)}:
         raise InputError(f'Pack "{pack.name}" cannot be matched on its own column {quoted(clash)}.')
     if not pack.simulated:
@@ -120,11 +121,14 @@ def cross(columns: Sequence[pd.Series], unknown: str = "") -> pd.Series | str:
     return pd.Series(names, index=columns[0].index, dtype=object)
 
 
-def _rows(table: Table, config: ImagesConfig) -> tuple[pd.DataFrame, str | None]:
+def _rows(
+    table: Table, config: ImagesConfig, taken: Sequence[str] = ()
+) -> tuple[pd.DataFrame, str | None]:
     subject = config.subject
     if subject is None:
         # Counting one person's photos as several people raises false alarms, so look unasked.
-        subject = next((c for c in table.cells if SUBJECT_COLUMN.fullmatch(fold(c))), None)
+        free = (column for column in table.cells if fold(column) not in map(fold, taken))
+        subject = next((column for column in free if SUBJECT_COLUMN.fullmatch(fold(column))), None)
     rows = pd.DataFrame({"file": table.files, "photo": locate(table, config.images)}, dtype=object)
     rows["subject"] = table.labels(subject) if subject else ""
     return rows.assign(tone="", group="", label="", stratum="", excluded="").astype(
@@ -136,7 +140,7 @@ def _own(config: PackConfig) -> Pack:
     assert config.path
     columns = config.column or [config.name]
     table = read_listing(config.path, config.file, columns[0])
-    rows, subject = _rows(table, config)
+    rows, subject = _rows(table, config, columns)
     if config.against:
         pool = read_listing(config.against, config.file, columns[0])
         others, _ = _rows(pool, config.model_copy(update={"images": None}))

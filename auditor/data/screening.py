@@ -7,15 +7,16 @@ from typing import TypeVar
 import pandas as pd
 
 from auditor.data import images
-from auditor.data.packs import ImageSet, Pack
-from auditor.errors import InputError
+from auditor.data.packs import UNKNOWN, UNMATCHED, ImageSet, Pack
+from auditor.errors import InputError, quoted
 from auditor.progress import Progress
 from auditor.team import ALONE, Team
+from auditor.text import CROSS
 from auditor.workers import in_chunks
 
 R = TypeVar("R")
 
-MAX_UNREADABLE = 0.10
+MAX_UNREADABLE, MAX_OF_GROUP = 0.10, 0.25
 
 
 def screen(
@@ -43,6 +44,7 @@ def sift(each: ImageSet, scans: Sequence[images.Scan]) -> None:
     each.rows["subject"] = each.rows.subject.where(each.rows.subject != "", each.rows.identity)
     if isinstance(each, Pack):
         _one_stratum_each(each)
+        _drop_unmatched(each)
 
 
 def _each(
@@ -65,21 +67,34 @@ def _each(
 
 def _drop_unreadable(each: ImageSet) -> None:
     used = each.used
-    bad = used[used.problem != ""]
-    if len(bad) > MAX_UNREADABLE * len(used):
-        first = bad.iloc[0]
-        raise InputError(
-            f'{len(bad):,} of the {len(used):,} photos in "{each.name}" cannot be used, over the '
-            f"limit of {MAX_UNREADABLE:.0%}. The first is {first.photo.location} "
-            f"({first.problem}). Images may be {', '.join(images.FORMATS)}, "
-            f"up to {images.MAX_PIXELS // 10**6} megapixels."
-        )
+    whole = (f'"{each.name}"', used, MAX_UNREADABLE, 0)
+    groups = (
+        (f'the group "{name}" of "{each.name}"', rows, MAX_OF_GROUP, 2)
+        for name, rows in used.groupby("group")
+    )
+    for where, rows, share, allowed in (whole, *groups):
+        bad = rows[rows.problem != ""]
+        if len(bad) > max(share * len(rows), allowed):
+            first = bad.iloc[0]
+            raise InputError(
+                f"{len(bad):,} of the {len(rows):,} photos in {where} cannot be used, over the "
+                f"limit of {share:.0%}. The first is {first.photo.location} ({first.problem}). "
+                f"Images may be {', '.join(images.FORMATS)}, "
+                f"up to {images.MAX_PIXELS // 10**6} megapixels."
+            )
     each.exclude(each.rows.problem != "", each.rows.problem)
 
 
 def _drop_duplicates(each: ImageSet) -> None:
     used = each.used
     copies = used[used.identity.duplicated(keep=False)]
+    if copies.empty:
+        return
+    # A blank does not contradict a label.
+    blanks = copies.group.map(lambda name: name.split(CROSS).count(UNKNOWN)) + (copies.label == "")
+    vaguer = blanks > blanks.groupby(copies.identity).transform("min")
+    each.exclude(vaguer, "duplicate")
+    copies = copies[~vaguer]
     conflict = (copies.groupby("identity")[["group", "label"]].transform("nunique") > 1).any(axis=1)
     each.exclude(conflict, "same photo with different labels")
     # Sorted, so that the copy which stays does not depend on the order of the rows.
@@ -96,6 +111,18 @@ def _one_stratum_each(pack: Pack) -> None:
     cells = spread.groupby(["subject", "stratum"]).group.agg(["nunique", "size"]).reset_index()
     best = cells.sort_values(["nunique", "size", "stratum"]).groupby("subject").stratum.last()
     pack.exclude(spread.stratum != spread.subject.map(best), "person is in another stratum")
+
+
+def _drop_unmatched(pack: Pack) -> None:
+    used = pack.used
+    if pack.match and not pack.simulated:
+        alone = used.groupby("stratum").group.transform("nunique") < 2
+        if alone.all():
+            raise InputError(
+                f'In "{pack.name}", no two groups share a value of {quoted(pack.match)}, so '
+                "matching on it leaves nothing to compare."
+            )
+        pack.exclude(alone, UNMATCHED)
 
 
 def _pair(pack: Pack, progress: Progress, team: Team) -> None:

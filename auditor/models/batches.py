@@ -70,7 +70,7 @@ def feed(
                         raise
                     if network.batch_size == 1:
                         raise InputError(
-                            f"{network.device} has too little memory for even one image. Try "
+                            f"{network.device} has too little memory for the smallest batch. Try "
                             'fewer layers or target_images, or device = "cpu".'
                         ) from error
                     network.batch_size = max(min(network.batch_size, len(part)) // 2, 1)

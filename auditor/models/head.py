@@ -98,17 +98,19 @@ class Head:
 
     def index(self, typed: int | str) -> int:
         """A class by its index, its name, or one of its name's comma-separated synonyms."""
-        found = self._synonyms.get(fold(typed), []) if isinstance(typed, str) else []
+        found = self._synonyms.get(fold(str(typed)), [])
         if len(found) > 1:
             options = quoted(self.classes[i] for i in found)
             raise InputError(f'The class "{typed}" is ambiguous. It could be {options}.')
         if found:
             return found[0]
-        if str(typed).isdecimal() and int(typed) < len(self.classes):
+        # Where the names are themselves numbers, such as 1 to 5, an index would be a guess.
+        numbers = all(name.isdecimal() for name in self.classes)
+        if str(typed).isdecimal() and int(typed) < len(self.classes) and not numbers:
             return int(typed)
-        if self.classes[0] in ("0", "negative"):
+        if self.classes[0] in ("0", "negative") and not str(typed).isdecimal():
             hint = f"It names none of its {len(self.classes)} classes, so set model.classes."
-        elif str(typed).lstrip("-").isdecimal():
+        elif str(typed).lstrip("-").isdecimal() and not numbers:
             hint = f"Indices run from 0 to {len(self.classes) - 1}."
         else:
             hint = nearest(str(typed), (name.partition(",")[0] for name in self.classes))

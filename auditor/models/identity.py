@@ -2,6 +2,9 @@
 
 import hashlib
 import inspect
+import site
+import sys
+import sysconfig
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -30,7 +33,7 @@ def describe_code(model: nn.Module) -> list[object]:
     # The code in memory, too: a notebook can redefine a class while its file stays the same.
     forwards = {getattr(module.forward, "__code__", None) for module in model.modules()}
     compiled = sorted((c.co_code, c.co_names, _setting(c.co_consts)) for c in forwards if c)
-    return [settings, sorted(sources), compiled, _own_code()]
+    return [settings, sorted(sources), compiled, _local_code(), _own_code()]
 
 
 def describe_tensor(value: Tensor) -> str:
@@ -45,6 +48,24 @@ def _setting(value: object) -> str:
     if isinstance(value, list | tuple):
         return repr([_setting(item) for item in value])
     return repr(value) if isinstance(value, PLAIN) else type(value).__qualname__
+
+
+def _local_code() -> list[str]:
+    """Every loaded module that no installer put there, since the model may call any of them."""
+    installed = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+    # Not the script itself, which differs between `auditor` and `python -m auditor`.
+    modules = [
+        m
+        for name, m in list(sys.modules.items())
+        if name.partition(".")[0] not in ("auditor", "__main__", "__mp_main__")
+    ]
+    files = {vars(module).get("__file__") for module in modules if inspect.ismodule(module)}
+    local = (
+        Path(f)
+        for f in files
+        if isinstance(f, str) and f.endswith(".py") and not f.startswith(installed)
+    )
+    return sorted(_hash(path.read_bytes()) for path in local if path.is_file())
 
 
 @cache

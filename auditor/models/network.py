@@ -85,6 +85,8 @@ class Network:
 
     def logits(self, x: Tensor) -> Tensor:
         """(images, outputs), before any final softmax or sigmoid."""
+        if len(x) == 1:
+            return self.logits(self._paired(x))[:1]
         squashes = outputs.Squashes()
         with squashes if self._squash else nullcontext():
             output = outputs.tensors(self._call(x))[self._key]
@@ -97,6 +99,10 @@ class Network:
 
     def read(self, x: Tensor, at: Sequence[Layer], classes: Sequence[int] = ()) -> Reading:
         """One forward pass, and one backward pass for each class."""
+        if len(x) == 1:
+            both = self.read(self._paired(x), at, classes)
+            firsts = [[values[:1] for values in run] for run in (both.activations, *both.gradients)]
+            return Reading(both.logits[:1], firsts[0], firsts[1:])
         seen: dict[str, Tensor] = {}
         nudges: dict[str, Tensor] = {}
 
@@ -162,6 +168,7 @@ class Network:
             name=name,
             weights_sha256=self.weights_sha256,
             code_sha256=self.source.code_sha256,
+            untrained=self.source.untrained,
             parameters=sum(prod(p.shape) for p in self.source.module.parameters()),
             task=self.head.task,
             classes=len(self.head.classes),
@@ -171,10 +178,23 @@ class Network:
             std=list(self.preprocess.std),
         )
 
+    def _paired(self, x: Tensor) -> Tensor:
+        # Many models call .squeeze(), which drops the batch axis of a lone image.
+        return torch.cat([x.to(self.device), self._probe[:1]])
+
     def _call(self, x: Tensor) -> Any:
         # A copy, because some models normalise their input in place.
         x = x.to(self.device, memory_format=self._layout, copy=True)
-        return torch.func.functional_call(self.source.module, self._state, (x,))
+        try:
+            return torch.func.functional_call(self.source.module, self._state, (x,))
+        except Exception as error:  # the user's code can raise anything
+            if isinstance(error, RuntimeError) and devices.out_of_memory(error):
+                raise
+            raise InputError(
+                f"The model failed on a batch of shape {tuple(x.shape)} on {self.device}: "
+                f"{type(error).__name__}: {error}\nIt must take any number of images, of the size "
+                "that its preprocessing gives."
+            ) from error
 
     def _noise(self) -> Tensor:
         """Three made-up images, of three shapes."""
@@ -192,19 +212,17 @@ class Network:
 
     def _trace(self) -> dict[str, Layer]:
         """Channels-last is faster, but a model that calls .view() cannot take it."""
-        module = self.source.module
-        for self._layout in (torch.channels_last, torch.contiguous_format):
-            # Stand-ins for the weights: frozen, float32 and on the device. The originals stay.
-            weights = chain(module.named_parameters(), module.named_buffers())
-            self._state = {name: self._stand_in(value) for name, value in weights}
-            try:
-                return layers.trace(module, self._trial)
-            except Exception as error:  # the user's code can raise anything
-                failure = error
-        raise InputError(
-            f"The model failed on a batch of shape {tuple(self._probe.shape)} on {self.device}: "
-            f"{type(failure).__name__}: {failure}\nCheck [model.preprocess]."
-        ) from failure
+        try:
+            return self._trace_in(torch.channels_last)
+        except InputError:
+            return self._trace_in(torch.contiguous_format)
+
+    def _trace_in(self, layout: torch.memory_format) -> dict[str, Layer]:
+        module, self._layout = self.source.module, layout
+        # Stand-ins for the weights: frozen, float32 and on the device. The originals stay.
+        weights = chain(module.named_parameters(), module.named_buffers())
+        self._state = {name: self._stand_in(value) for name, value in weights}
+        return layers.trace(module, self._trial)
 
     def _stand_in(self, value: Tensor) -> Tensor:
         return value.detach().to(
@@ -232,7 +250,7 @@ class Network:
             return task
         if behind := self._trials[3][1].behind(output):
             self._squash = behind[0]
-        elif output.min() >= 0 and output.max() <= 1:
+        elif output.min() >= 0 and output.max() <= 100:
             extremes = torch.cat([self._probe, self._probe[::2] * 50, self._probe[::2] * -50])
             with outputs.Squashes() as squashes:
                 rows = outputs.tensors(self._call(extremes))[self._key].reshape(len(extremes), -1)

@@ -80,12 +80,18 @@ def refuse_probabilities(outputs: Tensor, squashes: Squashes) -> None:
 
     `outputs` come from ordinary and extreme inputs, on which true logits leave 0 to 1.
     """
-    if outputs.min() < 0 or outputs.max() > 1:
-        return
+    # A softmax or sigmoid of about the output's size. Those inside attention are larger.
+    sizes = {outputs.numel(), 2 * len(outputs)}
+    last = [result for _, _, result in squashes.calls if result.numel() in sizes]
+    percent = any(
+        r.numel() == outputs.numel() and torch.allclose(100 * r.flatten(), outputs.flatten())
+        for r in last
+    )
     sums_to_one = outputs.shape[1] > 1 and (outputs.sum(1) - 1).abs().max() < 1e-3
     saturates = outputs.std(0).max() > 0.01 and ((outputs < 1e-3) | (outputs > 1 - 1e-3)).any()
     sliced = any(torch.isin(outputs, result).all() for _, _, result in squashes.calls)
-    if sums_to_one or saturates or sliced:
+    bounded = outputs.min() >= 0 and outputs.max() <= 1
+    if percent or (bounded and (last or sums_to_one or saturates or sliced)):
         raise InputError(
             "The model returns probabilities, from a softmax or sigmoid whose logits cannot be "
             'recovered. Have it return the logits, or set model.task = "regression" to audit '

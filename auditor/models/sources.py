@@ -15,7 +15,7 @@ from torch import nn
 from auditor.config import ModelConfig, Task
 from auditor.errors import InputError, nearest
 from auditor.models.preprocess import Preprocess, from_timm, from_torchvision
-from auditor.models.weights import State, align, load_weights, read_weights
+from auditor.models.weights import State, align, hash_weights, load_weights, read_weights
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Source:
     classes: list[str] | None = None
     task: Task | None = None
     code_sha256: str | None = None
+    untrained: bool = False
+    """Some weights are still as random as they were built."""
 
 
 def load(config: ModelConfig, live: nn.Module | None) -> Source:
@@ -110,7 +112,11 @@ def _torchvision(name: str, config: ModelConfig, state: State | None) -> Source:
     if state is None:
         module = models.get_model(name, weights=weights)
     else:
-        module = with_head_of(state, lambda **head: models.get_model(name, **head))
+        options = {}
+        if name.lower() in ("googlenet", "inception_v3"):  # as their pretrained builders set them
+            aux = any("aux" in key.lower() for key in state)
+            options = {"transform_input": True, "aux_logits": aux, "init_weights": False}
+        module = with_head_of(state, lambda **head: models.get_model(name, **options, **head))
     return Source(module, from_torchvision(weights.transforms()), weights.meta["categories"])
 
 
@@ -132,14 +138,19 @@ def _python(name: str, config: ModelConfig, state: State | None) -> Source:
         if function not in names:
             offered = [key for key, value in names.items() if callable(value)]
             raise InputError(f'{where} defines no "{function}". {nearest(function, offered)}')
-        made = names[function]
-        # A model that is left with random weights is then at least the same model each time.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            module = made if isinstance(made, nn.Module) else made()
+        source = _described(_build(names[function], seed=0))
+        untrained = state is None and hash_weights(source.module) != hash_weights(
+            _described(_build(names[function], seed=1)).module
+        )
     finally:
         sys.path[:] = before
-    return replace(_described(module), code_sha256=code)
+    return replace(source, code_sha256=code, untrained=untrained)
+
+
+def _build(made: Any, seed: int) -> object:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return made if isinstance(made, nn.Module) else made()
 
 
 def _import(name: str) -> tuple[dict[str, Any], str | None]:

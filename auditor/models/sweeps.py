@@ -22,6 +22,7 @@ Step = Callable[[Sequence[View], Tensor], dict[str, Tensor]]
 
 # A killed run loses at most this much.
 SAVE_BYTES, SAVE_SECONDS = 50e6, 5.0
+SPOT_CHECK = 4  # images
 
 
 class Sweeper:
@@ -48,6 +49,9 @@ class Sweeper:
         rows = _Rows(mine)
         for data in self.cache.read(key):
             rows.restore(safetensors.numpy.load(data))
+        if not self._still_true(mine, rows):
+            self.cache.forget(key)
+            rows = _Rows(mine)
         missing = [view for view, done in zip(mine, rows.done, strict=True) if not done]
         if len(missing) < len(mine):
             progress.say(
@@ -69,6 +73,21 @@ class Sweeper:
             )
         values = np.array([self._logits[view] for view in views], np.float64)
         return torch.from_numpy(values.reshape(len(views), self.network.head.width))
+
+    def _still_true(self, views: Sequence[View], rows: "_Rows") -> bool:
+        """No key can see everything that Python code depends on, so run a few real images again."""
+        found = np.flatnonzero(rows.done)
+        places = found[:: max(1, len(found) // SPOT_CHECK)][:SPOT_CHECK]
+        if not len(places):
+            return True
+        runs = feed(
+            self.network, [views[i] for i in places], lambda _, x: self.network.logits(x).cpu()
+        )
+        fresh, stored = (
+            torch.cat([logits for _, logits in runs]).numpy(),
+            rows.arrays["logits"][places],
+        )
+        return bool(np.abs(fresh - stored).max() <= 1e-4 * (1 + np.abs(stored).max()))
 
     def _compute(
         self,

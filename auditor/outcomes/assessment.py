@@ -1,6 +1,6 @@
 """The outcome audit from top to bottom."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -24,6 +24,7 @@ def assess(
     groups: Mapping[str, np.ndarray],
     subjects: np.ndarray,
     *,
+    listed: Mapping[str, Collection[str]] | None = None,
     limits: Sequence[Limit] = (),
     min_accuracy: float | None = None,
     alpha: float = 0.05,
@@ -31,10 +32,10 @@ def assess(
     """Measure and judge every metric in every group. Nothing here is random.
 
     `groups` gives each photo's group under each attribute, with "" for unknown, and `subjects`
-    the person in each photo.
+    the person in each photo. A group in `listed` gets its rows even with no photo left.
     """
     _check_arguments(predictions, subjects, min_accuracy, alpha)
-    columns = encode(groups, len(subjects))
+    columns = encode(groups, len(subjects), listed or {})
     photos = Photos.of(predictions)
     # Rounding depends on the order of a sum, so put the rows in an order of their own.
     codes = [column.codes for column in columns]

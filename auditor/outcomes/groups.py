@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,17 +23,21 @@ class Column:
     """Each photo's index into `names`. One past the end means unknown."""
 
 
-def encode(groups: Mapping[str, np.ndarray], photos: int) -> list[Column]:
+def encode(
+    groups: Mapping[str, np.ndarray], photos: int, listed: Mapping[str, Collection[str]]
+) -> list[Column]:
     """A column for each attribute, then one for their intersection."""
-    columns = [_column(attribute, values, photos) for attribute, values in groups.items()]
+    columns = [
+        _column(name, values, photos, listed.get(name, ())) for name, values in groups.items()
+    ]
     return [*columns, _cross(columns)] if len(columns) > 1 else columns
 
 
-def _column(attribute: str, values: np.ndarray, photos: int) -> Column:
+def _column(attribute: str, values: np.ndarray, photos: int, listed: Collection[str]) -> Column:
     cells = np.asarray(values, dtype=object)
     if cells.shape != (photos,) or not all(isinstance(cell, str) for cell in cells):
         raise InputError(f'"{attribute}" needs a group name, or "", for each of {photos} photos.')
-    names = sorted(map(str, set(cells) - {""}))
+    names = sorted(map(str, {*cells, *listed} - {""}))
     if not names:
         raise InputError(f'"{attribute}" is blank for every photo, so it has no groups to compare.')
     _check_size(attribute, len(names), "Merge some, or put numbers into bands.")

@@ -57,7 +57,14 @@ def metrics(predictions: Predictions, photos: Photos, recall: list[int]) -> list
         return [*found, Mean("mae", np.abs(error)), Mean("mean_error", error)]
 
     unknown = np.isnan(photos.label)
-    right = photos.top == photos.label
+    top = photos.top
+    if (
+        len(predictions.classes) == 2
+        and selected is not None
+        and predictions.favourable is not None
+    ):
+        top = np.where(selected, predictions.favourable, 1 - predictions.favourable)
+    right = top == photos.label
     if selected is not None:
         positive, negative = _truth(predictions, photos)
         if predictions.task != "multiclass":
@@ -70,7 +77,7 @@ def metrics(predictions: Predictions, photos: Photos, recall: list[int]) -> list
         ]
     found.append(Rate("accuracy", right, ~right & ~unknown, unknown, unknown))
     for index in recall:
-        chosen, among = photos.top == index, photos.label == index
+        chosen, among = top == index, photos.label == index
         found.append(_share("recall", chosen, among, unknown, predictions.classes[index]))
     return found
 

@@ -45,7 +45,7 @@ class Table:
         alpha: float,
     ) -> None:
         self.attribute, self.names = grouping.attribute, grouping.names
-        self.occupied = grouping.per_group(grouping.known) > 0
+        self.members = grouping.per_group(grouping.known)
         self.estimate, self.limit, self.minimum, self.alpha = estimate, limit, minimum, alpha
         self.exact, self.withheld = estimate.exact(), estimate.withheld
         self.low, self.high = estimate.sample.bounds(alpha / 2)
@@ -58,7 +58,9 @@ class Table:
 
     def _row(self, g: int, family: int) -> Outcome:
         estimate = self.estimate
-        ruling = self._rule(g, family)
+        ruling, private = self._rule(g, family), self.members[g] == 1
+        if private:
+            ruling = ruling._replace(reason="Withheld: it would show one person's result.")
         return Outcome(
             id=finding_id(
                 "O", self.attribute, self.names[g], estimate.metric, estimate.target or ""
@@ -69,14 +71,14 @@ class Table:
             target=estimate.target,
             n=int(estimate.photos[g]),
             subjects=int(estimate.people[g]),
-            count=None if estimate.hits is None else int(estimate.hits[g]),
+            count=None if private or estimate.hits is None else int(estimate.hits[g]),
             unlabelled=int(estimate.unlabelled[g]),
             min_ratio=self.limit.min_ratio,
             max_gap=self.limit.max_gap,
             minimum=self.minimum,
             p_adjusted=None if ruling.p is None else min(1, ruling.p * family),
             **ruling._asdict(),
-            **self._numbers(g),
+            **({} if private else self._numbers(g)),
         )
 
     def _numbers(self, g: int) -> dict[str, Any]:
@@ -158,7 +160,7 @@ class Table:
         return Ruling("clear", "The whole interval is above the minimum accuracy.", p)
 
     def _why_missing(self, g: int) -> str:
-        if not self.occupied[g]:
+        if not self.members[g]:
             return "Not estimable: no photo is in this group."
         if self.withheld[g]:
             return f"Withheld: with fewer than {FEW} people it could reveal someone's score."

@@ -78,7 +78,7 @@ class AuditRecord(Entry):
     outcome_overview: OutcomeOverview | None
     attribution: Attribution | None
     config: dict[str, Any]
-    """As given, with each path cut down to its last part."""
+    """The settings that differ from the defaults, with paths cut down to their last parts."""
     config_sha256: str
     run: Run
     presentation: Presentation

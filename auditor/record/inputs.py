@@ -10,6 +10,8 @@ class ModelSummary(Entry):
     """Of the loaded tensors, with their names, types and shapes."""
     code_sha256: str | None
     """Of the file that builds a python: model."""
+    untrained: bool
+    """A python: model with no checkpoint, whose weights differ each time it is built."""
     parameters: int
     task: Task
     classes: int

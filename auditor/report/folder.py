@@ -6,7 +6,7 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -51,7 +51,7 @@ def save(
         raise
     files[MANIFEST] = _manifest({}, files | {RECORD: dump})
     files[RECORD] = dump  # last, since it marks the audit as finished
-    return _publish(folder, files, keep_earlier=True)
+    return _publish(folder, files, OURS)
 
 
 def rerender(path: Path, templates: Path | None = None) -> list[Path]:
@@ -72,7 +72,12 @@ def rerender(path: Path, templates: Path | None = None) -> list[Path]:
             log.warning(f"{path} has changed since the audit. The manifest keeps its first hash.")
         hashes = earlier
     files = _render(record, dump, None, templates)
-    return _publish(path.parent, files | {MANIFEST: _manifest(hashes, files)}, keep_earlier=False)
+    # A report that someone has since signed or edited is not ours to overwrite.
+    existing = (file for file in map(path.with_name, files) if file.exists())
+    changed = [
+        f.name for f in existing if hashlib.sha256(f.read_bytes()).hexdigest() != hashes.get(f.name)
+    ]
+    return _publish(path.parent, files | {MANIFEST: _manifest(hashes, files)}, changed)
 
 
 def _render(
@@ -100,7 +105,7 @@ def _manifest(earlier: Mapping[str, str], files: Mapping[str, bytes]) -> bytes:
     return json.dumps({"sha256": hashes}, indent=1, sort_keys=True).encode()
 
 
-def _publish(folder: Path, files: Mapping[str, bytes], keep_earlier: bool) -> list[Path]:
+def _publish(folder: Path, files: Mapping[str, bytes], keep: Sequence[str]) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as staging:
         for name, data in files.items():
@@ -110,16 +115,15 @@ def _publish(folder: Path, files: Mapping[str, bytes], keep_earlier: bool) -> li
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-        if keep_earlier:
-            _set_aside(folder, Path(staging, "earlier"))
+        _set_aside(folder, keep, Path(staging, "earlier"))
         for name in files:
             Path(staging, f"{name}.part").replace(folder / name)
     return [folder / name for name in files]
 
 
-def _set_aside(folder: Path, staging: Path) -> None:
+def _set_aside(folder: Path, names: Sequence[str], staging: Path) -> None:
     """Copied whole before anything is removed, so that a kill at any moment leaves it whole."""
-    old = [folder / name for name in OURS if (folder / name).exists()]
+    old = [folder / name for name in names if (folder / name).exists()]
     if not old:
         return
     staging.mkdir()
@@ -131,4 +135,4 @@ def _set_aside(folder: Path, staging: Path) -> None:
     kept = staging.rename(folder / "earlier" / (f"{written}-{taken + 1}" if taken else written))
     for path in old:  # the record goes first
         path.unlink()
-    log.warning(f"The earlier audit in {folder} is now in {kept}.")
+    log.warning(f"Earlier files in {folder} were moved to {kept}.")

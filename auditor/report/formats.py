@@ -76,7 +76,7 @@ def listing(names: list[str], most: int = 8) -> str:
 
 
 def other_side(finding: Finding) -> str:
-    return "the other groups" if finding.versus == REST else finding.versus
+    return "the rest" if finding.versus == REST else finding.versus
 
 
 @dataclass(frozen=True)

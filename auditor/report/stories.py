@@ -151,7 +151,8 @@ def _advice(lead: Finding, output: Finding) -> str:
 def outcome_stories(record: AuditRecord) -> list[Story]:
     rows = {(o.attribute, o.group, o.metric, o.target): o for o in record.outcomes}
     level = f"{1 - record.policy.alpha:.4%}".replace("%", "").rstrip("0").rstrip(".")
-    favourable = record.outcome_overview.favourable if record.outcome_overview else None
+    overview = record.outcome_overview
+    favourable = overview.favourable if overview and record.model.task != "regression" else None
     stories = []
     for row in record.outcomes:
         if row.verdict is None:
@@ -172,10 +173,12 @@ def _outcome(
 
     metric = METRICS.get(row.metric, row.metric) + (f" of “{row.target}”" if row.target else "")
     if row.value is None or row.ci is None:
-        sentence = f"The {metric} for “{row.group}” could not be estimated."
+        sentence = f"The {metric} for “{row.group}” has no value to show."
         return Story(row.id, verdict, row.attribute, sentence, "", row.reason, 0, row)
     who = "all images" if row.attribute == EVERYONE else f"“{row.group}” images"
     wording = OUTCOME_WORDING.get(row.metric, "The {metric} is {value} for {who}")
+    if favourable is None and row.metric == "selection_rate":
+        wording = "The output reaches the threshold for {value} of {who}"
     sentence = wording.format(
         metric=metric, value=show(row.value), who=who, cls=f"“{row.target or favourable}”"
     )

@@ -132,6 +132,8 @@ def _not_assessed(record: AuditRecord) -> list[str]:
         )
     elif not any(row.metric in ("accuracy", "mae") for row in record.outcomes):
         lines.append("Error rates: the evaluation images have no true labels.")
+    elif record.model.task == "regression":
+        lines.append("Whether the errors are small enough: equally large errors pass.")
     elif record.policy.min_accuracy is None:
         lines.append("Whether accuracy is good enough: with no minimum, equally poor results pass.")
     mirrored = record.model.classes == 2 and record.model.task in ("binary", "multiclass")

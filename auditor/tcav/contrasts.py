@@ -151,8 +151,13 @@ class Comparisons:
         self._labels, self.groups = (group, subject, stratum), range(groups)
         self.reference = 0 if reference is None and groups == 2 else reference
         if self.reference is None:
-            everyone = Design(*self._labels, self.groups)
-            self.contrasts = [Contrast(everyone, g) for g in self.groups]
+            everyone = rest = Design(*self._labels, self.groups)
+            sizes = np.bincount(everyone.group, minlength=groups)
+            large = np.flatnonzero(sizes >= MIN_TESTED).tolist()
+            # With a handful of people in every rest, two contrasts would give away their scores.
+            if 0 < sizes[sizes < MIN_TESTED].sum() < MIN_TESTED:
+                rest = Design(*self._labels, large)
+            self.contrasts = [Contrast(rest if g in large else everyone, g) for g in self.groups]
         else:
             others = [g for g in self.groups if g != self.reference]
             self.contrasts = [self.between(g, [self.reference]) for g in others]

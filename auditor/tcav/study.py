@@ -109,7 +109,9 @@ def run_study(
     found = findings(measured, plan, progress)
 
     chosen = head.chosen(logits)
-    screen = config.tcav.screen and head.task != "regression"
+    negligible = predictions.max(0, initial=0) < NEGLIGIBLE
+    # Something must be left to set the verdict.
+    negligible &= config.tcav.screen and head.task != "regression" and not negligible.all()
     targets = [
         Target(
             name=head.classes[k],
@@ -117,7 +119,7 @@ def run_study(
             images=len(drawn[k].rows) if drawn else 0,
             origin=drawn[k].origin if drawn else None,
             predicted=int(chosen[k]),
-            negligible=screen and predictions[:, i].max(initial=0) < NEGLIGIBLE,
+            negligible=negligible[i],
         )
         for i, k in enumerate(classes)
     ]
