@@ -1,23 +1,47 @@
-"""Attribution for one audit."""
+"""Attribution for one audit, from top to bottom. No result of the audit depends on it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
-from auditor.attribution.samples import draw_samples
+import pandas as pd
+
+from auditor.attribution import averages, pictures, topics, trial
+from auditor.attribution.grids import Grid, survey
+from auditor.attribution.job import Concept, Job, reason
+from auditor.attribution.sampling import Pick, choose
+from auditor.attribution.topics import Source
 from auditor.config import AuditConfig
 from auditor.data.packs import Pack
+from auditor.errors import InputError
 from auditor.evaluation import Evaluation
 from auditor.models.layers import Layer
 from auditor.models.network import Network
 from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress
-from auditor.record.annex import Sample
-from auditor.record.attribution import Attribution
-from auditor.tcav.study import Study
+from auditor.record.annex import Map, Sample
+from auditor.record.attribution import Attribution, ConceptMap, GroupMaps, MethodScore, Topic
+from auditor.tcav.study import Study, named_classes
+
+T = TypeVar("T")
+
+DEFAULT_METHODS = ("grad_cam", "integrated_gradients", "concept")
+AVERAGED_METHODS = ("grad_cam", "cam", "gradient")  # those that take one pass an image
+# Steps of Integrated Gradients, and points on a curve. The defaults are held to a time budget.
+QUICK, THOROUGH = (12, 3), (48, 7)
+MAX_GROUP_MAPS, MAX_CONCEPT_MAPS = 8, 48
 
 
 class Attributor:
     def __init__(self, network: Network, layers: list[Layer], config: AuditConfig) -> None:
-        self.network, self.layers, self.config = network, layers, config
+        self.network, self.layers, self.seed = network, layers, config.run.seed
+        self.settings = settings = config.attribution
+        self.methods = list(dict.fromkeys(settings.methods or DEFAULT_METHODS))
+        self.steps, self.points = THOROUGH if settings.methods else QUICK
+        self.instead_of = _rival(network, config)
+        self.notes: list[str] = []
 
     def run(
         self,
@@ -27,8 +51,187 @@ class Attributor:
         sweeper: Sweeper,
         progress: Progress,
     ) -> tuple[Attribution | None, list[Sample]]:
-        count, seed = self.config.attribution.samples, self.config.run.seed
-        samples = draw_samples(
-            self.network, self.layers, packs, study.findings, count, seed, progress
+        if not self.settings.samples:
+            return None, []
+        self.notes = []
+        samples: list[Sample] = []
+        scores: list[MethodScore] = []
+        groups: list[GroupMaps] = []
+        concept_maps: list[ConceptMap] = []
+        with self._disclosed("Attribution"):
+            sources = [topics.from_pack(pack, study.findings, self.seed) for pack in packs]
+            with self._disclosed("Samples of the evaluation images"):
+                sources += topics.from_evaluation(evaluation, logits, self.seed, progress)
+            sources = [source for source in sources if source.topics]
+            sources.sort(key=lambda s: (not s.rows.wrong.any(), not s.topics[0].flagged))
+            picks = choose(sources, self.settings.samples)
+            job, grids = self._job(picks)
+            concepts = _concepts(study, sources, grids) if "concept" in self.methods else {}
+            scores, maps = self._try_methods(job, picks, concepts, progress)
+            samples = self._samples(job, picks, maps, logits, progress)
+            groups = self._group_maps(job, sources, scores, progress)
+            concept_maps = self._concept_maps(job, sources, concepts, progress)
+        classes = self.network.head.classes
+        record = Attribution(
+            samples=len(samples),
+            in_report=self.settings.in_report,
+            baseline=self.settings.baseline,
+            instead_of=None if self.instead_of is None else classes[self.instead_of],
+            path_steps=self.steps,
+            curve_points=self.points,
+            methods=scores,
+            groups=groups,
+            concepts=concept_maps,
+            notes=self.notes,
         )
-        return Attribution(samples=len(samples)) if samples else None, samples
+        return record, samples
+
+    @contextmanager
+    def _disclosed(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # an illustration must not cost the audit
+            self.notes.append(f"{what}. {reason(error)}")
+
+    def _job(self, picks: list[Pick]) -> tuple[Job, list[Grid]]:
+        """Every sample in one job, and the audited layers that can hold a concept map."""
+        network = self.network
+        x = averages.inputs(network, pd.DataFrame([pick.row for pick in picks]))
+        target, grid, grids = network.head.classes.index(picks[0].target), None, []
+        with self._disclosed("Maps of hidden layers"):
+            grid, grids = survey(network, self.layers, x[:1], target)
+        job = Job(
+            *(network, x, target, network.batch_size, self.instead_of, self.settings.baseline),
+            grid=grid,
+            steps=self.steps,
+            seed=(self.seed,),
+        )
+        return job, grids
+
+    def _try_methods(
+        self, job: Job, picks: list[Pick], concepts: dict[Topic, Concept | None], progress: Progress
+    ) -> tuple[list[MethodScore], list[dict[str, Map]]]:
+        scores: list[MethodScore] = []
+        maps: list[dict[str, Map]] = [{} for _ in picks]
+        for name in self.methods:
+            chosen = [i for i, p in enumerate(picks) if name != "concept" or p.topic in concepts]
+            if not chosen:
+                if self.settings.methods:
+                    self.notes.append("Concept maps. No sample is of a flagged concept test.")
+                continue
+            trials = []
+            for i in chosen:
+                own = replace(
+                    job,
+                    x=job.x[i : i + 1],
+                    target=self.network.head.classes.index(picks[i].target),
+                    concept=concepts[picks[i].topic] if name == "concept" else None,
+                    seed=(self.seed, i),
+                )
+                trials.append(trial.Trial(own, picks[i].row.subject))
+            advance = progress.stage(f"Drawing maps: {name}", len(trials))
+            trial.run(name, trials, self.points, advance)
+            scores.append(trial.summary(name, trials, self.seed))
+            for i, drawn in zip(chosen, trial.maps(name, trials), strict=True):
+                maps[i][name] = drawn
+        return scores, maps
+
+    def _samples(
+        self,
+        job: Job,
+        picks: list[Pick],
+        maps: list[dict[str, Map]],
+        logits: Logits,
+        progress: Progress,
+    ) -> list[Sample]:
+        head, rows = self.network.head, pd.DataFrame([pick.row for pick in picks])
+        predictions = head.predictions(logits.of(rows, progress))
+        many = head.exclusive and len(head.classes) > 2
+        return [
+            Sample(
+                pair=pick.pair,
+                topic=pick.topic,
+                group=pick.row.group,
+                simulated=pick.simulated,
+                target=pick.target,
+                prediction=float(values[head.classes.index(pick.target)]),
+                top=head.classes[int(values.argmax())] if many else None,
+                label=pick.row.label,
+                wrong=bool(pick.row.wrong),
+                jpeg=pictures.jpeg(self.network.preprocess.picture(x)),
+                maps=own,
+            )
+            for pick, x, values, own in zip(picks, job.x.cpu(), predictions, maps, strict=True)
+        ]
+
+    def _group_maps(
+        self, job: Job, sources: list[Source], scores: list[MethodScore], progress: Progress
+    ) -> list[GroupMaps]:
+        drawn = {score.method for score in scores if score.people}
+        method = next((name for name in AVERAGED_METHODS if name in drawn), None)
+        if method is None:
+            self.notes.append("Maps by group need a map from grad_cam, cam or gradient.")
+            return []
+        sources = [source for source in sources if source.rows.group.nunique() > 1]
+        if sources[MAX_GROUP_MAPS:]:
+            self.notes.append(f"Maps by group are drawn for {MAX_GROUP_MAPS} attributes at most.")
+        found = []
+        for source in _counted(sources[:MAX_GROUP_MAPS], "Averaging maps by group", progress):
+            with self._disclosed(f"Maps by group for {source.topics[0].attribute}"):
+                found.append(averages.group_maps(job, source, method))
+        return found
+
+    def _concept_maps(
+        self,
+        job: Job,
+        sources: list[Source],
+        concepts: dict[Topic, Concept | None],
+        progress: Progress,
+    ) -> list[ConceptMap]:
+        usable = [(topic, concept) for topic, concept in concepts.items() if concept]
+        if usable[MAX_CONCEPT_MAPS:]:
+            self.notes.append(f"Concept maps are drawn for {MAX_CONCEPT_MAPS} findings at most.")
+        work = [(s, {t: c for t, c in usable[:MAX_CONCEPT_MAPS] if t in s.topics}) for s in sources]
+        found = []
+        for source, own in _counted([w for w in work if w[1]], "Averaging concept maps", progress):
+            with self._disclosed(f"Concept maps for {source.topics[0].attribute}"):
+                found += job.fitted(partial(averages.concept_maps, source=source, concepts=own))
+        return found
+
+
+def _counted(items: list[T], stage: str, progress: Progress) -> Iterator[T]:
+    if items:
+        advance = progress.stage(stage, len(items))
+        for item in items:
+            yield item
+            advance(1)
+
+
+def _rival(network: Network, config: AuditConfig) -> int | None:
+    if config.attribution.instead_of is None:
+        return None
+    try:
+        rival = network.head.index(config.attribution.instead_of)
+    except InputError as error:
+        raise InputError(f"attribution.instead_of: {error}") from None
+    if named_classes(config, network.head) == [rival]:
+        raise InputError(
+            f'attribution.instead_of is "{network.head.classes[rival]}", the only target. '
+            "Name another class to set it against."
+        )
+    return rival
+
+
+def _concepts(
+    study: Study, sources: list[Source], grids: list[Grid]
+) -> dict[Topic, Concept | None]:
+    """Each flagged finding's CAV, at the deepest of `grids` that is flagged, or the deepest."""
+    flagged = {(f.id, f.layer) for f in study.findings if f.verdict == "flagged"}
+    concepts: dict[Topic, Concept | None] = {}
+    for topic in (topic for source in sources for topic in source.topics):
+        if any(topic.finding == finding for finding, _ in flagged):
+            concepts[topic] = None
+            for grid in sorted(grids, key=lambda g: (topic.finding, g.layer.name) in flagged)[-1:]:
+                cav = study.cavs[topic.attribute, topic.group, grid.layer.name]
+                concepts[topic] = Concept(grid, cav)
+    return concepts

@@ -1,0 +1,71 @@
+"""Methods that hide parts of the image, and watch the score."""
+
+from itertools import product
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from auditor.attribution.baselines import inpainted
+from auditor.attribution.grids import coarse
+from auditor.attribution.job import Explanation, Job
+
+STRIDES = 10  # across each side; a window is two strides wide
+MASK_CELLS, MASK_STEPS = 14, 40
+AREA_COST, EDGE_COST = 1.0, 0.5
+
+
+def occlusion(job: Job) -> list[Explanation]:
+    from captum.attr import Occlusion
+
+    channels, strides = job.x.shape[1], [_stride(side) for side in job.size]
+    window = [min(2 * stride, side) for stride, side in zip(strides, job.size, strict=True)]
+    values = Occlusion(job.score).attribute(
+        job.x,
+        sliding_window_shapes=(channels, *window),
+        strides=(channels, *strides),
+        baselines=job.baseline,
+        perturbations_per_eval=job.batch_size,
+    )
+    return [Explanation(values[0, 0])]
+
+
+def prediction_difference(job: Job) -> list[Explanation]:
+    """Occlusion, with each window inpainted from its own surroundings."""
+    [image] = job.x
+    holes = torch.stack([r[:, None] & c for r, c in product(*map(_windows, job.size))])
+    drops = job.scores([image]) - job.scores(inpainted(image, holes))
+    return [Explanation(torch.einsum("k,khw->hw", drops, holes.float()) / holes.sum(0))]
+
+
+def meaningful_perturbation(job: Job) -> list[Explanation]:
+    """The share of each pixel that a small, smooth mask removes to lower the score most."""
+    mask = job.x.new_full((len(job.x), 1, *coarse(job.size, MASK_CELLS)), 0.5).requires_grad_()
+    optimiser = torch.optim.Adam([mask], lr=0.1)
+    rows, columns = (each.to(mask) for each in map(_stretch, mask.shape[2:], job.size))
+    for step in range(MASK_STEPS):
+        with torch.enable_grad():
+            scores = job.score(job.x.lerp(job.baseline, rows @ mask @ columns.T))
+            [slope] = torch.autograd.grad(scores.sum(), mask)
+            edges = mask.diff(dim=2).square().sum() + mask.diff(dim=3).square().sum()
+            [cost] = torch.autograd.grad(AREA_COST * mask.sum() + EDGE_COST * edges, mask)
+        if step == 0:  # costs are in units of an average cell's effect, whatever the score's scale
+            unit = slope.abs().mean((1, 2, 3), keepdim=True).clamp(min=1e-30)
+        mask.grad = slope / unit + cost
+        optimiser.step()
+        mask.data.clamp_(0, 1)
+    return [Explanation(values) for values in (rows @ mask.detach() @ columns.T)[:, 0]]
+
+
+def _stretch(cells: int, pixels: int) -> Tensor:
+    """Linear upsampling as a matrix. On CUDA, interpolate's own gradient is not repeatable."""
+    return functional.interpolate(torch.eye(cells)[None], pixels, mode="linear")[0].T
+
+
+def _stride(side: int) -> int:
+    return -(-side // STRIDES)
+
+
+def _windows(side: int) -> list[Tensor]:
+    at, stride = torch.arange(side), _stride(side)
+    return [(at >= i) & (at < i + 2 * stride) for i in range(0, max(1, side - stride), stride)]

@@ -1,0 +1,111 @@
+"""What there is to illustrate: each set of images, with its findings in order of concern."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from auditor.data.packs import Pack, draw_order
+from auditor.evaluation import Evaluation
+from auditor.models.batches import Logits
+from auditor.progress import Progress
+from auditor.record import REST, Finding
+from auditor.record.attribution import Topic
+
+SCREENED = 100  # evaluation images searched for errors, where the audit has not scored them all
+WORST = 0.1  # the share of a regression's images that count as its errors
+
+
+@dataclass(frozen=True)
+class Source:
+    rows: pd.DataFrame
+    """In a seeded random order, with the columns `wrong` and `predicted` added."""
+    topics: list[Topic]
+    simulated: bool = False
+
+
+def from_pack(pack: Pack, findings: Sequence[Finding], seed: int) -> Source:
+    """Flagged findings, then the largest effect of each other group."""
+    own = [finding for finding in findings if finding.attribute == pack.name]
+    own.sort(key=lambda f: (f.verdict != "flagged", bool(f.driven_by), -abs(f.effect or 0)))
+    topics: dict[str, Topic] = {}
+    for f in own:
+        flagged = f.verdict == "flagged"
+        if f.id not in topics and (flagged or all(f.group != t.group for t in topics.values())):
+            about = f.model_dump(include={"attribute", "group", "versus", "target"})
+            topics[f.id] = Topic(finding=f.id, flagged=flagged, **about)
+    rows = _shuffled(pack.used, seed).assign(wrong=False, predicted="")
+    return Source(rows, _groups_in_turn(list(topics.values())), pack.simulated)
+
+
+def from_evaluation(
+    evaluation: Evaluation, logits: Logits, seed: int, progress: Progress
+) -> list[Source]:
+    """One for each attribute: the groups with a flagged outcome, then the others."""
+    data, head, favourable = evaluation.data, evaluation.head, evaluation.favourable
+    if data is None or data.used.empty:
+        return []
+    rows = data.used if evaluation.attributes else _shuffled(data.used, seed).head(SCREENED)
+    values = head.predictions(logits.of(rows, progress)).numpy()
+    outcomes = evaluation.assess(values).outcomes if evaluation.attributes else []
+    # With no favourable class, an error is best explained by the class that won.
+    predicted = np.array(head.classes)[values.argmax(1)] if favourable is None else ""
+    rows = _shuffled(rows.assign(wrong=_wrong(evaluation, rows, values), predicted=predicted), seed)
+    target = head.classes[int(values.mean(0).argmax()) if favourable is None else favourable]
+    sources = []
+    for name in evaluation.attributes or [data.name]:
+        grouped = rows.assign(group=data.table.labels(name)) if evaluation.attributes else rows
+        grouped = grouped[grouped.group != ""]
+        groups = sorted(set(grouped.group))
+        flagged = [o for o in outcomes if o.attribute == name and o.verdict == "flagged"]
+        flags = {o.group: o for o in reversed(flagged)}
+        topics = []
+        for group in sorted(groups, key=lambda group: group not in flags):
+            flag, others = flags.get(group), [other for other in groups if other != group]
+            topics.append(
+                Topic(
+                    finding=flag.id if flag else None,
+                    flagged=flag is not None,
+                    attribute=name,
+                    group=group,
+                    versus=(flag and flag.versus) or (others[0] if len(others) == 1 else REST),
+                    target=(flag and flag.target) or target,
+                )
+            )
+        sources.append(Source(grouped, topics))
+    return sources
+
+
+def _shuffled(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """People are ranked before photos, or those with many photos would be drawn more often."""
+    people = draw_order(rows.subject, seed, "sample")
+    photos = draw_order(rows.identity + rows.tone, seed, "sample photo")
+    return rows.loc[(people + photos).sort_values().index]
+
+
+def _groups_in_turn(topics: list[Topic]) -> list[Topic]:
+    seen: Counter[str] = Counter()
+
+    def turn(topic: Topic) -> tuple[bool, int]:
+        seen[topic.group] += 1
+        return not topic.flagged, seen[topic.group]
+
+    return sorted(topics, key=turn)
+
+
+def _wrong(evaluation: Evaluation, rows: pd.DataFrame, values: np.ndarray) -> np.ndarray:
+    head, favourable = evaluation.head, evaluation.favourable
+    threshold = evaluation.policy.threshold
+    labels = np.array([evaluation.labels.get(text, np.nan) for text in rows.label], float)
+    known = ~np.isnan(labels)
+    if not known.any():
+        return known
+    if head.task == "regression":
+        errors = np.abs(values[:, favourable] - labels)
+        return errors > np.nanquantile(errors, 1 - WORST)
+    if head.task == "multiclass" and threshold is None:
+        return known & (values.argmax(1) != labels)
+    selected = values[:, favourable] >= (0.5 if threshold is None else threshold)
+    return known & (selected != (labels == (favourable if head.exclusive else 1)))
