@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 import pandas as pd
+from torch import Tensor
 
 from auditor.attribution import averages, pictures, topics, trial
 from auditor.attribution.grids import Grid, survey
@@ -17,15 +17,15 @@ from auditor.config import AuditConfig
 from auditor.data.packs import Pack
 from auditor.errors import InputError
 from auditor.evaluation import Evaluation
+from auditor.models.batches import views_of
 from auditor.models.layers import Layer
 from auditor.models.network import Network
 from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress
 from auditor.record.annex import Map, Sample
 from auditor.record.attribution import Attribution, ConceptMap, GroupMaps, MethodScore, Topic
-from auditor.tcav.study import Study, named_classes
-
-T = TypeVar("T")
+from auditor.tcav.study import Study
+from auditor.tcav.targets import named_classes
 
 DEFAULT_METHODS = ("grad_cam", "integrated_gradients", "concept")
 AVERAGED_METHODS = ("grad_cam", "cam", "gradient")  # those that take one pass an image
@@ -59,16 +59,20 @@ class Attributor:
         groups: list[GroupMaps] = []
         concept_maps: list[ConceptMap] = []
         with self._disclosed("Attribution"):
-            sources = [topics.from_pack(pack, study.findings, self.seed) for pack in packs]
+            findings = study.method.deciding(study.findings)
+            sources = [topics.from_pack(pack, findings, self.seed) for pack in packs]
             with self._disclosed("Samples of the evaluation images"):
-                sources += topics.from_evaluation(evaluation, logits, self.seed, progress)
+                sources += topics.from_evaluation(evaluation, sweeper, self.seed, progress)
             sources = [source for source in sources if source.topics]
             sources.sort(key=lambda s: (not s.rows.wrong.any(), not s.topics[0].flagged))
             picks = choose(sources, self.settings.samples)
-            job, grids = self._job(picks)
+            rows = pd.DataFrame([pick.row for pick in picks])
+            # Every rank must make this call, so it comes before anything that could fail on one.
+            logits = sweeper.logits(views_of(rows), progress)
+            job, grids = self._job(rows, picks[0].target)
             concepts = _concepts(study, sources, grids) if "concept" in self.methods else {}
             scores, maps = self._try_methods(job, picks, concepts, progress)
-            samples = self._samples(job, picks, maps, logits, progress)
+            samples = self._samples(job, picks, logits, maps)
             groups = self._group_maps(job, sources, scores, progress)
             concept_maps = self._concept_maps(job, sources, concepts, progress)
         classes = self.network.head.classes
@@ -93,11 +97,11 @@ class Attributor:
         except Exception as error:  # an illustration must not cost the audit
             self.notes.append(f"{what}. {reason(error)}")
 
-    def _job(self, picks: list[Pick]) -> tuple[Job, list[Grid]]:
+    def _job(self, rows: pd.DataFrame, name: str) -> tuple[Job, list[Grid]]:
         """Every sample in one job, and the audited layers that can hold a concept map."""
         network = self.network
-        x = averages.inputs(network, pd.DataFrame([pick.row for pick in picks]))
-        target, grid, grids = network.head.classes.index(picks[0].target), None, []
+        x = averages.inputs(network, rows)
+        target, grid, grids = network.head.classes.index(name), None, []
         with self._disclosed("Maps of hidden layers"):
             grid, grids = survey(network, self.layers, x[:1], target)
         job = Job(
@@ -137,15 +141,10 @@ class Attributor:
         return scores, maps
 
     def _samples(
-        self,
-        job: Job,
-        picks: list[Pick],
-        maps: list[dict[str, Map]],
-        logits: Logits,
-        progress: Progress,
+        self, job: Job, picks: list[Pick], logits: Tensor, maps: list[dict[str, Map]]
     ) -> list[Sample]:
-        head, rows = self.network.head, pd.DataFrame([pick.row for pick in picks])
-        predictions = head.predictions(logits.of(rows, progress))
+        head = self.network.head
+        predictions = head.predictions(logits)
         many = head.exclusive and len(head.classes) > 2
         return [
             Sample(
@@ -175,10 +174,14 @@ class Attributor:
         sources = [source for source in sources if source.rows.group.nunique() > 1]
         if sources[MAX_GROUP_MAPS:]:
             self.notes.append(f"Maps by group are drawn for {MAX_GROUP_MAPS} attributes at most.")
-        found = []
-        for source in _counted(sources[:MAX_GROUP_MAPS], "Averaging maps by group", progress):
+        if not sources:
+            return []
+        found, sources = [], sources[:MAX_GROUP_MAPS]
+        advance = progress.stage("Averaging maps by group", len(sources))
+        for source in sources:
             with self._disclosed(f"Maps by group for {source.topics[0].attribute}"):
                 found.append(averages.group_maps(job, source, method))
+            advance(1)
         return found
 
     def _concept_maps(
@@ -191,20 +194,15 @@ class Attributor:
         usable = [(topic, concept) for topic, concept in concepts.items() if concept]
         if usable[MAX_CONCEPT_MAPS:]:
             self.notes.append(f"Concept maps are drawn for {MAX_CONCEPT_MAPS} findings at most.")
-        work = [(s, {t: c for t, c in usable[:MAX_CONCEPT_MAPS] if t in s.topics}) for s in sources]
+        chosen = dict(usable[:MAX_CONCEPT_MAPS])
+        packs = [source for source in sources if not chosen.keys().isdisjoint(source.topics)]
         found = []
-        for source, own in _counted([w for w in work if w[1]], "Averaging concept maps", progress):
-            with self._disclosed(f"Concept maps for {source.topics[0].attribute}"):
-                found += job.fitted(partial(averages.concept_maps, source=source, concepts=own))
-        return found
-
-
-def _counted(items: list[T], stage: str, progress: Progress) -> Iterator[T]:
-    if items:
-        advance = progress.stage(stage, len(items))
-        for item in items:
-            yield item
+        if packs:
+            advance = progress.stage("Averaging concept maps", 1)
+            with self._disclosed("Concept maps"):
+                found = job.fitted(partial(averages.concept_maps, packs=packs, concepts=chosen))
             advance(1)
+        return found
 
 
 def _rival(network: Network, config: AuditConfig) -> int | None:
@@ -227,9 +225,10 @@ def _concepts(
 ) -> dict[Topic, Concept | None]:
     """Each flagged finding's CAV, at the deepest of `grids` that is flagged, or the deepest."""
     flagged = {(f.id, f.layer) for f in study.findings if f.verdict == "flagged"}
+    ids = {finding for finding, _ in flagged}
     concepts: dict[Topic, Concept | None] = {}
     for topic in (topic for source in sources for topic in source.topics):
-        if any(topic.finding == finding for finding, _ in flagged):
+        if topic.finding in ids:
             concepts[topic] = None
             for grid in sorted(grids, key=lambda g: (topic.finding, g.layer.name) in flagged)[-1:]:
                 cav = study.cavs[topic.attribute, topic.group, grid.layer.name]

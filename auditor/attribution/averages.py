@@ -27,7 +27,7 @@ from auditor.record.attribution import (
 )
 
 CELLS = 7  # a side: too coarse for a face
-MAX_AVERAGED, IMAGES_PER_PERSON = 100, 50
+MAX_AVERAGED, IMAGES_PER_PERSON = 100, 200
 FLIPS = 1999
 
 
@@ -59,11 +59,16 @@ def group_maps(job: Job, source: Source, method: str) -> GroupMaps:
     )
 
 
-def concept_maps(job: Job, source: Source, concepts: Mapping[Topic, Concept]) -> list[ConceptMap]:
+def concept_maps(
+    job: Job, packs: list[Source], concepts: Mapping[Topic, Concept]
+) -> list[ConceptMap]:
     """The map is linear in the gradient, so one mean gradient serves all of a class's findings."""
-    network, rows = job.network, source.rows.drop_duplicates("subject").head(_people(source))
+    network, people = job.network, (pack.rows.drop_duplicates("subject") for pack in packs)
+    turns = pd.concat([rows.reset_index(drop=True) for rows in people]).sort_index(kind="stable")
+    turns = turns.drop_duplicates("subject").drop_duplicates("identity")
+    rows = turns.head(max(map(_people, packs))).assign(tone="")  # the photos as they were taken
     if len(rows) < MIN_AVERAGED:
-        raise NotApplicableError(f"the pack has fewer than {MIN_AVERAGED} people")
+        raise NotApplicableError(f"the packs have fewer than {MIN_AVERAGED} people")
     targets = list(dict.fromkeys(topic.target for topic in concepts))
     layers = {each.grid.layer.name: each.grid.layer for each in concepts.values()}
     classes = [network.head.classes.index(target) for target in targets]

@@ -10,7 +10,7 @@ from scipy import stats
 from torch import Tensor
 from torch.nn import functional
 
-from auditor.attribution.grids import coarse, resample
+from auditor.attribution.grids import resample
 from auditor.attribution.job import Concept, Job
 from auditor.models.layers import Layer, tapped
 from auditor.record.attribution import MIN_SCORED
@@ -30,8 +30,10 @@ class Curves:
 def measure(job: Job, values: Tensor, points: int) -> Curves:
     """For a job of one image. With a concept, a cell's presence is its move along the CAV."""
     rng = np.random.default_rng(job.seed)
-    shape = coarse(job.concept.grid.index.shape[1:] if job.concept else job.size, CELLS)
-    cells = resample(values, shape).numpy()
+    rows, columns = size = job.concept.grid.index.shape[1:] if job.concept else job.size
+    side = -(-max(size) // CELLS)
+    cells = functional.avg_pool2d(resample(values, size)[None], side, ceil_mode=True)[0].numpy()
+    shape = cells.shape
     # The map itself, shifted and of either sign, is a random map with the same grain.
     shuffled = np.roll(cells, rng.integers(shape), (0, 1)) * rng.choice([-1, 1])
     # Reversing the map must swap deletion and insertion exactly, so counts are symmetric.
@@ -39,6 +41,7 @@ def measure(job: Job, values: Tensor, points: int) -> Curves:
     counts = np.r_[half, [cells.size / 2] * (points % 2), cells.size - half[::-1]]
     top, random = ((counts[:, None, None] - _ranks(c, rng)).clip(0, 1) for c in (cells, shuffled))
     masks = torch.from_numpy(np.r_[np.ones((1, *shape)), 1 - top, top, random]).float()
+    masks = masks[:, torch.arange(rows)[:, None] // side, torch.arange(columns) // side]
     scores = job.fitted(lambda job: _scores(job, masks.to(job.x.device)))
     return Curves(*(scores[1:] - scores[0]).view(3, points).mean(1).tolist())
 
@@ -69,18 +72,16 @@ def _ranks(cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _scores(job: Job, masks: Tensor) -> Tensor:
-    """The score with each (rows, columns) mask's cells present."""
+    """The score with only each mask's pixels present, or its cells of the concept's layer."""
     if job.concept:
         plain = replace(job, instead_of=None)
         return torch.cat([_moved(plain, job.concept, part) for part in job.batches(masks)]).cpu()
-    masks = functional.interpolate(masks[:, None], job.size)
     return job.scores(job.baseline[0].lerp(job.x[0], mask) for mask in masks)
 
 
 def _moved(job: Job, concept: Concept, masks: Tensor) -> Tensor:
     grid = concept.grid
-    masks = functional.interpolate(masks[:, None], grid.index.shape[1:])
-    moves = grid.layer.unflat(grid.flat(masks * grid(concept.cav[None].to(masks.device))))
+    moves = grid.layer.unflat(grid.flat(masks[:, None] * grid(concept.cav[None].to(masks))))
 
     def move(layer: Layer, value: Tensor) -> Tensor:
         return value + moves.movedim(0, layer.batch_axis)

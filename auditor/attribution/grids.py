@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from auditor.models.layers import Layer, stages
@@ -58,10 +58,24 @@ def survey(
 
     found = {g.layer.name: g for g in gridded(stages(network.layers))[-CANDIDATES:]}
     found |= {g.layer.name: g for g in gridded(audited)}
-    grids = _with_gradient(network, [found[n] for n in network.layers if n in found], x, target)
+    candidates = [found[name] for name in network.layers if name in found]
+    # With no gradient anywhere the maps are drawn all the same, and called empty.
+    grids = _with_gradient(network, candidates, x, target) or candidates
     fine = [grid for grid in grids if grid.index[0].numel() >= 9] or grids
+    normed = gridded(_next_norm(network, fine[-1].layer)) if fine else []
+    fine += _with_gradient(network, normed, x, target)
     names = {layer.name for layer in audited}
     return fine[-1] if fine else None, [grid for grid in grids if grid.layer.name in names]
+
+
+def _next_norm(network: Network, layer: Layer) -> list[Layer]:
+    """The norm that reads a layer of tokens. Before it, a token's size has no effect on the score,
+    so weights times activations can take either sign."""
+    order = list(network.layers)
+    later = (network.layers[name] for name in order[order.index(layer.name) + 1 :])
+    alike = next((other for other in later if other.shape == layer.shape), None)
+    is_norm = alike and isinstance(alike.module, nn.LayerNorm | nn.RMSNorm)
+    return [alike] if alike and is_norm and len(layer.shape) == 2 else []
 
 
 def _with_gradient(network: Network, grids: list[Grid], x: Tensor, target: int) -> list[Grid]:
@@ -73,8 +87,7 @@ def _with_gradient(network: Network, grids: list[Grid], x: Tensor, target: int) 
     except NoGradientError as error:
         rest = [grid for grid in grids if grid.layer.name not in error.layers]
         return _with_gradient(network, rest, x, target)
-    # With none at all the maps are drawn anyway, and called empty.
-    return [grid for grid, g in zip(grids, gradients, strict=True) if grid(g).any()] or grids
+    return [grid for grid, g in zip(grids, gradients, strict=True) if grid(g).any()]
 
 
 def resample(values: Tensor, size: Sequence[int]) -> Tensor:

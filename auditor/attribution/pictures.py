@@ -35,7 +35,7 @@ def colour_limit(maps: Sequence[Tensor]) -> float:
 
 def overlay(values: Tensor, limit: float, picture: Tensor) -> bytes:
     # Grey and pale, so that skin is not mistaken for the map's orange.
-    pale = picture.mean(0) * 0.55 + 0.45
+    pale = picture.mean(0).sqrt() * 0.65 + 0.35
     strength = (values.abs() / limit).clamp(max=1) * OPACITY
     return jpeg(pale * (1 - strength) + torch.where(values > 0, RAISES, LOWERS) * strength)
 

@@ -6,7 +6,7 @@ The rule sees groups, strata and errors. It never sees a map, or anyone's positi
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import product
 
 import pandas as pd
 
@@ -27,26 +27,22 @@ class Pick:
 
 
 def choose(sources: Sequence[Source], wanted: int) -> list[Pick]:
-    """Sources take turns, and so do the topics of each. A turn draws one image from each side."""
+    """Sources take turns. A turn draws one image from each side of a topic."""
     picks: list[Pick] = []
-    shown: list[Counter[str]] = [Counter() for _ in sources]
-    patience, last = max((len(source.topics) for source in sources), default=0), 0
-    for turn in count():
-        for source, tally in zip(sources, shown, strict=True):
-            if len(picks) >= wanted or not source.topics:
-                continue
-            rows, topic = source.rows, source.topics[turn % len(source.topics)]
-            for column in ("subject", "identity"):
-                rows = rows[~rows[column].isin([pick.row[column] for pick in picks])]
-            if source.rows.wrong.any():  # errors on even turns, and right answers on odd ones
-                rows = rows.sort_values("wrong", ascending=turn % 2 == 1, kind="stable")
-            number = picks[-1].pair + 1 if picks else 1
-            for _, row in _pair(rows, topic, tally).iterrows():
-                picks.append(Pick(number, topic, row, source.simulated))
-                tally[row.group] += 1
-                last = turn
-        if len(picks) >= wanted or turn - last >= patience:
+    for turn, source in product(range(wanted), sources):
+        if len(picks) >= wanted:
             break
+        rows = source.rows
+        for column in ("subject", "identity"):
+            rows = rows[~rows[column].isin([pick.row[column] for pick in picks])]
+        if source.rows.wrong.any():  # errors on even turns, and right answers on odd ones
+            rows = rows.sort_values("wrong", ascending=turn % 2 == 1, kind="stable")
+        earlier = [pick for pick in picks if pick.topic in source.topics]
+        shown = Counter(pick.row.group for pick in earlier)
+        topic = _next(source.topics, set(rows.group), shown, Counter(p.topic for p in earlier))
+        number = picks[-1].pair + 1 if picks else 1
+        pair = _pair(rows, topic, shown)
+        picks += [Pick(number, topic, row, source.simulated) for _, row in pair.iterrows()]
     return picks[:wanted]
 
 
@@ -67,10 +63,20 @@ def matched(first: pd.DataFrame, second: pd.DataFrame) -> tuple[pd.DataFrame, pd
     return keyed[0].loc[keys], keyed[1].loc[keys]
 
 
+def _next(topics: list[Topic], left: set[str], shown: Counter[str], told: Counter[Topic]) -> Topic:
+    """Each flagged topic once, and otherwise that of the group shown least."""
+
+    def place(topic: Topic) -> tuple[bool, bool, int, int]:
+        due = topic.flagged and not told[topic]
+        return topic.group not in left, not due, shown[topic.group], told[topic]
+
+    return min(topics, key=place)
+
+
 def _pair(rows: pd.DataFrame, topic: Topic, shown: Counter[str]) -> pd.DataFrame:
     first, second = sides(rows, topic)
     if first.empty or second.empty:
-        return first.drop_duplicates("subject").head(2)
+        return (second if first.empty else first).drop_duplicates("subject").head(2)
     second = second[second.group == min(second.group.unique(), key=shown.__getitem__)]
     # Evaluation images have no strata, and a match on the person could pass over an error.
     pairs = (first, second) if rows.wrong.any() else matched(first, second)

@@ -1,6 +1,5 @@
 """What there is to illustrate: each set of images, with its findings in order of concern."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +8,8 @@ import pandas as pd
 
 from auditor.data.packs import Pack, draw_order
 from auditor.evaluation import Evaluation
-from auditor.models.batches import Logits
+from auditor.models.batches import views_of
+from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress
 from auditor.record import REST, Finding
 from auditor.record.attribution import Topic
@@ -31,24 +31,26 @@ def from_pack(pack: Pack, findings: Sequence[Finding], seed: int) -> Source:
     own = [finding for finding in findings if finding.attribute == pack.name]
     own.sort(key=lambda f: (f.verdict != "flagged", bool(f.driven_by), -abs(f.effect or 0)))
     topics: dict[str, Topic] = {}
+    groups: set[str] = set()
     for f in own:
         flagged = f.verdict == "flagged"
-        if f.id not in topics and (flagged or all(f.group != t.group for t in topics.values())):
+        if f.id not in topics and (flagged or f.group not in groups):
+            groups.add(f.group)
             about = f.model_dump(include={"attribute", "group", "versus", "target"})
             topics[f.id] = Topic(finding=f.id, flagged=flagged, **about)
     rows = _shuffled(pack.used, seed).assign(wrong=False, predicted="")
-    return Source(rows, _groups_in_turn(list(topics.values())), pack.simulated)
+    return Source(rows, list(topics.values()), pack.simulated)
 
 
 def from_evaluation(
-    evaluation: Evaluation, logits: Logits, seed: int, progress: Progress
+    evaluation: Evaluation, sweeper: Sweeper, seed: int, progress: Progress
 ) -> list[Source]:
     """One for each attribute: the groups with a flagged outcome, then the others."""
     data, head, favourable = evaluation.data, evaluation.head, evaluation.favourable
     if data is None or data.used.empty:
         return []
     rows = data.used if evaluation.attributes else _shuffled(data.used, seed).head(SCREENED)
-    values = head.predictions(logits.of(rows, progress)).numpy()
+    values = head.predictions(sweeper.logits(views_of(rows), progress)).numpy()
     outcomes = evaluation.assess(values).outcomes if evaluation.attributes else []
     # With no favourable class, an error is best explained by the class that won.
     predicted = np.array(head.classes)[values.argmax(1)] if favourable is None else ""
@@ -83,16 +85,6 @@ def _shuffled(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
     people = draw_order(rows.subject, seed, "sample")
     photos = draw_order(rows.identity + rows.tone, seed, "sample photo")
     return rows.loc[(people + photos).sort_values().index]
-
-
-def _groups_in_turn(topics: list[Topic]) -> list[Topic]:
-    seen: Counter[str] = Counter()
-
-    def turn(topic: Topic) -> tuple[bool, int]:
-        seen[topic.group] += 1
-        return not topic.flagged, seen[topic.group]
-
-    return sorted(topics, key=turn)
 
 
 def _wrong(evaluation: Evaluation, rows: pd.DataFrame, values: np.ndarray) -> np.ndarray:

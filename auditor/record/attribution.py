@@ -70,7 +70,7 @@ class GroupMaps(Entry):
 
 
 class ConceptMap(Entry):
-    """Where a flagged finding's sensitivity arises, averaged over people from its pack."""
+    """Where a flagged finding's sensitivity arises, averaged over people from the packs."""
 
     topic: Topic
     layer: str
