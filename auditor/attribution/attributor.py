@@ -101,7 +101,8 @@ class Attributor:
         """Every sample in one job, and the audited layers that can hold a concept map."""
         network = self.network
         x = averages.inputs(network, rows)
-        target, grid, grids = network.head.classes.index(name), None, []
+        target, grid = network.head.classes.index(name), None
+        grids: list[Grid] = []
         with self._disclosed("Maps of hidden layers"):
             grid, grids = survey(network, self.layers, x[:1], target)
         job = Job(

@@ -15,6 +15,7 @@ class Method:
     additive: bool = True
     """Whether its values add up over an area."""
     speckled: bool = False
+    """Whether it is a gradient at the pixels, which is smoothed for display."""
 
 
 METHODS = {
@@ -37,6 +38,8 @@ METHODS = {
 def explain(name: str, job: Job) -> list[Explanation]:
     """One map for each of the job's images, on the CPU."""
     method = METHODS[name]
+    if method.speckled:  # going back to the pixels holds every layer in memory at once
+        job = replace(job, batch_size=max(1, job.batch_size // 2))
 
     def work(job: Job) -> list[Explanation]:
         parts = enumerate(job.x.split(job.batch_size if method.together else 1))
