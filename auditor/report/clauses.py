@@ -42,6 +42,7 @@ def evidence(record: AuditRecord) -> dict[str, Evidence]:
     selection = [row for row in measured if row.metric == "selection_rate"]
     accuracy = any(row.metric in ("accuracy", "mae") for row in measured)
     dated = policy.date is not None and policy.date <= record.created.date()
+    faces = record.attribution is not None and record.attribution.in_report
     return {
         "policy": Evidence("limits and their hash", "policy", True),
         "policy_date": Evidence("a declared date for the limits", "policy", dated),
@@ -69,7 +70,7 @@ def evidence(record: AuditRecord) -> dict[str, Evidence]:
         "limitations": Evidence("what was not measured", "limitations", True),
         "provenance": Evidence("hashes, versions and settings", "reproduce", True),
         "privacy": Evidence(
-            "a report without personal data, and a separate annex", "attribution", True
+            "a report without personal data, and a separate annex", "attribution", not faces
         ),
         "archive": Evidence("a PDF/A report with the record attached", "reproduce", True),
         # No single audit has these. A clause that needs one says so.

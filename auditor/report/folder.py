@@ -49,9 +49,11 @@ def save(
         (kept / RECORD).write_bytes(dump)
         log.warning(f"The results are kept. Once this is mended: auditor render {kept}")
         raise
+    in_report = annex and record.attribution and record.attribution.in_report
+    private = ("annex", "report") if in_report else ("annex",)  # those that show faces
     files[MANIFEST] = _manifest({}, files | {RECORD: dump})
     files[RECORD] = dump  # last, since it marks the audit as finished
-    return _publish(folder, files, OURS)
+    return _publish(folder, files, OURS, private)
 
 
 def rerender(path: Path, templates: Path | None = None) -> list[Path]:
@@ -105,12 +107,14 @@ def _manifest(earlier: Mapping[str, str], files: Mapping[str, bytes]) -> bytes:
     return json.dumps({"sha256": hashes}, indent=1, sort_keys=True).encode()
 
 
-def _publish(folder: Path, files: Mapping[str, bytes], keep: Sequence[str]) -> list[Path]:
+def _publish(
+    folder: Path, files: Mapping[str, bytes], keep: Sequence[str], private: tuple[str, ...] = ()
+) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as staging:
         for name, data in files.items():
             part = Path(staging, f"{name}.part")
-            part.touch(0o600 if name.startswith("annex") else 0o666)  # the annex shows faces
+            part.touch(0o600 if name.startswith(private) else 0o666)
             with part.open("wb") as file:
                 file.write(data)
                 file.flush()
