@@ -20,6 +20,7 @@ from auditor.models.layers import Layer
 from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress
 from auditor.tcav.cavs import Cavs
+from auditor.tcav.products import row_products
 
 SKETCH = 1024  # features kept for each image and layer
 MAX_GRADIENT_BYTES = 8e9
@@ -113,7 +114,7 @@ def stream(
         result = {"logits": torch.cat([reading.logits for reading in readings])}
         pairs = zip(activations, moved, strict=True)
         result["products"] = torch.stack(
-            [torch.cat([g @ a.T for g in run]).T for a, run in pairs], 1
+            [torch.cat([row_products(g, a) for g in run]).T for a, run in pairs], 1
         )
         result |= {str(i): _sketch(a, signs[i]) for i, a in enumerate(activations)}
         cavs.add(views, activations)  # last, since nothing may fail after it

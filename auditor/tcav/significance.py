@@ -12,6 +12,7 @@ from auditor.config import MAX_PERMUTATIONS, Correction
 from auditor.errors import InputError
 from auditor.progress import Advance
 from auditor.tcav.contrasts import Contrast, Design, Floats
+from auditor.tcav.products import row_products
 from auditor.workers import ahead, cores
 
 CPU = torch.device("cpu")
@@ -57,14 +58,14 @@ class Statistic:
         # joining the group's side, and `base` is their value with nobody there.
         gained = [(x1 - x0) * z, (c1 - c0) * z**2, (c1 * x1 - c0 * x0) * z]
         base = [x0 * z, c0 * z**2, c0 * x0 * z]
-        self._gained = torch.from_numpy(np.hstack(gained)).to(device, torch.float32)
+        self._gained = torch.from_numpy(np.hstack(gained).T.copy()).to(device, torch.float32)
         self._base = torch.from_numpy(np.hstack(base).sum(0)).to(device, torch.float32)
         self._spread = float(np.where(contrast.side[:, None], c1 * x1**2, c0 * x0**2).sum())
         self._group, self._total = contrast.group, float(contrast.total)
 
     def __call__(self, labels: Tensor) -> Tensor:
         """From (labellings, units) to the size of t, (labellings, tests)."""
-        sums = torch.addmm(self._base, (labels == self._group).float(), self._gained)
+        sums = row_products((labels == self._group).float(), self._gained).add_(self._base)
         total, squares, cross = sums.chunk(3, 1)
         effect = total / self._total
         variance = (effect * self._spread).sub_(cross, alpha=2).mul_(effect).add_(squares)
