@@ -53,8 +53,8 @@ def test_the_same_audit_or_another_policy_runs_only_the_spot_check(audit):
     cold, ran = audit(convnet(2))
     assert ran == 180
     warm, ran = audit(convnet(2))
-    assert (warm.tcav, ran) == (cold.tcav, CHECKED)
-    assert audit(convnet(2), policy={"correction": "holm", "tolerance": 1})[1] == CHECKED
+    assert (warm.tcav, ran) == (cold.tcav, SPOT_CHECK)
+    assert audit(convnet(2), policy={"correction": "holm", "tolerance": 1})[1] == SPOT_CHECK
 
 
 def test_only_new_and_changed_photos_run(audit, tmp_path):

@@ -34,14 +34,14 @@ class Preprocess:
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """(..., channels, height, width), on the device that `pixels` is on."""
-        x = pixels.movedim(-1, -3)
-        if x.is_floating_point():
-            return x
-        mean, std = (
-            torch.tensor(v, dtype=torch.float32).view(-1, 1, 1).to(x.device)
-            for v in (self.mean, self.std)
+        if pixels.is_floating_point():
+            return pixels.movedim(-1, -3)
+        # A whole row at a time, since a loop over three channels cannot be vectorised.
+        mean, std = (np.tile(values, pixels.shape[-2]) for values in (self.mean, self.std))
+        scale, shift = torch.from_numpy(np.array([1 / (255 * std), -mean / std], np.float32)).to(
+            pixels.device
         )
-        return x.float().div_(255).sub_(mean).div_(std)
+        return pixels.flatten(-2).float().mul_(scale).add_(shift).view(pixels.shape).movedim(-1, -3)
 
     def picture(self, x: Tensor) -> Tensor:
         """Undo the normalisation: (channels, height, width), from 0 to 1."""

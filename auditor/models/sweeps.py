@@ -43,8 +43,12 @@ class Sweeper:
         progress: Progress,
         stage: str,
         batches: int = 1,
+        prepare: Callable[[], None] = lambda: None,
     ) -> Arrays:
-        """`step` gives "logits" and whatever else, a row an image. `key` covers its settings."""
+        """`step` gives "logits" and whatever else, a row an image. `key` covers its settings.
+
+        `prepare` runs first, on every rank, unless the cache has it all.
+        """
         mine = self.team.share(views)
         rows = _Rows(mine)
         for data in self.cache.read(key):
@@ -57,6 +61,8 @@ class Sweeper:
             progress.say(
                 f"{stage}: {len(mine) - len(missing):,} of {len(mine):,} found in the cache"
             )
+        if any(self.team.gather(bool(missing))):
+            prepare()
         if missing:
             self._compute(missing, rows, step, key, progress.stage(stage, len(missing)), batches)
         arrays = _interleave(self.team.gather(rows.arrays), len(views))
@@ -73,6 +79,13 @@ class Sweeper:
             )
         values = np.array([self._logits[view] for view in views], np.float64)
         return torch.from_numpy(values.reshape(len(views), self.network.head.width))
+
+    def save_logits(self, views: Sequence[View]) -> None:
+        """Cache on their own the logits that came with something bulkier."""
+        if self.cache.writing:
+            rows = _Rows(views)
+            places = rows.put(views, {"logits": np.array([self._logits[view] for view in views])})
+            self.cache.write(self.key(), safetensors.numpy.save(rows.stored(places)))
 
     def _still_true(self, views: Sequence[View], rows: "_Rows") -> bool:
         """No key can see everything that Python code depends on, so run a few real images again."""
@@ -143,7 +156,9 @@ class _Rows:
     def restore(self, stored: Arrays) -> None:
         places = np.array([self._by_id.get(key.tobytes(), -1) for key in stored.pop("ids")])
         wanted = places >= 0
-        if wanted.any():
+        if wanted.all():
+            self._fill(places, stored)
+        elif wanted.any():
             self._fill(places[wanted], {name: array[wanted] for name, array in stored.items()})
 
     def _fill(self, places: np.ndarray, values: Arrays) -> None:

@@ -31,15 +31,6 @@ Singles = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
-class Gradients:
-    blocks: list[list[Singles]]
-    """For each layer, runs of (gradients, features)."""
-    classes: list[int]
-    """The class of each gradient, along the runs."""
-    views: list[View]
-
-
-@dataclass(frozen=True)
 class Streamed:
     products: Singles
     """(images, hidden layers, gradients)."""
@@ -47,41 +38,51 @@ class Streamed:
     """For each hidden layer and then the output, (images, features)."""
 
 
-def take_gradients(
-    sweeper: Sweeper,
-    layers: Sequence[Layer],
-    targets: Mapping[int, pd.DataFrame],
-    progress: Progress,
-) -> Gradients:
-    """`targets` has each class's images. One that serves several classes runs forward once."""
-    size = 4 * sum(map(len, targets.values())) * sum(prod(layer.shape) for layer in layers)
-    if size > MAX_GRADIENT_BYTES:
-        raise InputError(
-            f"The target images' gradients would take {size / 1e9:.1f} GB, over the limit of "
-            f"{MAX_GRADIENT_BYTES / 1e9:.0f} GB. Use later layers or fewer target_images."
-        )
-    serves: dict[View, tuple[int, ...]] = {}
-    for k, rows in targets.items():
-        for view in views_of(rows):
-            serves[view] = (*serves.get(view, ()), k)
-    gradients = Gradients([[] for _ in layers], [], [])
-    for classes in sorted(set(serves.values())):
+class Gradients:
+    """Each target image's gradient, for each class that it serves, at each layer."""
 
-        def step(
-            _: Sequence[View], x: Tensor, classes: Sequence[int] = classes
-        ) -> dict[str, Tensor]:
-            reading = sweeper.network.read(x, layers, classes)
-            by_layer = enumerate(zip(*reading.gradients, strict=True))
-            return {"logits": reading.logits} | {str(i): torch.stack(g, 1) for i, g in by_layer}
+    def __init__(self, layers: Sequence[Layer], targets: Mapping[int, pd.DataFrame]) -> None:
+        size = 4 * sum(map(len, targets.values())) * sum(prod(layer.shape) for layer in layers)
+        if size > MAX_GRADIENT_BYTES:
+            raise InputError(
+                f"The target images' gradients would take {size / 1e9:.1f} GB, over the limit of "
+                f"{MAX_GRADIENT_BYTES / 1e9:.0f} GB. Use later layers or fewer target_images."
+            )
+        serves: dict[View, tuple[int, ...]] = {}
+        for k, rows in targets.items():
+            for view in views_of(rows):
+                serves[view] = (*serves.get(view, ()), k)
+        self.layers = layers
+        # An image that serves several classes runs forward once.
+        self.runs = {
+            ks: sorted(v for v in serves if serves[v] == ks) for ks in sorted({*serves.values()})
+        }
+        self.classes = [k for ks, views in self.runs.items() for _ in views for k in ks]
+        """The class of each gradient, along the runs."""
 
-        views = sorted(view for view in serves if serves[view] == classes)
-        key = sweeper.key("gradients", [layer.name for layer in layers], classes)
-        arrays = sweeper.sweep(views, step, key, progress, "Taking gradients")
-        for i, blocks in enumerate(gradients.blocks):
-            blocks.append(arrays[str(i)].reshape(len(views) * len(classes), -1))
-        gradients.classes.extend(classes * len(views))
-        gradients.views.extend(views)
-    return gradients
+    def take(self, sweeper: Sweeper, progress: Progress) -> list[list[Tensor]]:
+        """For each layer and run, (gradients, features), on the network's device."""
+        network, names = sweeper.network, [layer.name for layer in self.layers]
+        blocks: list[list[Tensor]] = [[] for _ in self.layers]
+        for classes, views in self.runs.items():
+
+            def step(_: object, x: Tensor, classes: Sequence[int] = classes) -> dict[str, Tensor]:
+                reading = network.read(x, self.layers, classes)
+                by_layer = enumerate(zip(*reading.gradients, strict=True))
+                return {"logits": reading.logits} | {str(i): torch.stack(g, 1) for i, g in by_layer}
+
+            key = sweeper.key("gradients", names, classes)
+            arrays = sweeper.sweep(views, step, key, progress, "Taking gradients")
+            sweeper.save_logits(views)
+            try:
+                for i, run in enumerate(blocks):
+                    run.append(torch.from_numpy(arrays[str(i)]).flatten(0, 1).to(network.device))
+            except torch.OutOfMemoryError:
+                raise InputError(
+                    f"The target images' gradients do not fit on {network.device}. "
+                    "Use later layers or fewer target_images."
+                ) from None
+        return blocks
 
 
 def stream(
@@ -98,21 +99,18 @@ def stream(
     sizes = [network.head.width, *(prod(layer.shape) for layer in layers)]
     output_signs, *signs = (torch.randint(2, (n,), generator=generator) * 2.0 - 1 for n in sizes)
     signs = [each.to(network.device) for each in signs]
-    moved: list[list[Tensor]] = []
+    blocks: list[list[Tensor]] = []
+
+    def prepare() -> None:
+        blocks.extend(gradients.take(sweeper, progress))
 
     def step(views: Sequence[View], x: Tensor) -> dict[str, Tensor]:
-        if (
-            not moved
-        ):  # here, where running out of memory is caught, and only if an image needs them
-            moved.extend(
-                [[torch.from_numpy(b).to(x.device) for b in run] for run in gradients.blocks]
-            )
         readings = [network.read(part, layers) for part in x.split(network.batch_size)]
         activations = [
             torch.cat(parts) for parts in zip(*(r.activations for r in readings), strict=True)
         ]
         result = {"logits": torch.cat([reading.logits for reading in readings])}
-        pairs = zip(activations, moved, strict=True)
+        pairs = zip(activations, blocks, strict=True)
         result["products"] = torch.stack(
             [torch.cat([row_products(g, a) for g in run]).T for a, run in pairs], 1
         )
@@ -122,11 +120,12 @@ def stream(
 
     products, sketches = np.empty((len(cavs.views), 0, 0), np.float32), []
     if layers and cavs.views:
-        names = [layer.name for layer in layers]
-        targets = [view.sha256 for view in gradients.views]
-        key = sweeper.key("products", names, targets, gradients.classes, seed)
+        targets = [[view.sha256 for view in views] for views in gradients.runs.values()]
+        key = sweeper.key("products", [v.name for v in layers], targets, gradients.classes, seed)
         batches = -(-MULTIPLIED_TOGETHER // network.batch_size)
-        arrays = sweeper.sweep(cavs.views, step, key, progress, "Running the model", batches)
+        arrays = sweeper.sweep(
+            cavs.views, step, key, progress, "Running the model", batches, prepare
+        )
         products, sketches = arrays["products"], [arrays[str(i)] for i in range(len(layers))]
     logits = sweeper.logits(cavs.views, progress).float()
     return Streamed(products, [*sketches, _sketch(logits, output_signs).numpy()])

@@ -80,14 +80,11 @@ def run_study(
         question, [head.classes[k] for k in classes], images, config, sweeper.network.device
     )
 
-    gradients = passes.take_gradients(
-        sweeper, layers, {k: d.rows for k, d in drawn.items()}, progress
-    )
+    gradients = passes.Gradients(layers, {k: each.rows for k, each in drawn.items()})
     for_maps = images.weights[: None if config.attribution.concept_maps else 0]
     cavs = Cavs(sweeper, layers, images.views, for_maps)
     streamed = passes.stream(sweeper, layers, gradients, cavs, plan.seed, progress)
     columns = [np.flatnonzero(np.equal(gradients.classes, k)) for k in drawn]
-    del gradients
 
     logits = sweeper.logits(images.views, progress)
     scores = head.scores(logits, classes)
