@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageColor, ImageDraw
 
 from auditor.data.skin import MONK
 
@@ -45,12 +45,23 @@ def draw(person: Person) -> Image.Image:
     pen.rounded_rectangle(around(0, h, 18, 22), 14, fill=skin)
     pen.ellipse(around(0, 0, w, h), fill=skin)
     pen.chord(around(0, -2, w + 1, h), 215, 325, fill=hair)
-    for dx in (-21, 21):
-        pen.ellipse(around(dx, -6, 9, 6), fill="white")
-        pen.ellipse(around(dx, -6, 4, 4), fill="#20160f")
+
+    def tinted(colour: str, share: float) -> tuple[int, ...]:
+        # Features take their colour from the skin, so that no tone comes out as a caricature.
+        own, other = np.array(ImageColor.getrgb(skin)), np.array(ImageColor.getrgb(colour))
+        return tuple((own + share * (other - own)).astype(int).tolist())
+
+    for dx in (-20, 20):
+        pen.ellipse(around(dx, -6, 8, 4), fill=tinted("white", 0.45))
+        pen.ellipse(around(dx, -6, 4, 4), fill="#140e0a")
         if person.glasses:
-            pen.ellipse(around(dx, -6, 18, 15), outline="#1f6fb5", width=5)
-    bend = 36 * (person.smile - 0.4)
-    mouth = [(x + 23 * t, y + 30 + bend * (0.5 - t * t)) for t in np.linspace(-1, 1, 15)]
-    pen.line(mouth, fill="#d6283c", width=7, joint="curve")
+            pen.rounded_rectangle(around(dx, -6, 17, 12), 7, outline="#4f7ca3", width=3)
+    bend = 30 * (person.smile - 0.4)
+    mouth = [(x + 19 * t, y + 30 + bend * (0.5 - t * t)) for t in np.linspace(-1, 1, 15)]
+    pen.line(
+        mouth,
+        fill=tinted("#40201e", 0.7) if person.tone < 8 else tinted("#c9a090", 0.4),
+        width=5,
+        joint="curve",
+    )
     return image.reduce(192 // SIZE)

@@ -80,12 +80,13 @@ class Network:
             self._trials[3][0], 3, config.output, len(names) if names else None
         )
         self._probe_output = self._repeatable_output()
+        self._needs_two = self._drops_lone_axis()
         task = self._find_logits(config.task or source.task)
         self.head = Head.of(self._probe_output[0].numel(), task, config.classes, source.classes)
 
     def logits(self, x: Tensor) -> Tensor:
         """(images, outputs), before any final softmax or sigmoid."""
-        if len(x) == 1:
+        if len(x) == 1 and self._needs_two:
             return self.logits(self._paired(x))[:1]
         squashes = outputs.Squashes()
         with squashes if self._squash else nullcontext():
@@ -99,7 +100,7 @@ class Network:
 
     def read(self, x: Tensor, at: Sequence[Layer], classes: Sequence[int] = ()) -> Reading:
         """One forward pass, and one backward pass for each class."""
-        if len(x) == 1:
+        if len(x) == 1 and self._needs_two:
             both = self.read(self._paired(x), at, classes)
             firsts = [[values[:1] for values in run] for run in (both.activations, *both.gradients)]
             return Reading(both.logits[:1], firsts[0], firsts[1:])
@@ -178,8 +179,22 @@ class Network:
             std=list(self.preprocess.std),
         )
 
+    def _drops_lone_axis(self) -> bool:
+        """Many models call .squeeze(), which also drops the batch axis of a single image."""
+        kept = []
+
+        def tap(layer: Layer, value: Tensor) -> Tensor:
+            kept.append(value.ndim == len(layer.shape) + 1)
+            return value
+
+        try:
+            with layers.tapped(list(self.layers.values()), tap):
+                output = outputs.tensors(self._call(self._probe[:1]))[self._key]
+        except InputError:
+            return True
+        return not all(kept) or output.ndim != self._probe_output.ndim
+
     def _paired(self, x: Tensor) -> Tensor:
-        # Many models call .squeeze(), which drops the batch axis of a lone image.
         return torch.cat([x.to(self.device), self._probe[:1]])
 
     def _call(self, x: Tensor) -> Any:
