@@ -6,6 +6,8 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from shutil import disk_usage
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -14,6 +16,7 @@ R = TypeVar("R")
 # Threads start at once, but Python's lock holds them to a few cores' worth of decoding.
 THREADS = 4
 FORK_FROM = 1000  # images
+SHARED_BYTES = 2e9
 
 
 def cores() -> int:
@@ -26,8 +29,7 @@ def in_chunks(
 ) -> Generator[R, None, None]:
     """`work` on each run of `size` items, in order. `pin` is for tensors bound for a GPU."""
     chunks = [items[start : start + size] for start in range(0, len(items), size)]
-    # Other systems spawn their workers, which would run the caller's script again.
-    if sys.platform == "linux" and cores() > THREADS and len(items) >= FORK_FROM:
+    if cores() > THREADS and len(items) >= FORK_FROM and _can_fork():
         yield from _forked(work, chunks, pin)
     else:
         yield from ahead(work, chunks, min(cores(), THREADS))
@@ -43,6 +45,13 @@ def ahead(work: Callable[[T], R], items: Sequence[T], threads: int) -> Generator
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+
+
+def _can_fork() -> bool:
+    # Other systems spawn their workers, which would run the caller's script again. And tensors
+    # come back through shared memory, of which a container may have only 64 MB.
+    shared = Path("/dev/shm")
+    return sys.platform == "linux" and shared.is_dir() and disk_usage(shared).free >= SHARED_BYTES
 
 
 def _forked(work: Callable[[Any], Any], chunks: list[Any], pin: bool) -> Generator[Any, None, None]:

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux fork
 def many_cores(monkeypatch):
     monkeypatch.setattr(workers, "cores", lambda: workers.THREADS + 1)
     monkeypatch.setattr(workers, "FORK_FROM", 100)
+    monkeypatch.setattr(workers, "SHARED_BYTES", 0)
 
 
 def test_processes_give_the_same_audit_as_threads(two_groups, request):
