@@ -9,10 +9,12 @@ import torch
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 from statsmodels.stats.multitest import multipletests
+from torch.nn.functional import normalize
 
 from auditor.errors import InputError
 from auditor.tcav import significance
 from auditor.tcav.contrasts import Comparisons
+from auditor.tcav.passes import SKETCH, _sketch
 from auditor.tcav.separation import separation, van_elteren
 from auditor.tcav.significance import PValues, Statistic, permutation_test
 
@@ -198,6 +200,14 @@ def test_auc_equals_scikit_learns_and_ignores_gaps_between_blocks():
     assert wins / pairs == pytest.approx(roc_auc_score(side, scores))
     block = rng.integers(3, size=80)
     assert van_elteren(scores + 9 * block, side, block) == van_elteren(scores, side, block)
+
+
+def test_the_sketch_keeps_cosines_when_a_few_channels_carry_everything():
+    torch.manual_seed(0)
+    maps = torch.randn(40, 49, 512) * (torch.arange(512) < 16)  # (images, places, channels)
+    flat, signs = maps.flatten(1), torch.randn(49 * 512).sign()
+    exact, sketched = (normalize(v) @ normalize(v).T for v in (flat, _sketch(flat, signs)))
+    assert (exact - sketched).std() < 1.5 / SKETCH**0.5
 
 
 def test_separation_is_held_out():

@@ -22,7 +22,9 @@ from auditor.progress import Progress
 from auditor.tcav.cavs import Cavs
 from auditor.tcav.products import row_products
 
-SKETCH = 1024  # features kept for each image and layer
+# Features kept for each image and layer. A prime that is far from any simple ratio to the usual
+# numbers of channels, or a strong channel would keep folding on to the same few features.
+SKETCH = 1213
 MAX_GRADIENT_BYTES = 8e9
 # The products are bound by memory traffic, unless this many images share a read of the gradients.
 MULTIPLIED_TOGETHER = 32
