@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFile
 from support import Reader, read_rows, run, write_pack, write_table
 
 from auditor.data.images import Photo, scan
@@ -51,11 +51,15 @@ def test_an_oversized_image_is_refused_from_its_header(tmp_path):
     assert {scan(Photo(str(path))).problem for path in tmp_path.iterdir()} == {"oversized"}
 
 
-def test_a_large_truncated_jpeg_is_caught_at_reduced_scale(tmp_path):
-    CLEAN.resize((2400, 1800)).save(path := tmp_path / "large.jpg")
-    assert scan(Photo(str(path))).pixels == 2400 * 1800
-    path.write_bytes(path.read_bytes()[:-500])
-    assert scan(Photo(str(path))).problem == "unreadable"
+@pytest.mark.parametrize("lenient", [False, True])
+def test_a_large_truncated_jpeg_is_caught_however_pillow_is_set(tmp_path, monkeypatch, lenient):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient)
+    table = write_pack(tmp_path, {"a": (12, 0.4), "b": (12, 0.6)})
+    CLEAN.resize((2400, 1800)).save(whole := tmp_path / "photo0.png", "JPEG")
+    (tmp_path / "photo1.png").write_bytes(whole.read_bytes()[:-500])
+    record = run(Reader(1), table, tcav={"layers": []})
+    assert record.packs[0].groups[0].excluded == {"unreadable": 1}
+    assert ImageFile.LOAD_TRUNCATED_IMAGES is lenient
 
 
 def test_faults_are_counted_by_group_and_totals_add_up(tmp_path):

@@ -3,12 +3,14 @@
 import hashlib
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 MAX_PIXELS = 80_000_000
 MAX_BYTES = 500_000_000
@@ -68,6 +70,16 @@ class Scan:
     pixels: int = 0
     quantisation: float = 0.0
     """The mean step of a JPEG's luminance table; 0 for other formats."""
+
+
+@contextmanager
+def strictly() -> Iterator[None]:
+    """Importing WeasyPrint, like much training code, tells Pillow to fill in truncated files."""
+    before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, False
+    try:
+        yield
+    finally:
+        ImageFile.LOAD_TRUNCATED_IMAGES = before
 
 
 def scan(photo: Photo) -> Scan:

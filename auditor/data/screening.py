@@ -19,6 +19,7 @@ R = TypeVar("R")
 MAX_UNREADABLE, MAX_OF_GROUP = 0.10, 0.25
 
 
+@images.strictly()
 def screen(
     packs: Sequence[Pack], data: ImageSet | None, progress: Progress, team: Team = ALONE
 ) -> None:
