@@ -248,8 +248,8 @@ class Network:
         )
 
     def _repeatable_output(self) -> Tensor:
-        output, fewer = (outputs.tensors(self._trials[n][0])[self._key] for n in (3, 2))
-        together, apart = output[:2], fewer
+        output, apart = (outputs.tensors(self._trials[n][0])[self._key] for n in (3, 2))
+        together = output[:2]
         if not together.isfinite().all():
             raise InputError("The model's outputs are NaN or infinite. Check its weights.")
         if (together - apart).abs().max() > 1e-3 * (1 + together.abs().max()):

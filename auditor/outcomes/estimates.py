@@ -6,9 +6,10 @@ from fractions import Fraction
 import numpy as np
 from scipy import sparse
 
-from auditor.outcomes.groups import FEW, Grouping
+from auditor.outcomes.groups import Grouping
 from auditor.outcomes.metrics import LESS_IS_BETTER, SIGNED, Mean, Metric, Ranking, Rate
 from auditor.outcomes.sampling import Bounds, Means, Shares
+from auditor.record.base import MIN_TESTED
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,11 @@ class Estimate:
 
     @property
     def large(self) -> np.ndarray:
-        return self.defined & (self.sample.units >= FEW)
+        return self.defined & (self.sample.units >= MIN_TESTED)
 
     @property
     def withheld(self) -> np.ndarray:
-        return ~self.defined & (self.people > 0) & (self.people < FEW)
+        return ~self.defined & (self.people > 0) & (self.people < MIN_TESTED)
 
     @property
     def sign(self) -> int:
@@ -121,12 +122,12 @@ def _mean(mean: Mean, grouping: Grouping) -> Estimate:
     labelled = ~np.isnan(mean.values)
     total, photos = grouping.per_member(np.nan_to_num(mean.values)), grouping.per_member(labelled)
     value, people = average(grouping, total, photos)
-    value[people < FEW] = np.nan
+    value[people < MIN_TESTED] = np.nan
     residual = total / photos - grouping.spread(value)
     squares = grouping.per_group(np.nan_to_num(residual) ** 2)
     if mean.name == "calibration":
         squares += 1  # One confident mistake, which a sample from a good model can easily lack.
-    variance = np.where(people < FEW, np.nan, squares / (people - 1))
+    variance = np.where(people < MIN_TESTED, np.nan, squares / (people - 1))
     return Estimate(
         mean.name,
         Means(value, people, variance, positive=mean.name not in SIGNED),
@@ -148,7 +149,7 @@ def _auc(ranking: Ranking, grouping: Grouping) -> Estimate:
     # The variance of an AUC is at most that of a share of the scarcer side (Birnbaum and Klose).
     units = np.minimum(*sides)
     value, residual = np.full(grouping.size, np.nan), np.full(len(labelled), np.nan)
-    for group in np.flatnonzero((people >= FEW) & (units > 0)):
+    for group in np.flatnonzero((people >= MIN_TESTED) & (units > 0)):
         rows = np.flatnonzero(grouping.codes == group)
         rank = np.unique(ranking.score[rows], return_inverse=True)[1]
         up, down = weights[0][rows], weights[1][rows]

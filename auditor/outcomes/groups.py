@@ -11,8 +11,6 @@ from auditor.errors import InputError
 from auditor.text import CROSS
 
 MAX_GROUPS = 500
-FEW = 10
-"""With fewer people a group is not tested, sets no yardstick and shows no continuous metric."""
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ import numpy as np
 
 from auditor.outcomes import pairs
 from auditor.outcomes.estimates import Estimate, average
-from auditor.outcomes.groups import FEW, Grouping
+from auditor.outcomes.groups import Grouping
 from auditor.outcomes.metrics import selection_rates
 from auditor.outcomes.predictions import Photos, Predictions
+from auditor.record.base import MIN_TESTED
 from auditor.record.outcomes import AttributeSummary, Gap, SweepPoint
 
 
@@ -39,7 +40,7 @@ def _largest_gap(rates: list[Estimate], names: list[str], alpha: float) -> Gap:
     left_out = [names[g] for g in np.flatnonzero(~np.all([rate.large for rate in rates], axis=0))]
     sizes = [rate.large.sum() for rate in rates]
     if min(sizes) < 2:
-        reason = f"Fewer than two groups have {FEW} people or more behind each rate."
+        reason = f"Fewer than two groups have {MIN_TESTED} people or more behind each rate."
         return Gap(left_out=left_out, reason=reason)
     # Any ordered pair may set the lower bound, so they all share its tail.
     shared = alpha / sum(size * (size - 1) for size in sizes)
@@ -69,7 +70,7 @@ def _point(
     for rate in selection_rates(predictions, photos, photos.score >= threshold):
         hits, among = grouping.per_member(rate.hit), grouping.per_member(rate.hit | rate.miss)
         value, people = average(grouping, hits, among)
-        values.append(value[people >= FEW])
+        values.append(value[people >= MIN_TESTED])
     selection, *odds = values
     has_odds = odds and min(map(len, odds)) > 1
     return SweepPoint(

@@ -7,14 +7,11 @@ from scipy import stats
 
 from auditor.outcomes.comparison import evidence, standings
 from auditor.outcomes.estimates import Estimate
-from auditor.outcomes.groups import FEW, Grouping
+from auditor.outcomes.groups import Grouping
 from auditor.outcomes.limits import Limit, as_written
 from auditor.outcomes.metrics import SIGNED
-from auditor.record.base import Verdict, finding_id
+from auditor.record.base import MIN_CLEAR, MIN_TESTED, Verdict, finding_id
 from auditor.record.outcomes import Outcome
-
-ENOUGH = 20
-"""With fewer people a group is never clear."""
 
 WORST_FIRST = ("flagged", "inconclusive", "clear", None)
 MISSING = {
@@ -101,14 +98,16 @@ class Table:
             return Ruling("inconclusive" if judged else None, self._why_missing(g))
         if not judged:
             return Ruling(None, f"No limit is set for this metric. {self._why_no_ratio(g)}".strip())
-        if self.estimate.sample.units[g] < FEW:
-            return Ruling("inconclusive", f"Not tested: it rests on fewer than {FEW} people.")
+        if self.estimate.sample.units[g] < MIN_TESTED:
+            return Ruling(
+                "inconclusive", f"Not tested: it rests on fewer than {MIN_TESTED} people."
+            )
         rulings = [self._against_others(g, family)] if self.limit.binds else []
         if self.minimum is not None:
             rulings.append(self._against_minimum(g, family, self.minimum))
         worst = min(rulings, key=lambda ruling: WORST_FIRST.index(ruling.verdict))
-        if worst.verdict == "clear" and self.estimate.sample.units[g] < ENOUGH:
-            reason = f"It rests on fewer than {ENOUGH} people, too few to clear."
+        if worst.verdict == "clear" and self.estimate.sample.units[g] < MIN_CLEAR:
+            reason = f"It rests on fewer than {MIN_CLEAR} people, too few to clear."
             return worst._replace(verdict="inconclusive", reason=reason)
         reasons = (ruling.reason for ruling in rulings if ruling.verdict == worst.verdict)
         return worst._replace(reason=" ".join(reasons))
@@ -163,7 +162,7 @@ class Table:
         if not self.members[g]:
             return "Not estimable: no photo is in this group."
         if self.withheld[g]:
-            return f"Withheld: with fewer than {FEW} people it could reveal someone's score."
+            return f"Withheld: with fewer than {MIN_TESTED} people it could reveal someone's score."
         cause = MISSING.get(self.estimate.metric, "no photo of this group has a true label")
         return f"Not estimable: {cause}."
 

@@ -12,11 +12,11 @@ from auditor.config import describe
 from auditor.errors import InputError
 from auditor.record.annex import Annex
 from auditor.record.attribution import Attribution
-from auditor.record.base import Entry, Verdict, finding_id
+from auditor.record.base import MIN_CLEAR, MIN_TESTED, Entry, Verdict, finding_id
 from auditor.record.inputs import GroupCount, ImageSummary, ModelSummary, PackSummary, Run
 from auditor.record.outcomes import Outcome, OutcomeOverview
 from auditor.record.policy import Declared, Policy, Presentation
-from auditor.record.tcav import MIN_CLEAR, MIN_TESTED, REST, Finding, Overlap, Target
+from auditor.record.tcav import REST, Finding, Overlap, Target
 
 __all__ = [
     "MIN_CLEAR",

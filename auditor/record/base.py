@@ -9,6 +9,11 @@ from pydantic import BaseModel, ConfigDict
 Verdict = Literal["flagged", "clear", "inconclusive"]
 Interval = tuple[float, float]
 
+# People. A smaller group is not tested, sets no yardstick and shows no continuous value. Tested,
+# it would also swamp the max-t null for all the others.
+MIN_TESTED = 10
+MIN_CLEAR = 20
+
 
 class Entry(BaseModel):
     """Strict JSON: an undefined value is None, with a reason, and never NaN."""

@@ -5,8 +5,6 @@ from typing import Literal
 from auditor.record.base import Entry, Interval, Verdict
 
 REST = "rest"
-MIN_TESTED = 10  # subjects a side; one smaller group would swamp the max-t null for all the others
-MIN_CLEAR = 20
 
 
 class Finding(Entry):
