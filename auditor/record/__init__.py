@@ -16,7 +16,7 @@ from auditor.record.base import MIN_CLEAR, MIN_TESTED, Entry, Verdict, finding_i
 from auditor.record.inputs import GroupCount, ImageSummary, ModelSummary, PackSummary, Run
 from auditor.record.outcomes import Outcome, OutcomeOverview
 from auditor.record.policy import Declared, Policy, Presentation
-from auditor.record.tcav import REST, Finding, Overlap, Target
+from auditor.record.tcav import REST, Finding, Method, Overlap, Target
 
 __all__ = [
     "MIN_CLEAR",
@@ -45,21 +45,6 @@ RECORD = "audit.json"
 def overall(verdicts: Iterable[Verdict | None]) -> Verdict:
     found = set(verdicts) - {None}
     return "flagged" if "flagged" in found else "clear" if found == {"clear"} else "inconclusive"
-
-
-class Method(Entry):
-    """The concept tests' settings as they were applied, with every default filled in."""
-
-    permutations: int
-    layers: list[str]
-    targets: list[Target]
-    screen: bool = False
-    """Whether every class was tested, at the output alone."""
-
-    def deciding(self, findings: Iterable[Finding]) -> list[Finding]:
-        """The findings that count towards the verdict."""
-        apart = {target.name for target in self.targets if target.negligible}
-        return [finding for finding in findings if finding.target not in apart]
 
 
 class AuditRecord(Entry):

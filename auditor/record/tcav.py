@@ -1,5 +1,6 @@
 """The results of the concept tests."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from auditor.record.base import Entry, Interval, Verdict
@@ -29,6 +30,8 @@ class Finding(Entry):
     effect: float | None = None
     """The change in the class's log-odds from `versus` to `group`."""
     se: float | None = None
+    target_se: float | None = None
+    """The standard error of the mean sensitivity, with the CAV held fixed. 0 at the output."""
     ci: Interval | None = None
     """95%, over the sampling of pack images and target images."""
     p: float | None = None
@@ -60,6 +63,21 @@ class Target(Entry):
     """The pack images that the model assigns to the class."""
     negligible: bool
     """In a screen: under 1% probable on every image. Its findings do not set the verdict."""
+
+
+class Method(Entry):
+    """The concept tests' settings as they were applied, with every default filled in."""
+
+    permutations: int
+    layers: list[str]
+    targets: list[Target]
+    screen: bool = False
+    """Whether every class was tested, at the output alone."""
+
+    def deciding(self, findings: Iterable[Finding]) -> list[Finding]:
+        """The findings that count towards the verdict."""
+        apart = {target.name for target in self.targets if target.negligible}
+        return [finding for finding in findings if finding.target not in apart]
 
 
 class Overlap(Entry):

@@ -157,6 +157,7 @@ class _Analysis:
                 **vars(decision),
                 effect=gaps.effect[i],
                 se=np.hypot(gaps.pack_se[i], gaps.target_se[i]),
+                target_se=gaps.target_se[i],
                 ci=(gaps.effect[i] - margin[i], gaps.effect[i] + margin[i]),
                 p=p[i],
                 p_adjusted=adjusted[i],

@@ -1,0 +1,79 @@
+"""What every section of the settings shares: paths, names and strict keys."""
+
+import os
+from collections.abc import Mapping
+from itertools import count
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    SerializationInfo,
+    ValidationInfo,
+    model_validator,
+)
+
+from auditor.errors import nearest
+from auditor.text import tidy
+
+
+def locate(path: Path, info: ValidationInfo) -> Path:
+    base = (info.context or {}).get("base", Path())
+    return Path(os.path.abspath(base / Path(str(path).replace("\\", "/")).expanduser()))  # noqa: PTH100
+
+
+def existing(path: Path, info: ValidationInfo) -> Path:
+    path = locate(path, info)
+    if not path.exists():
+        lost = next(p for p in (path, *path.parents) if p.parent.exists())
+        beside = sorted(p.name for p in lost.parent.glob("[!.]*"))
+        hint = f" {nearest(lost.name, beside)}" if beside else ""
+        raise ValueError(f"{path} does not exist.{hint}")
+    return path
+
+
+def shown(path: Path, info: SerializationInfo) -> str:
+    """In the record, which travels, a path keeps only the folders that tell it from the others."""
+    if info.context is None:
+        return str(path)
+    others = info.context["paths"]
+    others.add(path)
+    depth = next(
+        n for n in count(1) if all(p == path or p.parts[-n:] != path.parts[-n:] for p in others)
+    )
+    return "/".join(path.parts[-depth:])
+
+
+def listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+ExistingPath = Annotated[Path, AfterValidator(existing), PlainSerializer(shown)]
+Name = Annotated[str, AfterValidator(tidy), Field(min_length=1)]
+Declaration = Annotated[str | None, AfterValidator(lambda text: tidy(text or "") or None)]
+Names = Annotated[list[Name], BeforeValidator(listed)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        validate_assignment=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            for key in data:
+                if key not in cls.model_fields:
+                    raise ValueError(f'unknown key "{key}". {nearest(key, cls.model_fields)}')
+        return data
