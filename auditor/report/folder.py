@@ -53,7 +53,7 @@ def save(
     private = ("annex", "report") if in_report else ("annex",)  # those that show faces
     files[MANIFEST] = _manifest({}, files | {RECORD: dump})
     files[RECORD] = dump  # last, since it marks the audit as finished
-    return _publish(folder, files, OURS, private)
+    return publish(folder, files, OURS, private)
 
 
 def rerender(path: Path, templates: Path | None = None) -> list[Path]:
@@ -79,7 +79,7 @@ def rerender(path: Path, templates: Path | None = None) -> list[Path]:
     changed = [
         f.name for f in existing if hashlib.sha256(f.read_bytes()).hexdigest() != hashes.get(f.name)
     ]
-    return _publish(path.parent, files | {MANIFEST: _manifest(hashes, files)}, changed)
+    return publish(path.parent, files | {MANIFEST: _manifest(hashes, files)}, changed)
 
 
 def _render(
@@ -107,7 +107,7 @@ def _manifest(earlier: Mapping[str, str], files: Mapping[str, bytes]) -> bytes:
     return json.dumps({"sha256": hashes}, indent=1, sort_keys=True).encode()
 
 
-def _publish(
+def publish(
     folder: Path, files: Mapping[str, bytes], keep: Sequence[str], private: tuple[str, ...] = ()
 ) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
