@@ -26,7 +26,8 @@ from auditor.config import ModelConfig
 from auditor.errors import InputError
 from auditor.models.head import Head
 from auditor.models.network import open_network
-from auditor.tcav.verdicts import Evidence, Gaps, Rules, decide
+from auditor.tcav.gaps import Gaps, Noise
+from auditor.tcav.verdicts import Evidence, Hurdle, Rules, decide
 
 
 def log_odds(logits, k):
@@ -52,7 +53,7 @@ def test_effects_scores_and_intervals_equal_a_float64_restatement(two_groups, tm
         k, cut = int(finding.target), {"conv1": 1, "conv2": 3, "output": None}[finding.layer]
         if cut is None:
             z = log_odds(slow(x), k).detach()
-            sensitivities = (z[dim].mean() - z[~dim].mean()).repeat(2)
+            sensitivities, shared = (z[dim].mean() - z[~dim].mean()).repeat(2), 0
         else:
             activations = slow[:cut](x).flatten(1).detach()
             gradients = []
@@ -62,14 +63,17 @@ def test_effects_scores_and_intervals_equal_a_float64_restatement(two_groups, tm
             gradients = torch.stack(gradients)
             sensitivities = gradients @ (activations[dim].mean(0) - activations[~dim].mean(0))
             z = activations @ gradients.mean(0)
-        se = (
-            z[dim].var() / 80 + z[~dim].var() / 80 + sensitivities.var() / len(sensitivities)
-        ) ** 0.5
+            together = activations @ (gradients - gradients.mean(0)).T
+            shared = (together[dim].var(0) + together[~dim].var(0)).sum() / 80 / (24 * 23)
+        own = (sensitivities.var() / len(sensitivities) - shared).clamp(min=0)
+        se = (max(z[dim].var() / 80 + z[~dim].var() / 80, shared) + own) ** 0.5
         assert (finding.group, finding.versus, finding.n_group) == ("dim", "bright", 80)
         assert finding.effect == pytest.approx(sensitivities.mean().item(), abs=1e-5)
         assert finding.score == (sensitivities > 0).double().mean().item()
         assert finding.se == pytest.approx(se.item(), rel=1e-3)
-        assert 1.96 < (finding.ci[1] - finding.effect) / finding.se < stats.t.ppf(0.975, 23) + 1e-6
+        short, long = sorted(abs(end - finding.effect) / finding.se for end in finding.ci)
+        assert 1.96 < short < stats.t.ppf(0.975, 23) + 1e-6
+        assert long < 1.1 * short
         assert finding.mean_group == pytest.approx(
             slow(x).softmax(1)[dim, k].mean().item(), abs=1e-6
         )
@@ -271,11 +275,13 @@ def test_the_advice_on_more_images_settles_about_four_audits_in_five():
 
     def decisions(effects, images):
         se, count = np.full(len(effects), 2 / images**0.5), len(effects)  # scores of spread 1
-        gaps = Gaps(effects, se, np.full(count, images - 2.0), 0 * se, np.full(count, np.inf))
+        pack, none = Noise(se, np.full(count, images - 2.0)), 0 * se
+        gaps = Gaps(effects, pack, Noise(none, none + np.inf), none, none, none)
         p = 2 * stats.norm.sf(np.abs(effects) / se)
-        return list(decide(Evidence(gaps, p, images // 2, images, True, se > 0, {}), rules))
+        evidence = Evidence(gaps, p, Hurdle(0.025), images // 2, images, True, se > 0, {})
+        return list(decide(evidence, rules))
 
-    for truth, settled in ((0.08, "clear"), (0.3, "flagged")):
+    for truth, settled in ((0.08, "clear"), (0.26, "flagged"), (0.4, "flagged")):
         [first] = decisions(np.array([truth]), 60)
         images = 60 + first.more_images
         again = decisions(rng.normal(truth, 2 / images**0.5, 2000), images)

@@ -16,7 +16,7 @@ from auditor.tcav import significance
 from auditor.tcav.contrasts import Comparisons
 from auditor.tcav.passes import SKETCH, _sketch
 from auditor.tcav.separation import separation, van_elteren
-from auditor.tcav.significance import PValues, Statistic, permutation_test
+from auditor.tcav.significance import Labellings, PValues, Statistic, permutation_test
 
 
 def compare(group, subject=None, stratum=None, reference=None):
@@ -28,7 +28,9 @@ def compare(group, subject=None, stratum=None, reference=None):
 
 def p_values(contrasts, values, permutations=9999, seed=0):
     values = values.reshape(len(values), -1)
-    return permutation_test(contrasts, values, permutations, np.random.default_rng(seed))
+    return permutation_test(
+        Labellings(contrasts, values), permutations, np.random.default_rng(seed)
+    )
 
 
 def welch(a, b, axis=-1):

@@ -1,10 +1,11 @@
 """The settings of the concept tests and of attribution."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     BeforeValidator,
     Field,
+    model_validator,
 )
 
 from auditor.config.base import (
@@ -38,6 +39,15 @@ class TcavConfig(Section):
     """Hidden layers; "output" is always audited. By default, a few spread over the depth."""
     target_images: int = Field(default=100, ge=2, le=10_000)
     permutations: int = Field(default=9_999, ge=99, le=MAX_PERMUTATIONS)
+    paper_runs: int | None = Field(default=None, ge=2, le=1000)
+    """Also follow the TCAV paper's protocol, with this many random sets. It sets no verdict."""
+
+    @model_validator(mode="after")
+    def _layers_for_paper(self) -> Self:
+        hidden = self.layers is None or {*self.layers} - {"output"}
+        if self.paper_runs and (self.screen or not hidden):
+            raise ValueError('paper_runs needs hidden layers, and targets other than "all".')
+        return self
 
     @property
     def screen(self) -> bool:

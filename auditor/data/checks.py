@@ -144,9 +144,12 @@ def _association(groups: pd.Series, values: pd.Series) -> float | None:
     if values.nunique() > MAX_LEVELS:
         ranks = pd.to_numeric(values, errors="coerce").rank(pct=True)
         values = np.ceil(ranks * 4)
-    table = pd.DataFrame({"g": groups, "v": values}).value_counts().unstack(fill_value=0).to_numpy()
-    if min(table.shape) < 2:
+    known = values.notna().to_numpy()
+    (rows, names), (columns, levels) = (pd.factorize(v.to_numpy()[known]) for v in (groups, values))
+    if min(len(names), len(levels)) < 2:
         return None
+    table = np.zeros((len(names), len(levels)))
+    np.add.at(table, (rows, columns), 1)
     expected = np.outer(table.sum(1), table.sum(0)) / table.sum()
     chi2 = ((table - expected) ** 2 / expected).sum()
     p = special.chdtrc((table.shape[0] - 1) * (table.shape[1] - 1), chi2)

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -82,9 +82,13 @@ def strictly() -> Iterator[None]:
         ImageFile.LOAD_TRUNCATED_IMAGES = before
 
 
-def scan(photo: Photo) -> Scan:
+def scan(photo: Photo, known: Mapping[str, Scan] | None = None) -> Scan:
+    """`known` has earlier scans, by the hash of the file."""
     try:
         data = photo.read()
+        sha256 = hashlib.sha256(data).hexdigest()
+        if known and sha256 in known:
+            return known[sha256]
         image = _header(data)
         pixels = image.width * image.height
         tables = getattr(image, "quantization", None) or {0: [0]}
@@ -95,7 +99,7 @@ def scan(photo: Photo) -> Scan:
         return Scan(problem=str(error))
     identity = hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()
     step = float(np.mean(tables[min(tables)]))
-    return Scan("", hashlib.sha256(data).hexdigest(), identity, pixels, step)
+    return Scan("", sha256, identity, pixels, step)
 
 
 def _header(data: bytes) -> Image.Image:

@@ -18,22 +18,24 @@ def locate(table: Table, images: Path | None = None) -> list[Photo]:
         return [Photo(f"{table.path}/{name}", data or b"") for name, data in rows]
 
     @cache
-    def listing(folder: str) -> dict[str, str | None]:
-        # Windows and macOS ignore case and accent form, and some tables leave off the suffix.
+    def listing(folder: str) -> set[str]:
         try:
-            names = os.listdir(folder)  # noqa: PTH208
+            return set(os.listdir(folder))  # noqa: PTH208
         except (OSError, ValueError):
-            return {}
+            return set()
+
+    @cache
+    def loosely(folder: str) -> dict[str, str | None]:
+        # Windows and macOS ignore case and accent form, and some tables leave off the suffix.
         loose: dict[str, str | None] = {}
-        for name in names:
+        for name in listing(folder):
             for key in {_key(name), _key(name.rpartition(".")[0] or name)}:
                 loose[key] = None if key in loose else name  # ambiguous: match neither
-        return loose | {name: name for name in names}
+        return loose | {name: name for name in listing(folder)}
 
     def find(root: Path, file: str) -> str | None:
         folder, _, name = os.path.join(root, file).rpartition("/")  # noqa: PTH118
-        names = listing(folder)
-        found = names.get(name) or names.get(_key(name))
+        found = name if name in listing(folder) else loosely(folder).get(_key(name))
         return found and f"{folder}/{found}"
 
     sample = table.files[:: max(1, len(table.files) // 200)]

@@ -8,6 +8,7 @@ import pandas as pd
 
 from auditor.data import images
 from auditor.data.packs import UNKNOWN, UNMATCHED, ImageSet, Pack
+from auditor.data.scans import Scans
 from auditor.errors import InputError, quoted
 from auditor.progress import Progress
 from auditor.team import ALONE, Team
@@ -21,16 +22,20 @@ MAX_UNREADABLE, MAX_OF_GROUP = 0.10, 0.25
 
 @images.strictly()
 def screen(
-    packs: Sequence[Pack], data: ImageSet | None, progress: Progress, team: Team = ALONE
+    packs: Sequence[Pack],
+    data: ImageSet | None,
+    progress: Progress,
+    team: Team = ALONE,
+    scans: Scans | None = None,
 ) -> None:
-    sets = [*packs, *([data] if data else [])]
-    photos = list(dict.fromkeys(photo for each in sets for photo in each.used.photo.tolist()))
-    scans = dict(
-        zip(photos, _each(images.scan, photos, "Checking images", progress, team), strict=True)
-    )
+    sets, scans = [*packs, *([data] if data else [])], scans or Scans()
+    listed = dict.fromkeys(photo for each in sets for photo in each.used.photo.tolist())
+    photos = [photo for photo in listed if photo not in scans.seen]
+    found = _each(scans.scan, photos, "Checking images", progress, team)
+    scans.add(dict(zip(photos, found, strict=True)))
     unread = images.Scan()
     for each in sets:
-        sift(each, [scans.get(photo, unread) for photo in each.rows.photo.tolist()])
+        sift(each, [scans.seen[p] if p in listed else unread for p in each.rows.photo.tolist()])
         if isinstance(each, Pack) and each.simulated:
             _pair(each, progress, team)
 
@@ -68,6 +73,8 @@ def _each(
 
 def _drop_unreadable(each: ImageSet) -> None:
     used = each.used
+    if not any(used.problem.tolist()):
+        return
     whole = (f'"{each.name}"', used, MAX_UNREADABLE, 0)
     groups = (
         (f'the group "{name}" of "{each.name}"', rows, MAX_OF_GROUP, 2)
@@ -105,6 +112,8 @@ def _drop_duplicates(each: ImageSet) -> None:
 
 def _one_stratum_each(pack: Pack) -> None:
     """A person in two strata would count twice. Keep that with most groups, then photos."""
+    if not pack.match:
+        return
     used = pack.used
     spread = used[used.groupby("subject").stratum.transform("nunique") > 1]
     if spread.empty:

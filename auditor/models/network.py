@@ -74,6 +74,7 @@ class Network:
         self._probe = self._noise().to(device)
         self._squash: str | None = None
         self._trials: dict[int, tuple[Any, outputs.Squashes]] = {}
+        self._chosen: dict[tuple[str, ...] | None, list[Layer]] = {}
         self.layers = self._trace()
         names = config.classes or source.classes
         self._key = outputs.choose_output(
@@ -133,6 +134,12 @@ class Network:
 
     def choose_layers(self, names: Sequence[str] | None) -> list[Layer]:
         """The named hidden layers, or by default a few that the scores depend on."""
+        key = None if names is None else tuple(names)
+        if key not in self._chosen:
+            self._chosen[key] = self._choose(names)
+        return self._chosen[key]
+
+    def _choose(self, names: Sequence[str] | None) -> list[Layer]:
         candidates = layers.stages(self.layers)
         while True:
             chosen = layers.spread(candidates) if names is None else layers.find(self.layers, names)

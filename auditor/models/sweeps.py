@@ -28,12 +28,24 @@ SPOT_CHECK = 4  # images
 class Sweeper:
     """Runs views through the network. It remembers their logits, so none is run twice for them."""
 
-    def __init__(self, network: Network, cache: Cache | None = None, team: Team = ALONE) -> None:
+    def __init__(
+        self, network: Network, cache: Cache | None = None, team: Team = ALONE, series: bool = False
+    ) -> None:
+        """`series` is for many audits in a row: each stage's last entries stay in memory."""
         self.network, self.cache, self.team = network, cache or Cache(False), team
+        self._series = series and self.cache.reading
+        self._held: dict[str, tuple[str, list[Arrays]]] = {}
         self._logits: dict[View, np.ndarray] = {}
 
     def key(self, *settings: object) -> str:
         return fingerprint(self.network.fingerprint, *settings) if self.cache.reading else ""
+
+    def whole_key(self, views: Sequence[View], progress: Progress, *settings: object) -> str:
+        """For a result that depends on all of `views` at once."""
+        images = hashlib.sha256("".join(v.sha256 + v.tone for v in views).encode()).digest()
+        # The logits are spot-checked, so they reveal a change in the model that no key sees.
+        logits = hashlib.sha256(self.logits(views, progress).numpy().tobytes()).digest()
+        return self.key(images, logits, *settings)
 
     def sweep(
         self,
@@ -50,12 +62,7 @@ class Sweeper:
         `prepare` runs first, on every rank, unless the cache has it all.
         """
         mine = self.team.share(views)
-        rows = _Rows(mine)
-        for data in self.cache.read(key):
-            rows.restore(safetensors.numpy.load(data))
-        if not self._still_true(mine, rows):
-            self.cache.forget(key)
-            rows = _Rows(mine)
+        rows, held = self._recall(mine, key, stage)
         missing = [view for view, done in zip(mine, rows.done, strict=True) if not done]
         if len(missing) < len(mine):
             progress.say(
@@ -65,6 +72,8 @@ class Sweeper:
             prepare()
         if missing:
             self._compute(missing, rows, step, key, progress.stage(stage, len(missing)), batches)
+            if self._series:
+                held.append(rows.stored(rows.places(missing)))
         arrays = _interleave(self.team.gather(rows.arrays), len(views))
         self._logits.update(zip(views, arrays.get("logits", ()), strict=True))
         return arrays
@@ -86,6 +95,24 @@ class Sweeper:
             rows = _Rows(views)
             places = rows.put(views, {"logits": np.array([self._logits[view] for view in views])})
             self.cache.write(self.key(), safetensors.numpy.save(rows.stored(places)))
+
+    def _recall(self, views: Sequence[View], key: str, stage: str) -> tuple["_Rows", list[Arrays]]:
+        rows = _Rows(views)
+        last, held = self._held.get(stage, (None, []))
+        if last == key:
+            for entry in held:
+                rows.restore(entry)
+            return rows, held
+        held = []
+        for entry in map(safetensors.numpy.load, self.cache.read(key)):
+            rows.restore(entry)
+            held += [entry] * self._series
+        if not self._still_true(views, rows):
+            self.cache.forget(key)
+            rows, held = _Rows(views), []
+        if self._series and rows.done.any():  # entries that were not checked are not held
+            self._held[stage] = key, held
+        return rows, held
 
     def _still_true(self, views: Sequence[View], rows: "_Rows") -> bool:
         """No key can see everything that Python code depends on, so run a few real images again."""
@@ -145,8 +172,11 @@ class _Rows:
     def row_bytes(self) -> int:
         return sum(array[0].nbytes for array in self.arrays.values())
 
+    def places(self, views: Sequence[View]) -> list[int]:
+        return [self._by_view[view] for view in views]
+
     def put(self, views: Sequence[View], values: Arrays) -> list[int]:
-        places = [self._by_view[view] for view in views]
+        places = self.places(views)
         self._fill(np.array(places), values)
         return places
 
@@ -154,7 +184,10 @@ class _Rows:
         return {name: array[places] for name, array in {**self.arrays, "ids": self._ids}.items()}
 
     def restore(self, stored: Arrays) -> None:
-        places = np.array([self._by_id.get(key.tobytes(), -1) for key in stored.pop("ids")])
+        stored = dict(stored)
+        places = np.array(
+            [self._by_id.get(key, -1) for key in stored.pop("ids").view("V32")[:, 0].tolist()]
+        )
         wanted = places >= 0
         if wanted.all():
             self._fill(places, stored)

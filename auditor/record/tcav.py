@@ -30,8 +30,6 @@ class Finding(Entry):
     effect: float | None = None
     """The change in the class's log-odds from `versus` to `group`."""
     se: float | None = None
-    target_se: float | None = None
-    """The standard error of the mean sensitivity, with the CAV held fixed. 0 at the output."""
     ci: Interval | None = None
     """95%, over the sampling of pack images and target images."""
     p: float | None = None
@@ -50,6 +48,10 @@ class Finding(Entry):
     """About how many more pack images would settle it."""
     driven_by: str | None = None
     """The outlying group in the rest without which this effect is inside the tolerance."""
+    target_se: float | None = None
+    """The standard error of the mean sensitivity, with the CAV held fixed. 0 at the output."""
+    detectable: float | None = None
+    """The smallest true effect that would be flagged four times in five. None if none would."""
 
 
 class Target(Entry):
@@ -65,6 +67,47 @@ class Target(Entry):
     """In a screen: under 1% probable on every image. Its findings do not set the verdict."""
 
 
+class SelfCheck(Entry):
+    """The audit's own procedure, on shuffles of the group labels."""
+
+    shuffles: int
+    flagged: int
+    """The shuffles in which any concept test would have been flagged."""
+
+
+class PaperResult(Entry):
+    """One group against random sets, for one class, at one hidden layer."""
+
+    attribute: str
+    group: str
+    target: str
+    layer: str
+    images: int
+    """In the concept's set, and in each random set."""
+    score: float
+    """The mean TCAV score over the runs."""
+    sd: float
+    relative_score: float
+    """Of one CAV against the pack's other groups."""
+    p_adjusted: float
+    """The paper's t-test against 0.5, with Bonferroni's correction."""
+    p_adjusted_random: float
+    """tensorflow/tcav's t-test against the scores of random CAVs, with the same."""
+
+
+class PaperProtocol(Entry):
+    """The TCAV paper's protocol, for comparison only."""
+
+    runs: int
+    results: list[PaperResult]
+    control_tests: int
+    """The same tests, on random sets in place of a concept."""
+    false_alarms: int
+    """Those that the paper's test found significant."""
+    false_alarms_random: int
+    """Those that tensorflow/tcav's did."""
+
+
 class Method(Entry):
     """The concept tests' settings as they were applied, with every default filled in."""
 
@@ -73,6 +116,9 @@ class Method(Entry):
     targets: list[Target]
     screen: bool = False
     """Whether every class was tested, at the output alone."""
+    self_check: SelfCheck | None = None
+    """None where nothing was tested."""
+    paper: PaperProtocol | None = None
 
     def deciding(self, findings: Iterable[Finding]) -> list[Finding]:
         """The findings that count towards the verdict."""

@@ -39,11 +39,9 @@ class Cavs:
     def finish(self, progress: Progress) -> list[Tensor]:
         """For each layer, (CAVs, features). Views that came from the cache are run after all."""
         sweeper, network, team = self.sweeper, self.sweeper.network, self.sweeper.team
-        images = hashlib.sha256("".join(v.sha256 + v.tone for v in self.views).encode()).digest()
         weights = hashlib.sha256(self._weights.numpy().tobytes()).digest()
-        key = sweeper.key(
-            "cavs", [v.name for v in self.layers], images, weights, team.rank, team.size
-        )
+        names = [layer.name for layer in self.layers]
+        key = sweeper.whole_key(self.views, progress, "cavs", names, weights, team.rank, team.size)
         if data := next(sweeper.cache.read(key), None):
             share = safetensors.torch.load(data)
         else:

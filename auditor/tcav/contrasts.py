@@ -5,7 +5,9 @@ its variance is the HC2 sandwich. With one block that is Welch's t; with pairs, 
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +24,8 @@ class Estimate:
     effect: Floats
     se: Floats
     df: Floats
+    third: Floats
+    """The effect's third cumulant."""
 
 
 def averaging(labels: Ints) -> sparse.csr_array:
@@ -61,9 +65,10 @@ class Design:
         shape = (means.shape[0], len(values))
         return sparse.csr_array((means.data, rows[means.indices], means.indptr), shape) @ values
 
-    def centred(self, values: Floats) -> Floats:
-        units = self.units(values)
-        return units - (self._block_means @ units)[self.block]
+    def centred(self, values: NDArray[np.floating], places: Ints | None = None) -> Floats:
+        units = self.units(values, places)
+        units -= (self._block_means.astype(units.dtype) @ units)[self.block]
+        return units
 
     def shuffled(self, count: int, rng: np.random.Generator) -> NDArray[np.int8]:
         """(count, units): the groups, permuted within each block."""
@@ -106,6 +111,21 @@ class Contrast:
     def testable(self) -> bool:
         return min(self.subjects) >= MIN_TESTED
 
+    @property
+    def x(self) -> Floats:
+        return np.where(self.side, self.x1, self.x0)
+
+    @property
+    def variance_weights(self) -> Floats:
+        """What each unit's squared residual adds to the effect's variance."""
+        return np.where(self.side, self.c1, self.c0) / self.total**2
+
+    def relabelled(self, groups: NDArray[np.int8]) -> Self:
+        """Under one of the design's shuffles, which leave each block's counts as they were."""
+        twin = copy(self)
+        twin.side = groups == self.group
+        return twin
+
     def _variance_weight(self, x: Floats, own: Floats, other: Floats) -> Floats:
         n = own + other
         hc2 = x**2 / np.maximum(1 - 1 / n - x**2 / self.total, 1e-12)
@@ -118,7 +138,7 @@ class Contrast:
     def image_weights(self) -> Floats:
         """Over all images. They sum to 1 on the group's side, and to -1 on the other."""
         design = self.design
-        per_unit = np.where(self.side, self.x1, self.x0) / self.total
+        per_unit = self.x / self.total
         weights = np.zeros(design.size)
         weights[design.images] = (per_unit / np.bincount(design.unit_of_image))[
             design.unit_of_image
@@ -127,19 +147,20 @@ class Contrast:
 
     def estimate(self, values: Floats) -> Estimate:
         """`values` is (all images, tests)."""
-        centred = self.design.centred(values)
-        x = np.where(self.side, self.x1, self.x0)
+        return self.fit(self.design.centred(values))
+
+    def fit(self, centred: Floats) -> Estimate:
+        """`centred` is (units, tests), from the design."""
+        x, c = self.x, self.variance_weights
         effect = x @ centred / self.total
-        squares = (centred - np.outer(x, effect)) ** 2 / self.total**2
-        parts = np.stack([(self.c1 * self.side) @ squares, (self.c0 * ~self.side) @ squares])
-        df = satterthwaite(parts, np.array(self.subjects)[:, None] - 1.0)
-        return Estimate(effect, np.sqrt(parts.sum(0)), np.minimum(df, self._residual_df))
-
-
-def satterthwaite(variances: Floats, df: Floats) -> Floats:
-    """The degrees of freedom of a sum of variances, along the first axis."""
-    shares = (variances + 1e-300) / (variances + 1e-300).sum(0)
-    return 1 / (shares**2 / df).sum(0)
+        residuals = centred - np.outer(x, effect)
+        squares = residuals**2
+        sides = np.stack([c * self.side, c * ~self.side]) @ squares + 1e-300
+        # Welch and Satterthwaite's degrees of freedom.
+        df = 1 / (1 / (np.array(self.subjects) - 1) @ (sides / sides.sum(0)) ** 2)
+        # HC2's allowance for leverage, squared: exact for pairs, and near it for one stratum.
+        third = c**2 * self.total / np.where(self.compared, x, 1) @ (squares * residuals)
+        return Estimate(effect, np.sqrt(c @ squares), np.minimum(df, self._residual_df), third)
 
 
 class Comparisons:
@@ -148,19 +169,19 @@ class Comparisons:
     def __init__(
         self, group: Ints, subject: Ints, stratum: Ints, groups: int, reference: int | None
     ) -> None:
-        self._labels, self.groups = (group, subject, stratum), range(groups)
+        self.labels, self.groups = (group, subject, stratum), range(groups)
         self.reference = 0 if reference is None and groups == 2 else reference
         if self.reference is None:
-            everyone = rest = Design(*self._labels, self.groups)
+            everyone = rest = Design(*self.labels, self.groups)
             sizes = np.bincount(everyone.group, minlength=groups)
             large = np.flatnonzero(sizes >= MIN_TESTED).tolist()
             # With a handful of people in every rest, two contrasts would give away their scores.
             if 0 < sizes[sizes < MIN_TESTED].sum() < MIN_TESTED:
-                rest = Design(*self._labels, large)
+                rest = Design(*self.labels, large)
             self.contrasts = [Contrast(rest if g in large else everyone, g) for g in self.groups]
         else:
             others = [g for g in self.groups if g != self.reference]
             self.contrasts = [self.between(g, [self.reference]) for g in others]
 
     def between(self, group: int, versus: Sequence[int]) -> Contrast:
-        return Contrast(Design(*self._labels, [group, *versus]), group)
+        return Contrast(Design(*self.labels, [group, *versus]), group)

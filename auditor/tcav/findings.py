@@ -2,77 +2,56 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
-from auditor.config import Correction
 from auditor.progress import Progress
 from auditor.record import MIN_TESTED, REST, Finding, finding_id
+from auditor.record.tcav import SelfCheck
 from auditor.tcav import significance
-from auditor.tcav.contrasts import Comparisons, Contrast, Floats, Ints
+from auditor.tcav.contrasts import Contrast, Floats
+from auditor.tcav.gaps import Gaps, Gauge, Measured
+from auditor.tcav.selfcheck import Trials, Tried, self_check
 from auditor.tcav.separation import Separation, separation
-from auditor.tcav.verdicts import SEPARATION_ALPHA, Evidence, Gaps, Rules, decide
+from auditor.tcav.verdicts import SEPARATION_ALPHA, Evidence, Hurdle, Plan, decide, detectable
 
 
-@dataclass(frozen=True)
-class Measured:
-    """One pack after the passes. The arrays are shared by all packs, and have a row a view."""
-
-    name: str
-    groups: list[str]
-    comparisons: Comparisons
-    places: Ints
-    """The rows of this pack's images."""
-    scores: Floats
-    """(views, classes)."""
-    predictions: Floats
-    products: NDArray[np.float32]
-    """(views, hidden layers, gradients): each target image's gradient times the activation."""
-    columns: list[Ints]
-    """For each class, its gradients."""
-    sketches: list[NDArray[np.float32]]
-    """For each layer, (views, features)."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    classes: list[str]
-    layers: list[str]
-    """The output is the last."""
-    rules: Rules
-    correction: Correction
-    permutations: int
-    seed: int
-    device: torch.device
-
-
-def findings(packs: Sequence[Measured], plan: Plan, progress: Progress) -> list[Finding]:
+def findings(
+    packs: Sequence[Measured], plan: Plan, progress: Progress
+) -> tuple[list[Finding], SelfCheck | None]:
     analyses = [_Analysis(pack, plan) for pack in packs]
     family = [analysis for analysis in analyses if analysis.tested]
     advance = progress.stage("Permuting labels", len(family) * plan.permutations)
-    raw = [
-        significance.permutation_test(
-            a.tested, a.values, plan.permutations, a.rng(), plan.device, advance
+    tried, p = [], []
+    for each in family:
+        labellings = significance.Labellings(each.tested, each.gauge.values, plan.device)
+        trials = Trials(labellings, each.rng("self-check"))
+        null = significance.permutation_test(
+            labellings, plan.permutations, each.rng(), trials.probes, advance
         )
-        for a in family
-    ]
+        tried.append(Tried(trials, each.gauge, null))
+        # Shuffling gives both sides one shape, so it cannot see that one is wider or more skewed.
+        p.append(null.at_least(np.array([g.p for g in each.gaps.values()]), null.independent))
     results: dict[Contrast, list[Finding]] = {}
-    for analysis, p, adjusted in zip(
-        family, raw, significance.adjust(raw, plan.correction), strict=True
-    ):
-        results |= analysis.judge(p.raw, adjusted)
-    return [
+    for i, adjusted in enumerate(significance.adjust(p, plan.correction)):
+        results |= family[i].judge(p[i].raw, adjusted, _hurdle(tried[i].null, len(family), plan))
+    found = [
         finding
         for analysis in analyses
         for contrast in analysis.pack.comparisons.contrasts
         for finding in results.get(contrast) or analysis.untested(contrast)
     ]
+    return found, self_check(tried, plan) if tried else None
+
+
+def _hurdle(null: significance.Permuted, packs: int, plan: Plan) -> Hurdle:
+    level = plan.rules.alpha / significance.divisor(plan.correction, packs, plan.rules.tests)
+    if plan.correction != "max-t":
+        return Hurdle(level / 2)
+    return Hurdle(level / null.independent / 2, float(np.quantile(null.maxima, 1 - level)))
 
 
 class _Analysis:
@@ -82,21 +61,14 @@ class _Analysis:
         self.pack, self.plan, self.comparisons = pack, plan, pack.comparisons
         self.tests = list(product(range(len(plan.classes)), range(len(plan.layers))))
         self.tested = [c for c in self.comparisons.contrasts if c.testable]
+        self.gauge = Gauge(pack)
+        self.gaps = {contrast: self.gauge(contrast) for contrast in self.tested}
         self._pairs: dict[tuple[int, int], Gaps | None] = {}
 
-    def rng(self) -> np.random.Generator:
+    def rng(self, *purpose: str) -> np.random.Generator:
         # Keyed by name, so that adding or moving another pack leaves this one's draws alone.
-        return np.random.default_rng([self.plan.seed, zlib.crc32(self.pack.name.encode())])
-
-    @cached_property
-    def values(self) -> Floats:
-        """(images, tests): mean gradient times activation; at the output, the score itself."""
-        pack = self.pack
-        values = np.empty((len(pack.places), len(self.plan.classes), len(self.plan.layers)))
-        values[:, :, -1] = pack.scores[pack.places]
-        for k, columns in enumerate(pack.columns):
-            values[:, k, :-1] = pack.products[:, :, columns].mean(2, np.float64)[pack.places]
-        return values.reshape(len(values), -1)
+        keys = (zlib.crc32(text.encode()) for text in (self.pack.name, *purpose))
+        return np.random.default_rng([self.plan.seed, *keys])
 
     def untested(self, contrast: Contrast) -> list[Finding]:
         # No effect either: in so small a group it would come close to an individual's score.
@@ -106,8 +78,8 @@ class _Analysis:
             for test in self.tests
         ]
 
-    def judge(self, p: Floats, adjusted: Floats) -> dict[Contrast, list[Finding]]:
-        results = {c: self._judge(c, p[i], adjusted[i]) for i, c in enumerate(self.tested)}
+    def judge(self, p: Floats, adjusted: Floats, hurdle: Hurdle) -> dict[Contrast, list[Finding]]:
+        results = {c: self._judge(c, p[i], adjusted[i], hurdle) for i, c in enumerate(self.tested)}
         if self.comparisons.reference is None:
             self._mark_knock_ons(results)
         return results
@@ -130,9 +102,10 @@ class _Analysis:
             "n_unmatched": contrast.left_out,
         }
 
-    def _judge(self, contrast: Contrast, p: Floats, adjusted: Floats) -> list[Finding]:
-        gaps, score = self._measure(contrast)
-        layers = self._separations[contrast]
+    def _judge(
+        self, contrast: Contrast, p: Floats, adjusted: Floats, hurdle: Hurdle
+    ) -> list[Finding]:
+        gaps, layers = self.gaps[contrast], self._separations[contrast]
         others = [
             g
             for g in self.comparisons.groups
@@ -141,14 +114,16 @@ class _Analysis:
         evidence = Evidence(
             gaps=gaps,
             p_adjusted=adjusted,
+            hurdle=hurdle,
             subjects=min(contrast.subjects),
             images=sum(contrast.images),
             separable=min(layer.p for layer in layers) <= SEPARATION_ALPHA / len(layers),
-            has_gradient=self.values.any(0)
+            has_gradient=self.gauge.values.any(0)
             | np.array([i == len(layers) - 1 for _, i in self.tests]),
             others={self.pack.groups[g]: self._pair(contrast.group, g) for g in others},
         )
-        weights, margin = contrast.image_weights(), gaps.margin(0.025)
+        weights, (low, high) = contrast.image_weights(), gaps.interval(0.025)
+        smallest = detectable(gaps, hurdle, self.plan.rules)
         sides = np.stack([weights.clip(min=0), -weights.clip(max=0)])
         means = sides @ self.pack.predictions[self.pack.places]
         return [
@@ -156,12 +131,13 @@ class _Analysis:
                 **self._names(contrast, (k, layer)),
                 **vars(decision),
                 effect=gaps.effect[i],
-                se=np.hypot(gaps.pack_se[i], gaps.target_se[i]),
-                target_se=gaps.target_se[i],
-                ci=(gaps.effect[i] - margin[i], gaps.effect[i] + margin[i]),
+                se=gaps.se[i],
+                target_se=gaps.target.se[i],
+                detectable=smallest[i] if np.isfinite(smallest[i]) else None,
+                ci=(low[i], high[i]),
                 p=p[i],
                 p_adjusted=adjusted[i],
-                score=score[i],
+                score=gaps.score[i],
                 cav_auc=layers[layer].auc,
                 mean_group=means[0, k],
                 mean_versus=means[1, k],
@@ -171,37 +147,12 @@ class _Analysis:
             )
         ]
 
-    def _measure(self, contrast: Contrast) -> tuple[Gaps, Floats]:
-        """The effects with their noise, and the TCAV scores."""
-        pack, estimate = self.pack, contrast.estimate(self.values)
-        shape = (len(self.plan.classes), len(self.plan.layers))
-        # At the output every image has the same sensitivity: the gap itself.
-        se, df, score = (
-            np.zeros(shape),
-            np.full(shape, np.inf),
-            (estimate.effect > 0).reshape(shape).astype(float),
-        )
-        if pack.columns:
-            weights = np.zeros(len(pack.products), np.float32)
-            weights[pack.places] = contrast.image_weights()
-            sensitivities = np.tensordot(weights, pack.products, 1)  # (layers, gradients)
-            for k, columns in enumerate(pack.columns):
-                own = sensitivities[:, columns]
-                se[k, :-1], df[k, :-1] = (
-                    own.std(1, ddof=1) / np.sqrt(len(columns)),
-                    len(columns) - 1,
-                )
-                score[k, :-1] = (own > 0).mean(1)
-        return Gaps(
-            estimate.effect, estimate.se, estimate.df, se.ravel(), df.ravel()
-        ), score.ravel()
-
     def _pair(self, group: int, other: int) -> Gaps | None:
         """Only its size matters, so one serves both directions."""
         key = (min(group, other), max(group, other))
         if key not in self._pairs:
             contrast = self.comparisons.between(group, [other])
-            self._pairs[key] = self._measure(contrast)[0] if contrast.testable else None
+            self._pairs[key] = self.gauge(contrast) if contrast.testable else None
         return self._pairs[key]
 
     @cached_property
@@ -231,7 +182,7 @@ class _Analysis:
                 without = self.comparisons.between(contrast.group, rest)
                 if (
                     without.testable
-                    and abs(without.estimate(self.values[:, [test]]).effect[0])
+                    and abs(without.estimate(self.gauge.values[:, [test]]).effect[0])
                     < self.plan.rules.tolerance
                 ):
                     name = {"driven_by": self.pack.groups[driver.group]}

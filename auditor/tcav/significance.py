@@ -1,17 +1,18 @@
 """Permutation p-values, and their correction over an audit's whole family of tests."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from auditor.config import MAX_PERMUTATIONS, Correction
 from auditor.errors import InputError
 from auditor.progress import Advance
-from auditor.tcav.contrasts import Contrast, Design, Floats
+from auditor.tcav.contrasts import Contrast, Design, Floats, Ints
 from auditor.tcav.products import row_products
 from auditor.workers import ahead, cores
 
@@ -20,6 +21,7 @@ CHUNK = 2_000_000  # labels shuffled at a time
 # Near a perfect separation the variance is a small difference of large sums. Capping t keeps its
 # float32 error far below TIE, within which a shuffle counts as reaching the observed value.
 LARGEST_T, TIE = 25.0, 1e-4
+BINS = 1000
 RESOLUTION = 10  # the smallest possible p-value is this many times below the strictest threshold
 
 
@@ -30,15 +32,50 @@ class PValues:
     raw: Floats
     step_down: Floats
 
+    def at_least(self, other: Floats, independent: float) -> "PValues":
+        """Significant only where a second test, with the p-values `other`, is too.
+
+        Those are corrected by Šidák's step-down, for as many tests as the pack's behave like.
+        """
+        joint = _stepped_down(other.ravel(), lambda p, n: 1 - (1 - p) ** np.minimum(n, independent))
+        return PValues(
+            np.maximum(self.raw, other), np.maximum(self.step_down, joint.reshape(other.shape))
+        )
+
+
+@dataclass(frozen=True)
+class Probes:
+    """Further values of t to find p-values for, each on one test of the flattened family."""
+
+    tests: Ints
+    t: NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Permuted(PValues):
+    maxima: Floats
+    """The largest t of each shuffle, sorted."""
+    independent: float
+    """The number of independent tests that would give chance as many openings as these do."""
+    probed: PValues
+    """The probes'. Each is corrected as if it were the strongest of its family."""
+
+
+NO_PROBES = Probes(np.empty(0, np.intp), np.empty(0, np.float32))
+
+
+def divisor(correction: Correction, packs: int, tests: int) -> float:
+    """What alpha is divided by: for max-t, for each pack; otherwise for the strongest test."""
+    if correction == "fdr_by":
+        return tests * float((1 / np.arange(1, tests + 1)).sum())
+    return packs if correction == "max-t" else tests
+
 
 def permutations_needed(
     asked: int, correction: Correction, alpha: float, packs: int, tests: int
 ) -> int:
     """With too few, no p-value could be small enough to survive the correction."""
-    divisor = float(packs if correction == "max-t" else tests)
-    if correction == "fdr_by":
-        divisor *= (1 / np.arange(1, tests + 1)).sum()
-    needed = ceil(RESOLUTION * divisor / alpha) - 1
+    needed = ceil(RESOLUTION * divisor(correction, packs, tests) / alpha) - 1
     if needed > MAX_PERMUTATIONS:
         raise InputError(
             f"{correction} over {tests:,} tests at alpha {alpha} needs {needed:,} permutations, "
@@ -72,55 +109,100 @@ class Statistic:
         return (total.abs_() * variance.clamp_(min=1e-30).rsqrt_()).clamp_(max=LARGEST_T)
 
 
-def permutation_test(
-    contrasts: Sequence[Contrast],
-    values: Floats,
-    permutations: int,
-    rng: np.random.Generator,
-    device: torch.device = CPU,
-    advance: Advance = lambda steps: None,
-) -> PValues:
-    """Two-sided, on the studentised effect, with Westfall and Young's step-down.
+class Labellings:
+    """One pack's family of tests, under any labels.
 
     Contrasts on one design share each shuffle. Those against a reference each shuffle only their
     own two groups, independently, which by Šidák's inequality errs on the safe side.
     """
-    centred = {
-        design: design.centred(values) for design in dict.fromkeys(c.design for c in contrasts)
-    }
-    statistics = [(Statistic(c, centred[c.design], device), c.design) for c in contrasts]
 
-    def t(labels: Mapping[Design, np.ndarray]) -> Tensor:
-        moved = {design: torch.from_numpy(each).to(device) for design, each in labels.items()}
-        return torch.cat([statistic(moved[design]) for statistic, design in statistics], 1)
+    def __init__(
+        self, contrasts: Sequence[Contrast], values: Floats, device: torch.device = CPU
+    ) -> None:
+        self.contrasts, self.device = contrasts, device
+        self.tests = len(contrasts) * values.shape[1]
+        self.observed = {c.design: c.design.group[None] for c in contrasts}
+        centred = {design: design.centred(values) for design in self.observed}
+        self._statistics = [(Statistic(c, centred[c.design], device), c.design) for c in contrasts]
+        self._chunk = min(max(CHUNK // len(values), 16), 256)
 
-    def shuffle(job: tuple[int, np.random.Generator]) -> dict[Design, np.ndarray]:
-        return {design: design.shuffled(*job) for design in centred}
+    def t(self, labels: Mapping[Design, np.ndarray]) -> Tensor:
+        """(labellings, tests)."""
+        moved = {design: torch.from_numpy(each).to(self.device) for design, each in labels.items()}
+        return torch.cat([statistic(moved[design]) for statistic, design in self._statistics], 1)
 
-    observed, order = t({design: design.group[None] for design in centred})[0].sort(stable=True)
-    bar = observed * (1 - TIE) - TIE
-    raw, joint = (torch.ones_like(order) for _ in range(2))  # the observed labelling counts too
-    # The shuffles are made on the host, each chunk from its own stream, so that every device and
-    # number of cores sees the same ones.
-    chunk = min(max(CHUNK // len(values), 16), 256)
-    counts = [min(chunk, permutations - start) for start in range(0, permutations, chunk)]
-    for labels in ahead(shuffle, list(zip(counts, rng.spawn(len(counts)), strict=True)), cores()):
-        null = t(labels).index_select(1, order)  # weakest test first
+    def shuffles(self, count: int, rng: np.random.Generator) -> Iterator[dict[Design, np.ndarray]]:
+        """Made on the host, each chunk from its own stream, so that all machines see the same."""
+
+        def shuffle(job: tuple[int, np.random.Generator]) -> dict[Design, np.ndarray]:
+            return {design: design.shuffled(*job) for design in self.observed}
+
+        counts = [min(self._chunk, count - start) for start in range(0, count, self._chunk)]
+        return ahead(shuffle, list(zip(counts, rng.spawn(len(counts)), strict=True)), cores())
+
+
+def permutation_test(
+    labellings: Labellings,
+    permutations: int,
+    rng: np.random.Generator,
+    probes: Probes = NO_PROBES,
+    advance: Advance = lambda steps: None,
+) -> Permuted:
+    """Two-sided, on the studentised effect, with Westfall and Young's step-down."""
+    observed, order = labellings.t(labellings.observed)[0].sort(stable=True)
+    probed, probe_t = (torch.from_numpy(a).to(order.device) for a in (probes.tests, probes.t))
+    bar, probe_bar = (t * (1 - TIE) - TIE for t in (observed, probe_t))
+    # The observed labelling counts too.
+    raw, joint, probe_raw = (torch.ones_like(each) for each in (order, order, probed))
+    maxima, pooled = [], order.new_zeros(BINS)
+    for labels in labellings.shuffles(permutations, rng):
+        t = labellings.t(labels)
+        null = t.index_select(1, order)  # weakest test first
+        running = null.cummax(1).values
         raw += (null >= bar).sum(0, dtype=torch.int16)
-        joint += (null.cummax(1).values >= bar).sum(0, dtype=torch.int16)
+        joint += (running >= bar).sum(0, dtype=torch.int16)
+        probe_raw += (t.T.contiguous()[probed] >= probe_bar[:, None]).sum(1, dtype=torch.int16)
+        maxima.append(running[:, -1].clone())
+        pooled += t.histc(BINS, 0, LARGEST_T).long()
         advance(len(null))
-    unsorted = order.argsort().view(len(contrasts), -1).cpu().numpy()
+    unsorted = order.argsort().view(len(labellings.contrasts), -1).cpu().numpy()
     step_down = np.maximum.accumulate(joint.cpu().numpy()[::-1])[::-1]
-    return PValues(
-        *(each[unsorted] / (permutations + 1) for each in (raw.cpu().numpy(), step_down))
+    largest, count = torch.cat(maxima).sort().values, permutations + 1
+    probe_joint = count - torch.searchsorted(largest, probe_bar)
+    return Permuted(
+        raw=raw.cpu().numpy()[unsorted] / count,
+        step_down=step_down[unsorted] / count,
+        maxima=largest.cpu().double().numpy(),
+        independent=_independent(largest, pooled, labellings.tests),
+        probed=PValues(probe_raw.cpu().numpy() / count, probe_joint.cpu().numpy() / count),
     )
+
+
+def _independent(maxima: Tensor, pooled: Tensor, tests: int) -> float:
+    """Šidák's formula, solved for the number of tests where one shuffle in twenty has a hit."""
+    histograms = (maxima.histc(BINS, 0, LARGEST_T).cpu().numpy(), pooled.cpu().numpy())
+    family, single = (counts[::-1].cumsum(dtype=float) / counts.sum() for counts in histograms)
+    at = np.searchsorted(family, 0.05)
+    if family[at] == 1:  # every shuffle gives the same t
+        return tests
+    return float(np.clip(np.log1p(-family[at]) / np.log1p(-single[at]), 1, tests))
 
 
 def adjust(packs: Sequence[PValues], correction: Correction) -> list[Floats]:
     if correction == "max-t" or not packs:
         return [np.minimum(pack.step_down * len(packs), 1) for pack in packs]
-    from statsmodels.stats.multitest import multipletests
+    raw = np.concatenate([pack.raw.ravel() for pack in packs])
+    if correction == "holm":  # statsmodels' runs the garbage collector, for a third of a second
+        adjusted = _stepped_down(raw, lambda p, n: np.minimum(p * n, 1))
+    else:
+        from statsmodels.stats.multitest import multipletests
 
-    adjusted = multipletests(np.concatenate([p.raw.ravel() for p in packs]), method=correction)[1]
+        adjusted = multipletests(raw, method=correction)[1]
     parts = np.split(adjusted, np.cumsum([pack.raw.size for pack in packs])[:-1])
     return [part.reshape(pack.raw.shape) for part, pack in zip(parts, packs, strict=True)]
+
+
+def _stepped_down(p: Floats, correct: Callable[[Floats, Ints], Floats]) -> Floats:
+    """Each p corrected for the number of tests that are no stronger, and kept in order."""
+    order = p.argsort()
+    return np.maximum.accumulate(correct(p[order], np.arange(len(p), 0, -1)))[order.argsort()]

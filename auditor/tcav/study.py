@@ -18,10 +18,11 @@ from auditor.record import Finding, Method, Overlap, Target
 from auditor.tcav import passes
 from auditor.tcav.cavs import Cavs
 from auditor.tcav.contrasts import Comparisons, Floats
-from auditor.tcav.findings import Measured, Plan, findings
+from auditor.tcav.findings import findings
+from auditor.tcav.gaps import Measured
 from auditor.tcav.significance import permutations_needed
 from auditor.tcav.targets import DEFAULT_TARGETS, TargetImages, TargetPool
-from auditor.tcav.verdicts import Rules
+from auditor.tcav.verdicts import Plan, Rules
 
 MAX_OVERLAPS = 200
 NEGLIGIBLE = 0.01  # a probability
@@ -103,7 +104,13 @@ def run_study(
         )
         for pack, comparisons, places in zip(packs, images.comparisons, images.places, strict=True)
     ]
-    found = findings(measured, plan, progress)
+    found, self_check = findings(measured, plan, progress)
+
+    paper = None
+    if layers and (runs := config.tcav.paper_runs):
+        from auditor.tcav.paper import protocol
+
+        paper = protocol(measured, images.views, layers, sweeper, plan, runs, progress)
 
     chosen = head.chosen(logits)
     negligible = predictions.max(0, initial=0) < NEGLIGIBLE
@@ -125,6 +132,8 @@ def run_study(
         layers=plan.layers,
         targets=targets,
         screen=config.tcav.screen,
+        self_check=self_check,
+        paper=paper,
     )
     if not layers or not images.concepts:
         return Study(found, [], method)

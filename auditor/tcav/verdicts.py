@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from math import ceil, floor, log10
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy import special
 
+from auditor.config import Correction
 from auditor.record import MIN_CLEAR, Verdict
-from auditor.tcav.contrasts import Floats, satterthwaite
+from auditor.tcav.contrasts import Floats
+from auditor.tcav.gaps import Gaps, stretched
 
 SEPARATION_ALPHA = 0.01
 POWER = 0.8
@@ -17,27 +20,20 @@ MOST_GROWTH = 100  # past this many times the images, "more images" is no advice
 
 
 @dataclass(frozen=True)
-class Gaps:
-    """Each test's effect, with its two sources of noise."""
+class Hurdle:
+    """What the strongest test of a pack must pass to be significant."""
 
-    effect: Floats
-    pack_se: Floats
-    pack_df: Floats
-    target_se: Floats
-    """Zero at the output layer, which has no target images."""
-    target_df: Floats
-
-    def margin(self, tail: float) -> Floats:
-        """The half-width of the interval that leaves `tail` on each side."""
-        variances = np.stack([self.pack_se, self.target_se]) ** 2
-        df = satterthwaite(variances, np.stack([self.pack_df, self.target_df]))
-        return special.stdtrit(df, 1 - tail) * np.sqrt(variances.sum(0))
+    tail: float
+    """On each side."""
+    t: float = 0
+    """Where the shuffles set one."""
 
 
 @dataclass(frozen=True)
 class Evidence:
     gaps: Gaps
     p_adjusted: Floats
+    hurdle: Hurdle
     subjects: int
     """On the smaller side."""
     images: int
@@ -65,24 +61,54 @@ class Rules:
 
 
 @dataclass(frozen=True)
+class Plan:
+    classes: list[str]
+    layers: list[str]
+    """The output is the last."""
+    rules: Rules
+    correction: Correction
+    permutations: int
+    seed: int
+    device: torch.device
+
+
+@dataclass(frozen=True)
 class Decision:
     verdict: Verdict
     reason: str | None = None
     more_images: int | None = None
 
 
+def flaggable(gaps: Gaps, rules: Rules) -> NDArray[np.bool_]:
+    """Whether a significant effect would be flagged."""
+    size, (low, high) = np.abs(gaps.effect), gaps.interval(rules.alpha / 2)
+    # The permutations hold the target images fixed, so their noise needs a test of its own.
+    steady = (size >= _target_margin(gaps, rules)) & (low * high >= 0)
+    return (size >= rules.tolerance) & (steady | np.isinf(gaps.target.df))
+
+
+def _target_margin(gaps: Gaps, rules: Rules) -> Floats:
+    margin = special.stdtrit(gaps.target.df, 1 - rules.corrected_tail) * gaps.target.se
+    # However closely a few images agree, they could all have the same sign by chance.
+    return np.where(0.5 ** (gaps.target.df + 1) <= rules.corrected_tail, margin, np.inf)
+
+
+def detectable(gaps: Gaps, hurdle: Hurdle, rules: Rules) -> Floats:
+    """The true effect that would be flagged four times in five, in either direction."""
+    q = stretched(special.stdtrit(gaps.pack.df, 1 - hurdle.tail), np.abs(gaps.pack_skew))
+    needed = np.maximum(np.maximum(q, hurdle.t) * gaps.pack.se, _target_margin(gaps, rules))
+    return np.maximum(needed, rules.tolerance) + special.ndtri(POWER) * gaps.se
+
+
 def decide(evidence: Evidence, rules: Rules) -> Iterator[Decision]:
     gaps, size = evidence.gaps, np.abs(evidence.gaps.effect)
-    # The permutations hold the target images fixed, so their noise needs a test of its own.
-    steady = (gaps.target_se == 0) | (
-        (size >= special.stdtrit(gaps.target_df, 1 - rules.corrected_tail) * gaps.target_se)
-        & (size >= gaps.margin(rules.alpha / 2))
-    )
+    steady = flaggable(gaps, rules)
     # Row 0 is the contrast itself, and the others are its gaps to single groups.
     pairs = {name: other for name, other in evidence.others.items() if other}
     compared, names = [gaps, *pairs.values()], ["", *pairs]
     sizes = np.abs([each.effect for each in compared])
-    inside = sizes + [each.margin(rules.equivalence_tail) for each in compared] < rules.tolerance
+    ends = np.abs([each.interval(rules.equivalence_tail) for each in compared])
+    inside = ends.max(1) < rules.tolerance
     for i in range(len(size)):
         if not evidence.has_gradient[i]:
             yield _unsettled("The gradient at this layer is zero on every target image.")
@@ -112,11 +138,17 @@ def decide(evidence: Evidence, rules: Rules) -> Iterator[Decision]:
 
 def _large(evidence: Evidence, rules: Rules, i: int, steady: bool) -> Decision:
     if evidence.p_adjusted[i] > rules.alpha:
-        z = special.ndtri(1 - rules.corrected_tail) + special.ndtri(POWER)
-        growth = (z * evidence.gaps.pack_se[i] / evidence.gaps.effect[i]) ** 2
+        size, luck = abs(evidence.gaps.effect[i]), special.ndtri(POWER)
+        # The next estimate must be significant, and must itself be past the tolerance.
+        se = min(
+            size / (special.ndtri(1 - evidence.hurdle.tail) + luck), (size - rules.tolerance) / luck
+        )
+        growth = (evidence.gaps.pack.se[i] / max(se, 1e-100)) ** 2
         return _more("Past the tolerance, but it could be chance.", growth, evidence.images)
     if not steady:
-        return _unsettled("Past the tolerance, but the target images disagree. Use more of them.")
+        return _unsettled(
+            "Past the tolerance, but the target images are few or disagree. Use more."
+        )
     return Decision("flagged")
 
 
@@ -127,7 +159,7 @@ def _too_wide(doubtful: dict[str, Gaps], evidence: Evidence, rules: Rules, i: in
     reason += " past the tolerance."
     z = special.ndtri(1 - rules.equivalence_tail) + special.ndtri(POWER)
     effect, pack, target = np.array(
-        [(g.effect[i], g.pack_se[i], g.target_se[i]) for g in doubtful.values()]
+        [(g.effect[i], g.pack.se[i], g.own_target[i] ** 0.5) for g in doubtful.values()]
     ).T
     room = ((rules.tolerance - np.abs(effect)) / z) ** 2
     if (room > target**2).all():

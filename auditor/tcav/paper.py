@@ -1,0 +1,191 @@
+"""The TCAV paper's own protocol, for comparison with published work. It never sets a verdict.
+
+A linear classifier's CAV is a weighted sum of the activations that it was fitted on. So their dot
+products are enough to fit it, and the pass's products give its sensitivities.
+"""
+
+import hashlib
+import warnings
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+import safetensors.numpy
+import sklearn
+import torch
+from numpy.typing import NDArray
+from scipy import stats
+from sklearn.svm import SVC
+
+from auditor.errors import InputError
+from auditor.models.batches import View, feed
+from auditor.models.layers import Layer
+from auditor.models.sweeps import Sweeper
+from auditor.progress import Progress
+from auditor.record import MIN_TESTED
+from auditor.record.tcav import PaperProtocol, PaperResult
+from auditor.tcav.contrasts import Floats, Ints
+from auditor.tcav.gaps import Measured
+from auditor.tcav.passes import MAX_GRADIENT_BYTES
+from auditor.tcav.verdicts import Plan
+
+SET_SIZE = 50  # images of a concept, and of each random set
+POOL = 500  # images that the random sets are drawn from
+CONTROLS = 20  # random sets that are put through the protocol as if they were concepts
+
+
+@dataclass(frozen=True)
+class Sets:
+    """One pack's, as places among the images that the protocol uses."""
+
+    concepts: dict[str, Ints]
+    pool: Ints
+
+
+@dataclass(frozen=True)
+class Scorer:
+    gram: NDArray[np.float32]
+    """(hidden layers, images, images): the dot products of the activations."""
+    products: NDArray[np.float32]
+    """(images, hidden layers, gradients)."""
+    columns: list[Ints]
+
+    def weights(self, layer: int, positive: Ints, negative: Ints) -> tuple[Ints, Floats]:
+        """A linear SVM's CAV, as some images and the weight of each one's activation."""
+        images = np.concatenate([positive, negative])
+        labels = np.arange(len(images)) < len(positive)
+        balance = {True: len(images) / 2 / len(positive), False: len(images) / 2 / len(negative)}
+        svm = SVC(kernel="precomputed", class_weight=balance)
+        svm.fit(self.gram[layer][np.ix_(images, images)], labels)
+        return images[svm.support_], svm.dual_coef_[0]
+
+    def __call__(self, positive: Ints, negative: Ints) -> Floats:
+        """(classes, hidden layers): the TCAV scores."""
+        scores = np.empty((len(self.columns), len(self.gram)))
+        for layer in range(len(self.gram)):
+            images, weights = self.weights(layer, positive, negative)
+            rises = weights @ self.products[images, layer] > 0
+            scores[:, layer] = [rises[each].mean() for each in self.columns]
+        return scores
+
+
+def protocol(
+    packs: Sequence[Measured],
+    views: Sequence[View],
+    layers: Sequence[Layer],
+    sweeper: Sweeper,
+    plan: Plan,
+    runs: int,
+    progress: Progress,
+) -> PaperProtocol | None:
+    """None where no pack has two groups that are large enough."""
+    ranks = [hashlib.sha256(f"{plan.seed}{v.sha256}{v.tone}".encode()).digest() for v in views]
+    drawn = {pack.name: sets for pack in packs if (sets := _draw(pack, ranks))}
+    if not drawn:
+        return None
+    used = np.unique(
+        np.concatenate([a for s in drawn.values() for a in (s.pool, *s.concepts.values())])
+    )
+    gram = _gram([views[i] for i in used], layers, sweeper, progress)
+    score = Scorer(gram, packs[0].products[used], packs[0].columns)
+    concepts = sum(len(sets.concepts) for sets in drawn.values())
+    tests = concepts * len(plan.classes) * len(layers)
+    advance = progress.stage("The paper's protocol", concepts + len(drawn) * (CONTROLS + 1))
+    results, alarms = [], []
+    with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
+        for name, sets in drawn.items():
+            rng = np.random.default_rng([plan.seed, zlib.crc32(name.encode())])
+            pool = np.searchsorted(used, sets.pool)
+            own = {group: np.searchsorted(used, places) for group, places in sets.concepts.items()}
+            size = min(map(len, own.values()))
+            chance = np.concatenate(
+                [_runs(score, rng.choice(pool, size, False), pool, 1, rng) for _ in range(runs)]
+            )
+            advance(1)
+            for group, images in own.items():
+                scores = _runs(score, images, pool, runs, rng)
+                p, p_random = _t_tests(scores, chance, tests)
+                relative = score(images, np.concatenate([v for g, v in own.items() if g != group]))
+                results += [
+                    PaperResult(
+                        attribute=name,
+                        group=group,
+                        target=plan.classes[k],
+                        layer=plan.layers[layer],
+                        images=len(images),
+                        score=scores.mean(0)[k, layer],
+                        sd=scores.std(0, ddof=1)[k, layer],
+                        relative_score=relative.item(k, layer),
+                        p_adjusted=p.item(k, layer),
+                        p_adjusted_random=p_random.item(k, layer),
+                    )
+                    for k, layer in np.ndindex(p.shape)
+                ]
+                advance(1)
+            for _ in range(CONTROLS):
+                scores = _runs(score, rng.choice(pool, size, False), pool, runs, rng)
+                alarms.append(np.reshape(_t_tests(scores, chance, tests), (2, -1)))
+                advance(1)
+    false = np.concatenate(alarms, 1) <= plan.rules.alpha
+    return PaperProtocol(
+        runs=runs,
+        results=results,
+        control_tests=false.shape[1],
+        false_alarms=false[0].sum(),
+        false_alarms_random=false[1].sum(),
+    )
+
+
+def _draw(pack: Measured, ranks: list[bytes]) -> Sets | None:
+    order = np.array(sorted(range(len(pack.places)), key=lambda i: ranks[pack.places[i]]), int)
+    group, subject = (labels[order] for labels in pack.comparisons.labels[:2])
+    large = [g for g in pack.comparisons.groups if len({*subject[group == g]}) >= MIN_TESTED]
+    if len(large) < 2:
+        return None
+    places = pack.places[order]
+    pool = places[np.isin(group, large)][:POOL]
+    # A random set must have as many images again to be drawn from.
+    size = min(SET_SIZE, len(pool) // 4)
+    return Sets({pack.groups[g]: places[group == g][:size] for g in large}, pool)
+
+
+def _runs(score: Scorer, concept: Ints, pool: Ints, runs: int, rng: np.random.Generator) -> Floats:
+    """(runs, classes, hidden layers): the same concept images against a new random set a run."""
+    others = np.setdiff1d(pool, concept)
+    return np.array([score(concept, rng.choice(others, len(concept), False)) for _ in range(runs)])
+
+
+def _t_tests(scores: Floats, chance: Floats, tests: int) -> list[Floats]:
+    """Two-sided, with Bonferroni's correction: against 0.5, and against random CAVs' scores."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # equal scores
+        found = stats.ttest_1samp(scores, 0.5), stats.ttest_ind(scores, chance)
+    return [np.minimum(np.nan_to_num(each.pvalue, nan=1) * tests, 1) for each in found]
+
+
+def _gram(
+    views: Sequence[View], layers: Sequence[Layer], sweeper: Sweeper, progress: Progress
+) -> NDArray[np.float32]:
+    key = sweeper.whole_key(views, progress, "gram", [layer.name for layer in layers])
+    if data := next(sweeper.cache.read(key), None):
+        return safetensors.numpy.load(data)["gram"]
+    widths = [prod(layer.shape) for layer in layers]
+    if (size := 4 * len(views) * sum(widths)) > MAX_GRADIENT_BYTES:
+        raise InputError(
+            f"The paper's protocol would hold {size / 1e9:.1f} GB of activations, over the limit "
+            f"of {MAX_GRADIENT_BYTES / 1e9:.0f} GB. Use later layers, or fewer."
+        )
+    network, done = sweeper.network, 0
+    activations = [torch.empty(len(views), width) for width in widths]
+    advance = progress.stage("Activations for the paper's protocol", len(views))
+    for run, reading in feed(network, views, lambda _, x: network.read(x, layers)):
+        for whole, part in zip(activations, reading.activations, strict=True):
+            whole[done : done + len(run)] = part
+        done += len(run)
+        advance(len(run))
+    # Centring moves no CAV, and keeps float32's digits for the differences.
+    centred = (whole.sub_(whole.mean(0)) for whole in activations)
+    gram = np.array([(a @ a.T).numpy() for a in centred])
+    sweeper.cache.write(key, safetensors.numpy.save({"gram": gram}))
+    return gram

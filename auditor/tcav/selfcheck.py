@@ -1,0 +1,81 @@
+"""The audit's own procedure, tried on labels that mean nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from auditor.record.tcav import SelfCheck
+from auditor.tcav.contrasts import Contrast
+from auditor.tcav.gaps import Gauge
+from auditor.tcav.significance import Labellings, Permuted, Probes, PValues, adjust
+from auditor.tcav.verdicts import Plan, flaggable
+
+SHUFFLES = 1000
+KEPT = 1000  # of a pack's shuffled tests, the strongest. The others are far from significant.
+
+
+class Trials:
+    """Shuffles of one pack's labels, apart from those that its p-values are counted on."""
+
+    def __init__(self, labellings: Labellings, rng: np.random.Generator) -> None:
+        self._contrasts = labellings.contrasts
+        chunks = list(labellings.shuffles(SHUFFLES, rng))
+        self._labels = {d: np.concatenate([chunk[d] for chunk in chunks]) for d in chunks[0]}
+        sizes, places, start = [], [], 0
+        for chunk in chunks:
+            t = labellings.t(chunk).flatten()
+            top = t.topk(min(KEPT, len(t)), sorted=False)
+            sizes.append(top.values.cpu())
+            places.append(top.indices.cpu() + start)
+            start += len(t)
+        top = torch.cat(sizes).topk(KEPT)
+        self.shuffle, tests = np.divmod(torch.cat(places)[top.indices].numpy(), labellings.tests)
+        self.probes = Probes(tests, top.values.numpy())
+
+    def p_values(self, shuffle: int, null: Permuted) -> PValues:
+        raw, joint = np.ones((2, null.raw.size))
+        kept = self.shuffle == shuffle
+        raw[self.probes.tests[kept]] = null.probed.raw[kept]
+        joint[self.probes.tests[kept]] = null.probed.step_down[kept]
+        return PValues(raw.reshape(null.raw.shape), joint.reshape(null.raw.shape))
+
+    def contrast(self, shuffle: int, row: int) -> Contrast:
+        contrast = self._contrasts[row]
+        return contrast.relabelled(self._labels[contrast.design][shuffle])
+
+
+@dataclass(frozen=True)
+class Tried:
+    trials: Trials
+    gauge: Gauge
+    null: Permuted
+
+
+def self_check(packs: Sequence[Tried], plan: Plan) -> SelfCheck:
+    alpha, joint = plan.rules.alpha, plan.correction == "max-t"
+    hopeful = {
+        shuffle
+        for pack in packs
+        for probed in [pack.null.probed]
+        for shuffle in pack.trials.shuffle[(probed.step_down if joint else probed.raw) <= alpha]
+    }
+    return SelfCheck(shuffles=SHUFFLES, flagged=sum(_flagged(s, packs, plan) for s in hopeful))
+
+
+def _flagged(shuffle: int, packs: Sequence[Tried], plan: Plan) -> bool:
+    """Only the contrasts that pass the permutation test need measuring."""
+    p = [pack.trials.p_values(shuffle, pack.null) for pack in packs]
+    passed = [each <= plan.rules.alpha for each in adjust(p, plan.correction)]
+    large = [np.zeros_like(each) for each in passed]
+    for i, pack in enumerate(packs):
+        skewed = np.ones_like(p[i].raw)
+        for row in np.flatnonzero(passed[i].any(1)).tolist():
+            gaps = pack.gauge(pack.trials.contrast(shuffle, row))
+            skewed[row], large[i][row] = gaps.p, flaggable(gaps, plan.rules)
+        p[i] = p[i].at_least(skewed, pack.null.independent)
+    adjusted = adjust(p, plan.correction)
+    return any(
+        (a[flags] <= plan.rules.alpha).any() for a, flags in zip(adjusted, large, strict=True)
+    )
