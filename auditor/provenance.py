@@ -26,7 +26,9 @@ LOGO_SIZE = (720, 240)
 
 
 def policy(config: AuditConfig, task: Task) -> Policy:
-    fields = config.policy.model_dump(mode="json")
+    # Left out where unset, so that the same limits have the same hash in every release.
+    unset = {name for name in ("waivers", "review_days") if not getattr(config.policy, name)}
+    fields = config.policy.model_dump(mode="json", exclude=unset)
     if fields["tolerance"] is None:
         if task == "regression" and config.packs:
             raise InputError("A regression needs policy.tolerance, in the units of its output.")

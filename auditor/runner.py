@@ -3,7 +3,6 @@
 import logging
 import os
 import time
-from datetime import UTC, datetime
 from typing import TypeVar
 
 from torch import nn
@@ -21,9 +20,10 @@ from auditor.models.devices import device_name
 from auditor.models.network import open_network
 from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress, Silent
-from auditor.record import AuditRecord, Finding, Outcome, Run, overall
+from auditor.record import AuditRecord, Finding, Outcome, Run, clock, overall
 from auditor.record.annex import Annex
 from auditor.record.outcomes import OutcomeOverview
+from auditor.review import batches, waivers
 from auditor.tcav.study import Question, Study, run_study
 from auditor.tcav.targets import named_classes
 from auditor.team import joined
@@ -39,8 +39,12 @@ def audit(
     *,
     model: nn.Module | None = None,
     progress: Progress | None = None,
+    sensitivities: bool = False,
 ) -> AuditRecord:
-    """Audit a model. `model` takes the place of the config's source, and is left unchanged."""
+    """Audit a model. `model` takes the place of the config's source, and is left unchanged.
+
+    `sensitivities` adds the pass that lets a comparison test them for drift.
+    """
     started, progress = time.monotonic(), progress or Silent()
     config = config if isinstance(config, AuditConfig) else AuditConfig.load(config)
     config.check_complete()
@@ -70,11 +74,19 @@ def audit(
         if packs:
             question = Question(layers, classes, evaluation.labels, policy.tolerance)
             study = run_study(question, packs, data, sweeper, config, progress)
-        assessment = None
-        if data and evaluation.attributes:
+        assessment, scores = None, None
+        if data and (evaluation.attributes or sensitivities):
             logits = sweeper.logits(views_of(data.used), progress)
-            assessment = evaluation.assess(head.predictions(logits).numpy())
+            scores = batches.scores(data, logits, head, evaluation.favourable)
+            if evaluation.attributes:
+                assessment = evaluation.assess(head.predictions(logits).numpy())
         attribution, samples = attributor.run(packs, evaluation, study, sweeper, progress)
+        profile = []
+        if data and sensitivities:
+            targets = [target.index for target in study.method.targets]
+            [profile] = batches.sensitivities(
+                [data], packs, targets, layers, sweeper, run.seed, progress
+            )
         summary = network.summary(
             config.model.name or settings.get("model", {}).get("source") or type(model).__name__
         )
@@ -89,7 +101,7 @@ def audit(
                 *(o.verdict for o in outcomes),
             ]
         ),
-        created=datetime.now(UTC).replace(microsecond=0),
+        created=clock.now(),
         model=summary,
         declared=provenance.declared(config),
         policy=policy,
@@ -113,7 +125,13 @@ def audit(
             versions=provenance.versions(),
         ),
         presentation=presentation,
+        scores=scores,
+        sensitivities=profile,
     )
+    record = waivers.applied(record)
+    for waiver in record.waivers:
+        if waiver.state == "unmatched" or waiver.reopened:
+            log.warning(f"Waiver for {waiver.finding}: {waiver.note}")
     sets = [*packs, *([data] if data else [])]
     record._annex = Annex(samples, [row for each in sets for row in checks.exclusions(each)])
     record._templates = config.report.templates

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from auditor import __version__
-from auditor.cli import audits, helpers, packs
+from auditor.cli import audits, helpers, packs, reviews
 from auditor.cli.console import complain
 from auditor.errors import InputError
 
@@ -14,7 +14,7 @@ BAD_INPUT = 2
 
 app = typer.Typer(
     help="Audit an image model for bias.\n\nExit status: 0 clear, 1 a bug, 2 bad input, "
-    "3 flagged, 4 inconclusive.",
+    "3 flagged, 4 inconclusive, 5 failed verification or overdue review.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -24,6 +24,7 @@ for command in (
     audits.demo,
     audits.run,
     audits.render,
+    *reviews.COMMANDS,
     helpers.init,
     helpers.layers,
     helpers.schema,

@@ -1,5 +1,6 @@
 """`auditor run`, `demo` and `render`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -68,19 +69,21 @@ def run(
         raise InputError("No model is named. Give --model, or a config with source under [model].")
     chosen.check_complete()
 
-    from auditor.report.folder import check
+    from auditor.report.folder import check, refuse_history
 
     if not leads():
         from auditor.runner import audit
 
         audit(chosen)
         return
+    refuse_history(out)
     check(out, chosen.report.templates)
     with progress() as shown:
         record, written = _audit(chosen, out, shown)
-    _print_findings(record, written)
+    print_findings(record)
+    print_reports(written)
     # torchrun would turn any other status into 1, which means a bug.
-    raise Exit(0 if under_torchrun() else STATUS[record.verdict])
+    raise Exit(0 if under_torchrun() else STATUS[record.status])
 
 
 def demo(out: Out = Path("demo-audit")) -> None:
@@ -92,7 +95,8 @@ def demo(out: Out = Path("demo-audit")) -> None:
     with progress() as shown:
         config = prepare(out / "inputs", shown)
         record, written = _audit(settings(config, {"run.cache": False}), out, shown)
-    _print_findings(record, written)
+    print_findings(record)
+    print_reports(written)
     print("The model was taught to favour light skin, and nothing about glasses.")
     print(f"Its config: {config}")
 
@@ -102,9 +106,9 @@ def render(
     templates: Annotated[Path | None, Option(help="A folder of templates to use instead.")] = None,
 ) -> None:
     """Write the reports again from audit.json. Needs no model."""
-    from auditor.report.folder import rerender
+    from auditor.review import signing
 
-    for path in rerender(folder, templates):
+    for path in signing.render(folder, templates):
         print(path)
 
 
@@ -119,9 +123,9 @@ def _audit(config: "AuditConfig", out: Path, shown: Progress) -> tuple["AuditRec
     return record, written
 
 
-def _print_findings(record: "AuditRecord", written: list[Path]) -> None:
+def print_findings(record: "AuditRecord") -> None:
     from auditor.record import Finding
-    from auditor.report import formats
+    from auditor.report import changes, formats
     from auditor.report.summary import summarise
 
     summary = summarise(record)
@@ -147,7 +151,8 @@ def _print_findings(record: "AuditRecord", written: list[Path]) -> None:
                 formats.metric_value(value, lead.metric) for value in (lead.value, *(lead.ci or ()))
             ]
         size = "{} ({} to {})".format(*sizes) if lead.ci else "not tested"
-        rows.append((story.verdict, story.attribute, who, what, size))
+        verdict = f"{story.verdict}, waived" if story.waived else story.verdict
+        rows.append((verdict, story.attribute, who, what, size))
     print()
     unit = "Odds ratio" if scale.odds else "Effect"
     print_table(
@@ -164,4 +169,12 @@ def _print_findings(record: "AuditRecord", written: list[Path]) -> None:
         print(f"and {len(stories) - len(shown):,} more in the report")
     tally = ", ".join(f"{summary.findings[v]} {v}" for v in ("flagged", "inconclusive", "clear"))
     print(f"\nVerdict: {record.verdict} (findings: {tally})")
-    print(plain(f"Report: {', '.join(str(p) for p in written if p.stem == 'report')}"))
+    for line in changes.waivers(record):
+        print(line)
+    if record.status != record.verdict:
+        print(f"With waivers: {record.status}")
+
+
+def print_reports(written: Iterable[Path], stem: str = "report") -> None:
+    pages = (str(p) for p in written if p.stem == stem and p.suffix != ".json")
+    print(plain(f"Report: {', '.join(pages)}"))

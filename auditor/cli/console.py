@@ -9,7 +9,9 @@ from contextlib import contextmanager
 from auditor.progress import Advance, Progress
 
 LINE_EVERY = 10.0  # seconds
-COLOURS = {"flagged": "bold red", "clear": "green", "inconclusive": "yellow"}
+COLOURS = {"flagged": "bold red", "clear": "green", "inconclusive": "yellow"} | dict.fromkeys(
+    ("new", "worse"), "bold red"
+)
 
 
 def plain(text: str) -> str:

@@ -1,13 +1,14 @@
 """The small commands: `auditor init`, `layers`, `schema` and `purge`."""
 
 import json
+from datetime import datetime, timedelta
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from auditor.cli.console import print_table
+from auditor.cli.console import plain, print_table
 from auditor.cli.settings import Config, Model, Weights, settings
 from auditor.errors import InputError
 
@@ -57,22 +58,55 @@ def layers(
             print(f"\n--all lists {hidden} more.")
 
 
-def schema(of: Annotated[Literal["config", "record"], Argument(help="config or record.")]) -> None:
-    """Print the JSON Schema of the config or of audit.json."""
+def schema(
+    of: Annotated[
+        Literal["config", "record", "comparison", "review"], Argument(help="Which file's.")
+    ],
+) -> None:
+    """Print the JSON Schema of the config, audit.json, compare.json or review.json."""
     from auditor.config import AuditConfig
     from auditor.record import AuditRecord
+    from auditor.record.changes import Comparison
+    from auditor.record.trail import Review
 
-    kind = AuditConfig if of == "config" else AuditRecord
+    kinds: dict[str, Any] = {
+        "config": AuditConfig,
+        "record": AuditRecord,
+        "comparison": Comparison,
+        "review": Review,
+    }
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    print(json.dumps(dialect | kind.model_json_schema(), indent=1))
+    print(json.dumps(dialect | kinds[of].model_json_schema(), indent=1))
 
 
-def purge(config: Config = None) -> None:
-    """Empty the cache, which holds personal data. With a config, empty that config's cache."""
+def purge(
+    config: Config = None,
+    annexes: Annotated[
+        Path | None, Option(help="Also delete old annexes, anywhere under this folder.")
+    ] = None,
+    before: Annotated[
+        datetime | None, Option(formats=["%Y-%m-%d"], help="Those of audits before this day.")
+    ] = None,
+    older_than: Annotated[
+        int | None,
+        Option(min=0, max=36500, help="Or those of audits more than this many days old."),
+    ] = None,
+) -> None:
+    """Delete personal data: the cache, or a config's cache, and annexes past a date."""
+    if (before is not None) + (older_than is not None) != (annexes is not None):
+        raise InputError("To delete annexes, give --annexes DIR with --before or --older-than.")
     from auditor.cache import Cache
     from auditor.config import AuditConfig, read_toml
 
     # Only [run] is read, since the photos and the model may be gone by now.
     data = {"run": read_toml(config).get("run", {})} if config else {}
     cache = Cache(AuditConfig.parse(data, config.parent if config else Path()).run.cache)
+    if annexes:
+        from auditor.record import clock
+        from auditor.review.annexes import purge_annexes
+
+        day = (before or clock.now() - timedelta(older_than or 0)).date()
+        for path in (deleted := purge_annexes(annexes, day)):
+            print(plain(f"Deleted {path}"))
+        print(f"Annex files from before {day} deleted: {len(deleted):,}")
     print(f"Deleted {cache.purge() / 1e6:,.0f} MB from {cache.folder}")

@@ -1,21 +1,19 @@
 """The record of an audit. audit.json is its dump, and every report is rendered from it."""
 
-import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Self
 
-from pydantic import AwareDatetime, PrivateAttr, ValidationError
+from pydantic import AwareDatetime, PrivateAttr
 
-from auditor.config import describe
-from auditor.errors import InputError
 from auditor.record.annex import Annex
 from auditor.record.attribution import Attribution
-from auditor.record.base import MIN_CLEAR, MIN_TESTED, Entry, Verdict, finding_id
+from auditor.record.base import MIN_CLEAR, MIN_TESTED, Document, Verdict, finding_id
+from auditor.record.batch import Scores, Sensitivity
 from auditor.record.inputs import GroupCount, ImageSummary, ModelSummary, PackSummary, Run
 from auditor.record.outcomes import Outcome, OutcomeOverview
-from auditor.record.policy import Declared, Policy, Presentation
+from auditor.record.policy import Declared, Policy, Presentation, WaiverState
 from auditor.record.tcav import REST, Finding, Method, Overlap, Target
 
 __all__ = [
@@ -38,7 +36,6 @@ __all__ = [
     "overall",
 ]
 
-FORMAT = 1
 RECORD = "audit.json"
 
 
@@ -47,8 +44,8 @@ def overall(verdicts: Iterable[Verdict | None]) -> Verdict:
     return "flagged" if "flagged" in found else "clear" if found == {"clear"} else "inconclusive"
 
 
-class AuditRecord(Entry):
-    format: Literal[1] = 1
+class AuditRecord(Document):
+    what: ClassVar[str] = "an audit record"
     verdict: Verdict
     created: AwareDatetime
     model: ModelSummary
@@ -67,6 +64,12 @@ class AuditRecord(Entry):
     config_sha256: str
     run: Run
     presentation: Presentation
+    waivers: list[WaiverState] = []
+    """What became of each of the policy's waivers, on the day of the audit."""
+    scores: Scores | None = None
+    """Of the evaluation images as a whole, for drift."""
+    sensitivities: list[Sensitivity] = []
+    """Likewise. Only a review measures them."""
 
     _annex: Annex | None = PrivateAttr(None)
     _templates: Path | None = PrivateAttr(None)
@@ -74,6 +77,20 @@ class AuditRecord(Entry):
     def __eq__(self, other: object) -> bool:
         # The annex travels with a fresh record, but is no part of it.
         return isinstance(other, AuditRecord) and dict(self) == dict(other)
+
+    @property
+    def waived(self) -> dict[str, WaiverState]:
+        """The waivers in force, by finding."""
+        return {each.finding: each for each in self.waivers if each.state == "waived"}
+
+    @property
+    def status(self) -> Verdict:
+        """The verdict with waived findings set aside. It sets the exit status."""
+        if not (waived := self.waived):
+            return self.verdict
+        rows: list[Finding | Outcome] = [*self.method.deciding(self.tcav), *self.outcomes]
+        accepted: Verdict = "inconclusive" if self.model.untrained else "clear"
+        return overall(accepted if row.id in waived else row.verdict for row in rows)
 
     def save(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write the record, the reports and the annex. An earlier audit there is kept."""
@@ -84,17 +101,4 @@ class AuditRecord(Entry):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read audit.json, or the folder that holds it."""
-        path = Path(path) / RECORD if Path(path).is_dir() else Path(path)
-        try:
-            data = json.loads(path.read_bytes())
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-        except ValueError as error:
-            raise InputError(f"{path} is not valid JSON: {error}.") from None
-        version = data.get("format") if isinstance(data, dict) else None
-        if isinstance(version, int) and version > FORMAT:
-            raise InputError(f"{path} has format {version}. Upgrade concept-auditor to read it.")
-        try:
-            return cls.model_validate(data)
-        except ValidationError as error:
-            raise InputError(f"{path} is not an audit record:\n{describe(error)}") from None
+        return cls.read(Path(path) / RECORD if Path(path).is_dir() else Path(path))

@@ -2,12 +2,20 @@
 
 import hashlib
 import json
-from typing import Literal
+from pathlib import Path
+from typing import ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from auditor.config import describe
+from auditor.errors import InputError
+
+FORMAT = 1
 
 Verdict = Literal["flagged", "clear", "inconclusive"]
 Interval = tuple[float, float]
+# A concept effect; or an outcome's ratio to the best-off group, its gap to it, or its own value.
+Measure = Literal["effect", "ratio", "gap", "value"]
 
 # People. A smaller group is not tested, sets no yardstick and shows no continuous value. Tested,
 # it would also swamp the max-t null for all the others.
@@ -21,6 +29,32 @@ class Entry(BaseModel):
     model_config = ConfigDict(
         extra="forbid", allow_inf_nan=False, frozen=True, use_attribute_docstrings=True
     )
+
+
+class Document(Entry):
+    """An entry that is a file of its own."""
+
+    what: ClassVar[str] = "in the form expected"
+    format: Literal[1] = 1
+
+    def dump(self) -> bytes:
+        return self.model_dump_json(indent=1).encode()
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            data = json.loads(path.read_bytes())
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        except ValueError as error:
+            raise InputError(f"{path} is not valid JSON: {error}.") from None
+        version = data.get("format") if isinstance(data, dict) else None
+        if isinstance(version, int) and version > FORMAT:
+            raise InputError(f"{path} has format {version}. Upgrade concept-auditor to read it.")
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise InputError(f"{path} is not {cls.what}:\n{describe(error)}") from None
 
 
 def finding_id(kind: str, *names: str) -> str:

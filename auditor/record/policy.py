@@ -1,11 +1,12 @@
 """What the user fixed or declared before the audit. None means not declared."""
 
 import datetime
+from typing import Literal
 
 from pydantic import Field
 
 from auditor.config import Correction, Paper
-from auditor.record.base import Entry
+from auditor.record.base import Entry, Measure
 
 
 class PolicyLimit(Entry):
@@ -13,6 +14,24 @@ class PolicyLimit(Entry):
     attribute: str | None
     min_ratio: float | None
     max_gap: float | None
+
+
+class Waiver(Entry):
+    finding: str
+    reason: str
+    approver: str
+    expires: datetime.date
+    worst: float | dict[Measure, float]
+
+
+class WaiverState(Waiver):
+    state: Literal["waived", "expired", "exceeded", "unneeded", "unmatched"]
+    note: str
+    """The state, in words."""
+
+    @property
+    def reopened(self) -> bool:
+        return self.state in ("expired", "exceeded")
 
 
 class Policy(Entry):
@@ -27,8 +46,10 @@ class Policy(Entry):
     rationale: str | None
     owner: str | None
     date: datetime.date | None
+    waivers: list[Waiver] = []
+    review_days: int | None = None
     sha256: str
-    """Of the other fields, as JSON with sorted keys."""
+    """Of the other fields, as JSON with sorted keys. The last two count only where they are set."""
 
 
 class Declared(Entry):

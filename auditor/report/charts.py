@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from auditor.record import Finding
 from auditor.record.outcomes import SweepPoint
+from auditor.record.trail import PastRun, Trend
+from auditor.report import changes
 from auditor.report.formats import Scale, figures
 
 RAISES, LOWERS = (230, 159, 0), (86, 160, 220)  # Okabe and Ito's orange, and a blue
@@ -76,3 +78,32 @@ def sweep(points: Sequence[SweepPoint], probabilities: bool) -> Sweep | None:
         if steps:
             lines[measure] = "".join(steps)
     return Sweep(x, y, lines)
+
+
+@dataclass(frozen=True)
+class Timeline:
+    x: Axis
+    y: Axis
+    band: tuple[float, float] | None
+    """The acceptable values, from low to high."""
+
+
+def timeline(trend: Trend, runs: Sequence[PastRun]) -> Timeline:
+    """Runs are evenly spaced. The values' axis holds every interval, the limit and parity."""
+    reading, limit = trend.latest, trend.latest.limit
+    even = {"effect": 0, "gap": 0, "ratio": 1}.get(reading.measure)
+    band = None
+    if limit is not None:
+        band = {"effect": (-limit, limit), "gap": (0, limit)}.get(reading.measure, (limit, 1))
+    values = [*(end for point in trend.points for end in point.ci), *(band or ())]
+    low, high = min(values), max(values)
+    pad = (high - low) * 0.06 or 0.1
+    y = Axis(low - pad, high + pad, 84, 6, [])
+    # The limits first, then whichever other labels have room.
+    for value in [*(v for v in band or () if v != even), *([even] * (even is not None)), high, low]:
+        if value is not None and all(abs(y(value) - y(other)) > 8 for other, _ in y.ticks):
+            y.ticks.append((value, changes.value(value, reading.unit)))
+    last = len(runs) - 1
+    places = sorted({0, last // 2, last}) if last > 3 else sorted({0, last})
+    dates = [(float(i), f"{runs[i].created.day} {runs[i].created:%b %Y}") for i in places]
+    return Timeline(Axis(-0.5, last + 0.5, 34, 246, dates), y, band)

@@ -10,6 +10,7 @@ from auditor.config import describe
 from auditor.errors import InputError, nearest
 from auditor.record import AuditRecord
 from auditor.record.base import Entry
+from auditor.record.trail import Trail
 from auditor.text import CROSS
 
 
@@ -35,7 +36,7 @@ class Evidence:
     present: bool
 
 
-def evidence(record: AuditRecord) -> dict[str, Evidence]:
+def evidence(record: AuditRecord, trail: Trail) -> dict[str, Evidence]:
     """The kinds of evidence that a clause map can name."""
     policy, overview = record.policy, record.outcome_overview
     measured = [row for row in record.outcomes if row.value is not None]
@@ -73,9 +74,11 @@ def evidence(record: AuditRecord) -> dict[str, Evidence]:
             "a report without personal data, and a separate annex", "attribution", not faces
         ),
         "archive": Evidence("a PDF/A report with the record attached", "reproduce", True),
+        "history": Evidence(
+            "earlier audits to compare with", "changes", bool(trail.review and trail.review.last)
+        ),
+        "signature": Evidence("a signature", "sign-off", bool(trail.signatures)),
         # No single audit has these. A clause that needs one says so.
-        "history": Evidence("earlier audits to compare with", "", False),
-        "signature": Evidence("a signature", "", False),
         "validation": Evidence("a validation of the tests on this model", "", False),
     }
 

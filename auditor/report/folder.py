@@ -1,28 +1,33 @@
 """An audit's folder. Files appear only once all are made, and an earlier audit is never lost."""
 
-import hashlib
-import json
 import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from auditor.errors import InputError
 from auditor.record import RECORD, AuditRecord, Finding, Outcome
 from auditor.record.annex import Annex
-from auditor.report import exports, pdf
+from auditor.record.changes import Comparison
+from auditor.record.trail import Trail
+from auditor.report import exports, junit, pdf, storage
 from auditor.report.pages import Pages, environment
+from auditor.report.storage import MANIFEST, Manifest
 
 log = logging.getLogger("auditor")
 
-MANIFEST = "manifest.json"
+ANNEXES, SIGNATURES = ("annex.html", "annex.pdf"), "signatures"
+FOR_CI = ("junit.xml", "summary.md")
 OURS = (
-    *(RECORD, MANIFEST, "report.html", "report.pdf", "annex.html", "annex.pdf"),
-    *("tcav.csv", "outcomes.csv", "model-card.md", "cyclonedx.json"),
+    *(RECORD, MANIFEST, "report.html", "report.pdf", *ANNEXES),
+    *("tcav.csv", "outcomes.csv", "model-card.md", "cyclonedx.json", *FOR_CI),
 )
+COMPARISON = "compare.json"
 
 
 def check(folder: Path, templates: Path | None) -> None:
@@ -37,106 +42,172 @@ def check(folder: Path, templates: Path | None) -> None:
     pdf.available()
 
 
+def refuse_history(folder: Path) -> None:
+    if storage.history_of(folder) or (folder / storage.HEAD).exists():
+        raise InputError(
+            f"{folder} belongs to a history, which only grows by `auditor review`. "
+            "Choose another folder."
+        )
+
+
 def save(
     record: AuditRecord, folder: Path, annex: Annex | None, templates: Path | None
 ) -> list[Path]:
-    dump = record.model_dump_json(indent=1).encode()
+    refuse_history(folder)
+    with kept_on_failure(record, folder):
+        files = made(record, annex, templates, Trail())
+    # The record comes last, since it marks the audit as finished.
+    files = {MANIFEST: Manifest(sha256=storage.hashes(files)).dump()} | files
+    return publish(folder, files, (*OURS, SIGNATURES), showing_faces(record, bool(annex)))
+
+
+def save_comparison(
+    comparison: Comparison,
+    later: AuditRecord | None,
+    folder: Path,
+    templates: Path | None,
+    with_pdf: bool,
+) -> list[Path]:
+    refuse_history(folder)
+    if (folder / RECORD).exists():
+        raise InputError(f"{folder} holds an audit. A comparison needs a folder of its own.")
+    if later is None:
+        raise InputError("A comparison that was read back cannot be rendered. Compare again.")
+    pages, dump = Pages(later, templates), comparison.dump()
+    files = documents(pages, "compare", dump, {COMPARISON: dump}, with_pdf, comparison=comparison)
+    files["junit.xml"] = junit.of_comparison(comparison)
+    files["summary.md"] = pages.render("compare.md", comparison=comparison).encode()
+    return publish(folder, files | {COMPARISON: dump}, (COMPARISON, "compare.pdf", *files))
+
+
+@contextmanager
+def kept_on_failure(record: AuditRecord, folder: Path) -> Iterator[None]:
+    """A report that fails must not cost the long pass."""
     try:
-        files = _render(record, dump, annex, templates)
-    except Exception:  # a report that fails must not cost the long pass
+        yield
+    except Exception:
         (folder / "unrendered").mkdir(parents=True, exist_ok=True)
         kept = Path(tempfile.mkdtemp(dir=folder / "unrendered"))
-        (kept / RECORD).write_bytes(dump)
+        (kept / RECORD).write_bytes(record.dump())
         log.warning(f"The results are kept. Once this is mended: auditor render {kept}")
         raise
-    in_report = annex and record.attribution and record.attribution.in_report
-    private = ("annex", "report") if in_report else ("annex",)  # those that show faces
-    files[MANIFEST] = _manifest({}, files | {RECORD: dump})
-    files[RECORD] = dump  # last, since it marks the audit as finished
-    return publish(folder, files, OURS, private)
 
 
-def rerender(path: Path, templates: Path | None = None) -> list[Path]:
-    """The reports again, from the record alone. The record and the annex are not touched."""
+def made(
+    record: AuditRecord, annex: Annex | None, templates: Path | None, trail: Trail
+) -> dict[str, bytes]:
+    """The reports and exports, and then the record."""
+    dump = record.dump()
+    return _render(record, dump, annex, templates, trail) | {RECORD: dump}
+
+
+def showing_faces(record: AuditRecord, annexed: bool) -> tuple[str, ...]:
+    """How the names of such files start."""
+    in_report = annexed and record.attribution and record.attribution.in_report
+    return ("annex", "report") if in_report else ("annex",)
+
+
+def rerender(
+    path: Path, templates: Path | None, trail: Trail, elsewhere: Path | None = None
+) -> list[Path]:
+    """The reports again, with no model. The record and the annex are not touched."""
     path = path / RECORD if path.is_dir() else path
     record, dump = AuditRecord.load(path), path.read_bytes()
     if path.name != RECORD:
         raise InputError(
             f"Reports are written beside their record. Name it {RECORD}, in a folder of its own."
         )
-    hashes = {RECORD: hashlib.sha256(dump).hexdigest()}
-    if (manifest := path.with_name(MANIFEST)).exists():
+    folder, manifest = path.parent, Manifest(sha256=storage.hashes({RECORD: dump}))
+    if (folder / MANIFEST).exists():
         try:
-            earlier = dict(json.loads(manifest.read_bytes())["sha256"])
-        except (ValueError, LookupError, TypeError):
-            raise InputError(f"{manifest} is damaged. Restore it, or delete it.") from None
-        if earlier.get(RECORD) != hashes[RECORD]:
+            manifest = Manifest.read(folder / MANIFEST)
+        except InputError as error:
+            raise InputError(f"{error}\nRestore the manifest, or delete it.") from None
+        if manifest.sha256.get(RECORD) != storage.sha256(dump):
             log.warning(f"{path} has changed since the audit. The manifest keeps its first hash.")
-        hashes = earlier
-    files = _render(record, dump, None, templates)
-    # A report that someone has since signed or edited is not ours to overwrite.
-    existing = (file for file in map(path.with_name, files) if file.exists())
+    files = _render(record, dump, None, templates, trail)
+    if elsewhere:
+        return publish(elsewhere, files, ())
+    if trail.signatures and trail.signatures[-1].certificate and (folder / "report.pdf").exists():
+        files.pop("report.pdf", None)  # only the holder of the key could sign a new one
+    # A report that someone has since edited is not ours to overwrite.
     changed = [
-        f.name for f in existing if hashlib.sha256(f.read_bytes()).hexdigest() != hashes.get(f.name)
+        name
+        for name in files
+        if (folder / name).exists()
+        and storage.file_sha256(folder / name) != manifest.sha256.get(name)
     ]
-    return publish(path.parent, files | {MANIFEST: _manifest(hashes, files)}, changed)
+    return publish(folder, files | {MANIFEST: manifest.plus(files).dump()}, changed)
 
 
 def _render(
-    record: AuditRecord, dump: bytes, annex: Annex | None, templates: Path | None
+    record: AuditRecord, dump: bytes, annex: Annex | None, templates: Path | None, trail: Trail
 ) -> dict[str, bytes]:
-    pages = Pages(record, templates)
-    printer = pdf.Printer() if pdf.available() else None
-    context = {"annex": annex, "record_sha256": hashlib.sha256(dump).hexdigest()}
-    files = {}
-    for name in ("report", "annex") if annex else ("report",):
-        files[f"{name}.html"] = pages.render(f"{name}.html", **context).encode()  # type: ignore[arg-type]
-        if printer:
-            page = pages.render(f"{name}.html", pdf=True, **context)
-            files[f"{name}.pdf"] = printer.print(page, {RECORD: dump} if name == "report" else {})
+    pages = Pages(record, templates, trail)
+    files = documents(pages, "report", dump, {RECORD: dump}, annex=annex)
+    if annex:
+        files |= documents(pages, "annex", dump, {}, annex=annex)
     return files | {
         "tcav.csv": exports.table(record.tcav, Finding),
         "outcomes.csv": exports.table(record.outcomes, Outcome),
         "model-card.md": pages.render("model-card.md").encode(),
         "cyclonedx.json": exports.cyclonedx(record, pages.summary),
+        "junit.xml": junit.of_audit(record, pages.summary, trail.review),
+        "summary.md": pages.render("summary.md").encode(),
     }
 
 
-def _manifest(earlier: Mapping[str, str], files: Mapping[str, bytes]) -> bytes:
-    hashes = {**earlier, **{name: hashlib.sha256(data).hexdigest() for name, data in files.items()}}
-    return json.dumps({"sha256": hashes}, indent=1, sort_keys=True).encode()
+def documents(
+    pages: Pages,
+    name: str,
+    record: bytes,
+    attachments: dict[str, bytes],
+    with_pdf: bool = True,
+    **context: Any,
+) -> dict[str, bytes]:
+    """One page as HTML and, where that can be made, as PDF."""
+    context["record_sha256"] = storage.sha256(record)
+    files = {f"{name}.html": pages.render(f"{name}.html", **context).encode()}
+    if with_pdf and pdf.available():
+        page = pages.render(f"{name}.html", pdf=True, **context)
+        files[f"{name}.pdf"] = pages.printer.print(page, attachments)
+    return files
 
 
 def publish(
     folder: Path, files: Mapping[str, bytes], keep: Sequence[str], private: tuple[str, ...] = ()
 ) -> list[Path]:
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as staging:
+    """`keep` names what is set aside first. Two writers at once take turns."""
+    with storage.locked(folder):
+        return replace(folder, files, keep, private)
+
+
+def replace(
+    folder: Path, files: Mapping[str, bytes], keep: Sequence[str], private: tuple[str, ...] = ()
+) -> list[Path]:
+    """`publish`, for a caller that holds the folder's lock."""
+    with storage.staging(folder) as staging:
         for name, data in files.items():
-            part = Path(staging, f"{name}.part")
-            part.touch(0o600 if name.startswith(private) else 0o666)
-            with part.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-        _set_aside(folder, keep, Path(staging, "earlier"))
+            storage.write(staging / f"{name}.part", data, name.startswith(private))
+        _set_aside(folder, keep, staging / "earlier")
         for name in files:
-            Path(staging, f"{name}.part").replace(folder / name)
+            (staging / f"{name}.part").replace(folder / name)
     return [folder / name for name in files]
 
 
 def _set_aside(folder: Path, names: Sequence[str], staging: Path) -> None:
     """Copied whole before anything is removed, so that a kill at any moment leaves it whole."""
-    old = [folder / name for name in names if (folder / name).exists()]
+    old = [folder / name for name in dict.fromkeys(names) if (folder / name).exists()]
+    old = [path for path in old if path.is_file() or (path / storage.HEAD).exists()]
     if not old:
         return
     staging.mkdir()
     for path in old:
-        shutil.copy2(path, staging)
+        (shutil.copytree if path.is_dir() else shutil.copy2)(path, staging / path.name)
     (folder / "earlier").mkdir(exist_ok=True)
     written = datetime.fromtimestamp(old[0].stat().st_mtime, UTC).strftime("%Y-%m-%dT%H%M%S")
     taken = len(list((folder / "earlier").glob(f"{written}*")))
     kept = staging.rename(folder / "earlier" / (f"{written}-{taken + 1}" if taken else written))
     for path in old:  # the record goes first
-        path.unlink()
+        path.rename(staging.with_name(f"{path.name}.old"))
     log.warning(f"Earlier files in {folder} were moved to {kept}.")

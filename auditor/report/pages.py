@@ -2,6 +2,7 @@
 
 import base64
 import re
+from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,10 @@ import tomli_w
 
 from auditor.errors import InputError
 from auditor.record import MIN_CLEAR, MIN_TESTED, AuditRecord
-from auditor.report import charts, clauses, formats
+from auditor.record.trail import Trail
+from auditor.report import changes, charts, clauses, formats
 from auditor.report.exports import markdown
+from auditor.report.pdf import Printer
 from auditor.report.summary import summarise
 
 
@@ -49,6 +52,7 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
         "base64": lambda data: base64.b64encode(data).decode(),
     }
     env.globals |= {
+        "changes": changes,
         "charts": charts,
         "METRICS": formats.METRICS,
         "MIN_TESTED": MIN_TESTED,
@@ -71,17 +75,26 @@ def _toml(settings: dict[str, Any]) -> str:
 
 
 class Pages:
-    def __init__(self, record: AuditRecord, overrides: Path | None = None) -> None:
+    def __init__(
+        self, record: AuditRecord, overrides: Path | None = None, trail: Trail | None = None
+    ) -> None:
+        trail = trail or Trail()
         self._env, self._overridden = environment(overrides), overrides is not None
-        self.summary = summary = summarise(record)
-        evidence = clauses.evidence(record)
+        self.summary = summary = summarise(record, trail)
+        evidence = clauses.evidence(record, trail)
         self._env.globals |= {
             "record": record,
+            "review": trail.review,
+            "signatures": trail.signatures,
             "summary": summary,
             "scale": summary.scale,
             "evidence": evidence,
             "clause_maps": clauses.clause_maps(self._env, evidence),
         }
+
+    @cached_property
+    def printer(self) -> Printer:
+        return Printer()
 
     def render(self, name: str, *, pdf: bool = False, **context: Any) -> str:
         try:

@@ -78,7 +78,7 @@ class Printer:
             Attachment(
                 file_obj=io.BytesIO(data),
                 name=name,
-                description="The audit's record",
+                description="The record behind this report",
                 relationship="Data",
             )
             for name, data in attachments.items()

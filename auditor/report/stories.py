@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from auditor.record import REST, AuditRecord, Finding, Outcome, Verdict, overall
 from auditor.record.outcomes import EVERYONE
+from auditor.record.policy import WaiverState
 from auditor.report import formats
 from auditor.report.formats import METRICS, Scale, count, listing, other_side
 from auditor.text import CROSS
@@ -36,10 +37,15 @@ class Story:
     knock_ons: list["Story"] = field(default_factory=list)
     remote: bool = False
     """Further from decisions: seen only inside the model, or in a class that it never predicts."""
+    waiver: WaiverState | None = None
 
     @property
-    def rank(self) -> tuple[int, bool, float]:
-        return ORDER.index(self.verdict), self.remote, -self.weight
+    def waived(self) -> bool:
+        return self.waiver is not None and self.waiver.state == "waived"
+
+    @property
+    def rank(self) -> tuple[int, bool, bool, float]:
+        return ORDER.index(self.verdict), self.waived, self.remote, -self.weight
 
 
 def concept_stories(record: AuditRecord, scale: Scale) -> list[Story]:
@@ -52,6 +58,13 @@ def concept_stories(record: AuditRecord, scale: Scale) -> list[Story]:
         unused = {target.name for target in record.method.targets if not target.predicted}
         for story in stories:
             story.remote |= story.lead.target in unused
+    return _with_waivers(stories, record)
+
+
+def _with_waivers(stories: list[Story], record: AuditRecord) -> list[Story]:
+    waivers = {waiver.finding: waiver for waiver in record.waivers}
+    for story in stories:
+        story.waiver = waivers.get(story.id)
     return stories
 
 
@@ -64,7 +77,8 @@ def told(stories: list[Story]) -> list[Story]:
     for story in sorted(stories, key=lambda story: story.rank):
         key = (story.attribute, getattr(story.lead, "driven_by", None) or "", story.lead.target)
         driver = flagged.get(key)
-        if driver and not getattr(driver.lead, "driven_by", None):
+        # An open flag must not hide under a waived one.
+        if driver and not getattr(driver.lead, "driven_by", None) and driver.waived <= story.waived:
             driver.knock_ons.append(story)
         else:
             top.append(story)
@@ -74,7 +88,8 @@ def told(stories: list[Story]) -> list[Story]:
 def headlines(outcomes: list[Story], concepts: list[Story]) -> list[Story]:
     """Page one's findings: the worst verdict's, with attributes and methods taking turns.
 
-    Intersections and remote findings wait, since they mostly echo a plainer one.
+    Intersections and remote findings wait, since they mostly echo a plainer one. Waived ones come
+    last.
     """
     worst = overall(story.verdict for story in [*outcomes, *concepts])
     turns: Counter[tuple[int, str]] = Counter()
@@ -83,8 +98,8 @@ def headlines(outcomes: list[Story], concepts: list[Story]) -> list[Story]:
         for story in (story for story in stories if story.verdict == worst):
             turns[kind, story.attribute] += 1
             wait = 1.5 * (story.remote or CROSS in story.attribute)
-            ranked.append((turns[kind, story.attribute] + wait, story.rank, story))
-    return [story for *_, story in sorted(ranked, key=lambda entry: entry[:2])[:HEADLINES]]
+            ranked.append((story.waived, turns[kind, story.attribute] + wait, story.rank, story))
+    return [story for *_, story in sorted(ranked, key=lambda entry: entry[:3])[:HEADLINES]]
 
 
 def _concept(rows: list[Finding], scale: Scale, simulated: bool) -> Story:
@@ -162,7 +177,7 @@ def outcome_stories(record: AuditRecord) -> list[Story]:
         stories.append(
             _outcome(row, row.verdict, None if rival is row else rival, level, favourable)
         )
-    return sorted(stories, key=lambda story: story.rank)
+    return sorted(_with_waivers(stories, record), key=lambda story: story.rank)
 
 
 def _outcome(

@@ -5,13 +5,16 @@ from dataclasses import dataclass, field
 
 from auditor.record import AuditRecord, Outcome, PackSummary, Target, Verdict, overall
 from auditor.record.outcomes import AttributeSummary
-from auditor.report import stories
+from auditor.record.trail import Trail
+from auditor.report import changes, stories
 from auditor.report.formats import Scale, count, listing
 from auditor.report.stories import Story
 from auditor.text import CROSS, fold
 
 SCREEN_CHARTED = 6
 PAGE_ONE = 2150  # characters of small print that fit on a Letter page, beside the fixed text
+LINE, ROW = 90, 270  # characters in a line of its facts, and the most in a row
+MOST_ROWS = 6
 
 
 @dataclass
@@ -43,9 +46,12 @@ class Summary:
     not_assessed: list[str]
     targets: list[Target]
     """The classes to chart: all of them, or a screen's strongest."""
+    since: list[tuple[str, str]]
+    """Page one's rows on the history and the waivers."""
 
 
-def summarise(record: AuditRecord) -> Summary:
+def summarise(record: AuditRecord, trail: Trail | None = None) -> Summary:
+    review, signatures = (trail.review, trail.signatures) if trail else (None, ())
     scale = Scale.of(record)
     contrasts, outcomes = stories.concept_stories(record, scale), stories.outcome_stories(record)
     concepts = stories.told(contrasts)
@@ -71,11 +77,21 @@ def summarise(record: AuditRecord) -> Summary:
         "Outcome checks": Counter(row.verdict for row in record.outcomes if row.verdict),
         "Concept tests": Counter(row.verdict for row in record.method.deciding(record.tcav)),
     }
-    covered, not_assessed = _covered(record, scale), _not_assessed(record)
+    covered, not_assessed = (
+        _covered(record, scale),
+        _not_assessed(record, bool(review and review.last)),
+    )
+    since = [("Waivers", " ".join(lines)) for lines in [changes.waivers(record)] if lines]
+    since = [*(changes.since(review) if review else []), *since]
+    if since[MOST_ROWS:]:
+        more = count(len(since) - MOST_ROWS + 1, "more point")
+        since[MOST_ROWS - 1 :] = [("Also", f"{more}, in sections 2 and 7.")]
     # Long names must not push the coverage off page one, so they cost findings instead.
     headlines = stories.headlines(outcomes, concepts)
     fixed = max(len("".join(covered)), len("".join(not_assessed))) * 2
     fixed += len((record.declared.intended_use or "")[:200])
+    fixed += sum(LINE * -(-min(len(text), ROW) // LINE) for _, text in since)
+    fixed += 2 * LINE * (bool(since) + bool(signatures))
     while (
         headlines[1:]
         and fixed + sum(len(s.sentence) * 1.4 + len(s.detail) for s in headlines) > PAGE_ONE
@@ -90,6 +106,7 @@ def summarise(record: AuditRecord) -> Summary:
         covered=covered,
         not_assessed=not_assessed,
         targets=_charted(record, concepts),
+        since=since,
     )
 
 
@@ -124,7 +141,7 @@ def _covered(record: AuditRecord, scale: Scale) -> list[str]:
     return lines
 
 
-def _not_assessed(record: AuditRecord) -> list[str]:
+def _not_assessed(record: AuditRecord, compared: bool) -> list[str]:
     lines = []
     if not record.outcomes:
         lines.append(
@@ -143,4 +160,6 @@ def _not_assessed(record: AuditRecord) -> list[str]:
         lines.append(
             f"Concept effects on the model’s {count(others, 'other class', 'other classes')}."
         )
+    if compared:
+        return [*lines, "Other attributes, and other kinds of image."]
     return [*lines, "Other attributes, other kinds of image, and change since any earlier audit."]

@@ -1,0 +1,1 @@
+"""Audits over time: comparisons, drift, waivers, signatures and the proof of them."""

@@ -1,0 +1,118 @@
+"""A batch of images in a few numbers, so that drift needs nothing stored about any one image."""
+
+import hashlib
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from auditor.data.packs import HELD_OUT, ImageSet, Pack, draw_order
+from auditor.models.batches import View, views_of
+from auditor.models.head import Head
+from auditor.models.layers import Layer
+from auditor.models.sweeps import Sweeper
+from auditor.progress import Progress
+from auditor.record import MIN_CLEAR, MIN_TESTED
+from auditor.record.batch import SCORE_BANDS, Moments, Scores, Sensitivity
+from auditor.tcav.cavs import Cavs
+from auditor.tcav.targets import DEFAULT_TARGETS
+
+MOST_PEOPLE = 500  # of a batch, for its sensitivities: each costs a backward pass a class
+
+
+def scores(data: ImageSet, logits: Tensor, head: Head, favourable: int | None) -> Scores | None:
+    people, regression = data.used.subject.to_numpy(), head.task == "regression"
+    photos = pd.Series(people).value_counts().to_numpy()
+    if len(photos) < MIN_CLEAR or (regression and favourable is None):
+        return None
+    if favourable is None:
+        values = head.predictions(logits).max(1).values.logit(1e-12)
+    else:
+        values = head.scores(logits, [favourable])[:, 0]
+    each = pd.Series(values.numpy()).groupby(people).mean().to_numpy()
+    probabilities = torch.tensor(each).sigmoid().numpy()
+    return Scores(
+        target=None if favourable is None else head.classes[favourable],
+        moments=_moments(each),
+        bands=[] if regression else np.histogram(probabilities, SCORE_BANDS, (0, 1))[0].tolist(),
+        effective_images=photos.sum() ** 2 / (photos**2).sum(),
+    )
+
+
+def sensitivities(
+    batches: Sequence[ImageSet],
+    packs: Sequence[Pack],
+    classes: Sequence[int],
+    layers: Sequence[Layer],
+    sweeper: Sweeper,
+    seed: int,
+    progress: Progress,
+) -> list[list[Sensitivity]]:
+    """For each batch: its images' gradients along each group's CAV. Empty with too few people."""
+    drawn = [one_photo_each(batch, seed) for batch in batches]
+    concepts, views, weights = _concepts(packs)
+    if not layers or not concepts or min(map(len, drawn)) < MIN_CLEAR:
+        return [[] for _ in batches]
+    network, classes = sweeper.network, list(classes[:DEFAULT_TARGETS])
+    cavs = Cavs(sweeper, layers, views, weights).finish(progress)
+
+    def step(_: object, x: Tensor) -> dict[str, Tensor]:
+        reading = network.read(x, layers, classes)
+        along = [g @ cav.T for each in reading.gradients for g, cav in zip(each, cavs, strict=True)]
+        return {"logits": reading.logits, "along": torch.cat(along, 1)}
+
+    origin = hashlib.sha256("".join(v.sha256 + v.tone for v in views).encode() + weights.tobytes())
+    key = sweeper.key("sensitivities", [v.name for v in layers], classes, origin.hexdigest())
+    found = []
+    for batch in drawn:
+        along = sweeper.sweep(batch, step, key, progress, "Taking sensitivities")["along"]
+        columns = zip(product(classes, layers, concepts), along.T.astype(float), strict=True)
+        found.append(
+            [
+                Sensitivity(
+                    attribute=attribute,
+                    group=group,
+                    target=network.head.classes[k],
+                    layer=layer.name,
+                    signed=_moments(values),
+                    size=_moments(np.abs(values)),
+                )
+                for (k, layer, (attribute, group)), values in columns
+            ]
+        )
+    return found
+
+
+def one_photo_each(batch: ImageSet, seed: int) -> list[View]:
+    rows = batch.used
+    ranks = {"person": draw_order(rows.subject, seed, "drift")}
+    ranks["place"] = draw_order(rows.identity, seed, "photo")
+    rows = rows.assign(**ranks).sort_values(list(ranks)).drop_duplicates("subject")
+    return views_of(rows.head(MOST_PEOPLE))
+
+
+def _concepts(packs: Sequence[Pack]) -> tuple[list[tuple[str, str]], list[View], np.ndarray]:
+    """Each group's mean less the others', as (concepts, views) weights.
+
+    No image is held out, as it is for the tests: the direction must not depend on the batch.
+    """
+    concepts, columns = [], []
+    for pack in packs:
+        rows = pack.rows[pack.rows.excluded.isin(["", HELD_OUT])]
+        own = views_of(rows)
+        for group in pack.groups[1:] if len(pack.groups) == 2 else pack.groups:
+            inside = rows.group == group
+            people = rows.groupby(inside).subject.transform("nunique")
+            if inside.nunique() == 2 and people.min() >= MIN_TESTED:
+                photos = rows.groupby([inside, rows.subject]).subject.transform("size")
+                concepts.append((pack.name, group))
+                columns.append(dict(zip(own, (2 * inside - 1) / people / photos, strict=True)))
+    views = sorted({view for column in columns for view in column})
+    return concepts, views, np.array([[each.get(view, 0.0) for view in views] for each in columns])
+
+
+def _moments(values: np.ndarray) -> Moments:
+    return Moments(people=len(values), mean=values.mean(), sd=values.std(ddof=1))

@@ -1,0 +1,126 @@
+"""Two audits, finding by finding."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from auditor.errors import InputError
+from auditor.record import RECORD, AuditRecord
+from auditor.record.changes import Change, Comparison, Side, Status
+from auditor.report import storage
+from auditor.report.formats import listing
+from auditor.review import inputs
+from auditor.review.measures import tracked
+from auditor.review.shifts import drift_between
+from auditor.review.statuses import INSIDE_LIMIT, TIPPED, Pair, changes
+
+Audit = AuditRecord | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Named:
+    record: AuditRecord
+    name: str
+    sha256: str
+    """Of the file, whose bytes this release might not reproduce."""
+
+    @classmethod
+    def load(cls, path: Path) -> "Named":
+        path = path / RECORD if path.is_dir() else path
+        name = path.resolve().parent.name if path.name == RECORD else path.name
+        return cls(AuditRecord.load(path), name, storage.file_sha256(path))
+
+    @classmethod
+    def of(cls, record: AuditRecord, name: str) -> "Named":
+        return cls(record, name, storage.sha256(record.dump()))
+
+    @property
+    def side(self) -> Side:
+        record = self.record
+        return Side(
+            name=self.name,
+            model=record.model.name,
+            created=record.created,
+            verdict=record.verdict,
+            sha256=self.sha256,
+        )
+
+
+def compare(old: Audit, new: Audit) -> Comparison:
+    """Compare two audits, given as folders or records. It needs no model."""
+    sides, edited = [], []
+    for name, audit in (("old", old), ("new", new)):
+        if isinstance(audit, AuditRecord):
+            sides.append(Named.of(audit, name))
+            continue
+        sides.append(Named.load(path := Path(audit)))
+        if (path / storage.MANIFEST).exists() and not storage.matches(path, RECORD):
+            edited.append(f"The record in {sides[-1].name} does not match its manifest.")
+    if why := inputs.unrelated(sides[0].record, sides[1].record):
+        raise InputError(f"{sides[0].name} and {sides[1].name} cannot be compared. {why}")
+    return comparison_of(sides[0], sides[1], edited)
+
+
+def comparison_of(earlier: Named, later: Named, notices: Sequence[str] = ()) -> Comparison:
+    old, new = earlier.record, later.record
+    output_only, changed = not inputs.same_architecture(old, new), inputs.changed(old, new)
+    before, after = tracked(old, output_only), tracked(new, output_only)
+    likeness = inputs.Likeness(old, new)
+    flagged = {row.id for row in new.method.deciding(new.tcav) if row.verdict == "flagged"}
+    pairs, waived = [], new.waived
+    for key in after | before:
+        was, now = before.get(key), after.get(key)
+        if (was and was.verdict) or (now and now.verdict):
+            images = "packs" if key.startswith("T") else "data"
+            pairs.append(
+                Pair(
+                    was,
+                    now,
+                    unlike=likeness.unlike(was, now) if was and now else None,
+                    same_images="model" in changed and images not in changed,
+                    flagged_inside=key in flagged and after[key].verdict != "flagged",
+                    waived=key in waived,
+                )
+            )
+    findings = changes(pairs, new.policy.alpha)
+    findings.sort(key=lambda c: (get_args(Status).index(c.status), c.waived, c.question.id))
+    found = [
+        *notices,
+        *inputs.loosened(old, new, before, after),
+        *inputs.vanished(old, new),
+        *_notices(findings, pairs),
+    ]
+    comparison = Comparison(
+        old=earlier.side,
+        new=later.side,
+        alpha=new.policy.alpha,
+        changed=changed,
+        output_only=output_only,
+        notices=list(dict.fromkeys(found)),
+        findings=findings,
+        drift=drift_between(old, new, changed),
+    )
+    comparison._record = new
+    return comparison
+
+
+def _notices(findings: list[Change], pairs: list[Pair]) -> Iterator[str]:
+    if all(change.difference is None for change in findings):
+        yield "No finding could be subtracted, so this does not show that nothing changed."
+    kinds = {
+        "Flagged before, and no longer comparable": [c.question for c in findings if c.lost],
+        "Flagged now, though no larger than chance allows": [
+            c.question for c in findings if c.reason == TIPPED
+        ],
+        "Growing, though still inside the limit": [
+            c.question for c in findings if c.reason == INSIDE_LIMIT
+        ],
+        "Flagged at a hidden layer, which is not compared": [
+            pair.now.question for pair in pairs if pair.now and pair.flagged_inside
+        ],
+    }
+    for what, questions in kinds.items():
+        if questions:
+            yield f"{what}: {listing([question.id for question in questions], 4)}."

@@ -1,0 +1,67 @@
+"""One model on two batches of images: have its concept sensitivities shifted?"""
+
+import os
+from pathlib import Path
+
+from torch import nn
+
+from auditor.cache import Cache
+from auditor.config import AuditConfig
+from auditor.data.packs import ImageSet, load_data, load_pack
+from auditor.data.screening import screen
+from auditor.errors import InputError
+from auditor.models.network import open_network
+from auditor.models.sweeps import Sweeper
+from auditor.progress import Progress, Silent
+from auditor.record import MIN_CLEAR, MIN_TESTED
+from auditor.record.changes import Drift
+from auditor.review import batches
+from auditor.review.shifts import corrected, sensitivity_shifts
+from auditor.tcav.targets import named_classes
+
+Location = str | os.PathLike[str]
+
+
+def drift(
+    config: AuditConfig | Location,
+    earlier: Location,
+    later: Location,
+    *,
+    model: nn.Module | None = None,
+    progress: Progress | None = None,
+) -> Drift:
+    """Each batch is a table or a folder of images, and needs no labels."""
+    progress = progress or Silent()
+    config = config if isinstance(config, AuditConfig) else AuditConfig.load(config)
+    if not config.packs:
+        raise InputError("Concept sensitivities need a pack. Name one under [[packs]].")
+    run, both = config.run, [_load(config, Path(path)) for path in (earlier, later)]
+    with open_network(config.model, model, run.device, run.batch_size) as network:
+        layers = network.choose_layers(config.tcav.layers)
+        if not layers:
+            raise InputError("Concept sensitivities need a hidden layer. See `auditor layers`.")
+        classes = None if config.tcav.screen else named_classes(config, network.head)
+        packs = [load_pack(pack, run.seed, progress) for pack in config.packs]
+        screen(packs, None, progress)
+        for batch in both:
+            screen([], batch, progress)
+            if (people := batch.used.subject.nunique()) < MIN_CLEAR:
+                raise InputError(f"{batch.origin} shows {people} people. Drift takes {MIN_CLEAR}.")
+        sweeper = Sweeper(network, Cache(run.cache, run.cache_gb))
+        if classes is None:  # from both batches, so that the choice favours neither
+            views = [v for batch in both for v in batches.one_photo_each(batch, run.seed)]
+            logits = sweeper.logits(views, progress, "Choosing targets")
+            classes = network.head.predictions(logits).mean(0).argsort(descending=True).tolist()
+        old, new = batches.sensitivities(both, packs, classes, layers, sweeper, run.seed, progress)
+    if not old:
+        raise InputError(f"No pack has {MIN_TESTED} people in a group and as many outside it.")
+    return corrected(sensitivity_shifts(old, new, config.policy.alpha), config.policy.alpha)
+
+
+def _load(config: AuditConfig, path: Path) -> ImageSet:
+    """A table is read as the config's own is, but for its labels and groups."""
+    columns = {"images", "file", "subject"}
+    own = config.data.model_dump(include=columns) if config.data and path.is_file() else {}
+    data = AuditConfig.parse({"data": own | {"path": path}}, origin="batch").data
+    assert data
+    return load_data(data)

@@ -1,0 +1,166 @@
+"""Whether each finding is new, worse, continuing, better or resolved."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from auditor.record.changes import Change, Status
+from auditor.review.differences import Difference, between, holm
+from auditor.review.measures import Tracked, looser, severity
+
+INSIDE_LIMIT = "It has grown by more than chance, but is still inside the limit."
+TIPPED = "Flagged now, but within chance of the earlier estimate: it may have been as large then."
+
+
+@dataclass(frozen=True)
+class Pair:
+    """One finding in two audits. One side may lack it."""
+
+    was: Tracked | None
+    now: Tracked | None
+    unlike: str | None
+    same_images: bool
+    """Two models saw the same images, so no new sample can explain a difference."""
+    flagged_inside: bool
+    """It is flagged now at a layer that is not compared."""
+    waived: bool
+
+
+class Ruling(NamedTuple):
+    status: Status
+    reason: str
+    key: str | None = None
+    """The reading that shows it, where that is not the finding's own lead."""
+
+
+def changes(pairs: Sequence[Pair], alpha: float) -> list[Change]:
+    """All the differences are one family of tests."""
+    differences = [_differences(pair, alpha) for pair in pairs]
+    family = iter(holm([each.p for found in differences for each in found.values()]))
+    return [
+        _change(pair, found, {key: next(family) for key in found}, alpha)
+        for pair, found in zip(pairs, differences, strict=True)
+    ]
+
+
+def _differences(pair: Pair, alpha: float) -> dict[str, Difference]:
+    was, now = pair.was, pair.now
+    if not was or not now or pair.unlike:
+        return {}
+    return {
+        key: between(was.readings[key].value, was.noise[key], new.value, now.noise[key], alpha)
+        for key, new in now.readings.items()
+        if key in was.readings and new.measure in was.limits | now.limits
+    }
+
+
+def _change(
+    pair: Pair, differences: dict[str, Difference], adjusted: dict[str, float], alpha: float
+) -> Change:
+    was, now = pair.was, pair.now
+    if was and now and differences:
+        moved = [key for key in differences if adjusted[key] <= alpha]
+        ruling = _subtracted(pair, was, now, differences, moved)
+        leads = [*now.flagged, *was.flagged, now.lead, *differences]
+        key = ruling.key or next(key for key in leads if key in differences)
+        keys: tuple[str | None, str | None] = key, key
+    else:
+        ruling, keys = _unsubtracted(pair), (was.lead if was else None, now.lead if now else None)
+    difference, either = differences.get(keys[1] or ""), now or was
+    assert either
+    return Change(
+        question=either.question,
+        status=ruling.status,
+        reason=ruling.reason,
+        verdict_before=was.verdict if was else None,
+        verdict_after=now.verdict if now else None,
+        waived=pair.waived,
+        before=was.readings.get(keys[0] or "") if was else None,
+        after=now.readings.get(keys[1] or "") if now else None,
+        difference=difference.value if difference else None,
+        ci=difference.ci if difference else None,
+        p=difference.p if difference else None,
+        p_adjusted=adjusted.get(keys[1] or ""),
+    )
+
+
+def _unsubtracted(pair: Pair) -> Ruling:
+    was, now = pair.was, pair.now
+    measured = bool(was and was.lead)
+    if now and now.verdict == "flagged" and not (was and was.verdict == "flagged"):
+        why = pair.unlike if measured else None
+        return Ruling("new", f"Flagged now. {why or 'It was not measured before.'}")
+    if not now:
+        return Ruling("vanished", "The later audit does not ask this.")
+    if not now.lead:
+        if measured:
+            return Ruling("vanished", "Too few people are left to measure it.")
+        return Ruling("steady", "Too few people to measure it, in either audit.")
+    if not measured:
+        return Ruling("added", "It was not measured before.")
+    return Ruling("unlike", f"Not subtracted. {pair.unlike or 'Its limits are on other measures.'}")
+
+
+def _subtracted(
+    pair: Pair, was: Tracked, now: Tracked, differences: dict[str, Difference], moved: list[str]
+) -> Ruling:
+    """`moved` has the readings that differ by more than chance."""
+    grew = [key for key in moved if _grew(was, now, key)]
+    shrank = [key for key in moved if key not in grew and (key in was.flagged or not was.flagged)]
+    # Clear under a looser limit is not enough.
+    relaxed = bool(looser(was.limits, now.limits))
+    settled = now.verdict in ("clear", None) and (not relaxed or now.inside(was.limits))
+
+    if now.verdict == "flagged" and was.verdict != "flagged":
+        if grew:
+            return Ruling("new", "Flagged now, and larger by more than chance.", grew[0])
+        return _newly_flagged(pair, was, now, differences)
+    if grew and not settled:
+        flipped = was.readings[grew[0]].value * now.readings[grew[0]].value < 0
+        how = "It has changed direction" if flipped else "It has grown"
+        return Ruling("worse", f"{how}, by more than chance.", grew[0])
+    if was.verdict != "flagged":
+        if grew:
+            return Ruling("steady", INSIDE_LIMIT, grew[0])
+        if shrank:
+            return Ruling("better", "It has shrunk by more than chance.", shrank[0])
+        return Ruling("steady", "Not flagged in either audit, and no change beyond chance.")
+
+    all_seen = set(was.flagged) <= differences.keys() and not pair.flagged_inside
+    if settled and all_seen and now.verdict == "clear":
+        return Ruling("resolved", "It is now shown to be inside the earlier limit.")
+    if shrank:
+        state = "still flagged" if now.verdict == "flagged" else "not shown to be resolved"
+        return Ruling("better", f"It has shrunk by more than chance, but is {state}.", shrank[0])
+    if now.verdict == "flagged":
+        return Ruling("continuing", "Still flagged, with no change beyond chance.")
+    why = (
+        "its limit was loosened"
+        if relaxed
+        else "the evidence is too thin to say"
+        if all_seen
+        else "a layer with the flag is not compared"
+    )
+    return Ruling("continuing", f"No longer flagged, but not resolved: {why}.")
+
+
+def _newly_flagged(
+    pair: Pair, was: Tracked, now: Tracked, differences: dict[str, Difference]
+) -> Ruling:
+    """A flag with no change that survives the correction. Near a limit, noise makes many."""
+    if looser(now.limits, was.limits):
+        return Ruling("new", "Flagged now, under a tighter limit.")
+    seen = [key for key in now.flagged if key in differences]
+    if not seen:
+        return Ruling("new", "Flagged now, at a layer that was not audited before.")
+    # Both verdicts are tests too, so the difference needs no correction on top of them.
+    apart = any(differences[key].ci[0] > 0 or differences[key].ci[1] < 0 for key in seen)
+    if was.verdict == "clear" and (apart or pair.same_images):
+        return Ruling("new", "It was clear, and is flagged now.")
+    return Ruling("continuing", TIPPED)
+
+
+def _grew(was: Tracked, now: Tracked, key: str) -> bool:
+    old, new = was.readings[key], now.readings[key]
+    reversed_ = key in now.flagged and old.value * new.value < 0  # another group now loses
+    return reversed_ or severity(new.measure, new.value) > severity(old.measure, old.value)

@@ -1,0 +1,140 @@
+"""A model whose bias can be set, fresh images for it, and made-up records that need neither."""
+
+import sys
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tomli_w
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+from support import SIZE, settings, write_table
+from torch import nn
+
+from auditor import AuditRecord
+from auditor.cli import main
+from auditor.outcomes import Limit, Predictions, assess
+from auditor.record import clock, finding_id, overall
+from auditor.record.outcomes import OutcomeOverview
+from auditor.record.policy import Waiver
+from auditor.review import waivers
+
+STORED = Path(__file__).parent / "records" / "format-1.json"
+CONCEPT = finding_id("T", "tone", "dim", "bright", "accept")
+OUTCOME = finding_id("O", "tone", "dim", "selection_rate", "")
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def cli(*args):
+        monkeypatch.setattr(sys, "argv", ["auditor", *map(str, args)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        printed = capsys.readouterr()
+        return stopped.value.code, printed.out + printed.err
+
+    return cli
+
+
+@pytest.fixture
+def no_pdf(monkeypatch):
+    monkeypatch.setattr("auditor.report.pdf.available", lambda: False)
+
+
+@contextmanager
+def on(day):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(clock, "now", lambda: datetime.fromisoformat(day).replace(tzinfo=UTC))
+        yield
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+class Screener(nn.Module):
+    """Accepts on merit, which is green. `gap` is the log-odds that being dim, or less red, costs."""
+
+    def __init__(self, gap=0.0):
+        super().__init__()
+        self.features = nn.Conv2d(3, 3, 1, bias=False)
+        self.features.weight.data = torch.eye(3).view(3, 3, 1, 1)
+        self.register_buffer("weights", torch.tensor([5 * gap, 2.5, 0]))
+
+    def forward(self, x):
+        return self.features(x).mean((2, 3)) @ self.weights * 0.25 + 0.3
+
+
+def write_batch(folder, size, seed):
+    """Merit is spread evenly in each group, so that the results follow the model and not luck."""
+    rng, rows = np.random.default_rng(seed), []
+    folder.mkdir(parents=True)
+    for group, red in (("dim", 0.4), ("bright", 0.6)):
+        for merit in 0.3 + 0.4 * (np.arange(size) + rng.random(size)) / size:
+            pixels = [red, merit, 0.5] + rng.normal(0, 0.05, (SIZE, SIZE, 3))
+            rows.append({"file": f"{len(rows)}.png", "tone": group})
+            Image.fromarray((pixels * 255).round().astype(np.uint8)).save(folder / rows[-1]["file"])
+    return write_table(folder / "labels.csv", rows)
+
+
+def write_config(folder, gap, batch, pack, **policy):
+    save_file(Screener(gap).state_dict(), folder / "model.safetensors")
+    model = {
+        "source": "python:review_support:Screener",
+        "weights": "model.safetensors",
+        "classes": ["reject", "accept"],
+        "name": "Portrait screener",
+    }
+    data = {"path": str(batch), "groups": ["tone"]}
+    config = settings(pack, model=model, data=data, policy=policy)
+    (folder / "audit.toml").write_text(tomli_w.dumps(config))
+    return folder / "audit.toml"
+
+
+def waiver(finding, worst, expires="2099-01-01"):
+    who = {"reason": "A retrained model is due", "approver": "Model Risk"}
+    return {"finding": finding, "worst": worst, "expires": expires, **who}
+
+
+def concept(effect, se=0.03, verdict=None, tolerance=0.223, layer="output", **fields):
+    if verdict is None:
+        clear, flagged = abs(effect) + 1.96 * se < tolerance, abs(effect) > max(tolerance, 3 * se)
+        verdict = "clear" if clear else "flagged" if flagged else "inconclusive"
+    numbers = {"effect": effect, "se": se, "ci": (effect - 1.96 * se, effect + 1.96 * se)}
+    update = numbers | {"verdict": verdict, "layer": layer} | fields
+    return AuditRecord.load(STORED).tcav[3].model_copy(update=update)
+
+
+def made_up(concepts=(), selected=None, limits=(), model=None, favourable=1, **policy):
+    """`selected` maps each group to (people selected, people), with "" for an unknown group."""
+    base, outcomes, overview = AuditRecord.load(STORED), [], None
+    if selected:
+        score = np.concatenate([np.arange(n) < k for k, n in selected.values()]).astype(float)
+        groups = {"tone": np.repeat(list(selected), [n for _, n in selected.values()])}
+        values = Predictions("binary", ["no", "yes"], np.c_[1 - score, score], None, favourable)
+        found = assess(values, groups, np.arange(len(score)), limits=[Limit(*v) for v in limits])
+        outcomes = found.outcomes
+        overview = OutcomeOverview(**found.model_dump(exclude={"outcomes"}))
+    policy["waivers"] = [Waiver(**each) for each in policy.get("waivers", [])]
+    update = {
+        "created": clock.now(),
+        "tcav": list(concepts),
+        "outcomes": outcomes,
+        "outcome_overview": overview,
+        "verdict": overall(row.verdict for row in [*concepts, *outcomes]),
+        "model": base.model.model_copy(update=model),
+        "policy": base.policy.model_copy(update=policy),
+        "packs": base.packs[: bool(concepts)],
+        "method": base.method.model_copy(
+            update={"layers": [row.layer for row in concepts]}
+            | ({} if concepts else {"targets": []})
+        ),
+        "overlaps": [],
+        "attribution": None,
+    }
+    return waivers.applied(base.model_copy(update=update))
