@@ -22,6 +22,7 @@ from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress, Silent
 from auditor.record import AuditRecord, Finding, Outcome, Run, clock, overall
 from auditor.record.annex import Annex
+from auditor.record.batch import Sensitivity
 from auditor.record.outcomes import OutcomeOverview
 from auditor.review import batches, waivers
 from auditor.tcav.study import Question, Study, run_study
@@ -74,14 +75,15 @@ def audit(
         if packs:
             question = Question(layers, classes, evaluation.labels, policy.tolerance)
             study = run_study(question, packs, data, sweeper, config, progress)
-        assessment, scores = None, None
-        if data and (evaluation.attributes or sensitivities):
+        assessment = None
+        if data and evaluation.attributes:
             logits = sweeper.logits(views_of(data.used), progress)
-            scores = batches.scores(data, logits, head, evaluation.favourable)
-            if evaluation.attributes:
-                assessment = evaluation.assess(head.predictions(logits).numpy())
+            assessment = evaluation.assess(head.predictions(logits).numpy())
         attribution, samples = attributor.run(packs, evaluation, study, sweeper, progress)
-        profile = []
+        scores = None
+        profile: list[Sensitivity] = []
+        if data and (assessment or sensitivities):
+            scores = batches.scores(data, sweeper, evaluation.favourable, run.seed, progress)
         if data and sensitivities:
             targets = [target.index for target in study.method.targets]
             [profile] = batches.sensitivities(

@@ -1,10 +1,10 @@
 """A model whose bias can be set, fresh images for it, and made-up records that need neither."""
 
-import sys
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
+import jinja2
 import numpy as np
 import pytest
 import tomli_w
@@ -15,7 +15,6 @@ from support import SIZE, settings, write_table
 from torch import nn
 
 from auditor import AuditRecord
-from auditor.cli import main
 from auditor.outcomes import Limit, Predictions, assess
 from auditor.record import clock, finding_id, overall
 from auditor.record.outcomes import OutcomeOverview
@@ -23,27 +22,23 @@ from auditor.record.policy import Waiver
 from auditor.review import waivers
 
 STORED = Path(__file__).parent / "records" / "format-1.json"
+COMPILED = {}
 CONCEPT = finding_id("T", "tone", "dim", "bright", "accept")
 OUTCOME = finding_id("O", "tone", "dim", "selection_rate", "")
 
 
 @pytest.fixture
-def cli(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def cli(*args):
-        monkeypatch.setattr(sys, "argv", ["auditor", *map(str, args)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        printed = capsys.readouterr()
-        return stopped.value.code, printed.out + printed.err
-
-    return cli
-
-
-@pytest.fixture
 def no_pdf(monkeypatch):
+    """Printing and compiling the templates are slow, and are tested elsewhere."""
     monkeypatch.setattr("auditor.report.pdf.available", lambda: False)
+    real = jinja2.Environment.compile
+
+    def compiled(environment, *args):
+        if args not in COMPILED:
+            COMPILED[args] = real(environment, *args)
+        return COMPILED[args]
+
+    monkeypatch.setattr(jinja2.Environment, "compile", compiled)
 
 
 @contextmanager
@@ -58,7 +53,7 @@ def files(folder):
 
 
 class Screener(nn.Module):
-    """Accepts on merit, which is green. `gap` is the log-odds that being dim, or less red, costs."""
+    """Accepts on merit, which is green. Being dim, or less red, costs `gap` in log-odds."""
 
     def __init__(self, gap=0.0):
         super().__init__()
@@ -76,7 +71,7 @@ def write_batch(folder, size, seed):
     folder.mkdir(parents=True)
     for group, red in (("dim", 0.4), ("bright", 0.6)):
         for merit in 0.3 + 0.4 * (np.arange(size) + rng.random(size)) / size:
-            pixels = [red, merit, 0.5] + rng.normal(0, 0.05, (SIZE, SIZE, 3))
+            pixels = rng.normal([red, merit, 0.5], 0.05, (SIZE, SIZE, 3))
             rows.append({"file": f"{len(rows)}.png", "tone": group})
             Image.fromarray((pixels * 255).round().astype(np.uint8)).save(folder / rows[-1]["file"])
     return write_table(folder / "labels.csv", rows)

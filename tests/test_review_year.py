@@ -8,7 +8,6 @@ import pytest
 from review_support import (
     CONCEPT,
     OUTCOME,
-    cli,  # noqa: F401
     files,
     no_pdf,  # noqa: F401
     on,
@@ -16,6 +15,7 @@ from review_support import (
     write_batch,
     write_config,
 )
+from test_cli import cli  # noqa: F401
 from test_report import text_of
 
 from auditor import AuditRecord, History
@@ -48,7 +48,7 @@ def status_of(comparison):
 def test_a_year_of_monthly_reviews_has_the_right_status_each_month(cli, tmp_path):
     pack, history = write_batch(tmp_path / "pack", 150, 0), History("history")
     assert cli("review", "--history", "history", "--check")[0] == 5
-    seen, reviews, pages, printed, kept = [], [], [], [], {}
+    seen, reviews, pages, printed, words, kept = [], [], [], [], [], {}
     for month, (gap, waived, *_) in enumerate(YEAR, 1):
         if month != 3:
             batch = write_batch(tmp_path / f"batch{month}", 300, month)
@@ -69,8 +69,16 @@ def test_a_year_of_monthly_reviews_has_the_right_status_each_month(cli, tmp_path
         printed.append(text)
         suite = ElementTree.parse("public/junit.xml").getroot()
         assert bool(suite.findall(".//failure") + suite.findall(".//error")) == bool(status)
-        assert f"Bias review: {review.status}" in Path("public/summary.md").read_text("utf-8")
+        words.append(Path("public/summary.md").read_text("utf-8").splitlines()[0].split(": ")[1])
     assert seen == YEAR
+    assert words[4:11] == [
+        "clear",
+        "worse",
+        "flagged",
+        *["passed with waivers"] * 2,
+        "flagged",
+        "clear",
+    ]
 
     assert [month for month, review in enumerate(reviews, 1) if review.unchanged] == [3]
     assert "Neither the model nor the data changed" in printed[2]

@@ -172,7 +172,8 @@ def print_findings(record: "AuditRecord") -> None:
     for line in changes.waivers(record):
         print(line)
     if record.status != record.verdict:
-        print(f"With waivers: {record.status}")
+        result = "passes" if record.status == "clear" else "is inconclusive"
+        print(f"With its waivers, the run {result}.")
 
 
 def print_reports(written: Iterable[Path], stem: str = "report") -> None:

@@ -76,9 +76,10 @@ def review(
         result = runs.review(chosen, progress=shown)
     print_findings(AuditRecord.load(history / result.run))
     print()
-    for label, line in changes.since(result, all_damage=True):
+    for label, line in changes.since(result, whole=True):
         print(plain(f"{label}: {line}"))
-    print(f"Status: {result.status}")
+    last = result.runs[-1]
+    print(f"Status: {changes.outcome(last.status, last.flagged, last.waived)}")
     print_reports(sorted((history / result.run).iterdir()))
     if export:
         runs.export(result.run, export)

@@ -12,7 +12,7 @@ class Moments(Entry):
 
 
 class Scores(Entry):
-    """The model's scores, with each person counted once."""
+    """The model's scores, on one photo of each person."""
 
     target: str | None
     """The favourable class. None for whichever class is the most probable."""

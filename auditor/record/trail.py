@@ -47,6 +47,7 @@ class PastRun(Entry):
     status: Verdict
     flagged: int
     waived: int
+    """Of those flagged."""
     changed: list[Part] | None
     """Since the run before it. None for the first."""
     accepted: list[str]

@@ -3,11 +3,11 @@
 import datetime
 from typing import get_args
 
-from auditor.record import REST, AuditRecord
+from auditor.record import REST, AuditRecord, Verdict
 from auditor.record.changes import Change, Comparison, Question, Reading, Shift, Status, Unit
 from auditor.record.policy import Waiver
 from auditor.record.trail import Review
-from auditor.report.formats import DASH, METRICS, Scale, count, figures, listing, percent, ratio
+from auditor.report.formats import DASH, METRICS, Scale, figures, listing, percent, ratio
 
 STATUSES: dict[Status, str] = {status: status for status in get_args(Status)}
 STATUSES["unlike"] = "not comparable"
@@ -124,8 +124,18 @@ def waivers(record: AuditRecord) -> list[str]:
     ]
 
 
-def since(review: Review, all_damage: bool = False) -> list[tuple[str, str]]:
-    """What a reader must know of the history, as a label and a line each."""
+def outcome(status: Verdict, flagged: int, waived: int) -> str:
+    """A run's status, in words that cannot pass for the audit's own verdict."""
+    if status == "flagged" and flagged <= waived:
+        return "worse"
+    return "passed with waivers" if status == "clear" and waived else status
+
+
+def since(review: Review, whole: bool = False) -> list[tuple[str, str]]:
+    """What a reader must know of the history, as a label and a line each.
+
+    Unless it is to be `whole`, only the first damage and notices are told.
+    """
     lines = []
     if review.baseline_damaged:
         lines.append(
@@ -151,9 +161,9 @@ def since(review: Review, all_damage: bool = False) -> list[tuple[str, str]]:
         lines.append(("Unchanged", text))
     elif not review.last:
         lines.append(("Last run", "There is none to compare with."))
-    if all_damage:
-        lines += [("Damaged", line) for line in review.damaged]
-    elif review.damaged:
-        more = f" And {count(len(review.damaged) - 1)} more." if review.damaged[1:] else ""
-        lines.append(("Damaged", f"{review.damaged[0]}{more}"))
-    return lines + [("Note", notice) for notice in review.notices]
+    for label, texts, most in (("Damaged", review.damaged, 1), ("Note", review.notices, 2)):
+        told = texts if whole else texts[:most]
+        lines += [(label, text) for text in told]
+        if more := len(texts) - len(told):
+            lines[-1] = label, f"{told[-1]} Section 7 of the report has {more:,} more."
+    return lines

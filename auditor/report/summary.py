@@ -83,9 +83,8 @@ def summarise(record: AuditRecord, trail: Trail | None = None) -> Summary:
     )
     since = [("Waivers", " ".join(lines)) for lines in [changes.waivers(record)] if lines]
     since = [*(changes.since(review) if review else []), *since]
-    if since[MOST_ROWS:]:
-        more = count(len(since) - MOST_ROWS + 1, "more point")
-        since[MOST_ROWS - 1 :] = [("Also", f"{more}, in sections 2 and 7.")]
+    if since[MOST_ROWS:]:  # the findings themselves follow, and the warnings matter more
+        since = [row for row in since if row[0] not in ("New", "Worse")]
     # Long names must not push the coverage off page one, so they cost findings instead.
     headlines = stories.headlines(outcomes, concepts)
     fixed = max(len("".join(covered)), len("".join(not_assessed))) * 2

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from auditor.data.packs import HELD_OUT, ImageSet, Pack, draw_order
 from auditor.models.batches import View, views_of
-from auditor.models.head import Head
 from auditor.models.layers import Layer
 from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress
@@ -23,21 +21,23 @@ from auditor.tcav.targets import DEFAULT_TARGETS
 MOST_PEOPLE = 500  # of a batch, for its sensitivities: each costs a backward pass a class
 
 
-def scores(data: ImageSet, logits: Tensor, head: Head, favourable: int | None) -> Scores | None:
-    people, regression = data.used.subject.to_numpy(), head.task == "regression"
-    photos = pd.Series(people).value_counts().to_numpy()
+def scores(
+    data: ImageSet, sweeper: Sweeper, favourable: int | None, seed: int, progress: Progress
+) -> Scores | None:
+    head, photos = sweeper.network.head, data.used.subject.value_counts().to_numpy()
+    regression = head.task == "regression"
     if len(photos) < MIN_CLEAR or (regression and favourable is None):
         return None
+    logits = sweeper.logits(one_photo_each(data, seed, len(photos)), progress)
     if favourable is None:
         values = head.predictions(logits).max(1).values.logit(1e-12)
     else:
         values = head.scores(logits, [favourable])[:, 0]
-    each = pd.Series(values.numpy()).groupby(people).mean().to_numpy()
-    probabilities = torch.tensor(each).sigmoid().numpy()
+    bands = np.histogram(values.sigmoid().numpy(), SCORE_BANDS, (0, 1))[0]
     return Scores(
         target=None if favourable is None else head.classes[favourable],
-        moments=_moments(each),
-        bands=[] if regression else np.histogram(probabilities, SCORE_BANDS, (0, 1))[0].tolist(),
+        moments=_moments(values.numpy()),
+        bands=[] if regression else bands.tolist(),
         effective_images=photos.sum() ** 2 / (photos**2).sum(),
     )
 
@@ -86,12 +86,13 @@ def sensitivities(
     return found
 
 
-def one_photo_each(batch: ImageSet, seed: int) -> list[View]:
+def one_photo_each(batch: ImageSet, seed: int, most: int = MOST_PEOPLE) -> list[View]:
+    """Averaging a person's photos would make the spread depend on how many there are."""
     rows = batch.used
     ranks = {"person": draw_order(rows.subject, seed, "drift")}
     ranks["place"] = draw_order(rows.identity, seed, "photo")
     rows = rows.assign(**ranks).sort_values(list(ranks)).drop_duplicates("subject")
-    return views_of(rows.head(MOST_PEOPLE))
+    return views_of(rows.head(most))
 
 
 def _concepts(packs: Sequence[Pack]) -> tuple[list[tuple[str, str]], list[View], np.ndarray]:

@@ -45,13 +45,13 @@ def review_of(record: AuditRecord, name: str, ledger: Ledger) -> Review:
         review.runs[-1].model_copy(update={"accepted": accepted[run]})
         for run, (_, review) in past.items()
     ]
-    findings = tracked(record).values()
+    flagged = {key for key, each in tracked(record).items() if each.verdict == "flagged"}
     own = PastRun(
         name=name,
         created=record.created,
         status=status,
-        flagged=sum(each.verdict == "flagged" for each in findings),
-        waived=len(record.waived),
+        flagged=len(flagged),
+        waived=len(flagged & record.waived.keys()),
         changed=list(last.changed) if last else None,
         accepted=[],
     )

@@ -27,14 +27,14 @@ def drift_between(old: AuditRecord, new: AuditRecord, changed: Collection[str]) 
         shifts += _scores(old.scores, new.scores, alpha)
     if "model" in changed or "packs" in changed:
         missing.append(
-            "Concept sensitivities: the model or the packs changed too. `auditor drift` runs one "
-            "model on both batches."
+            "Concept sensitivities: the model or the packs changed too. The drift command runs "
+            "one model on both batches."
         )
     elif found := sensitivity_shifts(old.sensitivities, new.sensitivities, alpha):
         shifts += found
     else:
         missing.append(
-            "Concept sensitivities: only `auditor review` and `auditor drift` measure them, and "
+            "Concept sensitivities: only reviews and the drift command measure them, and "
             "they need a pack and a hidden layer."
         )
     return corrected(shifts, alpha, missing)

@@ -37,14 +37,9 @@ def sign(
     `certificate` is a PKCS #12 file, with which the PDF is signed too.
     """
     audit, overrides = audit_folder(Path(folder)), Path(templates) if templates else None
-    record, now = AuditRecord.load(audit), clock.now()
+    now = clock.now()
     name, role = required("name", name), required("role", role)
     decision, date = required("decision", decision), date or now.date()
-    day = datetime.timedelta(days=1)  # the signer's date may not be that of UTC
-    if not record.created.date() - day <= date <= now.date() + day:
-        raise InputError(f"The date must be from the audit's, {record.created.date()}, to today.")
-    if record.config.get("report", {}).get("templates") and not overrides:
-        raise InputError("This report was made with templates of your own. Give --templates too.")
     signer = Signer(Path(certificate), password) if certificate else None
     if signer and not pdf.available():
         raise InputError("A certificate signs the PDF, which cannot be made without Pango.")
@@ -54,6 +49,7 @@ def sign(
         found = inspect(ledger) if history else inspect_audit(audit)
         refuse_damaged(found, audit, "signed")
         record, dump = AuditRecord.load(audit), (audit / RECORD).read_bytes()
+        _check(record, date, overrides)
         trail = _trail(audit, found)
         signature = Signature(
             run=audit.name if history else None,
@@ -80,6 +76,14 @@ def sign(
             manifest = manifest.model_copy(update={"signature": ledger.last()})
             folders.replace(audit, reports | {MANIFEST: manifest.dump()}, ())
     return entry
+
+
+def _check(record: AuditRecord, date: datetime.date, overrides: Path | None) -> None:
+    day = datetime.timedelta(days=1)  # the signer's date may not be that of UTC
+    if not record.created.date() - day <= date <= clock.now().date() + day:
+        raise InputError(f"The date must be from the audit's, {record.created.date()}, to today.")
+    if record.config.get("report", {}).get("templates") and not overrides:
+        raise InputError("This report was made with templates of your own. Give --templates too.")
 
 
 def render(path: Path, templates: Path | None = None) -> list[Path]:

@@ -150,13 +150,11 @@ def _newly_flagged(
     """A flag with no change that survives the correction. Near a limit, noise makes many."""
     if looser(now.limits, was.limits):
         return Ruling("new", "Flagged now, under a tighter limit.")
-    seen = [key for key in now.flagged if key in differences]
-    if not seen:
+    if not any(key in differences for key in now.flagged):
         return Ruling("new", "Flagged now, at a layer that was not audited before.")
-    # Both verdicts are tests too, so the difference needs no correction on top of them.
-    apart = any(differences[key].ci[0] > 0 or differences[key].ci[1] < 0 for key in seen)
-    if was.verdict == "clear" and (apart or pair.same_images):
-        return Ruling("new", "It was clear, and is flagged now.")
+    # On the same images most of the noise is shared, which the test of the difference cannot know.
+    if was.verdict == "clear" and pair.same_images:
+        return Ruling("new", "It was clear, and is flagged now on the very same images.")
     return Ruling("continuing", TIPPED)
 
 

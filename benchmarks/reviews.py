@@ -1,0 +1,227 @@
+"""Error rates and timing of reviews.
+
+python benchmarks/reviews.py errors [YEARS]     false and true alarms on simulated histories
+python benchmarks/reviews.py drift FAIRFACE     concept sensitivities of ResNet-18
+python benchmarks/reviews.py speed              the commands, with 500 stored runs
+"""
+
+import dataclasses
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from scipy import special
+
+import auditor
+from auditor.outcomes import Predictions, assess
+from auditor.record import finding_id, overall
+from auditor.record.outcomes import OutcomeOverview
+
+STORED = auditor.AuditRecord.load(Path(__file__).parents[1] / "tests/records/format-1.json")
+rng = np.random.default_rng(0)
+
+
+def outcomes(sizes, rates):
+    """A classifier that is right four times in five, with these selection rates."""
+    selected = 1.0 * (rng.random(sum(sizes)) < np.repeat(rates, sizes))
+    labels = np.where(rng.random(len(selected)) < 0.8, selected, 1 - selected)
+    values = Predictions("binary", ["no", "yes"], np.c_[1 - selected, selected], labels, 1)
+    groups = {"g": np.repeat([f"{i:02}" for i in range(len(sizes))], sizes)}
+    found = assess(values, groups, np.arange(len(selected)))
+    overview = OutcomeOverview(**found.model_dump(exclude={"outcomes"}))
+    return record(found.outcomes, tcav=[], outcomes=found.outcomes, outcome_overview=overview)
+
+
+def concepts(size, effects, images=None):
+    """Independent contrasts of skewed scores, with Welch's test and Bonferroni's correction.
+
+    With `images`, a seed, a retrained model scores the same images, with a correlation of 0.8.
+    """
+    rows, tolerance, spread = [], STORED.policy.tolerance, 6**0.5 / np.pi
+    scores, model = rng.gumbel(0, spread, (len(effects), 2, size)), STORED.model
+    if images is not None:
+        shared = np.random.default_rng(images).gumbel(0, spread, scores.shape)
+        scores = 0.8**0.5 * shared + 0.2**0.5 * scores
+        model = model.model_copy(update={"weights_sha256": rng.bytes(32).hex()})
+    for i, true in enumerate(effects):
+        a, b = scores[i]
+        effect, se = true + a.mean() - b.mean(), np.sqrt((a.var(ddof=1) + b.var(ddof=1)) / size)
+        margin, strict = se * special.stdtrit(2 * size - 2, [0.975, 1 - 0.025 / len(effects)])
+        verdict = "clear" if abs(effect) + margin < tolerance else "inconclusive"
+        fields = {
+            "id": finding_id("T", str(i)),
+            "effect": effect,
+            "ci": (effect - margin, effect + margin),
+            "subjects_group": size,
+            "subjects_versus": size,
+            "verdict": "flagged" if abs(effect) >= max(tolerance, strict) else verdict,
+        }
+        rows.append(STORED.tcav[3].model_copy(update=fields))
+    return record(rows, tcav=rows, outcomes=[], outcome_overview=None, model=model)
+
+
+def record(rows, **fields):
+    verdict = overall(row.verdict for row in rows)
+    return STORED.model_copy(update=fields | {"verdict": verdict, "attribution": None})
+
+
+def errors(years="200"):
+    steady = {
+        "2 groups of 400, alike": lambda _: outcomes([400] * 2, [0.5] * 2),
+        "2 groups of 400, at the limit": lambda _: outcomes([400] * 2, [0.5, 0.4]),
+        "2 groups of 400, far past it": lambda _: outcomes([400] * 2, [0.5, 0.25]),
+        "7 groups of 15 to 1,000": lambda _: outcomes(
+            [15, 30, 60, 100, 200, 400, 1000], [0.5, 0.3, 0.5, 0.35, 0.5, 0.4, 0.5]
+        ),
+        "2 groups, 50 to 2,000 by the month": lambda _: outcomes(
+            [int(rng.choice([50, 300, 2000]))] * 2, [0.3, 0.15]
+        ),
+        "20 contrasts of 30 a side, from 0 to 1": lambda _: concepts(30, np.linspace(0, 1, 20)),
+        "20 contrasts of 1,000, from 0 to 1": lambda _: concepts(1000, np.linspace(0, 1, 20)),
+        "7 contrasts of 1,000, all near the limit": lambda _: concepts(1000, [0.18] * 7),
+        "The same, retrained on fixed images": lambda seed: concepts(1000, [0.18] * 7, seed),
+    }
+    print("Steady: share of comparisons, and of reviews, with anything new or worse")
+    for name, draw in steady.items():
+        alarms = []
+        for seed in range(int(years)):
+            year = [draw(seed) for _ in range(12)]
+            for i in range(2, 12):
+                both = [auditor.compare(year[j], year[i]) for j in (0, i - 1)]
+                alarms.append([each.failed for each in both])
+        print(f"  {name}: {np.mean(alarms):.1%}, {np.any(alarms, 1).mean():.1%}", flush=True)
+
+    print("A ratio that falls by 0.025 a month from 1, with 2 groups of 1,000: new or worse")
+    months, found = (4, 6, 8, 10), []
+    for _ in range(int(years)):
+        year = [outcomes([1000] * 2, [0.5, 0.5 * (1 - 0.025 * i)]) for i in range(11)]
+        found.append(
+            [[auditor.compare(year[j], year[i]).failed for j in (0, i - 1)] for i in months]
+        )
+    for month, (baseline, last) in zip(months, np.mean(found, 0), strict=True):
+        print(f"  after {month} months: {baseline:.0%} against the baseline, {last:.0%} the last")
+
+
+def drift(fairface, splits="100"):
+    import pandas as pd
+    import timm
+    import torch
+    from PIL import Image, ImageFilter
+
+    from auditor.cache import Cache
+    from auditor.config import DataConfig
+    from auditor.data.packs import load_data, load_pack
+    from auditor.data.screening import screen
+    from auditor.models.network import open_network
+    from auditor.models.sweeps import Sweeper
+    from auditor.progress import Silent
+    from auditor.review import batches, shifts
+
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval().requires_grad_(False)
+    preprocess = {"size": 224} | {key: model.pretrained_cfg[key] for key in ("mean", "std")}
+    mean, std = (torch.tensor(preprocess[key]).view(3, 1, 1) for key in ("mean", "std"))
+
+    def attacked(image, steps=(1, 4)):
+        x = torch.tensor(np.array(image)).permute(2, 0, 1).float().requires_grad_()
+        logits = model(((x / 255 - mean) / std)[None])
+        torch.nn.functional.cross_entropy(logits, logits.argmax(1)).backward()
+        for step in steps:
+            pixels = (x + step * x.grad.sign()).clamp(0, 255).byte().permute(1, 2, 0)
+            yield f"FGSM, {step} of 255", Image.fromarray(pixels.numpy())
+
+    table = pd.read_csv(next(Path(fairface).glob("*.csv"))).sample(frac=1, random_state=0)
+    table["file"] = [str(Path(fairface, file).resolve()) for file in table.file]
+    with tempfile.TemporaryDirectory() as scratch:
+        root, quiet = Path(scratch), Silent()
+        table[600:].to_csv(root / "pack.csv", index=False)
+        for i, file in enumerate(table.file[:600]):
+            image = Image.open(file).convert("RGB")
+            blurred = image.filter(ImageFilter.GaussianBlur(2))
+            for name, each in [("as they are", image), ("blur, 2 px", blurred), *attacked(image)]:
+                (root / "batches" / name).mkdir(parents=True, exist_ok=True)
+                each.save(root / "batches" / name / f"{i:03}.png", compress_level=1)
+        packs = [{"name": name, "path": root / "pack.csv"} for name in ("gender", "race")]
+        config = auditor.AuditConfig.parse({"model": {"preprocess": preprocess}, "packs": packs})
+        packs = [load_pack(pack, 0, quiet) for pack in config.packs]
+        sets = {p.name: load_data(DataConfig(path=p)) for p in sorted(root.glob("batches/*"))}
+        for each in sets.values():
+            screen([], each, quiet)
+        screen(packs, None, quiet)
+        with open_network(config.model, model, "cpu") as network:
+            sweeper, layers = Sweeper(network, Cache(root, 5)), network.choose_layers(None)
+            logits = sweeper.logits(batches.one_photo_each(sets["as they are"], 0), quiet)
+            classes = logits.softmax(1).mean(0).argsort(descending=True).tolist()
+
+            def part(name, rows):
+                return dataclasses.replace(sets[name], rows=sets[name].rows.iloc[rows])
+
+            for earlier, later in ((300, 300), (300, 50)):
+                fired = []
+                for _ in range(int(splits)):
+                    order = rng.permutation(600)
+                    both = [part("as they are", order[:earlier])]
+                    both += [part(name, order[-later:]) for name in sets]
+                    old, *new = batches.sensitivities(
+                        both, packs, classes, layers, sweeper, 0, quiet
+                    )
+                    tests = [shifts.sensitivity_shifts(old, each, 0.05) for each in new]
+                    fired.append([bool(shifts.corrected(each, 0.05).shifted) for each in tests])
+                print(f"{earlier} faces against {later} others, {len(tests[0])} tests:")
+                for name, count in zip(sets, np.sum(fired, 0), strict=True):
+                    print(f"  {name}: fired in {count} of {splits} splits", flush=True)
+
+
+def speed(runs="500"):
+    from auditor.report import storage
+    from auditor.review.ledger import Ledger
+
+    def timed(*args):
+        def cpu():
+            return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+        took = []
+        for _ in range(3):
+            start = time.perf_counter(), cpu()
+            done = subprocess.run([sys.executable, "-m", "auditor", *args], capture_output=True)
+            assert done.returncode in (0, 3), done
+            took.append((time.perf_counter() - start[0], cpu() - start[1]))
+        return "{:.2f} s ({:.2f} s of CPU)".format(*np.median(took, 0))
+
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        demo = [sys.executable, "-m", "auditor", "demo", "--out", root / "demo"]
+        subprocess.run(demo, capture_output=True, check=True)
+        config = root / "demo/inputs/audit.toml"
+        config.write_text(config.read_text() + "\n[run]\ncache = false\n")
+        history, audit = (
+            auditor.History(root / "history"),
+            auditor.audit(config, sensitivities=True),
+        )
+        history.add(audit)
+        history.promote(name="Benchmark")
+        # Copies of the second run stand for the rest, until a real one has a full history to show.
+        ledger = Ledger(history.folder)
+        for step in (1, 2):
+            history.add(audit)
+            files = {p.name: p.read_bytes() for p in history.runs[-1].iterdir()}
+            del files[storage.MANIFEST]
+            for _ in range(len(history.runs), 40 if step == 1 else int(runs)):
+                ledger.append(ledger.next_name("review"), files)
+        size = sum(path.stat().st_size for path in history.folder.rglob("*"))
+        first, last = history.runs[0], history.runs[-1]
+        print(f"{len(history.runs)} runs of the demo, with PDFs and annexes: {size / 1e6:.0f} MB")
+        compare = ["compare", first, last, "--out", root / "comparison"]
+        print("verify:", timed("verify", history.folder))
+        print("compare --no-pdf:", timed(*compare, "--no-pdf"))
+        print("compare:", timed(*compare))
+        print("review --check:", timed("review", "--history", history.folder, "--check"))
+        print("run:", timed("run", config, "--out", root / "run"))
+        print("review:", timed("review", config, "--history", history.folder))
+
+
+if __name__ == "__main__":
+    {"errors": errors, "drift": drift, "speed": speed}[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,441 @@
+"""Histories, signatures and their verification, with edits, crashes and full disks."""
+
+import datetime
+import hashlib
+import itertools
+import json
+import os
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from review_support import (
+    CONCEPT,
+    STORED,
+    concept,
+    files,
+    made_up,
+    no_pdf,  # noqa: F401
+    on,
+    waiver,
+    write_batch,
+    write_config,
+)
+from test_cli import cli, python  # noqa: F401
+from test_report import HOSTILE, program, text_of
+
+from auditor import AuditRecord, History, InputError, purge_annexes, sign, verify
+from auditor.record.annex import Annex
+from auditor.report import storage
+from auditor.review import reviewing
+
+SIGNER = {"name": "Ada Okafor", "role": "Risk lead", "decision": "Approved"}
+FLAGS = [word for key, value in SIGNER.items() for word in (f"--{key}", value)]
+
+
+def audit(effect=0.0, **fields):
+    record = made_up([concept(effect)], **fields)
+    record._annex = Annex()
+    return record
+
+
+@pytest.fixture
+def history(tmp_path, no_pdf):
+    """Three runs. The first is the baseline, and the second is signed."""
+    history = History(tmp_path / "history")
+    history.add(audit())
+    history.promote(name="Ada Okafor")
+    history.add(audit(0.01))
+    sign(history.runs[1], **SIGNER)
+    history.add(audit(0.02))
+    return history
+
+
+def edit(path, rehash=False):
+    path.write_bytes(path.read_bytes() + b" ")
+    if rehash:
+        rehashed(path)
+
+
+def rehashed(path):
+    manifest = json.loads(path.with_name("manifest.json").read_bytes())
+    manifest["sha256"][path.name] = hashlib.sha256(path.read_bytes()).hexdigest()
+    path.with_name("manifest.json").write_text(json.dumps(manifest))
+
+
+def named(folder, **options):
+    return {problem.path for problem in verify(folder, **options).problems}
+
+
+def test_any_file_that_is_edited_or_deleted_is_named(history):
+    assert verify(history.folder).intact
+    for path, data in files(history.folder).items():
+        path.write_bytes(data[:-2] + b"?" + data[-1:])
+        assert path in named(history.folder)
+        path.unlink()
+        assert (path in named(history.folder)) == (path.stem != "annex")
+        path.write_bytes(data)
+
+
+@pytest.mark.parametrize("run", [0, 1, 2])
+@pytest.mark.parametrize("harm", ["rehash", "delete"])
+def test_the_chain_shows_a_rewritten_or_deleted_run_even_after_later_ones(history, cli, run, harm):
+    folder = history.runs[run]
+    if harm == "rehash":
+        edit(folder / "audit.json", rehash=True)
+    else:
+        shutil.rmtree(folder)
+    culprit = folder / "manifest.json" if harm == "rehash" else folder
+    assert culprit in named(history.folder)
+    history.add(audit())
+    status, printed = cli("verify", history.runs[-1])
+    assert (status, f"FAILED: {culprit} " in printed) == (5, True)
+
+
+def test_a_run_is_verified_with_what_came_before_it_and_not_after(history, tmp_path):
+    edit(history.runs[2] / "report.html")
+    assert [verify(run).intact for run in history.runs] == [True, True, False]
+    assert [len(verify(run).signatures) for run in history.runs] == [0, 1, 0]
+    assert not verify(shutil.copytree(history.runs[1], tmp_path / "copy")).intact
+    slipped_in = history.folder / "0003-2020-01-01-review"
+    shutil.copytree(history.runs[0], slipped_in)
+    assert slipped_in in named(history.folder)
+
+
+def test_only_a_hash_kept_elsewhere_shows_a_history_that_was_cut_short(history):
+    kept, head = verify(history.folder).sha256, (history.folder / "head.json").read_bytes()
+    history.add(audit())
+    later = verify(history.folder, expect=kept)
+    assert later.intact
+    shutil.rmtree(history.runs[-1])
+    (history.folder / "head.json").write_bytes(head)
+    assert verify(history.folder).intact
+    assert not verify(history.folder, expect=later.sha256).intact
+
+
+@pytest.mark.parametrize("text", ["{", '{"format": 2}'])
+def test_a_damaged_run_is_named_and_does_not_hide_the_others(history, text):
+    first, second, third = history.runs
+    (third / "audit.json").write_text(text)
+    assert history.schedule().damaged == [third]
+    review = history.add(audit())
+    assert review.damaged == [f"{third.name}/audit.json has changed."]
+    assert (review.baseline.old.name, review.last.old.name) == (first.name, second.name)
+    assert (review.status, len(review.trends[0].points)) == ("clear", 3)
+    assert third.name in text_of((history.runs[-1] / "report.html").read_text("utf-8"))[:1500]
+    with pytest.raises(InputError, match="has changed"):
+        history.promote(third.name, name="Ada")
+    with pytest.raises(InputError, match="has changed"):
+        sign(third, **SIGNER)
+    sign(history.runs[-1], **SIGNER)
+
+
+def test_a_run_from_a_later_release_gets_a_clear_message(history):
+    with storage.locked(history.folder):
+        newer = dict.fromkeys(("audit.json", "review.json"), b'{"format": 2}')
+        history._ledger.append(history._ledger.next_name("review"), newer)
+    [message] = history.add(audit()).damaged
+    assert message.endswith("audit.json has format 2. Upgrade concept-auditor to read it.")
+
+
+@pytest.mark.parametrize("lost", ["run", "approval"])
+def test_without_its_baseline_a_review_cannot_pass_until_another_is_approved(history, lost):
+    history.promote(history.runs[1].name, name="Ada")
+    shutil.rmtree(history.runs[1] if lost == "run" else max(history.folder.glob("*-baseline")))
+    review = history.add(audit())
+    assert (review.status, review.baseline) == ("inconclusive", None)
+    assert ElementTree.parse(history.runs[-1] / "junit.xml").findall(".//error")
+    history.promote(name="Ada")
+    assert history.add(audit()).status == "clear"
+
+
+def test_no_baseline_is_set_unasked_and_approving_one_waives_nothing(tmp_path, no_pdf):
+    history = History(tmp_path)
+    assert [history.add(audit(0.5)).baseline for _ in range(2)] == [None, None]
+    history.promote(name="Ada")
+    review = history.add(audit(0.5))
+    assert (review.baseline.findings[0].status, review.status) == ("continuing", "flagged")
+    elsewhere = made_up([concept(0.0, id="T-1")])
+    assert (elsewhere.status, history.add(elsewhere).status) == ("clear", "inconclusive")
+
+
+def test_a_long_history_is_thinned_but_keeps_its_baseline(history, monkeypatch):
+    monkeypatch.setattr(reviewing, "RECENT", 3)
+    monkeypatch.setattr(reviewing, "OLDER", 2)
+    history.promote(history.runs[1].name, name="Ada")
+    review = [history.add(audit()) for _ in range(6)][-1]
+    assert [run.name for run in review.runs] == [history.runs[i].name for i in (0, 1, 3, 6, 7, 8)]
+    assert "6 of the 9 runs" in (history.runs[-1] / "report.html").read_text("utf-8")
+
+
+def test_nothing_else_writes_into_a_run(history, cli):
+    run, before = history.runs[0], files(history.runs[0])
+    for folder in (run, history.folder):
+        with pytest.raises(InputError, match="history"):
+            audit().save(folder)
+        with pytest.raises(InputError, match="history"):
+            history.export(run.name, folder)
+    assert cli("sign", run, *FLAGS)[0] == cli("render", run)[0] == 0
+    assert "SIGNED" in (history.folder / "rendered" / run.name / "report.html").read_text("utf-8")
+    assert files(run) == before
+    assert cli("sign", history.folder, *FLAGS)[0] == 2
+    assert cli("promote", run, "--name", " ")[0] == 2
+    assert cli("verify", ".")[0] == 2
+
+
+def test_an_export_shows_no_face_and_overwrites_no_audit(history, tmp_path):
+    stored = AuditRecord.load(STORED).attribution.model_copy(update={"in_report": True})
+    exported = {path.name for path in history.export(history.runs[0].name, tmp_path / "public")}
+    assert {"report.html", "junit.xml", "summary.md", "review.json"} <= exported
+    history.export(
+        history.add(audit().model_copy(update={"attribution": stored})).run, tmp_path / "public"
+    )
+    assert {path.name for path in (tmp_path / "public").iterdir()} == exported - {"report.html"}
+    audit().save(tmp_path / "audit")
+    with pytest.raises(InputError, match="holds audits"):
+        history.export(history.runs[0].name, tmp_path / "audit")
+
+
+def test_a_full_disk_at_any_write_loses_nothing_and_leaves_nothing(history, monkeypatch):
+    real = storage.write
+    for failing in itertools.count():
+        before, calls = files(history.folder), itertools.count()
+
+        def write(path, data, private=False, calls=calls, failing=failing):
+            if next(calls) == failing:
+                real(path, data[: len(data) // 2], private)
+                raise OSError(28, "No space left on device")
+            real(path, data, private)
+
+        monkeypatch.setattr(storage, "write", write)
+        try:
+            history.add(audit())
+        except OSError:
+            assert files(history.folder) == before
+        else:
+            break
+    assert failing > 10
+    assert (len(history.runs), verify(history.folder).intact) == (4, True)
+
+
+KILLED = """
+import functools, itertools, os, signal, sys
+sys.modules["torch"] = None
+import auditor
+from auditor.record.annex import Annex
+from auditor.report import pages, pdf
+from auditor.review import reviewing, signing
+
+pdf.available, pages.environment = lambda: False, functools.cache(pages.environment)
+history = auditor.History(sys.argv[1])
+record = auditor.AuditRecord.load(history.runs[0])
+record._annex = Annex()
+acts = {
+    "review": lambda: history.add(record),
+    "sign": lambda: auditor.sign(sys.argv[2], name="A", role="B", decision="C"),
+}
+for name, act in acts.items():
+    act()  # so that each child finds its templates compiled
+    for step in itertools.count():
+        if not (child := os.fork()):
+            calls = itertools.count()
+            def hook(event, args):
+                if event in ("os.rename", "os.mkdir", "os.utime") and next(calls) == step:
+                    os.kill(os.getpid(), signal.SIGKILL)
+            sys.addaudithook(hook)
+            act()
+            os._exit(0)
+        status = os.waitpid(child, 0)[1]
+        assert status in (0, signal.SIGKILL)
+        for folder in sys.argv[1:]:
+            assert not auditor.verify(folder).problems, auditor.verify(folder).problems
+        if not status:
+            print(name, step)
+            break
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_kill_at_any_step_leaves_everything_intact_and_no_lock(history, tmp_path):
+    audit().save(tmp_path / "lone")
+    before = {path: data for run in history.runs for path, data in files(run).items()}
+    done = python("-c", KILLED, history.folder, tmp_path / "lone")
+    assert done.returncode == 0, done.stderr
+    assert all(int(line.split()[1]) > 8 for line in done.stdout.splitlines())
+    assert all(path.read_bytes() == data for path, data in before.items())
+    assert not list(history.folder.glob(".*"))
+
+
+def test_reviews_and_saves_at_once_take_turns(history, tmp_path):
+    records = [audit(i / 100) for i in range(6)]
+    with ThreadPoolExecutor(6) as pool:
+        reviews = list(pool.map(history.add, records))
+        list(pool.map(lambda record: record.save(tmp_path / "one"), records))
+    assert (len(history.runs), verify(history.folder).intact) == (9, True)
+    assert len({review.last.old.name for review in reviews}) == 6
+    saved = [tmp_path / "one", *(tmp_path / "one/earlier").iterdir()]
+    assert all(verify(folder).intact for folder in saved)
+    assert sorted(AuditRecord.load(f).tcav[0].effect for f in saved) == [i / 100 for i in range(6)]
+
+
+def test_a_review_is_overdue_after_the_policy_s_days(tmp_path, no_pdf, cli):
+    with on("2031-01-01T23:00"):
+        History("history").add(audit(review_days=7))
+    Path("audit.toml").write_text('[model]\nweights = "gone"\n[policy]\nreview_days = 8')
+    with on("2031-01-09"):
+        assert cli("review", "--history", "history", "--check")[0] == 5
+        assert cli("review", "audit.toml", "--history", "history", "--check")[0] == 0
+
+
+def test_comparing_verifying_signing_and_the_check_need_no_model(history, tmp_path):
+    code = "import sys; sys.modules.update(torch=None, pandas=None, weasyprint=None)\n"
+    for args in (
+        ["compare", *history.runs[:2], "--out", tmp_path / "out"],
+        ["verify", history.folder],
+        ["sign", history.runs[0], *FLAGS],
+        ["review", "--history", history.folder, "--check"],
+    ):
+        done = python("-c", code + "import auditor.__main__", *args)
+        assert done.returncode == 0, done.stderr
+
+
+@pytest.fixture
+def first_release(tmp_path):
+    """A folder as release 0.1.0 wrote it, with its annex since deleted."""
+    (folder := tmp_path / "audit").mkdir()
+    shutil.copy(STORED, folder / "audit.json")
+    (folder / "report.html").write_text("DRAFT")
+    hashes = {path.name: hashlib.sha256(data).hexdigest() for path, data in files(folder).items()}
+    (folder / "manifest.json").write_text(json.dumps({"sha256": hashes | {"annex.html": "0"}}))
+    return folder
+
+
+def test_signing_ends_the_draft_and_binds_the_record(first_release, no_pdf, cli):
+    folder = first_release
+    assert cli("verify", folder)[0] == 0
+    with on("2031-01-05"):
+        assert cli("sign", folder, *FLAGS, "--date", "2031-02-01")[0] == 2
+        assert cli("sign", folder, *FLAGS, "--date", "2031-01-02")[0] == 0
+        entry = sign(folder, name=HOSTILE[0], role="Counsel", decision="Noted")
+    for _ in range(2):
+        page = (folder / "report.html").read_text("utf-8")
+        assert "DRAFT" not in page
+        assert "<b>x" not in page
+        assert "Ada Okafor, Risk lead Decision Approved Date 2 January 2031" in text_of(page)
+        assert "Missing: a signature" not in page
+        status, printed = cli("verify", folder)
+        assert (status, "Intact: 1 audit, 2 signatures." in printed) == (0, True)
+        assert cli("render", folder)[0] == 0
+    assert (folder / "audit.json").read_bytes() == STORED.read_bytes()
+
+    edit(folder / "audit.json", rehash=True)
+    assert entry / "signature.json" in named(folder)
+    cli("render", folder)
+    assert "DRAFT" in (folder / "report.html").read_text("utf-8")
+    shutil.rmtree(folder / "signatures")
+    assert named(folder) == {entry}
+
+
+def test_a_new_audit_in_the_folder_takes_no_signature_from_the_old(first_release, no_pdf):
+    with on("2031-01-05"):
+        sign(first_release, **SIGNER)
+    audit().save(first_release)
+    [kept] = (first_release / "earlier").iterdir()
+    found = [verify(folder) for folder in (first_release, kept)]
+    assert [(each.intact, len(each.signatures)) for each in found] == [(True, 0), (True, 1)]
+
+
+def certificate(path, name):
+    """A self-signed one, for 2031. Returns the PKCS #12 file and the PEM."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+    from cryptography.hazmat.primitives.serialization import pkcs12
+
+    key, subject = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string(name)
+    year = datetime.datetime(2031, 1, 1), datetime.datetime(2032, 1, 1)
+    made = x509.CertificateBuilder(subject, subject, key.public_key(), 1, *year)
+    made = made.sign(key, hashes.SHA256())
+    secret = serialization.BestAvailableEncryption(b"secret")
+    path.write_bytes(pkcs12.serialize_key_and_certificates(None, key, made, None, secret))
+    path.with_suffix(".pem").write_bytes(made.public_bytes(serialization.Encoding.PEM))
+    return path, path.with_suffix(".pem")
+
+
+def test_a_certificate_signs_the_pdf_and_the_statement(first_release, pdf, cli, monkeypatch):
+    pytest.importorskip("pyhanko")
+    folder, (own, root) = first_release, certificate(Path("ada.p12"), "CN=Ada Okafor")
+    assert "password is wrong" in cli("sign", folder, *FLAGS, "--certificate", own)[1]
+    monkeypatch.setenv("AUDITOR_CERTIFICATE_PASSWORD", "secret")
+    assert cli("verify", folder, "--trust", root)[0] == 5
+    with on("2032-06-01"):
+        assert "holds only from" in cli("sign", folder, *FLAGS, "--certificate", own)[1]
+    with on("2031-06-01"):
+        assert cli("sign", folder, *FLAGS, "--certificate", own)[0] == 0
+    [entry] = folder.glob("signatures/*-signature")
+    assert (folder / "report.pdf").read_bytes() == (entry / "report.pdf").read_bytes()
+    assert "not checked for trust" in cli("verify", folder)[1]
+    assert cli("verify", folder, "--trust", root)[0] == 0
+    assert cli("verify", folder, "--trust", certificate(Path("x.p12"), "CN=Ada Okafor")[1])[0] == 5
+    assert cli("verify", folder, "--trust", own)[0] == 2
+
+    # Someone who mends every hash still cannot change the decision or the PDF.
+    for name, old, new, problem in (
+        ("signature.json", b"Approved", b"Rejected", "was signed for another statement"),
+        ("report.pdf", b"%PDF-1.7", b"%PDF-1.6", "has changed since it was signed"),
+    ):
+        data = (entry / name).read_bytes()
+        (entry / name).write_bytes(data.replace(old, new))
+        rehashed(entry / name)
+        for path, key in (
+            (entry.parent / "head.json", "last"),
+            (folder / "manifest.json", "signature"),
+        ):
+            link = {"name": entry.name, "sha256": storage.file_sha256(entry / "manifest.json")}
+            path.write_text(json.dumps(json.loads(path.read_bytes()) | {key: link}))
+        assert f"{entry / 'report.pdf'} {problem}" in cli("verify", folder)[1]
+        (entry / name).write_bytes(data)
+        rehashed(entry / name)
+
+    command = [program("verapdf"), "--flavour", "3a", "--format", "text", entry / "report.pdf"]
+    assert "PASS" in subprocess.run(command, capture_output=True, text=True, check=False).stdout
+
+
+def test_purge_deletes_old_annexes_and_nothing_else(tmp_path, no_pdf, cli):
+    for name, day in (("old", "2031-01-01"), ("old", "2031-01-31T23:59"), ("new", "2031-02-01")):
+        with on(day):
+            audit().save(name)
+    for name in ("old/explain-annex.html", "old/explain.html", "old/.writing-x/annex.pdf.part"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).touch()
+    Path("annex.html").write_text("a template")
+    assert verify("old").intact
+    before = set(files("."))
+    assert cli("purge", "--annexes", ".")[0] == cli("purge", "--before", "2031-01-01")[0] == 2
+    deleted = purge_annexes(".", datetime.date(2031, 2, 1))
+    assert set(deleted) == before - set(files("."))
+    assert set(deleted) == {path for path in before if "annex" in path.name and "old" in path.parts}
+    assert len(deleted) == 4
+    assert cli("render", "old")[0] == cli("verify", "old")[0] == 0
+    for days, left in ((30, True), (29, False)):
+        with on("2031-03-03"):
+            cli("purge", "--annexes", ".", "--older-than", days)
+        assert Path("new/annex.html").exists() == left
+
+
+def test_a_waived_finding_stays_flagged_and_stops_failing_a_plain_run(
+    tmp_path, no_pdf, cli, caplog
+):
+    pack = write_batch(tmp_path / "pack", 100, 0)
+    accepted = [waiver(CONCEPT, 0.7), waiver("T-00000000", 2)]
+    for gap, status, result in ((0.3, 0, "skipped"), (0.5, 3, "failure")):
+        limits = [{"metric": "selection_rate"}]
+        config = write_config(tmp_path, gap, pack, pack, waivers=accepted, limits=limits)
+        assert cli("run", config)[0] == status
+        assert AuditRecord.load("audit").verdict == "flagged"
+        [case] = ElementTree.parse("audit/junit.xml").findall(".//testcase")
+        assert [child.tag for child in case] == [result]
+    assert "T-00000000: It matches no finding" in caplog.text
