@@ -61,10 +61,15 @@ def concepts(size, effects, images=None):
             "verdict": "flagged" if abs(effect) >= max(tolerance, strict) else verdict,
         }
         rows.append(STORED.tcav[3].model_copy(update=fields))
-    return record(rows, tcav=rows, outcomes=[], outcome_overview=None, model=model)
+    return record(rows, tcav=rows, outcomes=[], outcome_overview=None, model=model, images=images)
 
 
-def record(rows, **fields):
+def record(rows, images=None, **fields):
+    digest = {"sha256": rng.bytes(32).hex() if images is None else str(images)}
+    fields |= {
+        "packs": [STORED.packs[0].model_copy(update=digest)],
+        "data": STORED.data.model_copy(update=digest),
+    }
     verdict = overall(row.verdict for row in rows)
     return STORED.model_copy(update=fields | {"verdict": verdict, "attribution": None})
 
@@ -76,6 +81,9 @@ def errors(years="200"):
         "2 groups of 400, far past it": lambda _: outcomes([400] * 2, [0.5, 0.25]),
         "7 groups of 15 to 1,000": lambda _: outcomes(
             [15, 30, 60, 100, 200, 400, 1000], [0.5, 0.3, 0.5, 0.35, 0.5, 0.4, 0.5]
+        ),
+        "2 groups of 400, and 5 of 5 to 15": lambda _: outcomes(
+            [400, 400, *rng.integers(5, 16, 5)], [0.5, 0.4, *[0.5] * 5]
         ),
         "2 groups, 50 to 2,000 by the month": lambda _: outcomes(
             [int(rng.choice([50, 300, 2000]))] * 2, [0.3, 0.15]

@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from uuid import uuid4
 
 import jinja2
 import numpy as np
@@ -105,8 +106,12 @@ def concept(effect, se=0.03, verdict=None, tolerance=0.223, layer="output", **fi
     return AuditRecord.load(STORED).tcav[3].model_copy(update=update)
 
 
-def made_up(concepts=(), selected=None, limits=(), model=None, favourable=1, **policy):
-    """`selected` maps each group to (people selected, people), with "" for an unknown group."""
+def made_up(concepts=(), selected=None, limits=(), model=None, favourable=1, images=None, **policy):
+    """`selected` maps each group to (people selected, people), with "" for an unknown group.
+
+    `images` stands for their hash. By default they are fresh ones.
+    """
+    images = {"sha256": images or uuid4().hex}
     base, outcomes, overview = AuditRecord.load(STORED), [], None
     if selected:
         score = np.concatenate([np.arange(n) < k for k, n in selected.values()]).astype(float)
@@ -124,7 +129,8 @@ def made_up(concepts=(), selected=None, limits=(), model=None, favourable=1, **p
         "verdict": overall(row.verdict for row in [*concepts, *outcomes]),
         "model": base.model.model_copy(update=model),
         "policy": base.policy.model_copy(update=policy),
-        "packs": base.packs[: bool(concepts)],
+        "packs": [base.packs[0].model_copy(update=images)] * bool(concepts),
+        "data": base.data.model_copy(update=images),
         "method": base.method.model_copy(
             update={"layers": [row.layer for row in concepts]}
             | ({} if concepts else {"targets": []})

@@ -130,7 +130,7 @@ def test_a_loosened_limit_is_called_out_and_resolves_nothing():
         "Loosened limit: the concept tolerance was 0.223, and is now 1.",
         "Loosened limit: the lowest ratio for selection rate by tone was 0.8, and is now 0.3.",
     ]
-    assert list(found.changed) == ["policy"]
+    assert found.changed["policy"] == "tolerance from 0.223 to 1"
     assert change(new, old).status == "new"
     assert change(old, made_up([concept(0.8, tolerance=1)], tolerance=1)).status == "worse"
     assert change(old, made_up([concept(0.0, tolerance=1)], tolerance=1)).status == "resolved"
@@ -150,6 +150,19 @@ def test_a_vanished_group_is_called_out_and_resolves_nothing(gone, status, left)
     assert (change(old, new, OUTCOME).status, change(old, new, OUTCOME).lost) == (status, True)
     assert "resolved" not in found.counts
     assert re.match(f"(Vanished group|Now too small).* “{gone}”", found.notices[0])
+
+
+def test_a_small_best_off_group_that_drops_out_hides_no_worsening():
+    old = made_up(selected=BIASED | {"dim": (230, 400), "few": (7, 11)})
+    new = made_up(selected=BIASED | {"dim": (40, 400), "few": (5, 9)})
+    found = change(old, new, OUTCOME)
+    assert (found.status, found.p_adjusted < 0.05) == ("new", True)
+
+
+def test_a_change_that_no_hash_sees_is_still_a_change_of_model(two_groups):
+    old, again, new = (run(Reader(gain), two_groups) for gain in (1, 1, 2))
+    assert old.model == new.model
+    assert [list(compare(old, other).changed) for other in (again, new)] == [[], ["model"]]
 
 
 def test_unlike_things_are_not_subtracted():
@@ -185,9 +198,9 @@ def test_two_architectures_compare_at_the_output(two_groups):
 
 
 def test_on_the_same_images_a_model_that_goes_from_clear_to_flagged_is_new():
-    old, row = made_up([concept(0.16)]), concept(0.23)
+    old, row = made_up([concept(0.16)], images="same"), concept(0.23)
     assert change(old, made_up([row])).status == "continuing"
-    assert change(old, made_up([row], model={"weights_sha256": "0"})).status == "new"
+    assert change(old, made_up([row], images="same", model={"weights_sha256": "0"})).status == "new"
 
 
 def test_the_command_writes_every_form_and_exits_3_only_for_news(cli):

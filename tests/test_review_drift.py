@@ -1,9 +1,11 @@
 """Shifts in group mix, unknown share, scores and concept sensitivities."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
+import tomli_w
 import torch
 from PIL import Image, ImageFilter
 from review_support import made_up, no_pdf  # noqa: F401
@@ -18,6 +20,7 @@ from support import (
     write_pack,
     write_table,
 )
+from test_cli import cli  # noqa: F401
 
 import auditor
 from auditor import AuditConfig, History, InputError, compare
@@ -130,6 +133,17 @@ def test_a_review_tests_this_batch_against_the_last_from_summaries_alone(
     retrained = review("first", seed=1).last.drift
     assert "concept sensitivity" not in {shift.kind for shift in retrained.shifts}
     assert "the model or the packs changed" in " ".join(retrained.not_assessed)
+
+
+def test_the_command_exits_3_on_drift(batches, two_groups, cli):
+    config = settings(two_groups, model={"source": "python:support:convnet"})
+    Path("audit.toml").write_text(tomli_w.dumps(config))
+    assert cli("drift", "audit.toml", batches / "first", batches / "second")[0] == 0
+    status, printed = cli(
+        "drift", "audit.toml", batches / "first", batches / "blurred", "--out", "."
+    )
+    shifted = sum(s["shifted"] for s in json.loads(Path("drift.json").read_bytes())["shifts"])
+    assert (status, f"Drift: {shifted} of" in printed) == (3, True)
 
 
 def test_a_batch_that_is_too_small_is_refused(batches, two_groups, tmp_path):

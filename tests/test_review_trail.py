@@ -29,7 +29,10 @@ from test_report import HOSTILE, program, text_of
 
 from auditor import AuditRecord, History, InputError, purge_annexes, sign, verify
 from auditor.record.annex import Annex
+from auditor.record.policy import Presentation
+from auditor.record.trail import Promotion, Review, Signature
 from auditor.report import storage
+from auditor.report.pdf import available
 from auditor.review import reviewing
 
 SIGNER = {"name": "Ada Okafor", "role": "Risk lead", "decision": "Approved"}
@@ -337,6 +340,36 @@ def test_signing_ends_the_draft_and_binds_the_record(first_release, no_pdf, cli)
     assert "DRAFT" in (folder / "report.html").read_text("utf-8")
     shutil.rmtree(folder / "signatures")
     assert named(folder) == {entry}
+
+
+def test_page_one_holds_everything_at_once(history, monkeypatch):
+    import pypdf
+
+    long, groups = "A rather long name " * 20, {f"group {i}": (240, 400) for i in range(6)}
+    history.add(made_up([concept(0.0)], groups))
+    history.promote(name=long)
+    history.add(made_up([concept(0.1)], groups))
+    edit(history.runs[0] / "audit.json")
+    groups |= dict.fromkeys(list(groups)[:3], (100, 400)) | {"group 5": (1, 3)}
+    accepted = [waiver(concept(0).id, 1.1), waiver("O-00000000", 0.5)]
+    record = made_up([concept(0.9)], groups, waivers=accepted, tolerance=0.3)
+    look = {"presentation": Presentation(paper="Letter", logo=None)}
+    look["declared"] = record.declared.model_copy(update={"intended_use": long})
+    history.add(record.model_copy(update=look))
+    monkeypatch.setattr("auditor.report.pdf.available", available)
+    if not available():
+        pytest.skip("needs Pango")
+    entry = sign(history.runs[-1], name=long, role=long, decision=long)
+    page = pypdf.PdfReader(entry / "report.pdf").pages[0].extract_text()
+    for words in ("SIGNED", "Since the baseline", "Damaged", "Loosened", "Waivers", "other kinds"):
+        assert words in page
+
+
+@pytest.mark.parametrize("kind", [Review, Promotion, Signature])
+def test_stored_format_1_files_of_a_history_still_open_whole(kind):
+    path = STORED.with_name(f"format-1-{kind.__name__.lower()}.json")
+    stored = json.loads(path.read_bytes())
+    assert kind.read(path).model_dump(mode="json", exclude_unset=True) == stored
 
 
 def test_a_new_audit_in_the_folder_takes_no_signature_from_the_old(first_release, no_pdf):

@@ -79,7 +79,7 @@ def review(
     for label, line in changes.since(result, whole=True):
         print(plain(f"{label}: {line}"))
     last = result.runs[-1]
-    print(f"Status: {changes.outcome(last.status, last.flagged, last.waived)}")
+    print(f"Status: {changes.outcome(last.status, last.verdict, last.flagged - last.waived)}")
     print_reports(sorted((history / result.run).iterdir()))
     if export:
         runs.export(result.run, export)

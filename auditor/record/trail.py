@@ -44,6 +44,7 @@ class Signature(Document):
 class PastRun(Entry):
     name: str
     created: AwareDatetime
+    verdict: Verdict
     status: Verdict
     flagged: int
     waived: int

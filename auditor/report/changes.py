@@ -124,11 +124,11 @@ def waivers(record: AuditRecord) -> list[str]:
     ]
 
 
-def outcome(status: Verdict, flagged: int, waived: int) -> str:
+def outcome(status: Verdict, verdict: Verdict, open_flags: int) -> str:
     """A run's status, in words that cannot pass for the audit's own verdict."""
-    if status == "flagged" and flagged <= waived:
+    if status == "flagged" and not open_flags:
         return "worse"
-    return "passed with waivers" if status == "clear" and waived else status
+    return "passed with waivers" if status == "clear" != verdict else status
 
 
 def since(review: Review, whole: bool = False) -> list[tuple[str, str]]:

@@ -108,7 +108,10 @@ def showing_faces(record: AuditRecord, annexed: bool) -> tuple[str, ...]:
 
 
 def rerender(
-    path: Path, templates: Path | None, trail: Trail, elsewhere: Path | None = None
+    path: Path,
+    templates: Path | None = None,
+    trail: Trail | None = None,
+    elsewhere: Path | None = None,
 ) -> list[Path]:
     """The reports again, with no model. The record and the annex are not touched."""
     path = path / RECORD if path.is_dir() else path
@@ -125,6 +128,7 @@ def rerender(
             raise InputError(f"{error}\nRestore the manifest, or delete it.") from None
         if manifest.sha256.get(RECORD) != storage.sha256(dump):
             log.warning(f"{path} has changed since the audit. The manifest keeps its first hash.")
+    trail = trail or Trail()
     files = _render(record, dump, None, templates, trail)
     if elsewhere:
         return publish(elsewhere, files, ())

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from math import ceil
 
 from auditor.record import AuditRecord, Outcome, PackSummary, Target, Verdict, overall
 from auditor.record.outcomes import AttributeSummary
@@ -13,7 +14,7 @@ from auditor.text import CROSS, fold
 
 SCREEN_CHARTED = 6
 PAGE_ONE = 2150  # characters of small print that fit on a Letter page, beside the fixed text
-LINE, ROW = 90, 270  # characters in a line of its facts, and the most in a row
+ROW, WIDTH, LINE = 270, 80, 70  # characters: the most in a row of facts, in its line, and its cost
 MOST_ROWS = 6
 
 
@@ -89,11 +90,13 @@ def summarise(record: AuditRecord, trail: Trail | None = None) -> Summary:
     headlines = stories.headlines(outcomes, concepts)
     fixed = max(len("".join(covered)), len("".join(not_assessed))) * 2
     fixed += len((record.declared.intended_use or "")[:200])
-    fixed += sum(LINE * -(-min(len(text), ROW) // LINE) for _, text in since)
-    fixed += 2 * LINE * (bool(since) + bool(signatures))
+    fixed += sum(LINE * ceil(min(len(text), ROW) / WIDTH) for _, text in since)
+    fixed += 3 * LINE * (bool(since) + bool(signatures))
     while (
         headlines[1:]
-        and fixed + sum(len(s.sentence) * 1.4 + len(s.detail) for s in headlines) > PAGE_ONE
+        and fixed
+        + sum(len(s.sentence) * 1.4 + len(s.detail) + LINE * bool(s.waiver) for s in headlines)
+        > PAGE_ONE
     ):
         headlines.pop()
     return Summary(

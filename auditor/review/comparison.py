@@ -67,25 +67,27 @@ def comparison_of(earlier: Named, later: Named, notices: Sequence[str] = ()) -> 
     old, new = earlier.record, later.record
     output_only, changed = not inputs.same_architecture(old, new), inputs.changed(old, new)
     before, after = tracked(old, output_only), tracked(new, output_only)
-    likeness = inputs.Likeness(old, new)
     flagged = {row.id for row in new.method.deciding(new.tcav) if row.verdict == "flagged"}
     pairs, waived = [], new.waived
     for key in after | before:
         was, now = before.get(key), after.get(key)
         if (was and was.verdict) or (now and now.verdict):
-            images = "packs" if key.startswith("T") else "data"
+            images, unlike = "packs" if key.startswith("T") else "data", None
+            if was and now:
+                unlike = inputs.unlike(old, new, now.question)
+                unlike = unlike or inputs.lost_yardstick(was, now, after)
             pairs.append(
                 Pair(
                     was,
                     now,
-                    unlike=likeness.unlike(was, now) if was and now else None,
+                    unlike=unlike,
                     same_images="model" in changed and images not in changed,
                     flagged_inside=key in flagged and after[key].verdict != "flagged",
                     waived=key in waived,
                 )
             )
     findings = changes(pairs, new.policy.alpha)
-    findings.sort(key=lambda c: (get_args(Status).index(c.status), c.waived, c.question.id))
+    findings.sort(key=_urgency)
     found = [
         *notices,
         *inputs.loosened(old, new, before, after),
@@ -104,6 +106,12 @@ def comparison_of(earlier: Named, later: Named, notices: Sequence[str] = ()) -> 
     )
     comparison._record = new
     return comparison
+
+
+def _urgency(change: Change) -> tuple[int, bool, bool, float]:
+    flagged = "flagged" in (change.verdict_before, change.verdict_after)
+    strength = (change.p or 0) if change.fails else 0
+    return get_args(Status).index(change.status), change.waived, not flagged, strength
 
 
 def _notices(findings: list[Change], pairs: list[Pair]) -> Iterator[str]:

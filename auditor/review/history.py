@@ -80,7 +80,7 @@ class History:
         source, folder = self.folder / run, Path(folder)
         self.check_export(folder)
         faces = folders.showing_faces(AuditRecord.load(source), annexed=True)
-        names = [name for name in (*folders.OURS, REVIEW) if name != storage.MANIFEST]
+        names = [name for name in (REVIEW, *folders.OURS) if name != storage.MANIFEST]
         wanted = [n for n in names if not n.startswith(faces) and (source / n).exists()]
         files = {name: (source / name).read_bytes() for name in wanted}
         with storage.locked(folder):
@@ -89,14 +89,15 @@ class History:
             return folders.replace(folder, files, ())
 
     def check_export(self, folder: Path) -> None:
-        """An export replaces the last one, and so must not land on an audit."""
+        """An export replaces the last one, and so must not land on anything else."""
         folders.refuse_history(folder)
         folders.check(folder, None)
-        originals = (storage.MANIFEST, *folders.ANNEXES)
-        if folder.resolve() == self.folder.resolve() or any(
-            (folder / n).exists() for n in originals
-        ):
-            raise InputError(f"{folder} holds audits. Export to a folder of its own.")
+        found = {name for name in (*folders.OURS, REVIEW) if (folder / name).exists()}
+        exported = REVIEW in found and storage.MANIFEST not in found
+        if (found and not exported) or folder.resolve() == self.folder.resolve():
+            raise InputError(
+                f"{folder} holds audits or their files. Export to a folder of its own."
+            )
 
     def promote(self, run: str | None = None, *, name: str, reason: str | None = None) -> Promotion:
         """Make a run the baseline, by default the last. `name` is whoever approves it."""

@@ -1,11 +1,12 @@
 """How two audits' inputs differ, and which of their findings that makes unlike."""
 
 from collections.abc import Iterator, Mapping
+from math import isclose
 
 from auditor.record import MIN_TESTED, REST, AuditRecord, PackSummary
-from auditor.record.changes import Part
+from auditor.record.changes import Part, Question
 from auditor.report.formats import METRICS, listing
-from auditor.review.measures import Tracked, looser
+from auditor.review.measures import OUTPUT, Tracked, looser, severity
 from auditor.text import CROSS
 
 WITHOUT_FAVOURABLE = ("accuracy", "recall")  # metrics that mean the same whichever class is
@@ -46,8 +47,28 @@ def _model(old: AuditRecord, new: AuditRecord) -> list[str]:
             for key in ("source", "classes", "prompts", "output")
         ),
     }
-    ways = [name for name, different in differs.items() if different]
-    return [f"other {listing(ways)}"] if ways else []
+    if ways := [name for name, different in differs.items() if different]:
+        return [f"other {listing(ways)}"]
+    return ["other outputs on the same images"] if _behaves_otherwise(old, new) else []
+
+
+def _behaves_otherwise(old: AuditRecord, new: AuditRecord) -> bool:
+    """No hash sees all that Python code depends on, such as a module that it imports."""
+
+    def images(record: AuditRecord) -> object:
+        return record.run.seed, record.data and record.data.sha256, record.packs
+
+    def results(record: AuditRecord) -> dict[str | None, float]:
+        found: dict[str | None, float] = {
+            row.id: row.effect or 0 for row in record.tcav if row.layer == OUTPUT
+        }
+        return found | ({record.scores.target: record.scores.moments.mean} if record.scores else {})
+
+    before, after = results(old), results(new)
+    return images(old) == images(new) and not all(
+        isclose(before[key], after[key], rel_tol=1e-3, abs_tol=1e-3)
+        for key in before.keys() & after
+    )
 
 
 def _data(old: AuditRecord, new: AuditRecord) -> list[str]:
@@ -120,44 +141,42 @@ def _groups(record: AuditRecord) -> dict[tuple[str, str], dict[str, int]]:
     return found
 
 
-class Likeness:
-    """Whether a finding answers the same question in two audits."""
+def unlike(old: AuditRecord, new: AuditRecord, question: Question) -> str | None:
+    """Why a finding of both audits does not measure the same thing in each, if it does not."""
+    if _regresses(old) != _regresses(new):
+        return OTHER_TASK
+    if question.metric:
+        same = _favourable(old) == _favourable(new) or question.metric in WITHOUT_FAVOURABLE
+        return None if same else "The favourable outcome is another."
+    if _scale(old) != _scale(new):
+        return "The score is taken against other classes."
+    a, b = (next(p for p in r.packs if p.name == question.attribute) for r in (old, new))
+    if _design(a) != _design(b):
+        return "The pack is matched or paired in another way."
+    if question.versus == REST and (_loses_a_group(a, b) or _loses_a_group(b, a)):
+        return "The rest is made of other groups."
+    return None
 
-    def __init__(self, old: AuditRecord, new: AuditRecord) -> None:
-        self._records = old, new
-        self._packs = [{pack.name: pack for pack in record.packs} for record in (old, new)]
-        self._tested = [
-            {
-                (row.attribute, row.metric, row.target, row.group)
-                for row in record.outcomes
-                if row.subjects >= MIN_TESTED
-            }
-            for record in (old, new)
-        ]
 
-    def unlike(self, before: Tracked, after: Tracked) -> str | None:
-        """Why the two cannot be subtracted, if they cannot."""
-        (old, new), question = self._records, after.question
-        if _regresses(old) != _regresses(new):
-            return OTHER_TASK
-        if question.metric is None:
-            if _scale(old) != _scale(new):
-                return "The score is taken against other classes."
-            a, b = (packs[question.attribute] for packs in self._packs)
-            if _design(a) != _design(b):
-                return "The pack is matched or paired in another way."
-            rests = [{g.group for g in pack.groups if g.subjects >= MIN_TESTED} for pack in (a, b)]
-            if question.versus == REST and rests[0] != rests[1]:
-                return "The rest is made of other groups."
-            return None
-        if _favourable(old) != _favourable(new) and question.metric not in WITHOUT_FAVOURABLE:
-            return "The favourable outcome is another."
-        # Without its best-off group, everyone else would seem to have caught up.
-        for finding, other in zip((before, after), self._tested[::-1], strict=True):
-            best = question.attribute, question.metric, question.target, finding.best_group
-            if finding.best_group and best not in other:
-                return f"The best-off group, “{finding.best_group}”, is tested in only one of them."
+def _loses_a_group(pack: PackSummary, other: PackSummary) -> bool:
+    """A small group that only hovers about the size for testing does not count."""
+    left = {group.group: group.subjects for group in other.groups}
+    return any(
+        left.get(group.group, 0) < min(MIN_TESTED, group.subjects / 2)
+        for group in pack.groups
+        if group.subjects >= MIN_TESTED
+    )
+
+
+def lost_yardstick(was: Tracked, now: Tracked, after: Mapping[str, Tracked]) -> str | None:
+    """Without its best-off group, everyone else would seem to have caught up."""
+    rival, key = was.rival, was.lead or ""
+    if not rival or (rival.id in after and after[rival.id].readings) or key not in now.readings:
         return None
+    old, new = was.readings[key], now.readings[key]
+    if severity(new.measure, new.value) >= severity(old.measure, old.value):
+        return None
+    return f"It was measured against “{rival.group}”, which can no longer be tested."
 
 
 def loosened(

@@ -47,7 +47,8 @@ class Tracked:
     noise: dict[str, Noise]
     flagged: list[str]
     """The readings behind a flag, with the most telling first."""
-    best_group: str | None = None
+    rival: Question | None = None
+    """For an outcome, that of the group which it is held against."""
 
     @property
     def lead(self) -> str | None:
@@ -132,6 +133,7 @@ def _outcome(row: Outcome, large: list[Outcome], alpha: float) -> Tracked:
         for key, r in readings.items()
         if r.limit is not None and severity(r.measure, r.value) > severity(r.measure, r.limit)
     ]
+    rival = row.versus if row.verdict == "flagged" else row.best_group
     return Tracked(
         Question.of(row),
         row.verdict,
@@ -139,7 +141,7 @@ def _outcome(row: Outcome, large: list[Outcome], alpha: float) -> Tracked:
         readings,
         noise,
         past if row.verdict == "flagged" else [],
-        row.best_group,
+        next((Question.of(other) for other in large if other.group == rival), None),
     )
 
 

@@ -20,6 +20,7 @@ MOST_TRENDS = 200
 
 
 def review_of(record: AuditRecord, name: str, ledger: Ledger) -> Review:
+    ledger = Ledger(ledger.folder.absolute())  # so that its path can be told from other text
     found, this = inspect(ledger), Named.of(record, name)
     damaged = [f"{problem}." for problem in found.problems]
     approved, promotion = _approved(found)
@@ -49,6 +50,7 @@ def review_of(record: AuditRecord, name: str, ledger: Ledger) -> Review:
     own = PastRun(
         name=name,
         created=record.created,
+        verdict=record.verdict,
         status=status,
         flagged=len(flagged),
         waived=len(flagged & record.waived.keys()),
@@ -124,7 +126,6 @@ def _trends(records: Sequence[AuditRecord]) -> list[Trend]:
         verdicts = [findings[key].verdict for findings in series if key in findings]
         return verdicts[-1] != "flagged", "flagged" not in verdicts, verdicts[-1] == "clear"
 
-    likeness: dict[tuple[int, int], inputs.Likeness] = {}
     trends = []
     for key in sorted(latest, key=rank)[:MOST_TRENDS]:
         end = latest[key]
@@ -134,11 +135,10 @@ def _trends(records: Sequence[AuditRecord]) -> list[Trend]:
             was = findings.get(key)
             if not was or not (reading := was.readings.get(now.lead or "")):
                 continue
-            if (i, end) not in likeness:
-                likeness[i, end] = inputs.Likeness(records[i], records[end])
+            both = records[i], records[end]
             hidden = lead.layer not in (None, OUTPUT)
-            if likeness[i, end].unlike(was, now) or (
-                hidden and not inputs.same_architecture(records[i], records[end])
+            if inputs.unlike(*both, now.question) or (
+                hidden and not inputs.same_architecture(*both)
             ):
                 continue
             points.append(

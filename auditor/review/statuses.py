@@ -91,7 +91,7 @@ def _unsubtracted(pair: Pair) -> Ruling:
         why = pair.unlike if measured else None
         return Ruling("new", f"Flagged now. {why or 'It was not measured before.'}")
     if not now:
-        return Ruling("vanished", "The later audit does not ask this.")
+        return Ruling("vanished", "The later audit does not have it.")
     if not now.lead:
         if measured:
             return Ruling("vanished", "Too few people are left to measure it.")
