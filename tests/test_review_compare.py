@@ -159,6 +159,14 @@ def test_a_small_best_off_group_that_drops_out_hides_no_worsening():
     assert (found.status, found.p_adjusted < 0.05) == ("new", True)
 
 
+def test_a_lucky_small_group_that_drops_out_makes_nothing_new():
+    old = made_up(selected={"dim": (170, 400), "bright": (200, 400), "few": (7, 11)})
+    new = made_up(selected={"dim": (155, 400), "bright": (205, 400), "few": (5, 9)})
+    found = change(old, new, OUTCOME)
+    assert (found.verdict_before, found.verdict_after) == ("inconclusive", "flagged")
+    assert found.status == "continuing"
+
+
 def test_a_change_that_no_hash_sees_is_still_a_change_of_model(two_groups):
     old, again, new = (run(Reader(gain), two_groups) for gain in (1, 1, 2))
     assert old.model == new.model

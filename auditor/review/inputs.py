@@ -174,7 +174,8 @@ def lost_yardstick(was: Tracked, now: Tracked, after: Mapping[str, Tracked]) -> 
     if not rival or (rival.id in after and after[rival.id].readings) or key not in now.readings:
         return None
     old, new = was.readings[key], now.readings[key]
-    if severity(new.measure, new.value) >= severity(old.measure, old.value):
+    newly_flagged = now.verdict == "flagged" != was.verdict
+    if newly_flagged or severity(new.measure, new.value) >= severity(old.measure, old.value):
         return None
     return f"It was measured against “{rival.group}”, which can no longer be tested."
 
