@@ -195,6 +195,12 @@ def test_a_flag_at_a_layer_that_is_no_longer_compared_is_not_resolved():
     assert change(made_up([concept(0.0)]), old).status == "new"
 
 
+def test_a_layer_that_moves_well_inside_the_tolerance_does_not_spoil_an_improvement():
+    old = made_up([concept(0.0, 0.005, layer="block2"), concept(0.7)])
+    new = made_up([concept(0.08, 0.005, layer="block2"), concept(0.3)])
+    assert (change(old, new).status, change(old, new).after.layer) == ("better", "output")
+
+
 def test_two_architectures_compare_at_the_output(two_groups):
     classes = {"classes": ["no", "yes"]}
     old, new = run(convnet(2), two_groups, model=classes), run(Reader(5), two_groups, model=classes)

@@ -239,7 +239,7 @@ def _print_comparison(comparison: "Comparison") -> None:
         (
             changes.STATUSES[change.status] + ", waived" * change.waived,
             change.question.id,
-            f"{change.question.attribute}: {changes.title(change.question)}",
+            f"{change.question.attribute}: {changes.label(change)}",
             changes.shown(change.before),
             changes.shown(change.after),
             " ".join(changes.difference(change)),
@@ -249,7 +249,8 @@ def _print_comparison(comparison: "Comparison") -> None:
     if rows:
         print_table(["Status", "Id", "Finding", "Before", "After", "Difference"], rows)
         print(f"and {len(news) - len(rows):,} more in the report\n" if news[ROWS_SHOWN:] else "")
-    for line in [f"{changes.inputs(comparison)} {changes.drift(comparison)}", *comparison.notices]:
+    inputs = f"{changes.inputs(comparison)} {changes.drift(comparison)}"
+    for line in [inputs, *comparison.notices, *changes.waivers(comparison)]:
         print(plain(line.strip()))
     print(f"Result: {changes.headline(comparison).lower()} (findings: {changes.tally(comparison)})")
 

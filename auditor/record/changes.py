@@ -9,6 +9,7 @@ from pydantic import AwareDatetime, PrivateAttr
 
 from auditor.record import AuditRecord, Finding, Outcome
 from auditor.record.base import Document, Entry, Interval, Measure, Verdict
+from auditor.record.policy import WaiverState
 
 Unit = Literal["log-odds", "ratio", "share", "units"]
 # In the order that reports list them.
@@ -137,6 +138,8 @@ class Comparison(Document):
     findings: list[Change]
     """The most pressing first."""
     drift: Drift
+    waivers: list[WaiverState]
+    """The later audit's."""
 
     _record: AuditRecord | None = PrivateAttr(None)
 

@@ -34,6 +34,12 @@ def measure(reading: Reading) -> str:
     return name if reading.layer == "output" else f"{name} at {reading.layer}"
 
 
+def label(change: Change) -> str:
+    """The finding, and what its numbers are."""
+    reading = change.after or change.before
+    return title(change.question) + (f" ({measure(reading)})" if reading else "")
+
+
 def value(number: float, unit: Unit) -> str:
     show = {"log-odds": ODDS.size, "ratio": ratio, "share": percent, "units": figures}[unit]
     return show(number)
@@ -89,7 +95,7 @@ def headline(comparison: Comparison) -> str:
     if all(change.difference is None for change in comparison.findings):
         return "Not comparable"
     if comparison.counts["new"] or comparison.counts["worse"]:
-        return "Only waived findings grew"
+        return "Worse only within waivers"
     return "Nothing new or worse"
 
 
@@ -109,7 +115,7 @@ def worst(waiver: Waiver) -> str:
     return f"{waiver.worst:g}"
 
 
-def waivers(record: AuditRecord) -> list[str]:
+def waivers(record: AuditRecord | Comparison) -> list[str]:
     """What the waivers do to the run, in a line for each state."""
     states = {
         "waived": "waived, and not failing the run",

@@ -103,6 +103,7 @@ def comparison_of(earlier: Named, later: Named, notices: Sequence[str] = ()) -> 
         notices=list(dict.fromkeys(found)),
         findings=findings,
         drift=drift_between(old, new, changed),
+        waivers=new.waivers,
     )
     comparison._record = new
     return comparison
@@ -119,10 +120,10 @@ def _notices(findings: list[Change], pairs: list[Pair]) -> Iterator[str]:
         yield "No finding could be subtracted, so this does not show that nothing changed."
     kinds = {
         "Flagged before, and no longer comparable": [c.question for c in findings if c.lost],
-        "Flagged now, though no larger than chance allows": [
+        "Flagged now, though within chance of before": [
             c.question for c in findings if c.reason == TIPPED
         ],
-        "Growing, though still inside the limit": [
+        "Worsening, though still inside the limit": [
             c.question for c in findings if c.reason == INSIDE_LIMIT
         ],
         "Flagged at a hidden layer, which is not compared": [

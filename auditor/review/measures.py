@@ -56,13 +56,11 @@ class Tracked:
         limited = (key for key, reading in self.readings.items() if reading.limit is not None)
         return next(iter([*self.flagged, *limited]), None)
 
-    def inside(self, limits: dict[Measure, float]) -> bool:
-        """Whether every interval is inside these limits."""
-        return all(
-            severity(reading.measure, end) <= severity(reading.measure, limits[reading.measure])
-            for reading in self.readings.values()
-            if reading.measure in limits
-            for end in reading.ci
+    def inside(self, key: str, limits: dict[Measure, float]) -> bool:
+        """Whether a reading's whole interval is inside these limits."""
+        name, ci = self.readings[key].measure, self.readings[key].ci
+        return name not in limits or all(
+            severity(name, end) <= severity(name, limits[name]) for end in ci
         )
 
 

@@ -8,7 +8,7 @@ from auditor.record.changes import Change, Status
 from auditor.review.differences import Difference, between, holm
 from auditor.review.measures import Tracked, looser, severity
 
-INSIDE_LIMIT = "It has grown by more than chance, but is still inside the limit."
+INSIDE_LIMIT = "It has worsened by more than chance, but is still inside the limit."
 TIPPED = "Flagged now, but within chance of the earlier estimate: it may have been as large then."
 
 
@@ -107,31 +107,32 @@ def _subtracted(
     """`moved` has the readings that differ by more than chance."""
     grew = [key for key in moved if _grew(was, now, key)]
     shrank = [key for key in moved if key not in grew and (key in was.flagged or not was.flagged)]
-    # Clear under a looser limit is not enough.
+    # Retraining moves every layer a little. That matters only where a limit is within reach.
+    worse = [k for k in grew if not (now.inside(k, was.limits) and now.inside(k, now.limits))]
     relaxed = bool(looser(was.limits, now.limits))
-    settled = now.verdict in ("clear", None) and (not relaxed or now.inside(was.limits))
 
     if now.verdict == "flagged" and was.verdict != "flagged":
-        if grew:
-            return Ruling("new", "Flagged now, and larger by more than chance.", grew[0])
+        if worse:
+            return Ruling("new", "Flagged now, and worse by more than chance.", worse[0])
         return _newly_flagged(pair, was, now, differences)
-    if grew and not settled:
-        flipped = was.readings[grew[0]].value * now.readings[grew[0]].value < 0
-        how = "It has changed direction" if flipped else "It has grown"
-        return Ruling("worse", f"{how}, by more than chance.", grew[0])
+    if worse:
+        flipped = worse[0] in was.flagged and _reversed(was, now, worse[0])
+        how = "It has changed direction," if flipped else "It is worse"
+        return Ruling("worse", f"{how} by more than chance.", worse[0])
     if was.verdict != "flagged":
         if grew:
             return Ruling("steady", INSIDE_LIMIT, grew[0])
         if shrank:
-            return Ruling("better", "It has shrunk by more than chance.", shrank[0])
+            return Ruling("better", "It is better by more than chance.", shrank[0])
         return Ruling("steady", "Not flagged in either audit, and no change beyond chance.")
 
     all_seen = set(was.flagged) <= differences.keys() and not pair.flagged_inside
-    if settled and all_seen and now.verdict == "clear":
+    settled = not relaxed or all(now.inside(key, was.limits) for key in now.readings)
+    if now.verdict == "clear" and settled and all_seen:
         return Ruling("resolved", "It is now shown to be inside the earlier limit.")
     if shrank:
         state = "still flagged" if now.verdict == "flagged" else "not shown to be resolved"
-        return Ruling("better", f"It has shrunk by more than chance, but is {state}.", shrank[0])
+        return Ruling("better", f"It is better by more than chance, but {state}.", shrank[0])
     if now.verdict == "flagged":
         return Ruling("continuing", "Still flagged, with no change beyond chance.")
     why = (
@@ -160,5 +161,10 @@ def _newly_flagged(
 
 def _grew(was: Tracked, now: Tracked, key: str) -> bool:
     old, new = was.readings[key], now.readings[key]
-    reversed_ = key in now.flagged and old.value * new.value < 0  # another group now loses
-    return reversed_ or severity(new.measure, new.value) > severity(old.measure, old.value)
+    larger = severity(new.measure, new.value) > severity(old.measure, old.value)
+    return larger or (key in now.flagged and _reversed(was, now, key))
+
+
+def _reversed(was: Tracked, now: Tracked, key: str) -> bool:
+    """Another group now loses."""
+    return was.readings[key].value * now.readings[key].value < 0
