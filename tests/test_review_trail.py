@@ -108,6 +108,24 @@ def test_a_run_is_verified_with_what_came_before_it_and_not_after(history, tmp_p
     assert slipped_in in named(history.folder)
 
 
+def test_harm_to_later_runs_does_not_fail_an_earlier_one(history):
+    first, signed, last = history.runs
+    edit(signed / "audit.json")
+    shutil.rmtree(last)
+    assert (verify(first).intact, verify(signed).intact) == (True, False)
+
+
+def test_a_signature_pins_the_entries_before_it(history):
+    edit(history.runs[0] / "report.html", rehash=True)
+    entries = sorted(history.folder.glob("0*"))
+    for entry, following in zip(entries, [*entries[1:], None], strict=True):
+        path = following / "manifest.json" if following else history.folder / "head.json"
+        link = {"name": entry.name, "sha256": storage.file_sha256(entry / "manifest.json")}
+        key = "previous" if following else "last"
+        path.write_text(json.dumps(json.loads(path.read_bytes()) | {key: link}))
+    assert named(history.folder) == set(history.folder.glob("*/signature.json"))
+
+
 def test_only_a_hash_kept_elsewhere_shows_a_history_that_was_cut_short(history):
     kept, head = verify(history.folder).sha256, (history.folder / "head.json").read_bytes()
     history.add(audit())

@@ -32,6 +32,8 @@ class Signature(Document):
     """None for an audit that is in no history."""
     record_sha256: str
     review_sha256: str | None
+    chain_sha256: str | None
+    """Of the manifest of the entry before this one, which pins every earlier entry."""
     name: str
     role: str
     date: datetime.date

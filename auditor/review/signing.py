@@ -50,11 +50,12 @@ def sign(
         refuse_damaged(found, audit, "signed")
         record, dump = AuditRecord.load(audit), (audit / RECORD).read_bytes()
         _check(record, date, overrides)
-        trail = _trail(audit, found)
+        trail, last = _trail(audit, found), ledger.last()
         signature = Signature(
             run=audit.name if history else None,
             record_sha256=storage.sha256(dump),
             review_sha256=storage.file_sha256(audit / REVIEW) if trail.review else None,
+            chain_sha256=last.sha256 if last else None,
             name=name,
             role=role,
             date=date,

@@ -6,13 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from auditor.errors import InputError
 from auditor.record import RECORD
 from auditor.record.trail import PROMOTION, REVIEW, SIGNATURE, Promotion, Signature
 from auditor.report import storage
 from auditor.report.folder import ANNEXES, OURS
-from auditor.report.storage import HEAD, MANIFEST, Link, Manifest
+from auditor.report.storage import ENTRY, HEAD, MANIFEST, Link, Manifest
 from auditor.review import certificates
 from auditor.review.ledger import Head, Ledger, number
 
@@ -53,6 +54,8 @@ class Inspection:
     problems: list[Problem] = field(default_factory=list)
     signatures: dict[Path, Signature] = field(default_factory=dict)
     promotions: dict[Path, Promotion] = field(default_factory=dict)
+    about: dict[Path, str | None] = field(default_factory=dict)
+    """The run that each of those names, whether or not it holds."""
 
     def sound(self, entry: Path, *names: str) -> bool:
         """Whether these files of an entry can be relied on."""
@@ -137,13 +140,17 @@ def inspect_audit(folder: Path) -> Inspection:
 
 def _up_to(found: Inspection, run: Path) -> Inspection:
     """Later entries are no part of a run's proof, but for its own signatures."""
-    later = {entry for entry in found.entries if number(entry.name) > number(run.name)}
-    others = {entry for entry, each in found.signatures.items() if each.run != run.name}
-    # A signature too damaged to say whose it is may be this run's.
-    apart = {entry for entry in later if not entry.name.endswith("signature") or entry in others}
-    found.entries = [entry for entry in found.entries if entry not in apart]
-    found.signatures = {e: each for e, each in found.signatures.items() if e not in others}
-    found.problems = [p for p in found.problems if not apart & {p.path, p.path.parent}]
+
+    def counts(path: Path) -> bool:
+        entry = path if path.parent == run.parent else path.parent
+        if not ENTRY.fullmatch(entry.name) or number(entry.name) <= number(run.name):
+            return True
+        # A signature too damaged to say whose it is may be this run's.
+        return entry.name.endswith("signature") and found.about.get(entry, run.name) == run.name
+
+    found.entries = list(filter(counts, found.entries))
+    found.signatures = {e: each for e, each in found.signatures.items() if each.run == run.name}
+    found.problems = [problem for problem in found.problems if counts(problem.path)]
     return found
 
 
@@ -215,6 +222,7 @@ def _bind(found: Inspection, entry: Path, path: Path) -> None:
     except InputError as error:
         found.problems.append(_unreadable(path, error))
         return
+    found.about[entry], previous = act.run, found.manifests[entry.name].previous
     audit = found.ledger.folder / act.run if act.run else found.ledger.folder.parent
     bound = {RECORD: act.record_sha256, REVIEW: getattr(act, "review_sha256", None)}
     for name, digest in bound.items():
@@ -223,13 +231,15 @@ def _bind(found: Inspection, entry: Path, path: Path) -> None:
         ):
             found.problems.append(Problem(path, f"does not match {audit / name}"))
             return
-    if isinstance(act, Signature):
+    if isinstance(act, Promotion):
+        found.promotions[entry] = act
+    elif act.chain_sha256 == (previous.sha256 if previous else None):
         found.signatures[entry] = act
     else:
-        found.promotions[entry] = act
+        found.problems.append(Problem(path, "was made after other entries than now come before it"))
 
 
-def _certificate_problem(entry: Path, signature: Signature, roots: list | None) -> str | None:
+def _certificate_problem(entry: Path, signature: Signature, roots: list[Any] | None) -> str | None:
     if not signature.certificate:
         return "is signed without a certificate" if roots else None
     statement = storage.file_sha256(entry / SIGNATURE)
