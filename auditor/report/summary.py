@@ -2,16 +2,20 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from math import ceil
 
 from auditor.record import AuditRecord, Outcome, PackSummary, Target, Verdict, overall
 from auditor.record.outcomes import AttributeSummary
-from auditor.report import stories
+from auditor.record.trail import Trail
+from auditor.report import changes, stories
 from auditor.report.formats import Scale, count, listing
 from auditor.report.stories import Story
 from auditor.text import CROSS, fold
 
 SCREEN_CHARTED = 6
 PAGE_ONE = 2150  # characters of small print that fit on a Letter page, beside the fixed text
+ROW, WIDTH, LINE = 270, 80, 70  # characters: the most in a row of facts, in its line, and its cost
+MOST_ROWS = 6
 
 
 @dataclass
@@ -43,9 +47,12 @@ class Summary:
     not_assessed: list[str]
     targets: list[Target]
     """The classes to chart: all of them, or a screen's strongest."""
+    since: list[tuple[str, str]]
+    """Page one's rows on the history and the waivers."""
 
 
-def summarise(record: AuditRecord) -> Summary:
+def summarise(record: AuditRecord, trail: Trail | None = None) -> Summary:
+    review, signatures = (trail.review, trail.signatures) if trail else (None, ())
     scale = Scale.of(record)
     contrasts, outcomes = stories.concept_stories(record, scale), stories.outcome_stories(record)
     concepts = stories.told(contrasts)
@@ -71,14 +78,25 @@ def summarise(record: AuditRecord) -> Summary:
         "Outcome checks": Counter(row.verdict for row in record.outcomes if row.verdict),
         "Concept tests": Counter(row.verdict for row in record.method.deciding(record.tcav)),
     }
-    covered, not_assessed = _covered(record, scale), _not_assessed(record)
+    covered, not_assessed = (
+        _covered(record, scale),
+        _not_assessed(record, bool(review and review.last)),
+    )
+    since = [("Waivers", " ".join(lines)) for lines in [changes.waivers(record)] if lines]
+    since = [*(changes.since(review) if review else []), *since]
+    if since[MOST_ROWS:]:  # the findings themselves follow, and the warnings matter more
+        since = [row for row in since if row[0] not in ("New", "Worse")]
     # Long names must not push the coverage off page one, so they cost findings instead.
     headlines = stories.headlines(outcomes, concepts)
     fixed = max(len("".join(covered)), len("".join(not_assessed))) * 2
     fixed += len((record.declared.intended_use or "")[:200])
+    fixed += sum(LINE * ceil(min(len(text), ROW) / WIDTH) for _, text in since)
+    fixed += 3 * LINE * (bool(since) + bool(signatures))
     while (
         headlines[1:]
-        and fixed + sum(len(s.sentence) * 1.4 + len(s.detail) for s in headlines) > PAGE_ONE
+        and fixed
+        + sum(len(s.sentence) * 1.4 + len(s.detail) + LINE * bool(s.waiver) for s in headlines)
+        > PAGE_ONE
     ):
         headlines.pop()
     return Summary(
@@ -90,6 +108,7 @@ def summarise(record: AuditRecord) -> Summary:
         covered=covered,
         not_assessed=not_assessed,
         targets=_charted(record, concepts),
+        since=since,
     )
 
 
@@ -124,7 +143,7 @@ def _covered(record: AuditRecord, scale: Scale) -> list[str]:
     return lines
 
 
-def _not_assessed(record: AuditRecord) -> list[str]:
+def _not_assessed(record: AuditRecord, compared: bool) -> list[str]:
     lines = []
     if not record.outcomes:
         lines.append(
@@ -143,4 +162,6 @@ def _not_assessed(record: AuditRecord) -> list[str]:
         lines.append(
             f"Concept effects on the model’s {count(others, 'other class', 'other classes')}."
         )
+    if compared:
+        return [*lines, "Other attributes, and other kinds of image."]
     return [*lines, "Other attributes, other kinds of image, and change since any earlier audit."]
