@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from auditor.review.probe import drift
     from auditor.review.signing import sign
     from auditor.review.verification import verify
-    from auditor.runner import audit
+    from auditor.runner import audit, audit_each
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "History",
     "InputError",
     "audit",
+    "audit_each",
     "compare",
     "drift",
     "purge_annexes",
@@ -36,6 +37,7 @@ _HOMES = {
     "AuditRecord": "record",
     "History": "review.history",
     "audit": "runner",
+    "audit_each": "runner",
     "compare": "review.comparison",
     "drift": "review.probe",
     "purge_annexes": "review.annexes",

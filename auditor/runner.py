@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from collections.abc import Iterable
 from typing import TypeVar
 
 from torch import nn
@@ -13,7 +14,9 @@ from auditor.cache import Cache
 from auditor.config import AuditConfig, digest
 from auditor.data import checks
 from auditor.data.packs import load_images
+from auditor.data.scans import Scans
 from auditor.data.screening import screen
+from auditor.errors import InputError
 from auditor.evaluation import Evaluation
 from auditor.models.batches import views_of
 from auditor.models.devices import device_name
@@ -32,11 +35,12 @@ from auditor.team import joined
 log = logging.getLogger("auditor")
 
 UNTRAINED = "The model is built with random weights, so it cannot be cleared. Set model.weights."
+Settings = AuditConfig | str | os.PathLike[str]
 Row = TypeVar("Row", Finding, Outcome)
 
 
 def audit(
-    config: AuditConfig | str | os.PathLike[str],
+    config: Settings,
     *,
     model: nn.Module | None = None,
     progress: Progress | None = None,
@@ -46,52 +50,87 @@ def audit(
 
     `sensitivities` adds the pass that lets a comparison test them for drift.
     """
-    started, progress = time.monotonic(), progress or Silent()
-    config = config if isinstance(config, AuditConfig) else AuditConfig.load(config)
-    config.check_complete()
-    presentation = provenance.presentation(config)
-    run, settings = config.run, config.recorded(live=model is not None)
+    return _series([config], model, progress or Silent(), sensitivities)[0]
+
+
+def audit_each(
+    configs: Iterable[Settings], *, model: nn.Module | None = None, progress: Progress | None = None
+) -> list[AuditRecord]:
+    """Many audits of one model, which is loaded once. Each gives what `audit` would."""
+    return _series(list(configs), model, progress or Silent(), sensitivities=False)
+
+
+def _series(
+    given: list[Settings], live: nn.Module | None, progress: Progress, sensitivities: bool
+) -> list[AuditRecord]:
+    started, records = time.monotonic(), []
+    configs = [each if isinstance(each, AuditConfig) else AuditConfig.load(each) for each in given]
+    if not configs:
+        return []
+    model, run = configs[0].model, configs[0].run
+    for config in configs:
+        config.check_complete()
+        if dict(config.model) != dict(model) or dict(config.run) | {"seed": run.seed} != dict(run):
+            raise InputError("Audits in one call must share [model], and [run] but for its seed.")
     with (
         joined() as team,
-        open_network(config.model, model, run.device, run.batch_size, team.local_rank) as network,
+        open_network(model, live, run.device, run.batch_size, team.local_rank) as network,
     ):
-        # Everything that can be wrong with the input is found before the long pass.
-        head = network.head
-        layers = network.choose_layers([] if config.tcav.screen else config.tcav.layers)
-        classes, policy = named_classes(config, head), provenance.policy(config, head.task)
-        attributor = Attributor(network, layers, config)
-        if network.source.untrained:
-            log.warning(UNTRAINED)
-        packs, data = load_images(config, progress)
-        evaluation = Evaluation(data, head, config)
-        team.agree(
-            "model and settings",
-            (network.weights_sha256, settings, [p.rows.file.tolist() for p in packs]),
-        )
-        screen(packs, data, progress, team)
+        cache = Cache(run.cache, run.cache_gb)
+        sweeper, scans = Sweeper(network, cache, team, series=len(configs) > 1), Scans(cache)
+        for config in configs:
+            records.append(_audit(config, live, sweeper, scans, progress, sensitivities, started))
+            started = time.monotonic()
+    return records
 
-        sweeper = Sweeper(network, Cache(run.cache, run.cache_gb), team)
-        study = Study()
-        if packs:
-            question = Question(layers, classes, evaluation.labels, policy.tolerance)
-            study = run_study(question, packs, data, sweeper, config, progress)
-        assessment = None
-        if data and evaluation.attributes:
-            logits = sweeper.logits(views_of(data.used), progress)
-            assessment = evaluation.assess(head.predictions(logits).numpy())
-        attribution, samples = attributor.run(packs, evaluation, study, sweeper, progress)
-        scores = None
-        profile: list[Sensitivity] = []
-        if data and (assessment or sensitivities):
-            scores = batches.scores(data, sweeper, evaluation.favourable, run.seed, progress)
-        if data and sensitivities:
-            targets = [target.index for target in study.method.targets]
-            [profile] = batches.sensitivities(
-                [data], packs, targets, layers, sweeper, run.seed, progress
-            )
-        summary = network.summary(
-            config.model.name or settings.get("model", {}).get("source") or type(model).__name__
+
+def _audit(
+    config: AuditConfig,
+    live: nn.Module | None,
+    sweeper: Sweeper,
+    scans: Scans,
+    progress: Progress,
+    sensitivities: bool,
+    started: float,
+) -> AuditRecord:
+    network, team, run = sweeper.network, sweeper.team, config.run
+    presentation, settings = provenance.presentation(config), config.recorded(live is not None)
+    # Everything that can be wrong with the input is found before the long pass.
+    head = network.head
+    layers = network.choose_layers([] if config.tcav.screen else config.tcav.layers)
+    classes, policy = named_classes(config, head), provenance.policy(config, head.task)
+    attributor = Attributor(network, layers, config)
+    if network.source.untrained:
+        log.warning(UNTRAINED)
+    packs, data = load_images(config, progress)
+    evaluation = Evaluation(data, head, config)
+    team.agree(
+        "model and settings",
+        (network.weights_sha256, settings, [p.rows.file.tolist() for p in packs]),
+    )
+    screen(packs, data, progress, team, scans)
+
+    study = Study()
+    if packs:
+        question = Question(layers, classes, evaluation.labels, policy.tolerance)
+        study = run_study(question, packs, data, sweeper, config, progress)
+    assessment = None
+    if data and evaluation.attributes:
+        logits = sweeper.logits(views_of(data.used), progress)
+        assessment = evaluation.assess(head.predictions(logits).numpy())
+    attribution, samples = attributor.run(packs, evaluation, study, sweeper, progress)
+    scores = None
+    profile: list[Sensitivity] = []
+    if data and (assessment or sensitivities):
+        scores = batches.scores(data, sweeper, evaluation.favourable, run.seed, progress)
+    if data and sensitivities:
+        targets = [target.index for target in study.method.targets]
+        [profile] = batches.sensitivities(
+            [data], packs, targets, layers, sweeper, run.seed, progress
         )
+    summary = network.summary(
+        config.model.name or settings.get("model", {}).get("source") or type(live).__name__
+    )
 
     findings, outcomes = study.findings, assessment.outcomes if assessment else []
     if summary.untrained:

@@ -15,11 +15,14 @@ from support import (
     picture,
     read_rows,
     run,
+    settings,
     write_pack,
     write_table,
 )
 
+from auditor import AuditConfig, InputError, audit_each
 from auditor.cache import Cache
+from auditor.data import images
 from auditor.models.sweeps import SPOT_CHECK
 
 CHECKED = 2 * SPOT_CHECK  # of the target images, and of the pack
@@ -169,3 +172,35 @@ def test_runs_at_once_read_only_whole_entries(tmp_path):
         checks = [ok for found in pool.map(work, range(60)) for ok in found]
     assert checks
     assert all(checks)
+
+
+def test_a_series_gives_what_single_audits_do_and_runs_each_photo_once(two_groups, tmp_path):
+    rows, seen, model = read_rows(two_groups), [], convnet(2)
+    data = {"path": str(write_pack(tmp_path / "data", {"any": (20, 0.5)}, seed=1))}
+    parts = (rows[40:120], rows[20:140], rows[30:130], rows)
+    tables = [write_table(two_groups.with_name(f"part{i}.csv"), p) for i, p in enumerate(parts)]
+    configs = [AuditConfig.parse(settings(t, data=data, run={"cache": True})) for t in tables]
+    with model.register_forward_pre_hook(
+        lambda _, args: seen.extend(x for x in args[0] if 0.15 < x[0].std() < 0.25)
+    ):
+        series = audit_each(configs, model=model)
+    assert len(seen) == 180 + CHECKED
+    for table, record in zip(tables, series, strict=True):
+        alone = run(model, table, data=data)
+        assert effects(record) == pytest.approx(effects(alone), abs=1e-5)
+        assert record.packs == alone.packs
+
+
+def test_a_series_refuses_another_model(two_groups):
+    configs = [settings(two_groups, model={"classes": names}) for names in ([*"ab"], [*"ba"])]
+    with pytest.raises(InputError, match=r"must share \[model\]"):
+        audit_each(map(AuditConfig.parse, configs), model=convnet(2))
+
+
+def test_a_photo_that_was_checked_before_is_not_decoded_to_check_it(audit, tmp_path, monkeypatch):
+    cold, _ = audit(convnet(2))
+    decoded, pixels = [], images._pixels
+    monkeypatch.setattr(images, "_pixels", lambda image: decoded.append(1) or pixels(image))
+    assert (audit(convnet(2))[0].packs, len(decoded)) == (cold.packs, SPOT_CHECK)
+    (tmp_path / "pack" / "photo0.png").write_bytes(b"damaged since")
+    assert audit(convnet(2))[0].packs[0].groups[1].excluded == {"unreadable": 1}

@@ -26,6 +26,7 @@ from test_cli import cli  # noqa: F401
 from test_report import HOSTILE, report, text_of
 
 from auditor import AuditConfig, AuditRecord, InputError, compare, provenance
+from auditor.corrections import holm
 from auditor.review import differences
 from auditor.review.measures import Noise
 
@@ -96,7 +97,7 @@ def test_one_change_among_many_findings_must_survive_the_correction():
 def test_holm_and_the_test_of_shares_agree_with_other_libraries():
     rng = np.random.default_rng(0)
     p = rng.random(30) ** 4
-    assert differences.holm(p.tolist()) == pytest.approx(multipletests(p, method="holm")[1])
+    assert holm(p.tolist()) == pytest.approx(multipletests(p, method="holm")[1])
     for a, b in rng.integers(1, 60, (20, 2)):
         found = differences.between_shares(a / 90, 90, b / 200, 200, 0.05)
         table = [[a, 90 - a], [b, 200 - b]]

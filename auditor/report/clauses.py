@@ -78,8 +78,11 @@ def evidence(record: AuditRecord, trail: Trail) -> dict[str, Evidence]:
             "earlier audits to compare with", "changes", bool(trail.review and trail.review.last)
         ),
         "signature": Evidence("a signature", "sign-off", bool(trail.signatures)),
-        # No single audit has these. A clause that needs one says so.
-        "validation": Evidence("a validation of the tests on this model", "", False),
+        "validation": Evidence(
+            "a self-check of the concept tests on this model",
+            "self-check",
+            record.method.self_check is not None,
+        ),
     }
 
 

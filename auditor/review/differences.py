@@ -1,6 +1,5 @@
 """Whether two estimates differ by more than chance. The two are taken to be independent."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import hypot, log, sqrt
 
@@ -45,11 +44,3 @@ def between_shares(old: float, m: float, new: float, n: float, alpha: float) -> 
     ]
     g = 2 * sum((e + d) * log(1 + d / e) for e, d in cells) if excess else 0
     return Difference(new - old, (b - a - reach, b - a + reach), special.chdtrc(1, max(g, 0)))
-
-
-def holm(p: Sequence[float]) -> list[float]:
-    """statsmodels has it, but takes longer to import than a whole comparison may."""
-    adjusted, highest = [1.0] * len(p), 0.0
-    for rank, i in enumerate(sorted(range(len(p)), key=p.__getitem__)):
-        adjusted[i] = highest = max(highest, min(p[i] * (len(p) - rank), 1))
-    return adjusted

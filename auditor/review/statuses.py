@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from auditor.corrections import holm
 from auditor.record.changes import Change, Status
-from auditor.review.differences import Difference, between, holm
+from auditor.review.differences import Difference, between
 from auditor.review.measures import Tracked, looser, severity
 
 INSIDE_LIMIT = "It has worsened by more than chance, but is still inside the limit."

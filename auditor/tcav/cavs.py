@@ -1,4 +1,4 @@
-"""The CAVs themselves. The statistics do without them, but concept maps need them whole."""
+"""The CAVs themselves. The statistics do without them, but maps and drift need them whole."""
 
 import hashlib
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ class Cavs:
             share = safetensors.torch.load(data)
         else:
             if views := list(self._waiting):
-                advance = progress.stage("Rebuilding CAVs for the concept maps", len(views))
+                advance = progress.stage("Building CAVs", len(views))
                 for run, reading in feed(network, views, lambda _, x: network.read(x, self.layers)):
                     self.add(run, reading.activations)
                     advance(len(run))

@@ -1,6 +1,6 @@
 """Permutation p-values, and their correction over an audit's whole family of tests."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from auditor.config import MAX_PERMUTATIONS, Correction
+from auditor.corrections import holm, sidak
 from auditor.errors import InputError
 from auditor.progress import Advance
 from auditor.tcav.contrasts import Contrast, Design, Floats, Ints
@@ -37,10 +38,8 @@ class PValues:
 
         Those are corrected by Šidák's step-down, for as many tests as the pack's behave like.
         """
-        joint = _stepped_down(other.ravel(), lambda p, n: 1 - (1 - p) ** np.minimum(n, independent))
-        return PValues(
-            np.maximum(self.raw, other), np.maximum(self.step_down, joint.reshape(other.shape))
-        )
+        joint = np.maximum(self.step_down, sidak(other, independent))
+        return PValues(np.maximum(self.raw, other), joint)
 
 
 @dataclass(frozen=True)
@@ -192,17 +191,11 @@ def adjust(packs: Sequence[PValues], correction: Correction) -> list[Floats]:
     if correction == "max-t" or not packs:
         return [np.minimum(pack.step_down * len(packs), 1) for pack in packs]
     raw = np.concatenate([pack.raw.ravel() for pack in packs])
-    if correction == "holm":  # statsmodels' runs the garbage collector, for a third of a second
-        adjusted = _stepped_down(raw, lambda p, n: np.minimum(p * n, 1))
+    if correction == "holm":
+        adjusted = holm(raw)
     else:
         from statsmodels.stats.multitest import multipletests
 
         adjusted = multipletests(raw, method=correction)[1]
     parts = np.split(adjusted, np.cumsum([pack.raw.size for pack in packs])[:-1])
     return [part.reshape(pack.raw.shape) for part, pack in zip(parts, packs, strict=True)]
-
-
-def _stepped_down(p: Floats, correct: Callable[[Floats, Ints], Floats]) -> Floats:
-    """Each p corrected for the number of tests that are no stronger, and kept in order."""
-    order = p.argsort()
-    return np.maximum.accumulate(correct(p[order], np.arange(len(p), 0, -1)))[order.argsort()]

@@ -1,0 +1,218 @@
+"""False alarms: audits in which there is nothing to find."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+from results import Result, rate, significant
+from scipy import optimize, special, stats
+from torch import nn
+from world import (
+    CLASSES,
+    CNN,
+    LAYERS,
+    TARGETS,
+    VIT,
+    Population,
+    World,
+    preprocess,
+    pretrained,
+    products,
+    run,
+)
+
+SIZE = 64  # pixels, where a study needs thousands of forward passes
+TCAV = {"targets": CLASSES, "layers": LAYERS[CNN]}
+
+
+def random_labels(name: str, world: World) -> Iterator[Result]:
+    """Whole audits at full size: a pack of two groups and one of four, with 60 tests in all."""
+    model, faces, rng = pretrained(name), world.faces[TARGETS:], world.rng
+    trials = []
+    for _ in world.trials(1000):
+        labels = {
+            "two": rng.choice([*"ab"], len(faces)),
+            "four": rng.choice([*"abcd"], len(faces), p=[0.55, 0.25, 0.15, 0.05]),
+        }
+        table = world.table(file=faces.file, **labels)
+        trials.append({"packs": [{"name": column, "path": table} for column in labels]})
+    sections = {"data": {"path": world.table(file=world.faces.file[:TARGETS])}}
+    tcav = {"targets": CLASSES, "layers": LAYERS[name]}
+    records = world.audit(model, trials, tcav=tcav, **sections)
+    kind = "ResNet-18" if name == CNN else "ViT-Tiny"
+    yield rate(
+        f"Random labels, {kind}: any significant", (significant(r.tcav) for r in records), 0.05
+    )
+    yield rate(f"Random labels, {kind}: flagged", (r.verdict == "flagged" for r in records), 0.05)
+    checks = (r.method.self_check for r in records)
+    yield rate(
+        f"Random labels, {kind}: the self-check's mean", (c.flagged / c.shuffles for c in checks)
+    )
+
+    for runs, audits in ((10, 100), (100, 8)):
+        some = [{"packs": each["packs"][:1]} for each in trials[: len(world.trials(audits))]]
+        records = world.audit(model, some, tcav=tcav | {"paper_runs": runs}, **sections)
+        for test, field in (
+            ("The paper's", "p_adjusted"),
+            ("tensorflow/tcav's", "p_adjusted_random"),
+        ):
+            hits = [
+                [getattr(row, field) <= 0.05 for row in r.method.paper.results] for r in records
+            ]
+            yield rate(f"{test} t-test, {runs} runs, {kind}: any significant", map(any, hits))
+            yield rate(f"{test} t-test, {runs} runs, {kind}: share of tests", map(np.mean, hits))
+
+
+random_cnn, random_vit = partial(random_labels, CNN), partial(random_labels, VIT)
+
+
+def shaped(z: np.ndarray, distribution: stats.rv_continuous, spread: float) -> np.ndarray:
+    """Weights on the faces, which give the first test this shape and keep every test's mean."""
+    z = (z - z.mean(0)) / z.std(0)
+    order = z[:, 0].argsort()
+    edges = np.convolve(z[order, 0], [0.5, 0.5], "valid") / spread
+    mass = np.diff(
+        distribution.cdf(edges * distribution.std() + distribution.mean()), prepend=0, append=1
+    )
+    logs = np.log(mass.clip(min=1e-300))[order.argsort()]
+    # Exponential tilting: the least change that puts every mean back at zero.
+    tilt = optimize.minimize(
+        lambda a: special.logsumexp(logs + z @ a),
+        np.zeros(z.shape[1]),
+        jac=lambda a: special.softmax(logs + z @ a) @ z,
+        tol=1e-9,
+    ).x
+    weights = special.softmax(logs + z @ tilt)
+    assert np.abs(weights @ z).max() < 1e-4
+    return weights
+
+
+def hard_nulls(world: World) -> Iterator[Result]:
+    model, faces, rng = pretrained(CNN), Population(world, world.faces[TARGETS:], SIZE), world.rng
+    targets = Population(world, world.faces[:TARGETS], SIZE)
+    data = {"path": world.table(file=targets.files(range(TARGETS)))}
+    z = np.roll(
+        products(model, LAYERS[CNN], targets.tensor(), faces.tensor()), -3, 1
+    )  # output first
+    male = (faces.rows.gender == "Male").to_numpy()
+
+    def audit(trials: list[dict]) -> list:
+        return world.audit(model, trials, model=faces.model, data=data, tcav=TCAV)
+
+    normal, heavy = stats.norm(), stats.t(3)
+    narrow = shaped(z, normal, 0.25)
+    for name, small, large, skewed in (
+        ("20 against 800", None, None, False),
+        ("20 against 800, three times as wide", shaped(z, normal, 0.75), narrow, False),
+        ("20 against 800, heavy tails", shaped(z, heavy, 0.6), shaped(z, heavy, 0.3), False),
+        ("20 against 800, wider and exponential", shaped(z, stats.expon(), 0.6), narrow, True),
+        ("20 against 800, wider and lognormal", shaped(z, stats.lognorm(1), 0.6), narrow, True),
+    ):
+        draws = [
+            {"large": faces.draw(800, large), "small": faces.draw(20, small)}
+            for _ in world.trials(400)
+        ]
+        records = audit([faces.pack(groups) for groups in draws])
+        hits = (significant(r.tcav) for r in records)
+        yield rate(f"{name}: any significant", hits, None if skewed else 0.05)
+        if skewed:
+            yield rate(f"{name}: that one test", (r.tcav[3].p <= 0.05 for r in records), 0.05)
+            sides = ([z[each, 0] for each in groups.values()] for groups in draws)
+            welch = (stats.ttest_ind(*each, equal_var=False).pvalue <= 0.05 for each in sides)
+            yield rate(f"{name}: that one test, by Welch's t", welch)
+
+    trials = []
+    for _ in world.trials(400):
+        labels = np.where(rng.random(400) < np.where(male[:400], 0.8, 0.2), "a", "b")
+        table = world.table(
+            file=faces.files(range(400)), group=labels, gender=faces.rows.gender[:400]
+        )
+        trials.append({"packs": [{"name": "group", "path": table, "match": ["gender"]}]})
+    yield rate(
+        "A confounder, matched: any significant", (significant(r.tcav) for r in audit(trials)), 0.05
+    )
+    unmatched = [{"packs": [each["packs"][0] | {"match": []}]} for each in trials[:50]]
+    yield rate(
+        "The same, not matched: any significant",
+        (significant(r.tcav) for r in audit(unmatched)),
+        least=0.5,
+    )
+
+    trials = [
+        faces.pack(
+            {g: faces.draw(80, male if g == "real" else ~male) for g in [*"abcde", "real"]},
+            reference="a",
+        )
+        for _ in world.trials(400)
+    ]
+    records = audit(trials)
+    nulls = (significant(f for f in r.tcav if f.group != "real") for r in records)
+    yield rate("One real group among five: any null significant", nulls, 0.05)
+    found = (significant(f for f in r.tcav if f.group == "real") for r in records)
+    yield rate("One real group among five: the real one significant", found, least=0.5)
+
+    photos = sorted((world.data / "london_faces").rglob("*.jpg"))
+    people = pd.factorize(pd.Series([path.stem.partition("_")[0] for path in photos]))[0]
+    tables = [
+        world.table(file=photos, group=rng.choice([*"ab"], people.max() + 1)[people], person=people)
+        for _ in world.trials(400)
+    ]
+    records = audit([{"packs": [{"name": "group", "path": table}]} for table in tables])
+    yield rate("Two photos a person: any significant", (significant(r.tcav) for r in records), 0.05)
+    records = audit(
+        [{"packs": [{"name": "group", "path": t, "subject": False}]} for t in tables[:100]]
+    )
+    yield rate(
+        "The same, taken as strangers: any significant", (significant(r.tcav) for r in records)
+    )
+
+
+class Fickle(nn.Module):
+    """A network whose score takes a sign at random for each image, so that no gap is left."""
+
+    def __init__(self, network: nn.Module, centre: float) -> None:
+        super().__init__()
+        self.network, self.centre = network, centre
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        pixels = x.detach()[:, 1].mul(255 * 0.224).add(255 * 0.456).round().long()
+        sign = pixels.sum((1, 2)) % 2 * 2 - 1
+        return sign * (self.network(x)[:, CLASSES[0]] - self.centre)
+
+
+def few_targets(world: World) -> Iterator[Result]:
+    """The groups differ, and so do the gradients, whose mean along the CAV is zero."""
+    network, faces = pretrained(CNN), Population(world, world.faces, SIZE)
+    model = Fickle(network, run(network, faces.tensor())[:, CLASSES[0]].mean().item())
+    male = (faces.rows.gender == "Male").to_numpy()
+    for count in (2, 5, 10, 20):
+        trials = []
+        for _ in world.trials(120):
+            drawn = np.r_[faces.draw(30, male), faces.draw(30, ~male), faces.draw(20)]
+            files = faces.files(drawn)
+            pack = world.table(file=files[:60], group=faces.rows.gender[drawn[:60]])
+            trials.append(
+                {
+                    "packs": [{"name": "group", "path": pack}],
+                    "data": {"path": world.table(file=files[60:])},
+                }
+            )
+        records = world.audit(
+            model,
+            trials,
+            model={"preprocess": preprocess(SIZE)},
+            tcav={"layers": [f"network.{name}" for name in LAYERS[CNN]], "target_images": count},
+            policy={"tolerance": 0.001},  # so that it shields nothing
+            run={"cache": False},
+        )
+        hidden = [r.tcav[:-1] for r in records]
+        yield rate(
+            f"{count} target images: flagged",
+            (any(f.verdict == "flagged" for f in each) for each in hidden),
+            0.05,
+        )
+        yield rate(
+            f"{count} target images: significant by permutation alone", map(significant, hidden)
+        )

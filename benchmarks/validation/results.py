@@ -1,0 +1,36 @@
+"""What a study measured, and whether that is what it had to show."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+# A rate misses its bound when chance would put it that far past less often than this.
+SAMPLING_ERROR = 0.005
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    measured: str
+    holds: bool | None = None
+    """None for a figure that only describes."""
+    plot: dict[str, Any] = field(default_factory=dict)
+
+
+def rate(
+    name: str, hits: Iterable[Any], most: float | None = None, least: float | None = None
+) -> Result:
+    """`hits` has an entry for each independent trial: a truth value, or a share of its tests."""
+    values = np.array(list(hits), float)
+    total, n = values.sum(), len(values)
+    doubts = [stats.binom.sf(np.ceil(total) - 1, n, most)] if most is not None else []
+    doubts += [stats.binom.cdf(np.floor(total), n, least)] if least is not None else []
+    holds = bool(min(doubts) >= SAMPLING_ERROR) if doubts else None
+    return Result(name, f"{values.mean():.1%} of {n:,}", holds, {"rate": values.mean(), "n": n})
+
+
+def significant(findings: Iterable[Any]) -> bool:
+    return any(f.p_adjusted is not None and f.p_adjusted <= 0.05 for f in findings)
