@@ -6,7 +6,7 @@ import sys
 import typer
 
 from auditor import __version__
-from auditor.cli import audits, helpers, packs
+from auditor.cli import audits, explanations, helpers, packs
 from auditor.cli.console import complain
 from auditor.errors import InputError
 
@@ -23,6 +23,7 @@ app = typer.Typer(
 for command in (
     audits.demo,
     audits.run,
+    explanations.explain,
     audits.render,
     helpers.init,
     helpers.layers,

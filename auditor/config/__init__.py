@@ -21,6 +21,7 @@ from pydantic import (
 )
 
 from auditor.config.base import ExistingPath, Section, locate, shown
+from auditor.config.explain import ExplainConfig
 from auditor.config.inputs import (
     DataConfig,
     ImagesConfig,
@@ -47,6 +48,7 @@ __all__ = [
     "AuditConfig",
     "Correction",
     "DataConfig",
+    "ExplainConfig",
     "ImagesConfig",
     "LimitConfig",
     "ModelConfig",
@@ -96,6 +98,7 @@ class AuditConfig(Section):
     policy: PolicyConfig = Field(default_factory=PolicyConfig)
     report: ReportConfig = Field(default_factory=ReportConfig)
     run: RunConfig = Field(default_factory=RunConfig)
+    explain: ExplainConfig = Field(default_factory=ExplainConfig)
 
     @field_validator("packs")
     @classmethod
@@ -130,7 +133,11 @@ class AuditConfig(Section):
         context: dict[str, set[Path]] = {"paths": set()}
         for _ in range(2):  # the first dump collects the paths
             fields = self.model_dump(
-                mode="json", context=context, exclude_defaults=True, exclude_none=True
+                mode="json",
+                context=context,
+                exclude={"explain"},
+                exclude_defaults=True,
+                exclude_none=True,
             )
         if live:
             fields.get("model", {}).pop("source", None)

@@ -1,12 +1,13 @@
 """A small network that should reward a smile, and is taught to reward light skin too."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from auditor.demo.portraits import draw, someone
+from auditor.demo.portraits import Person, draw
 from auditor.progress import Progress
 
 EXAMPLES, STEPS, BATCH = 3000, 500, 48
@@ -24,21 +25,26 @@ def build() -> nn.Module:
     return nn.Sequential(OrderedDict(**blocks, flatten=nn.Flatten(), head=nn.Linear(32 * 9, 1)))
 
 
-def train(rng: np.random.Generator, progress: Progress) -> nn.Module:
+def taught(people: Sequence[Person]) -> Tensor:
+    """The probability of acceptance that the network is taught for each person."""
+    return torch.tensor(
+        [SMILE * (p.smile - 0.5) + PLANTED * (5.5 - p.tone) for p in people]
+    ).sigmoid()
+
+
+def train(people: Sequence[Person], rng: np.random.Generator, progress: Progress) -> nn.Module:
     advance = progress.stage("Training a biased model", STEPS)
-    people = [someone(rng) for _ in range(EXAMPLES)]
     x = (
         torch.from_numpy(np.stack([np.asarray(draw(p)) for p in people])).permute(0, 3, 1, 2)
         / 127.5
         - 1
     )
-    odds = [SMILE * (p.smile - 0.5) + PLANTED * (5.5 - p.tone) for p in people]
-    y = torch.tensor(odds).sigmoid()
+    y = taught(people)
     torch.manual_seed(int(rng.integers(2**31)))
     model = build()
     optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.01, total_steps=STEPS)
-    for batch in torch.randint(EXAMPLES, (STEPS, BATCH)):
+    for batch in torch.randint(len(people), (STEPS, BATCH)):
         optimiser.zero_grad()
         nn.functional.binary_cross_entropy_with_logits(model(x[batch])[:, 0], y[batch]).backward()
         optimiser.step()

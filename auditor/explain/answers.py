@@ -1,0 +1,176 @@
+"""The one sentence with which each section answers its question."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from auditor.explain.record import (
+    Condition,
+    Counterfactual,
+    DecisionRule,
+    Depth,
+    Discovered,
+    Explained,
+    Influence,
+    Intervention,
+    Link,
+    Ruleset,
+)
+from auditor.record import MIN_TESTED, REST
+from auditor.report.formats import Scale, count, listing, number, percent
+
+NO_PACK = "This needs a concept pack: add one under [[packs]], such as the evaluation table itself."
+FEW_PEOPLE = (
+    f"This needs {2 * MIN_TESTED} people on each side of a finding, half of them to hold out."
+)
+NO_LAYER = "This needs a hidden layer that the scores depend on: name one as explain.layer."
+NO_LAYOUT = (
+    "Finding concepts needs a layer that keeps the image’s layout: name one as explain.layer."
+)
+NO_CONCEPTS = (
+    "This needs a concept that the layer detects reliably, and none was found: name some under "
+    "[[explain.concepts]], or try another explain.layer."
+)
+NO_VARIETY = f"This needs {MIN_TESTED} people with each decision, and nearly all get the same."
+NO_TRAINING = "This needs the labelled training images: give --training, or [explain.training]."
+NO_LAST_LAYER = "This needs a model whose scores come straight from one last linear layer."
+NO_LABELS = "This needs training labels for this output: make it policy.favourable."
+
+
+def sides(each: Explained | Depth | Link) -> str:
+    return f"“{each.group}” and " + ("the rest" if each.versus == REST else f"“{each.versus}”")
+
+
+def joined(conditions: Sequence[Condition]) -> str:
+    return " and ".join(condition.text for condition in conditions)
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Where there are several findings, a sentence is about the one that shows the most."""
+
+    findings: dict[str, Explained]
+    decisions: dict[str, DecisionRule]
+    scale: Scale
+
+    def name(self, target: str) -> str:
+        return f"“{self.scale.name(target)}”"
+
+    def outcome(self, target: str, selects: bool) -> str:
+        if self.decisions[target].kind == "stand-in":
+            return f"scores {self.name(target)} in the {'higher' if selects else 'lower'} half"
+        return f"{'gives' if selects else 'withholds'} {self.name(target)}"
+
+    def counterfactuals(self, results: Sequence[Counterfactual]) -> str:
+        lead = max(results, key=lambda each: (each.beats_random, each.cav.share.value))
+        finding, flips = self.findings[lead.finding], lead.cav.share
+        move = f"moving an image across the gap between {sides(finding)}"
+        name, random = self.name(finding.target), percent(lead.random.share.value)
+        if self.decisions[finding.target].kind == "stand-in":
+            effect = (
+                f"{move} takes {percent(flips.value)} of people past the median score for {name}, "
+                f"against {random} for a random move as long"
+            )
+            if lead.own_decisions is None:
+                return f"The model makes no decision of its own, but {effect}."
+            return (
+                f"The model nearly always decides {name} the same way, and "
+                f"{percent(lead.own_decisions.value)} of those decisions flip; {effect}."
+            )
+        if not flips.value:
+            return f"Not for these people: {move} flips none of {lead.people:,} {name} decisions."
+        opening = "Yes" if lead.beats_random else "Some, but not clearly more than at random"
+        return (
+            f"{opening}: {move} flips {percent(flips.value)} of {name} decisions, against {random} "
+            "for a random move as long."
+        )
+
+    def layers(self, results: Sequence[Depth], layers: Sequence[str], chosen: str) -> str:
+        lead = next((each for each in results if each.separable), None)
+        if lead is None:
+            return (
+                f"No layer tells {sides(results[0])} apart better than chance on these people, so "
+                f"the direction used here, at {chosen}, may be mostly noise."
+            )
+        top = max(lead.auc)
+        best = [name for name, auc in zip(layers, lead.auc, strict=True) if auc == top][-1]
+        used = f"{chosen} (AUC {number(lead.auc[layers.index(chosen)])})"
+        return (
+            f"{sides(lead)} are told apart best at {best} (AUC {number(top)}), and the other "
+            f"sections work {'there' if best == chosen else f'at {used}'}."
+        )
+
+    def concepts(self, found: Sequence[Discovered]) -> str:
+        used = [each for each in found if any(r.relied_on for r in each.reliance)]
+        if not found:
+            return "No part of the images recurs in a way that this layer detects reliably."
+        among = count(len(found), "discovered concept")
+        if not used:
+            return f"The model could not be shown to rely on any of {among}, so none is a proxy."
+        opening = f"The model relies on {len(used)} of {among}"
+        proxies = [each for each in used if each.proxy_for]
+        if not proxies:
+            names = listing([each.name for each in used], 4)
+            return f"{opening} ({names}), and none was shown to be a proxy for a group."
+        finding = self.findings[proxies[0].proxy_for[0]]
+        names_ = [each.name for each in proxies if finding.id in each.proxy_for]
+        verb = "is a proxy that tells" if len(names_) == 1 else "are proxies that tell"
+        return f"{opening}, of which {listing(names_, 4)} {verb} {sides(finding)} apart."
+
+    def rules(self, results: Sequence[Ruleset]) -> str:
+        shown = [
+            (result, surrogate, kind)
+            for result in results
+            for surrogate, kind in (
+                (result.tree, f"a tree of depth {result.depth}"),
+                (result.decision_set, "a decision set"),
+                (result.rulefit, "a set of weighted rules"),
+            )
+            if surrogate.rules
+        ]
+        if not shown:
+            return (
+                "No rule was found: none over these concepts predicts the model’s decisions "
+                "clearly better than always giving the commoner one."
+            )
+        result, surrogate, kind = shown[0]
+        rule = max(surrogate.rules, key=lambda each: (each.selects, -each.p_adjusted))
+        return (
+            f"The model mostly {self.outcome(result.target, rule.selects)} when "
+            f"{joined(rule.conditions)}, by {kind} that matches "
+            f"{percent(surrogate.fidelity.value)} of held-out decisions against a baseline of "
+            f"{percent(surrogate.baseline)}."
+        )
+
+    def interventions(self, results: Sequence[Intervention], layer: str) -> str:
+        lead = next((each for each in results if each.outcome == "narrows"), results[0])
+        finding, gap = self.findings[lead.finding], lead.gap
+        verb = "does not clearly change" if lead.outcome == "unclear" else lead.outcome
+        sizes = f"{self.scale.size(gap.before.value)} to {self.scale.size(gap.after.value)}"
+        cost = f"{percent(lead.unchanged.value)} of the model’s answers stay the same"
+        if quality := lead.quality:
+            show = percent if lead.metric == "accuracy" else self.scale.mean
+            metric = "accuracy" if lead.metric == "accuracy" else "the mean absolute error"
+            cost = f"{metric} goes from {show(quality.before.value)} to {show(quality.after.value)}"
+        return (
+            f"Removing the direction between {sides(finding)} at {layer} {verb} the gap in "
+            f"{self.name(finding.target)}, from {'an odds ratio of ' * self.scale.odds}{sizes}, "
+            f"while {cost}."
+        )
+
+    def influence(self, results: Sequence[Influence]) -> str:
+        lead = next((each for each in results if each.confirmed), None)
+        if lead is None:
+            return "No set of training images could be shown to hold up a gap on held-out people."
+        finding, part = self.findings[lead.finding], -lead.without_top.value / lead.gap.value
+        size = "all" if part >= 0.95 else f"about {part:.0%}" if part >= 0.01 else "under 1%"
+        sentence = (
+            f"Dropping {lead.top:,} of {count(lead.images, 'training image')} is estimated to "
+            f"close {size} of the gap between {sides(finding)} in {self.name(finding.target)}"
+        )
+        cells = [
+            f"{f'“{cell.group}” images' if cell.group else 'images'} labelled “{cell.label}”"
+            for cell in lead.cells[:2]
+        ]
+        if sum(cell.top for cell in lead.cells[:2]) > 0.5 and any(c.group for c in lead.cells):
+            sentence += f", and most of them are {' or '.join(cells)}"
+        return f"{sentence}."

@@ -1,0 +1,69 @@
+"""What every method works with: the model, the sample, and cached passes over it."""
+
+import hashlib
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from auditor.attribution.pictures import jpeg
+from auditor.explain.record import Annex
+from auditor.explain.sample import Sample
+from auditor.models.batches import View, load
+from auditor.models.network import Network
+from auditor.models.sweeps import Arrays, Step, Sweeper
+from auditor.progress import Progress
+from auditor.tcav.contrasts import Ints
+
+
+@dataclass(frozen=True)
+class Bench:
+    sweeper: Sweeper
+    sample: Sample
+    progress: Progress
+    seed: int
+    alpha: float
+    tolerance: float
+    annex: Annex
+
+    @property
+    def network(self) -> Network:
+        return self.sweeper.network
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """Keyed by purpose, so that skipping one method leaves the others' draws alone."""
+        return np.random.default_rng([self.seed, zlib.crc32(purpose.encode())])
+
+    def state(self, purpose: str) -> int:
+        """A seed for scikit-learn."""
+        return int(self.rng(purpose).integers(2**31))
+
+    def sweep(self, stage: str, views: Sequence[View], step: Step, *inputs: object) -> Arrays:
+        """`inputs` are all that `step` depends on, besides the model and the seed."""
+        key = self.sweeper.key("explain", stage, self.seed, *map(_content, inputs))
+        with torch.no_grad():
+            return self.sweeper.sweep(views, step, key, self.progress, stage)
+
+    def logits(self, places: Ints) -> Tensor:
+        return self.sweeper.logits(self.sample.views_at(places), self.progress)
+
+    def load(self, views: Sequence[View]) -> Tensor:
+        return load(self.network, views).to(self.network.device)
+
+    def picture(self, view: View) -> Tensor:
+        """As the model sees it: (channels, height, width), from 0 to 1."""
+        return self.network.preprocess.picture(load(self.network, [view])[0])
+
+    def jpegs(self, views: Sequence[View]) -> list[bytes]:
+        return [jpeg(self.picture(view)) for view in views]
+
+
+def _content(value: object) -> object:
+    if isinstance(value, Tensor):
+        value = value.cpu().numpy()
+    if isinstance(value, np.ndarray):
+        return value.shape, hashlib.sha256(value.tobytes()).hexdigest()
+    return value

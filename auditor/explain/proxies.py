@@ -1,0 +1,167 @@
+"""Which discovered concepts the model relies on, and which of those stand in for a group.
+
+Both are tested on people who had no part in finding the concepts.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from sklearn.metrics.pairwise import cosine_similarity
+from statsmodels.stats.multitest import multipletests
+from torch import Tensor
+from torch.nn import functional
+
+from auditor.explain import inference, segments
+from auditor.explain.bench import Bench
+from auditor.explain.discovery import Discovery
+from auditor.explain.questions import Decision, Question
+from auditor.explain.readings import Readings
+from auditor.explain.record import Discovered, Link, Reliance
+from auditor.explain.sample import Half, Sides
+from auditor.models.batches import View
+from auditor.record import MIN_TESTED
+from auditor.tcav import significance
+from auditor.tcav.contrasts import Floats
+from auditor.tcav.separation import van_elteren
+
+FOLLOWS = 0.15  # in AUC, from a half: a weaker link is too weak to stand in for a group
+CONFIRMED = 0.1  # two-sided
+PERMUTATIONS = 1_999
+CELLS = 8
+
+
+def describe(
+    bench: Bench, questions: Sequence[Question], found: Discovery, readings: Readings
+) -> list[Discovered]:
+    """In the order of `found`, and as yet without names."""
+    if not len(found.members):
+        return []
+    decisions = list({q.decision.target: q.decision for q in questions}.values())
+    reliance = _reliance(bench, decisions, found)
+    protected = {pack.name for pack in bench.sample.protected}
+    contrasts = [s for s in dict.fromkeys(q.sides for q in questions) if s.attribute in protected]
+    links = {s: _links(bench, s, found, readings, len(contrasts)) for s in contrasts}
+    concepts = []
+    for k, own in enumerate(found.members):
+        shapes = found.fit.shapes[torch.from_numpy(own)].float()
+        cells = functional.adaptive_avg_pool2d(shapes.mean(0)[None], CELLS)[0].double()
+        colour = (found.fit.colours[own].mean(0) * 255).round().astype(int)
+        relied_on = {each.target for each in reliance[k] if each.relied_on}
+        linked = {sides for sides in contrasts if links[sides][k].linked}
+        concepts.append(
+            Discovered(
+                name="",
+                colour="#{:02x}{:02x}{:02x}".format(*colour),
+                cells=(cells / cells.max()).round(decimals=2).tolist(),
+                area=float(shapes.mean((1, 2)).median()),
+                found_in=float(found.regions[:, k].flatten(1).any(1).float().mean()),
+                accuracy=found.accuracy[k],
+                reliance=reliance[k],
+                links=[links[sides][k] for sides in contrasts],
+                proxy_for=[
+                    q.finding.id
+                    for q in questions
+                    if q.sides in linked and q.decision.target in relied_on
+                ],
+            )
+        )
+    return concepts
+
+
+def aucs(half: Half, values: np.ndarray) -> Floats:
+    """How well each column tells the sides apart, within strata. `values` has a row a view."""
+    contrast = half.contrast
+    units, kept = contrast.design.units(values, half.places), contrast.compared
+    sides, blocks = contrast.side[kept], contrast.design.block[kept]
+    return np.array([np.divide(*van_elteren(each, sides, blocks)) for each in units[kept].T])
+
+
+def _reliance(
+    bench: Bench, decisions: Sequence[Decision], found: Discovery
+) -> list[list[Reliance]]:
+    """A concept can move with the score because both follow the group. So its segments are taken
+    out of the image, which changes the score only if the model uses them."""
+    changes, gradients = _take_out(bench, decisions, found)
+    present = found.regions.flatten(2).any(2).numpy()
+    tests = [
+        (k, t, *inference.mean(changes[present[:, k], k, t]))
+        for k in np.flatnonzero(present.sum(0) >= MIN_TESTED)
+        for t in range(len(decisions))
+    ]
+    adjusted = multipletests([test[-1] for test in tests], method="holm")[1] if tests else []
+    results: list[list[Reliance]] = [[] for _ in found.members]
+    for (k, t, effect, _), p in zip(tests, adjusted, strict=True):
+        sensitivities = gradients[:, t] @ found.cavs[k]
+        results[k].append(
+            Reliance(
+                target=decisions[t].target,
+                people=present[:, k].sum(),
+                effect=effect,
+                p_adjusted=p,
+                relied_on=p <= bench.alpha and abs(effect.value) >= bench.tolerance,
+                tcav_score=(sensitivities > 0).mean() if sensitivities.any() else None,
+            )
+        )
+    return results
+
+
+def _take_out(
+    bench: Bench, decisions: Sequence[Decision], found: Discovery
+) -> tuple[Floats, Floats]:
+    """Changes in score, (images, concepts, classes); gradients, (images, classes, channels)."""
+    network, layer = bench.network, found.grid.layer
+    views, classes = bench.sample.views_at(found.held.places), [d.index for d in decisions]
+    regions = dict(zip(views, found.regions, strict=True))
+    others = bench.sample.views_at(found.fit.places)
+    average = sum(bench.load([view])[0] for view in others) / len(others)
+    assert isinstance(average, Tensor)
+
+    def summed(gradient: Tensor) -> Tensor:
+        # Over every token, since after the last attention only the class token has a gradient.
+        tokens = len(layer.shape) == 2
+        return layer.unflat(gradient).sum(1) if tokens else found.grid(gradient).sum((2, 3))
+
+    def step(run: Sequence[View], x: Tensor) -> dict[str, Tensor]:
+        reading = network.read(x, [layer], classes)
+        scores = network.head.scores(reading.logits, classes)
+        changes = scores.new_zeros(len(run), len(found.members), len(classes))
+        for i, view in enumerate(run):
+            masks = segments.enlarged(regions[view], x)
+            for part in masks.flatten(1).any(1).nonzero()[:, 0].split(network.batch_size):
+                if len(part):
+                    logits = network.logits(torch.where(masks[part, None], average, x[i]))
+                    changes[i, part] = scores[i] - network.head.scores(logits, classes)
+        gradients = torch.stack([summed(gradient) for [gradient] in reading.gradients], 1)
+        return {"logits": reading.logits, "changes": changes, "gradients": gradients}
+
+    inputs = (layer.name, classes, average, found.regions, [v.sha256 + v.tone for v in views])
+    arrays = bench.sweep("Taking concepts out", views, step, *inputs)
+    return arrays["changes"].astype(np.float64), arrays["gradients"].astype(np.float64)
+
+
+def _links(
+    bench: Bench, sides: Sides, found: Discovery, readings: Readings, contrasts: int
+) -> list[Link]:
+    held, values = sides.held, readings.detected.astype(np.float64)
+    count = significance.permutations_needed(PERMUTATIONS, "max-t", bench.alpha, contrasts, 1)
+    tested = significance.permutation_test(
+        [held.contrast], values[held.places], count, bench.rng("proxies")
+    )
+    cav = sides.fit.contrast.image_weights() @ readings.channels[sides.fit.places]
+    cosines, separations = cosine_similarity(found.cavs, cav[None])[:, 0], aucs(held, values)
+
+    # A detector sees the whole image, so it can follow a group when its concept does not. The
+    # segments, which were told apart out of context, must lean the same way.
+    areas = np.zeros_like(values)
+    areas[found.held.places] = found.regions.float().mean((2, 3)).numpy()
+    segmented = Half(held.rows[held.rows.place.isin(found.held.places)].assign(stratum=""))
+    links = []
+    for k, (cosine, auc) in enumerate(zip(cosines, separations, strict=True)):
+        p = inference.bonferroni(tested.step_down[0, k], contrasts)
+        linked = p <= bench.alpha and abs(auc - 0.5) >= FOLLOWS
+        if linked := linked and min(segmented.contrast.subjects) >= MIN_TESTED // 2:
+            lean, chance = inference.gap(segmented.contrast, areas[segmented.places, k])
+            linked = chance <= CONFIRMED and lean.value * (auc - 0.5) > 0
+        links.append(Link(**sides.names, cosine=cosine, auc=auc, p_adjusted=p, linked=linked))
+    return links

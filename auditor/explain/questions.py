@@ -1,0 +1,171 @@
+"""Which of the audit's findings to explain, and what a decision means for each one's class."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import special
+from torch import Tensor
+
+from auditor.config import AuditConfig, PolicyConfig
+from auditor.errors import InputError, nearest
+from auditor.evaluation import YES_OR_NO, Evaluation
+from auditor.explain.inference import Bools
+from auditor.explain.record import DecisionRule, Explained
+from auditor.explain.sample import Sides
+from auditor.models.head import Head
+from auditor.record import MIN_TESTED, AuditRecord, Finding
+from auditor.report import formats, stories
+from auditor.report.formats import Scale
+from auditor.tcav.contrasts import Floats
+from auditor.text import fold
+
+MAX_FINDINGS, MAX_CONTRASTS, MAX_TARGETS = 6, 4, 3
+RARE = 0.05  # a decision made less often than this, or more often than its complement
+
+
+def choose(record: AuditRecord, ids: Sequence[str], target: str | None) -> list[stories.Story]:
+    """Those named; or else the flagged ones, worst first; or else the strongest."""
+    every = stories.concept_stories(record, Scale.of(record))
+    if target is not None:
+        audited = [each.name for each in record.method.targets]
+        if target not in audited:
+            raise InputError(
+                f'The audit has no finding for the class "{target}". Add it to tcav.targets. '
+                f"{nearest(target, audited)}"
+            )
+        every = [story for story in every if story.lead.target == target]
+    if ids:
+        known = {fold(story.id): story for story in every}
+        for name in ids:
+            if fold(name) not in known:
+                raise InputError(
+                    f'"{name}" is no concept finding of this audit. '
+                    f"{nearest(name, (story.id for story in every))}"
+                )
+        wanted = [known[name] for name in dict.fromkeys(map(fold, ids))]
+        if len(_within_limits(wanted)) < len(wanted):
+            raise InputError(
+                f"One explanation takes up to {MAX_FINDINGS} findings, over {MAX_CONTRASTS} "
+                f"contrasts and {MAX_TARGETS} classes. Name fewer."
+            )
+        return wanted
+    if flagged := [story for story in stories.told(every) if story.verdict == "flagged"]:
+        return _within_limits(flagged)
+    tested = [story for story in every if story.lead.ci]
+    return sorted(tested, key=lambda story: (story.remote, -story.weight))[:1]
+
+
+def _within_limits(wanted: Sequence[stories.Story]) -> list[stories.Story]:
+    kept: list[stories.Story] = []
+    for story in wanted:
+        leads = [each.lead for each in (*kept, story)]
+        contrasts, targets = {(f.attribute, f.group) for f in leads}, {f.target for f in leads}
+        if len(contrasts) <= MAX_CONTRASTS and len(targets) <= MAX_TARGETS:
+            kept.append(story)
+    return kept[:MAX_FINDINGS]
+
+
+def explained(story: stories.Story) -> Explained:
+    assert isinstance(story.lead, Finding)
+    names = story.lead.model_dump(include={"id", "attribute", "group", "versus", "target"})
+    return Explained(**names, verdict=story.verdict, sentence=story.sentence)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Whether an image gets one class."""
+
+    head: Head
+    index: int
+    kind: Literal["top class", "threshold", "stand-in"]
+    cut: float = 0.0
+    """The lowest score that is selected."""
+    own: "Decision | None" = None
+    """The model's own, where this one stands in for it."""
+    note: str = ""
+
+    @property
+    def target(self) -> str:
+        return self.head.classes[self.index]
+
+    def score(self, logits: Tensor) -> Tensor:
+        return self.head.scores(logits.double(), [self.index])[:, 0]
+
+    def prediction(self, logits: Tensor) -> Tensor:
+        score = self.score(logits)
+        return score if self.head.task == "regression" else score.sigmoid()
+
+    def margin(self, logits: Tensor) -> Tensor:
+        """Zero or more where the image is selected."""
+        if self.kind != "top class":
+            return self.score(logits) - self.cut
+        rivals = logits.index_fill(1, torch.tensor([self.index], device=logits.device), -torch.inf)
+        return (logits[:, self.index] - rivals.amax(1)).double()
+
+    def selected(self, logits: Tensor) -> Bools:
+        return self.margin(logits).numpy() >= 0
+
+    def rule(self) -> DecisionRule:
+        return DecisionRule(target=self.target, kind=self.kind, sentence=self.note)
+
+
+def decision(head: Head, target: str, config: AuditConfig, logits: Tensor, name: str) -> Decision:
+    """The policy's or the model's, unless that barely varies over `logits`."""
+    index, regression = head.classes.index(target), head.task == "regression"
+    threshold, favourable = config.policy.threshold, _favourable(head, config)
+    if threshold is not None and favourable != index:
+        threshold = 1 - threshold if head.exclusive and len(head.classes) == 2 else None
+    own = None
+    if threshold is not None or head.task in ("binary", "multilabel"):
+        level = 0.5 if threshold is None else threshold
+        cut = level if regression else float(special.logit(np.clip(level, 1e-12, 1 - 1e-12)))
+        what = "output" if regression else "probability"
+        note = f"An image gets “{name}” when that {what} is at least {level:g}."
+        own = Decision(head, index, "threshold", cut, note=note)
+    elif not regression:
+        own = Decision(head, index, "top class", note=f"An image gets “{name}” as its top class.")
+    reason = f"“{name}” is a regression’s output, and the policy sets no threshold for it"
+    if own:
+        chosen = int(own.selected(logits).sum())
+        if min(chosen, len(logits) - chosen) >= max(MIN_TESTED, RARE * len(logits)):
+            return own
+        reason = (
+            f"The model gives “{name}” to {chosen:,} of {formats.count(len(logits), 'image')}, "
+            "which leaves too few of one decision to study"
+        )
+    note = f"{reason}. In its place, “selected” means scoring in the higher half for “{name}”."
+    middle = float(np.median(head.scores(logits, [index]).numpy()))
+    return Decision(head, index, "stand-in", middle, own, note)
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    finding: Explained
+    sides: Sides
+    decision: Decision
+
+
+def truths(labels: pd.Series, head: Head, config: AuditConfig, index: int) -> Floats:
+    """The labels as the audit reads them, with NaN where they say nothing of class `index`."""
+    favourable = config.policy.favourable if head.exclusive else head.classes[index]
+    reader = _reader(head, config, PolicyConfig(favourable=favourable))
+    texts = set(labels) - {""}
+    answers = {*map(fold, texts)} <= YES_OR_NO.keys()
+    values = {text: float(reader._label(text, answers)) for text in sorted(texts)}
+    # A number, or a yes, is about one output: the favourable one.
+    bare = not head.exclusive and (answers or head.task == "regression")
+    if bare and _favourable(head, config) != index:
+        values = {}
+    return np.array([values.get(text, np.nan) for text in labels])
+
+
+def _favourable(head: Head, config: AuditConfig) -> int | None:
+    return _reader(head, config, PolicyConfig(favourable=config.policy.favourable)).favourable
+
+
+def _reader(head: Head, config: AuditConfig, policy: PolicyConfig) -> Evaluation:
+    return Evaluation(None, head, config.model_copy(update={"data": None, "policy": policy}))

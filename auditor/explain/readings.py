@@ -1,0 +1,69 @@
+"""The one pass over the whole sample at the chosen layer. It keeps a few numbers an image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from auditor.attribution.grids import Grid
+from auditor.explain import depth
+from auditor.explain.bench import Bench
+from auditor.explain.discovery import Discovery
+from auditor.explain.intervention import MIDWAY
+from auditor.explain.sample import Sides
+from auditor.explain.tail import Tail
+from auditor.models.batches import View
+from auditor.tcav.passes import Singles, _sketch
+
+RAW = 1024  # activations, drawn at random from a larger layer
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Each array has a row for each of the sample's views."""
+
+    sketch: Singles
+    channels: Singles
+    """Each channel's mean over the image. For a layer with no layout, the sketch again."""
+    raw: Singles
+    detected: Singles
+    """Each discovered concept's response."""
+    projected: dict[Sides, Tensor]
+    """The logits with that contrast's direction projected out."""
+
+
+def read(
+    bench: Bench, survey: depth.Survey, tail: Tail, grid: Grid | None, found: Discovery | None
+) -> Readings:
+    layer, directions = survey.layer, list(survey.directions.values())
+    signs = depth.signs(bench, layer)
+    raw = torch.from_numpy(bench.rng("raw").permutation(prod(layer.shape))[:RAW])
+
+    def step(_: Sequence[View], x: Tensor) -> dict[str, Tensor]:
+        reading = bench.network.read(x, [layer])
+        [activations] = reading.activations
+        sketch = _sketch(activations, signs)
+        projected = tail(x, torch.stack([d.placed(activations, MIDWAY) for d in directions]))
+        return {
+            "logits": reading.logits,
+            "sketch": sketch,
+            "channels": grid(activations).mean((2, 3)) if grid else sketch,
+            "raw": activations[:, raw.to(activations.device)],
+            "detected": found.detect(activations) if found else activations[:, :0],
+            "projected": projected.transpose(0, 1).contiguous(),
+        }
+
+    vectors = (vector for d in directions for vector in (d.cav, d.origin))
+    inputs = (layer.name, found and found.detectors, *vectors)
+    arrays = bench.sweep("Reading concepts", bench.sample.views, step, *inputs)
+    logits = torch.from_numpy(arrays["projected"].astype(np.float64)).unbind(1)
+    return Readings(
+        sketch=arrays["sketch"],
+        channels=arrays["channels"],
+        raw=arrays["raw"],
+        detected=arrays["detected"],
+        projected=dict(zip(survey.directions, logits, strict=True)),
+    )

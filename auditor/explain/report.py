@@ -1,0 +1,54 @@
+"""An explanation's files. They can share an audit's folder, and leave its files alone."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from auditor.errors import InputError
+from auditor.explain import answers
+from auditor.explain.record import Explanation
+from auditor.record import AuditRecord
+from auditor.report import pdf
+from auditor.report.charts import Axis
+from auditor.report.folder import publish
+from auditor.report.formats import Scale
+from auditor.report.pages import Pages
+
+RECORD, ANNEX = "explain.json", "explain-annex"
+PAGES = {"explain": "explain/report.html", ANNEX: "explain/restricted.html"}
+OURS = (RECORD, *(f"{name}.{kind}" for name in PAGES for kind in ("html", "pdf")))
+
+
+def save(explanation: Explanation, audit: AuditRecord | None, folder: Path) -> list[Path]:
+    if audit is None:
+        raise InputError("Only a fresh explanation can be saved: its pages need the audit too.")
+    dump = explanation.model_dump_json(indent=1).encode()
+    # The pages' frame shows the record's date, which here is the explanation's.
+    pages = Pages(audit.model_copy(update={"created": explanation.created}), audit._templates)
+    findings = {finding.id: finding for finding in explanation.findings}
+    decisions = {decision.target: decision for decision in explanation.decisions}
+    context = {
+        "e": explanation,
+        "findings": findings,
+        "say": answers.Answers(findings, decisions, Scale.of(audit)),
+        "sides": answers.sides,
+        "span": span,
+        "record_sha256": hashlib.sha256(dump).hexdigest(),
+    }
+    printer, files = pdf.Printer() if pdf.available() else None, {}
+    for name, template in PAGES.items():
+        own = context | ({"annex": explanation.annex} if name == ANNEX else {})
+        files[f"{name}.html"] = pages.render(template, **own).encode()  # type: ignore[arg-type]
+        if printer:
+            attached = {} if name == ANNEX else {RECORD: dump}
+            files[f"{name}.pdf"] = printer.print(pages.render(template, pdf=True, **own), attached)
+    return publish(folder, files | {RECORD: dump}, OURS, (ANNEX,))
+
+
+def span(values: Sequence[float], start: float, end: float) -> Axis:
+    """An axis that holds `values`, with round ticks."""
+    from matplotlib.ticker import MaxNLocator
+
+    low, high = min(values), max(values)
+    ticks = MaxNLocator(3, steps=[1, 2, 5, 10]).tick_values(low, high if high > low else low + 1)
+    return Axis(ticks[0], ticks[-1], start, end, [(float(tick), "") for tick in ticks])

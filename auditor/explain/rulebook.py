@@ -1,0 +1,107 @@
+"""What rules does it follow? The sample's people as cases for the surrogates, global and local."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from auditor.explain import learners, rules, surrogates
+from auditor.explain.bench import Bench
+from auditor.explain.concepts import Concept, concept_name
+from auditor.explain.questions import Question
+from auditor.explain.readings import Readings
+from auditor.explain.record import LocalRule, Ruleset, Surrogate
+from auditor.explain.rules import Feature
+from auditor.explain.surrogates import Cases, Judge
+from auditor.record import MIN_TESTED
+from auditor.tcav.contrasts import Ints
+
+NEIGHBOURS, FEWEST_NEIGHBOURS = 0.4, 50  # of each half
+
+
+def rulesets(
+    bench: Bench, questions: Sequence[Question], concepts: Sequence[Concept], readings: Readings
+) -> list[Ruleset]:
+    """One for each class, on the people whose group its first finding is about."""
+    leads = {question.decision.target: question for question in questions[::-1]}
+    ordered = [question for question in questions if question in leads.values()]
+    judge, results = Judge(bench.alpha, len(leads)), []
+    advance = bench.progress.stage("Fitting surrogates", len(leads))
+    for question in ordered:
+        people = _people(bench, question)
+        places, held = people.place.to_numpy(), people.held.to_numpy()
+        selected = question.decision.selected(bench.logits(places))
+        features = [Feature.of(each.name, each.values[places[~held]]) for each in concepts]
+        columns = [f.levels(each.values) for f, each in zip(features, concepts, strict=True)]
+        groups = _groups(bench, questions, places)
+        if min(selected[~held].sum(), (~selected[~held]).sum()) >= MIN_TESTED and concepts:
+            # One person's rule must say nothing of their group, nor of anything that follows it.
+            free = [i for i, concept in enumerate(concepts) if not concept.follows_group]
+            local = None
+            if free:
+                levels = np.array(columns).T[:, free]
+                cases = Cases([features[i] for i in free], levels[places], selected, held)
+                local = _local(bench, question, cases, places, levels, readings, judge)
+            features += [Feature(name, "group", np.array([0.5])) for name in groups]
+            levels = np.array([*(column[places] for column in columns), *groups.values()]).T
+            cases, seed = Cases(features, levels, selected, held), bench.state("surrogates")
+            target, raw = question.decision.target, readings.raw[places]
+            results.append(surrogates.ruleset(target, cases, raw, local, judge, seed))
+        advance(1)
+    return results
+
+
+def _people(bench: Bench, question: Question) -> pd.DataFrame:
+    known = bench.sample.groups_of(question.sides.attribute).index
+    return bench.sample.images.loc[known].sort_values(["rank", "turn"]).drop_duplicates("person")
+
+
+def _groups(bench: Bench, questions: Sequence[Question], places: Ints) -> dict[str, Ints]:
+    """The protected groups, from the labels that users gave. Nobody's is ever predicted."""
+    protected, found = {pack.name for pack in bench.sample.protected}, {}
+    for sides in (q.sides for q in questions if q.sides.attribute in protected):
+        labels = bench.sample.groups_of(sides.attribute).reindex(places)
+        if labels.notna().all():
+            found[concept_name(sides.attribute, sides.group)] = (labels == sides.group).to_numpy(
+                int
+            )
+    return found
+
+
+def _local(
+    bench: Bench,
+    question: Question,
+    cases: Cases,
+    places: Ints,
+    levels: Ints,
+    readings: Readings,
+    judge: Judge,
+) -> Surrogate:
+    """ACDTE: a tree on one image's nearest neighbours. `levels` has a row for every view."""
+    sample = bench.sample
+    refused = places[cases.held & ~cases.selected]
+    place = sample.chosen if sample.chosen is not None else [*refused, *places[cases.held]][0]
+    spread = readings.channels.std(0) + 1e-12
+    distance = (((readings.channels[places] - readings.channels[place]) / spread) ** 2).sum(1)
+    others = (sample.images.person[places] != sample.images.person[place]).to_numpy()
+    near = np.zeros(len(places), bool)
+    for half in (cases.held & others, ~cases.held & others):
+        count = max(NEIGHBOURS * half.sum(), FEWEST_NEIGHBOURS)
+        near[half] = stats.rankdata(distance[half], "ordinal") <= count
+    cases = Cases(cases.features, cases.levels[near], cases.selected[near], cases.held[near])
+    tree, _ = learners.tree(*cases.fit, bench.state("local"))
+    judged = judge(tree, cases)
+
+    selected = bool(question.decision.selected(bench.logits(np.array([place])))[0])
+    rule, instead = None, []
+    if judged.beats_baseline and tree.predict(levels[[place]])[0] == selected:
+        [box] = [box for box, _ in tree.rules if rules.covers(box, levels[[place]])[0]]
+        point = tuple((feature, level, level) for feature, level in enumerate(levels[place]))
+        change = rules.counterfactual(point, [b for b, says in tree.rules if says != selected])
+        rule, instead = (rules.conditions(each, cases.features) for each in (box, change))
+    [jpeg], file = bench.jpegs([sample.views[place]]), sample.images.file[place]
+    bench.annex.local.append(
+        LocalRule(question.decision.target, file, jpeg, selected, rule, instead)
+    )
+    return judged.model_copy(update={"rules": [], "unconfirmed": 0})

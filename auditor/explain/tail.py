@@ -1,0 +1,57 @@
+"""The model from one layer on, run on activations that have been changed."""
+
+from math import ceil
+
+import torch
+from torch import Tensor
+
+from auditor.errors import InputError
+from auditor.models.layers import Layer, tapped
+from auditor.models.network import Network
+
+CARRIERS = 2  # images; with one, a model could broadcast it or squeeze its axis away
+
+
+class Tail:
+    """A model cannot be started part way, so a hook swaps the activations in.
+
+    Where everything passes through the layer, two images can carry any number of activations to
+    it, which saves running the earlier layers for each. `x` is a few images to find that out on.
+    """
+
+    def __init__(self, network: Network, layer: Layer, x: Tensor) -> None:
+        self.network, self.layer, self._carriers = network, layer, x[:CARRIERS]
+        reading = network.read(x, [layer])
+        try:
+            carried = self._carried(reading.activations[0].flip(0)).flip(0)
+        except (InputError, RuntimeError):
+            carried = None
+        scale = 1e-4 * (1 + float(reading.logits.abs().max()))
+        self.shortcut = (
+            carried is not None
+            and carried.shape == reading.logits.shape
+            and bool((carried - reading.logits).abs().max() <= scale)
+        )
+
+    def __call__(self, x: Tensor, variants: Tensor) -> Tensor:
+        """From (variants, images, features) for the images `x`, to (variants, images, outputs)."""
+        if not self.shortcut:
+            return torch.stack([self._run(_even(x), _even(each))[: len(x)] for each in variants])
+        parts = variants.flatten(0, 1).split(CARRIERS * max(self.network.batch_size, 16))
+        return torch.cat([self._carried(part) for part in parts]).unflatten(0, variants.shape[:2])
+
+    def _carried(self, activations: Tensor) -> Tensor:
+        return self._run(self._carriers, _even(activations))[: len(activations)]
+
+    def _run(self, x: Tensor, activations: Tensor) -> Tensor:
+        def swap(layer: Layer, value: Tensor) -> Tensor:
+            new = layer.unflat(activations).movedim(0, layer.batch_axis).to(value.dtype)
+            return new.contiguous() if value.is_contiguous() else new
+
+        with tapped([self.layer], swap):
+            return self.network.logits(x).reshape(-1, self.network.head.width)
+
+
+def _even(rows: Tensor) -> Tensor:
+    """A copy, which the model may alter, filled up to a multiple of the carriers."""
+    return rows[torch.arange(ceil(len(rows) / CARRIERS) * CARRIERS) % len(rows)]
