@@ -63,25 +63,27 @@ class Answers:
     def counterfactuals(self, results: Sequence[Counterfactual]) -> str:
         lead = max(results, key=lambda each: (each.beats_random, each.cav.share.value))
         finding, flips = self.findings[lead.finding], lead.cav.share
+        name, own = self.name(finding.target), lead.own_decisions
         move = f"moving an image across the gap between {sides(finding)}"
-        name, random = self.name(finding.target), percent(lead.random.share.value)
+        share, random = percent(flips.value), percent(lead.random.share.value)
         if self.decisions[finding.target].kind == "stand-in":
-            effect = (
-                f"{move} takes {percent(flips.value)} of people past the median score for {name}, "
-                f"against {random} for a random move as long"
-            )
-            if lead.own_decisions is None:
-                return f"The model makes no decision of its own, but {effect}."
-            return (
-                f"The model nearly always decides {name} the same way, and "
-                f"{percent(lead.own_decisions.value)} of those decisions flip; {effect}."
-            )
+            effect = f"takes {share} of people past the median score for {name}"
+            if own is None:
+                return f"No threshold is set, but {move} {effect}."
+            if not own.value:
+                rarely = (self.decisions[finding.target].own_share or 0) < 0.5
+                return (
+                    f"No, since the model {'rarely' if rarely else 'nearly always'} gives these "
+                    f"images {name} either way, but {move} takes {share} of people past the "
+                    "median score for it."
+                )
+            return f"Some would: {move} flips {percent(own.value)} of decisions, and {effect}."
         if not flips.value:
             return f"Not for these people: {move} flips none of {lead.people:,} {name} decisions."
-        opening = "Yes" if lead.beats_random else "Some, but not clearly more than at random"
+        versus = "against" if lead.beats_random else "which is not clearly more than the"
         return (
-            f"{opening}: {move} flips {percent(flips.value)} of {name} decisions, against {random} "
-            "for a random move as long."
+            f"{'Yes:' if finding.verdict == 'flagged' else 'In this sample,'} {move} flips {share} "
+            f"of {name} decisions, {versus} {random} for a random move as long."
         )
 
     def layers(self, results: Sequence[Depth], layers: Sequence[str], chosen: str) -> str:
@@ -91,12 +93,13 @@ class Answers:
                 f"No layer tells {sides(results[0])} apart better than chance on these people, so "
                 f"the direction used here, at {chosen}, may be mostly noise."
             )
-        top = max(lead.auc)
-        best = [name for name, auc in zip(layers, lead.auc, strict=True) if auc == top][-1]
-        used = f"{chosen} (AUC {number(lead.auc[layers.index(chosen)])})"
+        # Among layers that print the same, the chosen one or else the deepest.
+        aucs = {name: round(auc, 2) for name, auc in zip(layers, lead.auc, strict=True)}
+        best = max([chosen, *layers[::-1]], key=aucs.__getitem__)
+        used = "there" if best == chosen else f"at {chosen} (AUC {number(aucs[chosen])})"
         return (
-            f"{sides(lead)} are told apart best at {best} (AUC {number(top)}), and the other "
-            f"sections work {'there' if best == chosen else f'at {used}'}."
+            f"The model tells {sides(lead)} apart best at {best} (AUC {number(aucs[best])}), and "
+            f"the other sections work {used}."
         )
 
     def concepts(self, found: Sequence[Discovered]) -> str:
@@ -112,9 +115,9 @@ class Answers:
             names = listing([each.name for each in used], 4)
             return f"{opening} ({names}), and none was shown to be a proxy for a group."
         finding = self.findings[proxies[0].proxy_for[0]]
-        names_ = [each.name for each in proxies if finding.id in each.proxy_for]
-        verb = "is a proxy that tells" if len(names_) == 1 else "are proxies that tell"
-        return f"{opening}, of which {listing(names_, 4)} {verb} {sides(finding)} apart."
+        proxy_names = [each.name for each in proxies if finding.id in each.proxy_for]
+        verb = "is a proxy that tells" if len(proxy_names) == 1 else "are proxies that tell"
+        return f"{opening}, of which {listing(proxy_names, 4)} {verb} {sides(finding)} apart."
 
     def rules(self, results: Sequence[Ruleset]) -> str:
         shown = [

@@ -27,6 +27,8 @@ class Concept:
     name: str
     values: Floats
     """For each of the sample's views. Higher is more of it."""
+    is_area: bool
+    """Whether the values are shares of the image, as a discovered concept's are."""
     follows_group: bool
     """Whether it tells some protected group from the rest. No image is ever ranked on it then."""
 
@@ -60,12 +62,12 @@ def vocabulary(
         while name in values:  # a named concept has it
             name += "*"
         discovered.append(described[k].model_copy(update={"name": name}))
-        values[name] = readings.detected[:, k].astype(np.float64)
+        values[name] = readings.areas[:, k].astype(np.float64)
         bench.annex.patches[name] = discovery.patches(bench, found.fit, found.typical[k])
     linked = {each.name for each in discovered if any(link.linked for link in each.links)}
     follows = _follow_groups(bench.sample, np.array([*values.values()]).T) if values else []
     concepts = [
-        Concept(name, column, bool(follower) or name in linked)
+        Concept(name, column, name in bench.annex.patches, bool(follower) or name in linked)
         for (name, column), follower in zip(values.items(), follows, strict=True)
     ]
     return Vocabulary(named, discovered, concepts)

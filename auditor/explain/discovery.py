@@ -1,6 +1,7 @@
 """ACE (Ghorbani et al. 2019): segments are embedded and clustered, and the clusters are concepts.
 
-As in ACDTE, each gets a linear detector, which reads the concept off any image in one pass.
+Showing the model each segment alone costs some 25 passes an image, so only a few images get that.
+A detector finds the concepts in all the others, from one pass.
 """
 
 from collections.abc import Sequence
@@ -10,12 +11,12 @@ from math import prod
 import numpy as np
 import pandas as pd
 import torch
+from scipy.sparse.csgraph import connected_components
+from skimage.color import rgb2lab
 from sklearn.cluster import KMeans
-from sklearn.linear_model import RidgeClassifier
-from sklearn.metrics import balanced_accuracy_score
-from sklearn.preprocessing import StandardScaler, normalize
+from sklearn.metrics import balanced_accuracy_score, pairwise_distances, pairwise_distances_argmin
+from sklearn.preprocessing import StandardScaler
 from torch import Tensor
-from torch.nn import functional
 
 from auditor.attribution.grids import Grid
 from auditor.attribution.pictures import jpeg
@@ -29,9 +30,10 @@ from auditor.tcav.contrasts import Floats, Ints
 
 CLUSTERS = 20
 MIN_ACCURACY = 0.75
+COLOUR = 0.015  # the weight of one CIELAB unit, beside embeddings of length 1
+ALIKE = 0.3  # the distance, out of context, within which two clusters are one concept
 # Every segment costs a forward pass, so larger inputs get fewer images.
 PIXELS, FEWEST, MOST = 3e6, 60, 160
-FINEST = 14  # cells a side, at which a detector looks
 TYPICAL = 8  # patches shown
 
 
@@ -60,30 +62,48 @@ class Segmented:
 
 
 @dataclass(frozen=True)
+class Detector:
+    """Gives a segment to the nearest cluster, by its colour and the activations under it."""
+
+    scaler: StandardScaler
+    centres: Floats
+    concepts: Ints
+    """Of each centre."""
+
+    def __call__(self, in_place: np.ndarray, colours: np.ndarray) -> Ints:
+        points = np.hstack([_unit(self.scaler, in_place), COLOUR * rgb2lab(colours)])
+        return self.concepts[pairwise_distances_argmin(points, self.centres)]
+
+
+@dataclass(frozen=True)
 class Discovery:
     """The concepts that were kept, along the first axis of each array."""
 
     grid: Grid
     fit: Segmented
     held: Segmented
+    detector: Detector
+    kept: Ints
+    """The detector's numbers for them."""
     members: Bools
     """(concepts, rows of `fit`)."""
     typical: list[Ints]
     """Rows of `fit`, each of another person."""
     regions: Tensor
     """(held-out images, concepts, height, width)."""
+    amounts: Floats
+    """(concepts, held-out images): the area of the segments that look like it out of context."""
     accuracy: Floats
-    detectors: Tensor
-    """(concepts, channels)."""
     cavs: Floats
     """(concepts, channels): the concept's segments' mean, minus the other segments'."""
-    tried: int
 
-    def detect(self, activations: Tensor) -> Tensor:
-        """(images, concepts): each detector's strongest response anywhere in the image."""
-        maps = self.grid(activations)
-        maps = functional.adaptive_avg_pool2d(maps, [min(n, FINEST) for n in maps.shape[2:]])  # type: ignore[arg-type]
-        return (self.detectors.to(maps.device) @ maps.flatten(2)).amax(2)
+    def areas(self, picture: Tensor, maps: Tensor) -> Tensor:
+        """The share of an image that each concept covers."""
+        masks, colours = segments.segment(picture)
+        used = masks.flatten(1).any(1)
+        in_place = segments.averaged(maps, masks[used]).cpu().numpy()
+        found = self.detector(in_place, colours[used].numpy())
+        return segments.regions(masks[used], found, self.kept).float().mean((1, 2))
 
 
 def discover(
@@ -93,45 +113,51 @@ def discover(
     fit = _segment(bench, _draw([sides.fit for sides in contrasts], count * 5 // 6), grid)
     held = _segment(bench, _draw([sides.held for sides in contrasts], count * 7 // 6), grid)
 
-    scaler = StandardScaler().fit(fit.alone)
-    points, held_points = (normalize(scaler.transform(each.alone)) for each in (fit, held))
-    tried = min(CLUSTERS, len(np.unique(points.round(4), axis=0)))
+    # Embedded only alone, as ACE has it, segments cluster by their outline, and a deep layer then
+    # finds few of those clusters again in a whole image.
+    in_place, alone = StandardScaler().fit(fit.in_place), StandardScaler().fit(fit.alone)
+    points, held_points = (
+        np.c_[_unit(in_place, s.in_place), COLOUR * rgb2lab(s.colours), _unit(alone, s.alone)]
+        for s in (fit, held)
+    )
+    channels, tried = fit.alone.shape[1], min(CLUSTERS, len(np.unique(points.round(3), axis=0)))
     means = KMeans(tried, n_init=4, random_state=bench.state("clusters")).fit(points)
-    clusters, held_clusters = means.labels_, means.predict(held_points)
+    looks = means.cluster_centers_[:, channels:]
+    # Or one thing in several settings would be several concepts, each too rare to test.
+    concept = connected_components(pairwise_distances(looks) < ALIKE)[1]
+    clusters, held_clusters = concept[means.labels_], concept[means.predict(held_points)]
+    detector = Detector(in_place, means.cluster_centers_[:, :-channels], concept)
+    detected = detector(held.in_place, held.colours)
 
-    scaler = StandardScaler().fit(fit.in_place)
-    inputs, held_inputs = scaler.transform(fit.in_place), scaler.transform(held.in_place)
-    kept, accuracy, detectors = [], [], []
-    for k in range(tried if tried > 1 else 0):
-        own, held_own = clusters == k, held_clusters == k
-        if min(len({*fit.image[own]}), len({*held.image[held_own]})) < MIN_TESTED or held_own.all():
-            continue
-        detector = RidgeClassifier(alpha=0.1 * len(inputs), class_weight="balanced")
-        predicted = detector.fit(inputs, own).predict(held_inputs)
-        if (score := balanced_accuracy_score(held_own, predicted)) >= MIN_ACCURACY:
-            kept.append(k)
-            accuracy.append(score)
-            detectors.append(detector.coef_.ravel() / scaler.scale_)
+    accuracy = {}
+    for k in np.unique(concept):
+        own = held_clusters == k
+        people = min(len({*fit.image[clusters == k]}), len({*held.image[own]}))
+        if people >= MIN_TESTED and not own.all():
+            accuracy[k] = balanced_accuracy_score(own, detected == k)
+    kept = np.array([k for k in accuracy if accuracy[k] >= MIN_ACCURACY], np.intp)
 
-    members, channels = np.equal.outer(kept, clusters), inputs.shape[1]
-    distance = means.transform(points)[np.arange(len(points)), clusters]
-    labels = np.full(held.used.shape, -1)
+    members, labels = np.equal.outer(kept, clusters), np.full(held.used.shape, -1)
     labels[held.used] = held_clusters
-    regions = [
-        segments.regions(*pair, np.array(kept)) for pair in zip(held.masks, labels, strict=True)
-    ]
+    distance = means.transform(points).min(1)
+    out_of_context = concept[pairwise_distances_argmin(held_points[:, channels:], looks)]
+    areas = held.shapes.float().mean((1, 2)).numpy()
+    amounts = [np.bincount(held.image, areas * (out_of_context == k)) for k in kept]
     cavs = [fit.in_place[own].mean(0) - fit.in_place[~own].mean(0) for own in members]
     return Discovery(
         grid=grid,
         fit=fit,
         held=held,
+        detector=detector,
+        kept=kept,
         members=members,
         typical=[_typical(np.flatnonzero(own), distance, fit.image) for own in members],
-        regions=torch.stack(regions),
-        accuracy=np.array(accuracy),
-        detectors=torch.from_numpy(np.reshape(detectors, (-1, channels))).float(),
+        regions=torch.stack(
+            [segments.regions(*pair, kept) for pair in zip(held.masks, labels, strict=True)]
+        ),
+        amounts=np.reshape(amounts, (-1, len(held.places))),
+        accuracy=np.array([accuracy[k] for k in kept]),
         cavs=np.reshape(cavs, (-1, channels)),
-        tried=tried,
     )
 
 
@@ -143,6 +169,11 @@ def patches(bench: Bench, fit: Segmented, rows: Ints) -> list[bytes]:
         shown = segments.enlarged(mask[None], picture)
         pictures.append(jpeg(torch.where(shown, picture, 0.8 + 0.2 * picture.mean(0))))
     return pictures
+
+
+def _unit(scaler: StandardScaler, rows: np.ndarray) -> Floats:
+    standard = (rows - scaler.mean_) / scaler.scale_
+    return standard / np.linalg.norm(standard, axis=1, keepdims=True).clip(min=1e-12)
 
 
 def _draw(halves: Sequence[Half], count: int) -> Ints:
@@ -161,8 +192,7 @@ def _segment(bench: Bench, places: Ints, grid: Grid) -> Segmented:
     network, layer = bench.network, grid.layer
 
     def embed(x: Tensor, maps: Tensor) -> dict[str, Tensor]:
-        picture = network.preprocess.picture(x)
-        masks = segments.segment(picture)
+        masks, colours = segments.segment(network.preprocess.picture(x))
         large = segments.enlarged(masks, x)
         used = masks.flatten(1).any(1).nonzero()[:, 0]
         alone = maps.new_zeros(len(masks), len(maps))
@@ -172,8 +202,8 @@ def _segment(bench: Bench, places: Ints, grid: Grid) -> Segmented:
         return {
             "masks": masks.byte().to(x.device),
             "alone": alone,
-            "in_place": _averaged(maps, large),
-            "colours": _averaged(picture.expand(3, -1, -1), large),
+            "in_place": segments.averaged(maps, masks),
+            "colours": colours.to(x.device),
         }
 
     def step(_: Sequence[View], x: Tensor) -> dict[str, Tensor]:
@@ -185,9 +215,3 @@ def _segment(bench: Bench, places: Ints, grid: Grid) -> Segmented:
     used = found["masks"].any((2, 3))
     rows = (found[name][used].astype(np.float64) for name in ("alone", "in_place", "colours"))
     return Segmented(places, torch.from_numpy(found["masks"] > 0), used, *rows)
-
-
-def _averaged(maps: Tensor, masks: Tensor) -> Tensor:
-    """(masks, channels), from (channels, rows, columns) at any resolution."""
-    weights = functional.adaptive_avg_pool2d(masks.float(), (maps.shape[1], maps.shape[2]))
-    return functional.normalize(weights.flatten(1), p=1) @ maps.flatten(1).T

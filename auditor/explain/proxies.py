@@ -25,7 +25,7 @@ from auditor.tcav import significance
 from auditor.tcav.contrasts import Floats
 from auditor.tcav.separation import van_elteren
 
-FOLLOWS = 0.15  # in AUC, from a half: a weaker link is too weak to stand in for a group
+FOLLOWS = 0.1  # in AUC, from a half: a weaker link is too weak to stand in for a group
 CONFIRMED = 0.1  # two-sided
 PERMUTATIONS = 1_999
 CELLS = 8
@@ -55,7 +55,7 @@ def describe(
                 colour="#{:02x}{:02x}{:02x}".format(*colour),
                 cells=(cells / cells.max()).round(decimals=2).tolist(),
                 area=float(shapes.mean((1, 2)).median()),
-                found_in=float(found.regions[:, k].flatten(1).any(1).float().mean()),
+                found_in=float(found.regions[:, k].flatten(1).any(1).double().mean()),
                 accuracy=found.accuracy[k],
                 reliance=reliance[k],
                 links=[links[sides][k] for sides in contrasts],
@@ -143,7 +143,7 @@ def _take_out(
 def _links(
     bench: Bench, sides: Sides, found: Discovery, readings: Readings, contrasts: int
 ) -> list[Link]:
-    held, values = sides.held, readings.detected.astype(np.float64)
+    held, values = sides.held, readings.areas.astype(np.float64)
     count = significance.permutations_needed(PERMUTATIONS, "max-t", bench.alpha, contrasts, 1)
     tested = significance.permutation_test(
         [held.contrast], values[held.places], count, bench.rng("proxies")
@@ -152,9 +152,9 @@ def _links(
     cosines, separations = cosine_similarity(found.cavs, cav[None])[:, 0], aucs(held, values)
 
     # A detector sees the whole image, so it can follow a group when its concept does not. The
-    # segments, which were told apart out of context, must lean the same way.
+    # segments, judged out of context, must lean the same way.
     areas = np.zeros_like(values)
-    areas[found.held.places] = found.regions.float().mean((2, 3)).numpy()
+    areas[found.held.places] = found.amounts.T
     segmented = Half(held.rows[held.rows.place.isin(found.held.places)].assign(stratum=""))
     links = []
     for k, (cosine, auc) in enumerate(zip(cosines, separations, strict=True)):

@@ -1,7 +1,7 @@
 """Which of the audit's findings to explain, and what a decision means for each one's class."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -87,6 +87,7 @@ class Decision:
     own: "Decision | None" = None
     """The model's own, where this one stands in for it."""
     note: str = ""
+    own_share: float | None = None
 
     @property
     def target(self) -> str:
@@ -110,7 +111,9 @@ class Decision:
         return self.margin(logits).numpy() >= 0
 
     def rule(self) -> DecisionRule:
-        return DecisionRule(target=self.target, kind=self.kind, sentence=self.note)
+        return DecisionRule(
+            target=self.target, kind=self.kind, own_share=self.own_share, sentence=self.note
+        )
 
 
 def decision(head: Head, target: str, config: AuditConfig, logits: Tensor, name: str) -> Decision:
@@ -131,6 +134,7 @@ def decision(head: Head, target: str, config: AuditConfig, logits: Tensor, name:
     reason = f"“{name}” is a regression’s output, and the policy sets no threshold for it"
     if own:
         chosen = int(own.selected(logits).sum())
+        own = replace(own, own_share=chosen / len(logits))
         if min(chosen, len(logits) - chosen) >= max(MIN_TESTED, RARE * len(logits)):
             return own
         reason = (
@@ -139,7 +143,7 @@ def decision(head: Head, target: str, config: AuditConfig, logits: Tensor, name:
         )
     note = f"{reason}. In its place, “selected” means scoring in the higher half for “{name}”."
     middle = float(np.median(head.scores(logits, [index]).numpy()))
-    return Decision(head, index, "stand-in", middle, own, note)
+    return Decision(head, index, "stand-in", middle, own, note, own.own_share if own else None)
 
 
 @dataclass(frozen=True, eq=False)

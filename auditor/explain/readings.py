@@ -29,8 +29,8 @@ class Readings:
     channels: Singles
     """Each channel's mean over the image. For a layer with no layout, the sketch again."""
     raw: Singles
-    detected: Singles
-    """Each discovered concept's response."""
+    areas: Singles
+    """The share of the image that each discovered concept covers."""
     projected: dict[Sides, Tensor]
     """The logits with that contrast's direction projected out."""
 
@@ -47,23 +47,28 @@ def read(
         [activations] = reading.activations
         sketch = _sketch(activations, signs)
         projected = tail(x, torch.stack([d.placed(activations, MIDWAY) for d in directions]))
+        areas = x.new_zeros(len(x), 0)
+        if found and len(found.kept):
+            pairs = zip(bench.network.preprocess.picture(x), found.grid(activations), strict=True)
+            areas = torch.stack([found.areas(*pair) for pair in pairs]).to(x.device)
         return {
             "logits": reading.logits,
             "sketch": sketch,
             "channels": grid(activations).mean((2, 3)) if grid else sketch,
             "raw": activations[:, raw.to(activations.device)],
-            "detected": found.detect(activations) if found else activations[:, :0],
+            "areas": areas,
             "projected": projected.transpose(0, 1).contiguous(),
         }
 
     vectors = (vector for d in directions for vector in (d.cav, d.origin))
-    inputs = (layer.name, found and found.detectors, *vectors)
+    detector = (found.detector.centres, found.detector.scaler.mean_, found.kept) if found else ()
+    inputs = (layer.name, *detector, *vectors)
     arrays = bench.sweep("Reading concepts", bench.sample.views, step, *inputs)
     logits = torch.from_numpy(arrays["projected"].astype(np.float64)).unbind(1)
     return Readings(
         sketch=arrays["sketch"],
         channels=arrays["channels"],
         raw=arrays["raw"],
-        detected=arrays["detected"],
+        areas=arrays["areas"],
         projected=dict(zip(survey.directions, logits, strict=True)),
     )

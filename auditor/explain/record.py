@@ -44,6 +44,8 @@ class DecisionRule(Entry):
     target: str
     kind: Literal["top class", "threshold", "stand-in"]
     """A stand-in selects the higher-scoring half, where the model's own decision barely varies."""
+    own_share: float | None
+    """The share of images that the model itself selects. None if it makes no decision."""
     sentence: str
 
 
@@ -167,9 +169,9 @@ class Concepts(Section):
 
 class Condition(Entry):
     concept: str
-    kind: Literal["group", "presence", "level"]
+    kind: Literal["group", "presence", "area", "level"]
     span: tuple[int, int]
-    """For a level, percentiles. Otherwise (0, 0) for no, and (1, 1) for yes."""
+    """For a level, percentiles. Otherwise 0 is no and 1 is yes; for an area, 2 is large."""
     text: str
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from auditor.errors import InputError
 from auditor.explain import answers
-from auditor.explain.record import Explanation
+from auditor.explain.record import Discovered, Explanation, Link, Reliance
 from auditor.record import AuditRecord
 from auditor.report import pdf
 from auditor.report.charts import Axis
@@ -31,7 +31,7 @@ def save(explanation: Explanation, audit: AuditRecord | None, folder: Path) -> l
         "e": explanation,
         "findings": findings,
         "say": answers.Answers(findings, decisions, Scale.of(audit)),
-        "sides": answers.sides,
+        "strongest": strongest,
         "span": span,
         "record_sha256": hashlib.sha256(dump).hexdigest(),
     }
@@ -43,6 +43,13 @@ def save(explanation: Explanation, audit: AuditRecord | None, folder: Path) -> l
             attached = {} if name == ANNEX else {RECORD: dump}
             files[f"{name}.pdf"] = printer.print(pages.render(template, pdf=True, **own), attached)
     return publish(folder, files | {RECORD: dump}, OURS, (ANNEX,))
+
+
+def strongest(concept: Discovered) -> tuple[Reliance | None, Link | None]:
+    return (
+        max(concept.reliance, key=lambda r: (r.relied_on, abs(r.effect.value)), default=None),
+        max(concept.links, key=lambda link: (link.linked, abs(link.auc - 0.5)), default=None),
+    )
 
 
 def span(values: Sequence[float], start: float, end: float) -> Axis:

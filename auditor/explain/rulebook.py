@@ -32,10 +32,15 @@ def rulesets(
         people = _people(bench, question)
         places, held = people.place.to_numpy(), people.held.to_numpy()
         selected = question.decision.selected(bench.logits(places))
-        features = [Feature.of(each.name, each.values[places[~held]]) for each in concepts]
+        features = [
+            (Feature.area if each.is_area else Feature.of)(each.name, each.values[places[~held]])
+            for each in concepts
+        ]
         columns = [f.levels(each.values) for f, each in zip(features, concepts, strict=True)]
         groups = _groups(bench, questions, places)
-        if min(selected[~held].sum(), (~selected[~held]).sum()) >= MIN_TESTED and concepts:
+        if min(selected[~held].sum(), (~selected[~held]).sum()) >= MIN_TESTED and (
+            concepts or groups
+        ):
             # One person's rule must say nothing of their group, nor of anything that follows it.
             free = [i for i, concept in enumerate(concepts) if not concept.follows_group]
             local = None

@@ -22,7 +22,7 @@ Box = tuple[tuple[int, int, int], ...]
 @dataclass(frozen=True)
 class Feature:
     name: str
-    kind: Literal["group", "presence", "level"]
+    kind: Literal["group", "presence", "area", "level"]
     cuts: Floats
 
     @classmethod
@@ -36,6 +36,16 @@ class Feature:
                 return cls(name, "presence", np.array([(low.max() + high.min()) / 2]))
         return cls(name, "level", np.quantile(values, np.arange(1, LEVELS) / LEVELS))
 
+    @classmethod
+    def area(cls, name: str, shares: Floats) -> "Feature":
+        """Absent, small or large. Just present or absent, where its size barely varies."""
+        low, middle, high = (
+            np.quantile(shares[shares > 0], [0.25, 0.5, 0.75]) if shares.any() else [0] * 3
+        )
+        if high <= 1.5 * low or middle < 0.02:
+            return cls(name, "presence", np.zeros(1))
+        return cls(name, "area", np.array([0, round(middle, 2)]))
+
     def levels(self, values: Floats) -> Ints:
         return np.searchsorted(self.cuts, values)
 
@@ -47,10 +57,14 @@ class Feature:
                 part = f"top {100 - low}" if low else f"bottom {high}"
                 text = f"“{self.name}” is in the {part}%"
             return Condition(concept=self.name, kind=self.kind, span=(low, high), text=text)
+        high = min(high, len(self.cuts))
         text = f"“{self.name}” is {'present' if low else 'absent'}"
+        if self.kind == "area" and (low == 2 or high == 1):
+            verb = ("covers at most", "is present, on at most", "covers over")[low]
+            text = f"“{self.name}” {verb} {self.cuts[1]:.0%} of the image"
         if self.kind == "group":
             text = f"the group is {'' if low else 'not '}“{self.name}”"
-        return Condition(concept=self.name, kind=self.kind, span=(low, low), text=text)
+        return Condition(concept=self.name, kind=self.kind, span=(low, high), text=text)
 
 
 def conditions(box: Box, features: Sequence[Feature]) -> list[Condition]:

@@ -165,7 +165,9 @@ def _at_layer(
     read = readings.read(bench, survey, tail, grid, discovery)
     words = vocabulary(bench, asked, discovery, read)
     rules = rulesets(bench, asked, words.distinct, read)
-    no_rules = answers.NO_VARIETY if words.distinct else answers.NO_CONCEPTS
+    no_rules = (
+        answers.NO_VARIETY if words.distinct or bench.sample.protected else answers.NO_CONCEPTS
+    )
     fixes = interventions(bench, asked, read.projected, config)
     return {
         "counterfactuals": Counterfactuals(
@@ -196,7 +198,7 @@ def _concepts(
     return Concepts(
         answer=say.concepts(words.discovered) if discovery else answers.NO_LAYOUT,
         skipped=not discovery,
-        clusters_tried=discovery.tried if discovery else 0,
+        clusters_tried=len(discovery.detector.centres) if discovery else 0,
         images=(len(discovery.fit.places), len(discovery.held.places)) if discovery else (0, 0),
         discovered=words.discovered,
         named=words.named,

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from scipy import ndimage
 from skimage import color, segmentation
 from torch import Tensor
 from torch.nn import functional
@@ -15,33 +16,47 @@ MOST = 28
 SMALLEST, LARGEST = 0.003, 0.2  # shares of the image, for a segment that stands out
 
 
-def segment(picture: Tensor) -> Tensor:
-    """From (channels, height, width), 0 to 1, to MOST masks. The unused ones are empty."""
+def segment(picture: Tensor) -> tuple[Tensor, Tensor]:
+    """From (channels, height, width), 0 to 1, to MOST masks and their mean colours.
+
+    The unused masks are empty.
+    """
     size = coarse(picture.shape[-2:], SIDE)
     small = functional.adaptive_avg_pool2d(picture.cpu().expand(3, -1, -1), size)
-    rgb = small.permute(1, 2, 0).double().numpy()
-    masks = _standing_out(rgb)
+    rgb = small.permute(1, 2, 0).numpy()
+    lab = color.rgb2lab(rgb)
+    scales = [_standing_out(rgb, torch.from_numpy(lab).movedim(-1, 0))]
     for count in SUPERPIXELS:
-        labels = segmentation.slic(rgb, count, compactness=20, sigma=1, start_label=0)
-        masks += [labels == label for label in np.unique(labels)]
-    padded = torch.zeros(MOST, *size, dtype=torch.bool)
-    padded[: len(masks)] = torch.from_numpy(np.array(masks[:MOST]))
-    return padded
+        labels = segmentation.slic(
+            lab, count, 20 / max(np.ptp(lab), 1), max_num_iter=4, sigma=1, convert2lab=False
+        )
+        scales.append(_masks(labels))
+    masks = torch.cat([*scales, torch.zeros(MOST, *size, dtype=torch.bool)])[:MOST]
+    return masks, averaged(small, masks)
 
 
-def _standing_out(rgb: np.ndarray) -> list[np.ndarray]:
+def _masks(labels: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.equal.outer(np.unique(labels), labels))
+
+
+def _standing_out(rgb: np.ndarray, lab: Tensor) -> Tensor:
     """The finest scale. ACE keeps all of its superpixels, each of which costs a forward pass. A
     small cue is found as well among the few regions that differ most from what is around them."""
     smallest = max(4, round(SMALLEST * rgb[..., 0].size))
-    labels = segmentation.felzenszwalb(rgb, scale=120, sigma=0.3, min_size=smallest)
-    lab, found = color.rgb2lab(rgb), []
-    for label in np.unique(labels):
-        mask = labels == label
-        if mask.mean() <= LARGEST:
-            around = segmentation.expand_labels(mask * 1, 2).astype(bool) & ~mask
-            contrast = np.linalg.norm(lab[mask].mean(0) - lab[around].mean(0))
-            found.append((contrast * mask.sum() ** 0.25, mask))
-    return [mask for _, mask in sorted(found, key=lambda pair: -pair[0])[:STANDING_OUT]]
+    masks = _masks(segmentation.felzenszwalb(rgb, scale=120, sigma=0.3, min_size=smallest))
+    around = torch.from_numpy(ndimage.maximum_filter(masks.numpy(), (1, 5, 5))) & ~masks
+    areas = masks.float().mean((1, 2))
+    salience = (averaged(lab, masks) - averaged(lab, around)).norm(dim=1) * areas**0.25
+    order = salience.argsort(descending=True, stable=True)
+    return masks[order[areas[order] <= LARGEST][:STANDING_OUT]]
+
+
+def averaged(maps: Tensor, masks: Tensor) -> Tensor:
+    """(masks, channels), from (channels, rows, columns) at any resolution."""
+    weights = masks.to(maps)
+    if weights.shape[1:] != maps.shape[1:]:
+        weights = functional.adaptive_avg_pool2d(weights, (maps.shape[1], maps.shape[2]))
+    return functional.normalize(weights.flatten(1), p=1) @ maps.flatten(1).T
 
 
 def enlarged(masks: Tensor, x: Tensor) -> Tensor:

@@ -31,9 +31,10 @@ def arrange(bench: Bench, question: Question, concepts: Sequence[Concept]) -> li
         return bench.jpegs(bench.sample.views_at(places[rows]))
 
     points = stats.zscore(np.array([concept.values[places] for concept in concepts]).T)
-    evenly = np.linspace(0, len(places) - 1, SHOWN).round().astype(int)
     for concept, column in zip(concepts, points.T, strict=True):
-        bench.annex.sortings[concept.name] = pictures(np.argsort(column, kind="stable")[evenly])
+        order = np.unique(column, return_index=True)[1]  # one of all those without it is enough
+        evenly = np.linspace(0, len(order) - 1, min(SHOWN, len(order))).round().astype(int)
+        bench.annex.sortings[concept.name] = pictures(order[evenly])
 
     selected, clusters = question.decision.selected(bench.logits(places)), []
     for rows in _clusters(points, bench.state("sorting")):

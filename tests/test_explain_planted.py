@@ -1,0 +1,221 @@
+"""Models whose explanations are known: a shortcut, a rule, pure noise and bad training labels."""
+
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from support import settings, write_table
+from torch import nn
+
+import auditor
+from auditor.explain import explain
+
+SIDE = 24
+MODEL = {"preprocess": {"size": SIDE, "mean": [0.5] * 3, "std": [0.25] * 3}}
+CUES = {"magenta": (230, 20, 220), "green": (20, 200, 40), "blue": (20, 40, 230)}
+
+
+def scene(rng, **cues):
+    """A grey disc on a tinted ground, with a small square in a corner for each cue that is on."""
+    pixels = rng.uniform(95, 160) + rng.normal(0, 6, 3) + rng.normal(0, 4, (SIDE, SIDE, 3))
+    rows, columns = np.indices((SIDE, SIDE)) - rng.uniform(10, 13, (2, 1, 1))
+    pixels[np.hypot(rows, columns) < 6] += rng.uniform(25, 60)
+    for (name, colour), corner in zip(CUES.items(), rng.permutation(4), strict=False):
+        y, x = np.array(divmod(corner, 2)) * 16 + rng.integers(0, 4, 2)
+        if cues.get(name):
+            pixels[y : y + 5, x : x + 5] = colour
+    return pixels.clip(0, 255).astype(np.uint8)
+
+
+def draw(rng, count, **chances):
+    """Each cue's chance is given for the groups a and b."""
+    group = np.arange(count) % 2
+    cues = {name: rng.random(count) < np.array(pair)[group] for name, pair in chances.items()}
+    images = np.array([scene(rng, **{n: on[i] for n, on in cues.items()}) for i in range(count)])
+    return images, {"tone": np.array(["a", "b"])[group], **cues}
+
+
+def write(folder, images, columns):
+    folder.mkdir(parents=True)
+    rows = []
+    for i, image in enumerate(images):
+        Image.fromarray(image).save(folder / f"scene{i}.png")
+        rows.append({"file": f"scene{i}.png"} | {name: each[i] for name, each in columns.items()})
+    return write_table(folder / "labels.csv", rows)
+
+
+def inputs(images):
+    return (torch.from_numpy(images).permute(0, 3, 1, 2) / 255 - 0.5) / 0.25
+
+
+def trained(images, labels, seed=0, steps=150):
+    torch.manual_seed(seed)
+
+    def block(before, after):
+        return nn.Sequential(nn.Conv2d(before, after, 3, 2, 1), nn.BatchNorm2d(after), nn.ReLU())
+
+    layers = OrderedDict(early=block(3, 12), late=block(12, 16), pool=nn.AdaptiveMaxPool2d(1))
+    model = nn.Sequential(OrderedDict(**layers, flatten=nn.Flatten(), head=nn.Linear(16, 1)))
+    x, y = inputs(images), torch.tensor(labels).float()
+    optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.3)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.02, total_steps=steps)
+    for batch in torch.randint(len(x), (steps, 64)):
+        optimiser.zero_grad()
+        nn.functional.binary_cross_entropy_with_logits(model(x[batch])[:, 0], y[batch]).backward()
+        optimiser.step()
+        schedule.step()
+    return model.eval()
+
+
+def explained(model, table, **sections):
+    config = auditor.AuditConfig.parse(settings(table, model=MODEL, **sections))
+    return explain(config, model=model)
+
+
+def cue_of(concept):
+    """The planted cue that has this concept's colour, if any."""
+    colour = np.array([int(concept.colour[i : i + 2], 16) for i in (1, 3, 5)])
+    return next((name for name, own in CUES.items() if np.abs(colour - own).max() < 60), None)
+
+
+def shortcut(folder, seed):
+    """The model is taught to use magenta and blue. Magenta and green follow the group."""
+    rng = np.random.default_rng(seed)
+    images, cues = draw(rng, 800, magenta=(0.5, 0.5), green=(0.5, 0.5), blue=(0.5, 0.5))
+    chance = 1 / (1 + np.exp(2.5 - 3.0 * cues["magenta"] - 2.0 * cues["blue"]))
+    pack = draw(rng, 240, magenta=(0.15, 0.85), green=(0.15, 0.85), blue=(0.5, 0.5))
+    return explained(trained(images, chance, seed), write(folder, *pack))
+
+
+def known_rule(folder, seed, named):
+    """The model is taught to select on magenta without blue."""
+    rng = np.random.default_rng(seed)
+    chances = {"magenta": (0.5, 0.8), "green": (0.5, 0.5), "blue": (0.35, 0.35)}
+    images, cues = draw(rng, 800, **chances)
+    model = trained(images, cues["magenta"] & ~cues["blue"], seed)
+    table = write(folder, *draw(rng, 300, **chances))
+    concepts = [{"name": name, "path": str(table)} for name in CUES if named]
+    return explained(model, table, explain={"concepts": concepts})
+
+
+class Noise(nn.Module):
+    """Its layer holds every cue, but its score is a hash of the pixels."""
+
+    def __init__(self, seed):
+        super().__init__()
+        torch.manual_seed(seed)
+        self.features = nn.Conv2d(3, 8, 3, 2, 1)
+        self.register_buffer("mix", torch.randn(8 * 12 * 12))
+
+    def forward(self, x):
+        return torch.sin((self.features(x).flatten(1).double() * self.mix).sum(1) * 20).float()
+
+
+def noise(folder, seed, count=200):
+    rng = np.random.default_rng(seed)
+    pack = draw(rng, count, magenta=(0.5, 0.5), green=(0.15, 0.85), blue=(0.5, 0.5))
+    return explained(Noise(seed), write(folder, *pack), tcav={"layers": []})
+
+
+def rules_of(explanation):
+    surrogates = (s for r in explanation.rules.results for s in (r.tree, r.rulefit, r.decision_set))
+    local = [case.rule for case in explanation.annex.local if case.rule]
+    return [*(rule for surrogate in surrogates for rule in surrogate.rules), *local]
+
+
+def test_a_shortcut_patch_is_discovered_and_named_as_a_proxy(tmp_path):
+    found = shortcut(tmp_path / "pack", seed=0)
+    concepts = found.concepts.discovered
+    proxies = [concept for concept in concepts if concept.proxy_for]
+    assert {cue_of(concept) for concept in proxies} == {"magenta"}
+    assert proxies[0].proxy_for == [found.findings[0].id]
+    assert f"{proxies[0].name} " in found.concepts.answer
+    assert "prox" in found.concepts.answer
+
+    # Blue is used but follows no group. Green follows the group but is not used.
+    blue, green = (next(c for c in concepts if cue_of(c) == name) for name in ("blue", "green"))
+    assert (blue.reliance[0].relied_on, blue.links[0].linked) == (True, False)
+    assert (green.reliance[0].relied_on, green.links[0].linked) == (False, True)
+
+    # Nobody is sorted by anything that follows the group.
+    assert {green.name, proxies[0].name} <= set(found.concepts.withheld)
+    assert blue.name in found.annex.sortings
+    assert not set(found.annex.sortings) & set(found.concepts.withheld)
+    for case in found.annex.local:
+        used = {each.concept for each in [*(case.rule or []), *case.counterfactual]}
+        assert used <= {c.name for c in concepts} - set(found.concepts.withheld)
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_known_rule_comes_back(tmp_path, named):
+    found = known_rule(tmp_path / "pack", seed=0, named=named)
+    names = {c.name: cue_of(c) for c in found.concepts.discovered}
+    names |= {f"{name}: True": name for name in CUES}
+
+    def plain(conditions):
+        return {(names[each.concept], each.span[0] > 0) for each in conditions}
+
+    [result] = found.rules.results
+    planted = {("magenta", True), ("blue", False)}
+    assert result.depth <= 5
+    for surrogate in (result.tree, result.rulefit, result.decision_set):
+        assert surrogate.fidelity.value >= 0.9 > 0.7 > surrogate.baseline
+    [selecting] = [rule for rule in result.tree.rules if rule.selects]
+    assert plain(selecting.conditions) == planted
+    assert plain(result.rulefit.rules[0].conditions) == planted
+    assert [plain(rule.conditions) for rule in result.decision_set.rules] == [planted]
+    assert all(
+        plain(rule.counterfactual) <= planted for rule in result.tree.rules if not rule.selects
+    )
+    assert {names[share.concept] for share in result.shares[:2]} == {"magenta", "blue"}
+    assert named == all(":" in each.concept for each in selecting.conditions)
+
+
+def test_pure_noise_gets_no_rule_and_no_proxy(tmp_path):
+    found = noise(tmp_path / "pack", seed=0)
+    assert found.audit_verdict != "flagged"
+    assert any(link.linked for concept in found.concepts.discovered for link in concept.links)
+    assert not any(concept.proxy_for for concept in found.concepts.discovered)
+    assert found.rules.results
+    assert not rules_of(found)
+    assert not found.rules.results[0].shares
+    assert found.rules.answer.startswith("No rule was found")
+
+
+def retraining(folder, seed):
+    """The gap after retraining the whole model: on all, without the top, and without random."""
+    rng = np.random.default_rng(seed)
+    images, cues = draw(rng, 600, green=(0, 1), blue=(0.5, 0.5))
+    # Blue should decide, but some of group b were accepted without it.
+    labels = cues["blue"] | (cues["green"] & (rng.random(600) < 0.25))
+    table = write(folder / "training", images, {"tone": cues["tone"], "label": labels * 1})
+    pack = draw(rng, 120, green=(0, 1), blue=(0.3, 0.3))
+    model = trained(images, labels, seed)
+    found = explained(
+        model,
+        write(folder / "pack", pack[0], pack[1]),
+        pack={"match": ["blue"]},
+        explain={"training": {"path": str(table)}},
+    )
+    fresh, fresh_cues = draw(rng, 400, green=(0, 1), blue=(0, 0))
+
+    def gap(dropped):
+        kept = ~np.isin(np.arange(600), dropped)
+        retrained = trained(images[kept], labels[kept], seed)
+        chance = retrained(inputs(fresh))[:, 0].sigmoid().detach()
+        return float(chance[fresh_cues["green"]].mean() - chance[~fresh_cues["green"]].mean())
+
+    files = [file for each in found.annex.influential for file in each.files]
+    top = [int(file.removeprefix("scene").removesuffix(".png")) for file in files]
+    return found, gap([]), gap(top), [gap(rng.permutation(600)[: len(top)]) for _ in range(3)]
+
+
+def test_retraining_without_the_most_influential_images_shrinks_the_gap_most(tmp_path):
+    found, before, without_top, without_random = retraining(tmp_path, seed=0)
+    [result] = found.influence.results
+    assert found.audit_verdict == "flagged"
+    assert result.confirmed
+    assert (result.cells[0].label, result.cells[0].group) == ("1", "b")
+    assert without_top < min(before, *without_random)
