@@ -110,8 +110,8 @@ def test_a_condition_says_what_its_levels_mean():
     assert graded.condition(14, rules.LEVELS).text == "“x” is in the top 30%"
     assert graded.condition(0, 1).text == "“x” is in the bottom 10%"
     assert (graded.levels(values) >= 14).mean() == pytest.approx(0.3, abs=0.001)
-    two_kinds = Feature.of("x", values + 20 * (np.arange(2000) < 500))
-    assert two_kinds.levels(np.array([0, 20])).tolist() == [0, 1]
+    two_kinds = Feature.of("x", values + 20 * (np.arange(2000) < 500) - 10)
+    assert two_kinds.levels(np.array([-6, 6])).tolist() == [0, 1]
     assert two_kinds.condition(0, 0).text == "“x” is absent"
     area = Feature.area("x", np.array([0, 0, 0.1, 0.2, 0.3]))
     assert area.levels(np.array([0, 0.2, 0.21])).tolist() == [0, 1, 2]

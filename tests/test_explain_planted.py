@@ -80,12 +80,13 @@ def cue_of(concept):
     return next((name for name, own in CUES.items() if np.abs(colour - own).max() < 60), None)
 
 
-def shortcut(folder, seed):
+def shortcut(folder, seed, lean=0.35):
     """The model is taught to use magenta and blue. Magenta and green follow the group."""
     rng = np.random.default_rng(seed)
     images, cues = draw(rng, 800, magenta=(0.5, 0.5), green=(0.5, 0.5), blue=(0.5, 0.5))
     chance = 1 / (1 + np.exp(2.5 - 3.0 * cues["magenta"] - 2.0 * cues["blue"]))
-    pack = draw(rng, 240, magenta=(0.15, 0.85), green=(0.15, 0.85), blue=(0.5, 0.5))
+    follows = (0.5 - lean, 0.5 + lean)
+    pack = draw(rng, 240, magenta=follows, green=follows, blue=(0.5, 0.5))
     return explained(trained(images, chance, seed), write(folder, *pack))
 
 
@@ -98,6 +99,19 @@ def known_rule(folder, seed, named):
     table = write(folder, *draw(rng, 300, **chances))
     concepts = [{"name": name, "path": str(table)} for name in CUES if named]
     return explained(model, table, explain={"concepts": concepts})
+
+
+RULE = {("magenta", True), ("blue", False)}
+
+
+def cues_in(found, conditions):
+    names = {c.name: cue_of(c) for c in found.concepts.discovered}
+    return {(names.get(each.concept, each.concept), each.span[0] > 0) for each in conditions}
+
+
+def has_the_rule(found):
+    rules = found.rules.results[0].tree.rules
+    return [cues_in(found, rule.conditions) for rule in rules if rule.selects] == [RULE]
 
 
 class Noise(nn.Module):
@@ -151,26 +165,17 @@ def test_a_shortcut_patch_is_discovered_and_named_as_a_proxy(tmp_path):
 @pytest.mark.parametrize("named", [True, False])
 def test_a_known_rule_comes_back(tmp_path, named):
     found = known_rule(tmp_path / "pack", seed=0, named=named)
-    names = {c.name: cue_of(c) for c in found.concepts.discovered}
-    names |= {f"{name}: True": name for name in CUES}
-
-    def plain(conditions):
-        return {(names[each.concept], each.span[0] > 0) for each in conditions}
-
     [result] = found.rules.results
-    planted = {("magenta", True), ("blue", False)}
+    assert has_the_rule(found)
     assert result.depth <= 5
     for surrogate in (result.tree, result.rulefit, result.decision_set):
         assert surrogate.fidelity.value >= 0.9 > 0.7 > surrogate.baseline
-    [selecting] = [rule for rule in result.tree.rules if rule.selects]
-    assert plain(selecting.conditions) == planted
-    assert plain(result.rulefit.rules[0].conditions) == planted
-    assert [plain(rule.conditions) for rule in result.decision_set.rules] == [planted]
-    assert all(
-        plain(rule.counterfactual) <= planted for rule in result.tree.rules if not rule.selects
-    )
-    assert {names[share.concept] for share in result.shares[:2]} == {"magenta", "blue"}
-    assert named == all(":" in each.concept for each in selecting.conditions)
+    assert cues_in(found, result.rulefit.rules[0].conditions) == RULE
+    assert [cues_in(found, rule.conditions) for rule in result.decision_set.rules] == [RULE]
+    instead = [cues_in(found, r.counterfactual) for r in result.tree.rules if not r.selects]
+    assert set.union(*instead) == RULE
+    assert result.shares[0].share + result.shares[1].share > 0.85
+    assert named == ({share.concept for share in result.shares[:2]} == {"magenta", "blue"})
 
 
 def test_pure_noise_gets_no_rule_and_no_proxy(tmp_path):

@@ -32,7 +32,7 @@ class ExplainConfig(Section):
     """More named concepts, none of them protected, each given as a pack is."""
     training: TrainingConfig | None = None
     image: ExistingPath | None = None
-    """The image for the local rule. By default, one drawn at random."""
+    """The image for the local rule. By default, one that was refused fairly narrowly."""
     people: int = Field(default=500, ge=20, le=5_000)
     """The most people used on each side of a finding."""
 

@@ -61,7 +61,9 @@ class Answers:
         return f"{'gives' if selects else 'withholds'} {self.name(target)}"
 
     def counterfactuals(self, results: Sequence[Counterfactual]) -> str:
-        lead = max(results, key=lambda each: (each.beats_random, each.cav.share.value))
+        lead = max(
+            results, key=lambda r: ((r.own_decisions or r.cav.share).value, r.cav.share.value)
+        )
         finding, flips = self.findings[lead.finding], lead.cav.share
         name, own = self.name(finding.target), lead.own_decisions
         move = f"moving an image across the gap between {sides(finding)}"
@@ -77,7 +79,7 @@ class Answers:
                     f"images {name} either way, but {move} takes {share} of people past the "
                     "median score for it."
                 )
-            return f"Some would: {move} flips {percent(own.value)} of decisions, and {effect}."
+            return f"A few would: {move} flips {percent(own.value)} of decisions, and {effect}."
         if not flips.value:
             return f"Not for these people: {move} flips none of {lead.people:,} {name} decisions."
         versus = "against" if lead.beats_random else "which is not clearly more than the"
@@ -122,7 +124,7 @@ class Answers:
     def rules(self, results: Sequence[Ruleset]) -> str:
         shown = [
             (result, surrogate, kind)
-            for result in results
+            for result in sorted(results, key=lambda r: r.tree.baseline - r.tree.fidelity.value)
             for surrogate, kind in (
                 (result.tree, f"a tree of depth {result.depth}"),
                 (result.decision_set, "a decision set"),

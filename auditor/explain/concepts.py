@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 from sklearn.linear_model import RidgeClassifierCV
@@ -9,13 +10,14 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from auditor.evaluation import YES_OR_NO
 from auditor.explain import discovery, proxies
 from auditor.explain.bench import Bench
 from auditor.explain.discovery import MIN_ACCURACY, Discovery
 from auditor.explain.questions import Question
 from auditor.explain.readings import Readings
 from auditor.explain.record import Discovered, Named
-from auditor.explain.sample import Sample
+from auditor.explain.sample import Half, Sample
 from auditor.tcav.contrasts import Floats
 from auditor.text import fold
 
@@ -53,23 +55,25 @@ class Vocabulary:
 def vocabulary(
     bench: Bench, questions: Sequence[Question], found: Discovery | None, readings: Readings
 ) -> Vocabulary:
-    named, values = _named(bench.sample, readings)
-    described = proxies.describe(bench, questions, found, readings) if found else []
-    discovered = []
-    for number, k in enumerate(sorted(range(len(described)), key=lambda k: _rank(described[k])), 1):
-        assert found
-        name = f"D{number}"
-        while name in values:  # a named concept has it
-            name += "*"
-        discovered.append(described[k].model_copy(update={"name": name}))
-        values[name] = readings.areas[:, k].astype(np.float64)
-        bench.annex.patches[name] = discovery.patches(bench, found.fit, found.typical[k])
-    linked = {each.name for each in discovered if any(link.linked for link in each.links)}
-    follows = _follow_groups(bench.sample, np.array([*values.values()]).T) if values else []
+    named, responses = _named(bench.sample, readings)
+    areas = readings.areas.astype(np.float64)
+    follows = _follow_groups(bench.sample, np.column_stack([areas, *responses.values()])).tolist()
     concepts = [
-        Concept(name, column, name in bench.annex.patches, bool(follower) or name in linked)
-        for (name, column), follower in zip(values.items(), follows, strict=True)
+        Concept(name, values, False, follower)
+        for (name, values), follower in zip(
+            responses.items(), follows[areas.shape[1] :], strict=True
+        )
     ]
+    if not found:
+        return Vocabulary(named, [], concepts)
+    described, discovered = proxies.describe(bench, questions, found, readings), []
+    names = (name for number in count(1) if (name := f"D{number}") not in responses)
+    for k in sorted(range(len(described)), key=lambda k: _rank(described[k])):
+        name, follower = next(names), follows[k] or any(link.linked for link in described[k].links)
+        discovered.append(described[k].model_copy(update={"name": name}))
+        concepts.append(Concept(name, areas[:, k], True, follower))
+        # Beside a cue that follows a group, a face would be labelled with that group.
+        bench.annex.patches[name] = discovery.patches(bench, found.fit, found.typical[k], follower)
     return Vocabulary(named, discovered, concepts)
 
 
@@ -80,15 +84,11 @@ def _rank(concept: Discovered) -> tuple[bool, bool, float]:
 
 
 def _named(sample: Sample, readings: Readings) -> tuple[list[Named], dict[str, Floats]]:
-    features = np.hstack([readings.sketch, readings.channels]).astype(np.float64)
     named, values = [], {}
     for sides in (each for pack in sample.named for each in sample.contrasts(pack)):
         name, accuracy = concept_name(sides.attribute, sides.group), None
         if sides.testable:
-            ridge = RidgeClassifierCV(np.logspace(1, 5, 9), class_weight="balanced")
-            detector = make_pipeline(StandardScaler(), ridge)
-            detector.fit(features[sides.fit.places], sides.fit.side)
-            response = detector.decision_function(features)
+            response = _detect(sides.fit, readings)
             accuracy = balanced_accuracy_score(sides.held.side, response[sides.held.places] > 0)
             if accuracy >= MIN_ACCURACY:
                 values[name] = response
@@ -96,8 +96,19 @@ def _named(sample: Sample, readings: Readings) -> tuple[list[Named], dict[str, F
     return named, values
 
 
+def _detect(fit: Half, readings: Readings) -> Floats:
+    """Channels suit a concept that can be anywhere, and the whole layer one that has its place."""
+    tried = []
+    for features in (readings.channels.astype(np.float64), readings.sketch.astype(np.float64)):
+        ridge = RidgeClassifierCV(np.logspace(-1, 5, 13), class_weight="balanced")
+        detector = make_pipeline(StandardScaler(), ridge).fit(features[fit.places], fit.side)
+        tried.append((ridge.best_score_, detector.decision_function(features)))
+    return max(tried, key=lambda each: each[0])[1]
+
+
 def concept_name(attribute: str, group: str) -> str:
-    return group if fold(attribute) == fold(group) else f"{attribute}: {group}"
+    plain = fold(group) == fold(attribute) or YES_OR_NO.get(fold(group))
+    return attribute if plain else f"{attribute}: {group}"
 
 
 def _follow_groups(sample: Sample, values: Floats) -> np.ndarray:

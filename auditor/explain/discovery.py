@@ -161,13 +161,14 @@ def discover(
     )
 
 
-def patches(bench: Bench, fit: Segmented, rows: Ints) -> list[bytes]:
-    """Each segment where it lies, with the rest of its image paled."""
+def patches(bench: Bench, fit: Segmented, rows: Ints, bare: bool) -> list[bytes]:
+    """Each segment where it lies, with the rest of its image paled, or left out if `bare`."""
     pictures = []
     for place, mask in zip(fit.places[fit.image[rows]], fit.shapes[rows], strict=True):
         picture = bench.picture(bench.sample.views[place])
         shown = segments.enlarged(mask[None], picture)
-        pictures.append(jpeg(torch.where(shown, picture, 0.8 + 0.2 * picture.mean(0))))
+        rest = 0.85 if bare else 0.8 + 0.2 * picture.mean(0)
+        pictures.append(jpeg(torch.where(shown, picture, rest)))
     return pictures
 
 
@@ -212,6 +213,6 @@ def _segment(bench: Bench, places: Ints, grid: Grid) -> Segmented:
         return {"logits": reading.logits} | {n: torch.stack([e[n] for e in each]) for n in each[0]}
 
     found = bench.sweep("Embedding segments", bench.sample.views_at(places), step, layer.name)
-    used = found["masks"].any((2, 3))
+    used = found["masks"].max((2, 3)) > 0
     rows = (found[name][used].astype(np.float64) for name in ("alone", "in_place", "colours"))
     return Segmented(places, torch.from_numpy(found["masks"] > 0), used, *rows)

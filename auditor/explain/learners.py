@@ -85,7 +85,7 @@ def rulefit(candidates: Sequence[Box], levels: Ints, y: Bools) -> Learned:
     x = _covered(candidates, levels) * 1.0
     # A longer rule pays more for its weight, so that a shorter one wins a near tie.
     scaled = (x - x.mean(0)) / (1 + 0.05 * np.array([len(box) for box in candidates]))
-    chosen = _lasso(scaled, y - y.mean()) if candidates else []
+    chosen = _lasso(scaled, y - y.mean()) if candidates else np.arange(0)
     if not len(chosen):
         return Learned(lambda new: np.full(len(new), y.mean() > 0.5))
     boxes, fitted = [candidates[i] for i in chosen], LinearRegression().fit(x[:, chosen], y)

@@ -131,7 +131,7 @@ def decision(head: Head, target: str, config: AuditConfig, logits: Tensor, name:
         own = Decision(head, index, "threshold", cut, note=note)
     elif not regression:
         own = Decision(head, index, "top class", note=f"An image gets “{name}” as its top class.")
-    reason = f"“{name}” is a regression’s output, and the policy sets no threshold for it"
+    reason = f"“{name}” is a regression’s output with no threshold in the policy"
     if own:
         chosen = int(own.selected(logits).sum())
         own = replace(own, own_share=chosen / len(logits))
@@ -139,9 +139,9 @@ def decision(head: Head, target: str, config: AuditConfig, logits: Tensor, name:
             return own
         reason = (
             f"The model gives “{name}” to {chosen:,} of {formats.count(len(logits), 'image')}, "
-            "which leaves too few of one decision to study"
+            "too one-sided to study"
         )
-    note = f"{reason}. In its place, “selected” means scoring in the higher half for “{name}”."
+    note = f"{reason}, so the half who score highest count as selected."
     middle = float(np.median(head.scores(logits, [index]).numpy()))
     return Decision(head, index, "stand-in", middle, own, note, own.own_share if own else None)
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -64,7 +63,7 @@ def read(
     detector = (found.detector.centres, found.detector.scaler.mean_, found.kept) if found else ()
     inputs = (layer.name, *detector, *vectors)
     arrays = bench.sweep("Reading concepts", bench.sample.views, step, *inputs)
-    logits = torch.from_numpy(arrays["projected"].astype(np.float64)).unbind(1)
+    logits = torch.from_numpy(arrays["projected"]).unbind(1)
     return Readings(
         sketch=arrays["sketch"],
         channels=arrays["channels"],

@@ -48,7 +48,7 @@ def rulesets(
                 levels = np.array(columns).T[:, free]
                 cases = Cases([features[i] for i in free], levels[places], selected, held)
                 local = _local(bench, question, cases, places, levels, readings, judge)
-            features += [Feature(name, "group", np.array([0.5])) for name in groups]
+            features += [Feature(concept_name(*g), "group", np.zeros(1), g) for g in groups]
             levels = np.array([*(column[places] for column in columns), *groups.values()]).T
             cases, seed = Cases(features, levels, selected, held), bench.state("surrogates")
             target, raw = question.decision.target, readings.raw[places]
@@ -62,16 +62,22 @@ def _people(bench: Bench, question: Question) -> pd.DataFrame:
     return bench.sample.images.loc[known].sort_values(["rank", "turn"]).drop_duplicates("person")
 
 
-def _groups(bench: Bench, questions: Sequence[Question], places: Ints) -> dict[str, Ints]:
+def _groups(
+    bench: Bench, questions: Sequence[Question], places: Ints
+) -> dict[tuple[str, str], Ints]:
     """The protected groups, from the labels that users gave. Nobody's is ever predicted."""
     protected, found = {pack.name for pack in bench.sample.protected}, {}
     for sides in (q.sides for q in questions if q.sides.attribute in protected):
         labels = bench.sample.groups_of(sides.attribute).reindex(places)
         if labels.notna().all():
-            found[concept_name(sides.attribute, sides.group)] = (labels == sides.group).to_numpy(
-                int
-            )
+            found[sides.attribute, sides.group] = (labels == sides.group).to_numpy(int)
     return found
+
+
+def _near_miss(bench: Bench, question: Question, places: Ints) -> int:
+    """Someone refused fairly narrowly, whose neighbours will have both decisions among them."""
+    margins = question.decision.margin(bench.logits(places)).numpy()
+    return places[np.abs(margins - np.quantile(margins[margins < 0], 0.75)).argmin()]
 
 
 def _local(
@@ -85,8 +91,7 @@ def _local(
 ) -> Surrogate:
     """ACDTE: a tree on one image's nearest neighbours. `levels` has a row for every view."""
     sample = bench.sample
-    refused = places[cases.held & ~cases.selected]
-    place = sample.chosen if sample.chosen is not None else [*refused, *places[cases.held]][0]
+    place = _near_miss(bench, question, places) if sample.chosen is None else sample.chosen
     spread = readings.channels.std(0) + 1e-12
     distance = (((readings.channels[places] - readings.channels[place]) / spread) ** 2).sum(1)
     others = (sample.images.person[places] != sample.images.person[place]).to_numpy()

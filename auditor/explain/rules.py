@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from skimage.filters import threshold_otsu
 
 from auditor.explain.inference import Bools
 from auditor.explain.record import Condition
 from auditor.tcav.contrasts import Floats, Ints
 
 LEVELS = 20
-TWO_KINDS = 0.85  # of the variance, between the two sides of Otsu's threshold
+TWO_KINDS = 0.85  # of the variance, between present and absent
 RAREST = 0.05
 
 Box = tuple[tuple[int, int, int], ...]
@@ -24,16 +23,17 @@ class Feature:
     name: str
     kind: Literal["group", "presence", "area", "level"]
     cuts: Floats
+    group: tuple[str, str] = ("", "")
+    """A group's attribute and name."""
 
     @classmethod
     def of(cls, name: str, values: Floats) -> "Feature":
-        """Present or absent, where the values fall into two clear kinds. Else by percentile."""
-        if np.ptp(values) > 0:
-            above = values > threshold_otsu(values)
-            share, high, low = above.mean(), values[above], values[~above]
-            between = share * (1 - share) * (high.mean() - low.mean()) ** 2
-            if between >= TWO_KINDS * values.var() and min(share, 1 - share) >= RAREST:
-                return cls(name, "presence", np.array([(low.max() + high.min()) / 2]))
+        """Present above zero, where a detector's values fall into two kinds. Else by percentile."""
+        share = (values > 0).mean()
+        if min(share, 1 - share) >= RAREST:
+            apart = values[values > 0].mean() - values[values <= 0].mean()
+            if share * (1 - share) * apart**2 >= TWO_KINDS * values.var():
+                return cls(name, "presence", np.zeros(1))
         return cls(name, "level", np.quantile(values, np.arange(1, LEVELS) / LEVELS))
 
     @classmethod
@@ -63,7 +63,7 @@ class Feature:
             verb = ("covers at most", "is present, on at most", "covers over")[low]
             text = f"“{self.name}” {verb} {self.cuts[1]:.0%} of the image"
         if self.kind == "group":
-            text = f"the group is {'' if low else 'not '}“{self.name}”"
+            text = f"{self.group[0]} is {'' if low else 'not '}“{self.group[1]}”"
         return Condition(concept=self.name, kind=self.kind, span=(low, high), text=text)
 
 

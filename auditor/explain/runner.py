@@ -39,7 +39,7 @@ from auditor.explain.training import Training
 from auditor.models.network import Network, open_network
 from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress, Silent
-from auditor.record import AuditRecord
+from auditor.record import AuditRecord, Finding, Outcome
 from auditor.report.formats import Scale
 from auditor.runner import audit
 from auditor.team import under_torchrun
@@ -83,7 +83,7 @@ def explain(
             )
             found |= _investigate(bench, findings, record, config, trained_on)
 
-    rows = [*record.method.deciding(record.tcav), *record.outcomes]
+    rows: list[Finding | Outcome] = [*record.method.deciding(record.tcav), *record.outcomes]
     flagged = dict.fromkeys(row.id for row in rows if row.verdict == "flagged")
     explanation = Explanation(
         created=datetime.now(UTC).replace(microsecond=0),

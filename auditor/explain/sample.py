@@ -178,9 +178,10 @@ def _thin(each: ImageSet, findings: Sequence[Explained], people: int, seed: int)
     """Before any photo is read, so that a large pack costs no more than a small one."""
     rows = each.rows
     keys = rows.subject.where(rows.subject != "", rows.file)
-    # Small strata, such as matched pairs, are drawn whole, or few would keep both sides.
-    paired = len(rows) <= SMALL_STRATUM * rows.stratum.nunique() and rows.stratum.nunique() > 1
-    rows["rank"] = draw_order(rows.stratum if paired else keys, seed, "explain")
+    rows["rank"], strata = draw_order(keys, seed, "explain"), rows.stratum.nunique()
+    if strata > min(len(rows), 2 * people) / SMALL_STRATUM:
+        # Small strata, such as matched pairs, are drawn whole, or few would keep both sides.
+        rows["rank"] = draw_order(rows.stratum, seed, "strata") + rows["rank"]
     used = each.used.assign(key=keys)
     several = used[used.key.duplicated(keep=False)]
     several = several.loc[draw_order(several.file, seed, "photo").sort_values().index]

@@ -32,7 +32,8 @@ def arrange(bench: Bench, question: Question, concepts: Sequence[Concept]) -> li
 
     points = stats.zscore(np.array([concept.values[places] for concept in concepts]).T)
     for concept, column in zip(concepts, points.T, strict=True):
-        order = np.unique(column, return_index=True)[1]  # one of all those without it is enough
+        mixed = bench.rng(concept.name).permutation(len(column))
+        order = mixed[np.unique(column[mixed], return_index=True)[1]]  # one without it is enough
         evenly = np.linspace(0, len(order) - 1, min(SHOWN, len(order))).round().astype(int)
         bench.annex.sortings[concept.name] = pictures(order[evenly])
 

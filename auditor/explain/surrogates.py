@@ -93,7 +93,7 @@ def ruleset(
     """`raw` has each person's activations, for the models that use no concepts."""
     (levels, y), (held_levels, held_y) = cases.fit, cases.test
     tree, depth = learners.tree(levels, y, seed)
-    candidates, forest = learners.mine(levels, y, seed), _forest(seed).fit(levels, y)
+    candidates, forest = learners.mine(levels, y, seed), _forest(1.0, seed).fit(levels, y)
     judged_forest = judge(Learned(forest.predict), cases)
 
     def on_raw(model: RandomForestClassifier) -> Measure:
@@ -109,18 +109,21 @@ def ruleset(
         decision_set=judge(learners.decision_set(candidates, levels, y), cases),
         forest=judged_forest,
         raw_tree=on_raw(learners.grow(raw[~cases.held], y, learners.MAX_DEPTH, seed)),
-        raw_forest=on_raw(_forest(seed).fit(raw[~cases.held], y)),
+        raw_forest=on_raw(_forest("sqrt", seed).fit(raw[~cases.held], y)),
         local=local,
         shares=_shares(forest, cases, seed) if judged_forest.beats_baseline else [],
     )
 
 
-def _forest(seed: int) -> RandomForestClassifier:
-    return RandomForestClassifier(min_samples_leaf=2, random_state=seed)
+def _forest(features: float | str, seed: int) -> RandomForestClassifier:
+    # On concepts every split sees them all, or one that only echoes another would earn a share.
+    return RandomForestClassifier(
+        max_features=features, min_samples_leaf=learners.SMALLEST_LEAF, random_state=seed
+    )
 
 
 def _shares(forest: RandomForestClassifier, cases: Cases, seed: int) -> list[Share]:
-    levels, y = (each[:SHAPLEY_PEOPLE] for each in cases.test)
+    levels, y = cases.test[0][:SHAPLEY_PEOPLE], cases.test[1][:SHAPLEY_PEOPLE]
     rng = np.random.default_rng(seed)
     values = learners.shapley(lambda x: forest.predict_proba(x)[:, 1], levels, y, rng)
     total = max(values.mean(0).clip(min=0).sum(), 1e-12)

@@ -110,7 +110,7 @@ def influences(
         top = np.isin(np.arange(len(rows)), np.argsort(-narrowing, kind="stable")[:count])
         without_top, without_random = (
             last.on_scores(features[testing], logits[testing], dropped, target)
-            for dropped in (top * 1.0, np.full(len(rows), top.mean()))
+            for dropped in np.array([top, np.full(len(rows), top.mean())])
         )
         gap = inference.gap(held.contrast, scores[testing])[0]
         better, p = inference.gap(held.contrast, without_top - without_random)

@@ -1,0 +1,125 @@
+"""Prints the tables of docs/explain.md.
+
+python benchmarks/explain.py speed FAIRFACE_FOLDER [--large 8000]
+python benchmarks/explain.py planted [--seeds 10]
+python benchmarks/explain.py noise [--seeds 100]
+"""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import tomli_w
+from PIL import Image
+from speed import command
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # the planted models are the tests'
+import test_explain_planted as planted
+
+from auditor.explain import Explanation, inference
+
+MODELS = ("resnet18.a1_in1k", "vit_tiny_patch16_224.augreg_in21k_ft_in1k")
+
+
+def measure(name: str, config: Path, out: Path) -> None:
+    """From an empty cache, and then from the cache that this filled."""
+    os.environ["AUDITOR_CACHE"] = str(out / "cache")
+    began = os.times()
+    seconds, memory = command("explain", config, "--out", out)
+    cpu = sum(os.times()[2:4]) - sum(began[2:4])
+    again, _ = command("explain", config, "--out", out)
+    print(f"{name}: {seconds:.0f} s ({cpu:.0f} s of CPU), {memory:.1f} GB; again {again:.0f} s")
+    for r in json.loads((out / "explain.json").read_bytes())["rules"]["results"]:
+        kinds = ("tree", "rulefit", "decision_set", "forest")
+        cells = [
+            f"{k} {r[k]['fidelity']['value']:.2f}{'*' * r[k]['beats_baseline']}" for k in kinds
+        ]
+        cells += [f"{k} {r[k]['value']:.2f}" for k in ("raw_tree", "raw_forest")]
+        print(f"  {r['target']}: baseline {r['tree']['baseline']:.2f}, depth {r['depth']},", *cells)
+
+
+def copies(table: Path, count: int, folder: Path) -> Path:
+    """A larger pack, of differently cropped copies. It is for timing only."""
+    rows = pd.read_csv(table).sample(count, replace=True, random_state=0, ignore_index=True)
+    rng = np.random.default_rng(0)
+    for i, file in enumerate(rows.file):
+        box = (*rng.integers(0, 20, 2), *rng.integers(204, 224, 2))
+        Image.open(table.parent / file).resize((224, 224), box=box).save(folder / f"{i}.jpg")
+    rows.assign(file=[f"{i}.jpg" for i in rows.index]).to_csv(folder / "large.csv", index=False)
+    return folder / "large.csv"
+
+
+def speed(fairface: Path, large: int | None, scratch: Path) -> None:
+    table = fairface.absolute() / "fairface_label_train.csv"
+    runs = [(model, table) for model in MODELS]
+    if large:
+        runs = [(MODELS[0], copies(table, large, scratch))]
+    else:
+        command("demo", "--out", scratch / "demo")
+        measure("demo", scratch / "demo" / "inputs" / "audit.toml", scratch / "demo")
+    for model, path in runs:
+        config = {
+            "model": {"source": f"timm:{model}"},
+            "packs": [{"name": name, "path": str(path)} for name in ("gender", "race")],
+            "tcav": {"targets": ["suit", "lab coat", "gown"]},
+        }
+        (scratch / "audit.toml").write_text(tomli_w.dumps(config))
+        measure(model, scratch / "audit.toml", scratch / model)
+
+
+def rate(name: str, hits: list[bool]) -> None:
+    low, high = inference.share(np.array(hits)).ci
+    print(f"{name}: {sum(hits)} of {len(hits)} (95% interval {low:.1%} to {high:.1%})")
+
+
+def known_answers(seeds: range, scratch: Path) -> None:
+    shortcuts = [planted.shortcut(scratch / f"shortcut{seed}", seed) for seed in seeds]
+    named = [{planted.cue_of(c) for c in e.concepts.discovered if c.proxy_for} for e in shortcuts]
+    rate("The shortcut is named as a proxy", ["magenta" in each for each in named])
+    rate("Anything else is", [bool(each - {"magenta"}) for each in named])
+    for given in (True, False):
+        found = [planted.known_rule(scratch / f"rule{given}{seed}", seed, given) for seed in seeds]
+        trees = [(e.rules.results[0].tree.fidelity.value, e.rules.results[0].depth) for e in found]
+        kind = "named" if given else "discovered"
+        rate(f"The tree gives the rule, in {kind} concepts", [*map(planted.has_the_rule, found)])
+        print(f"  fidelity and depth, lowest {np.min(trees, 0)}, highest {np.max(trees, 0)}")
+    gaps = [planted.retraining(scratch / f"training{seed}", seed)[1:] for seed in seeds]
+    rate("Dropping the top beats each random drop", [top < min(rest) for _, top, rest in gaps])
+    means = np.mean([(before, top, np.mean(rest)) for before, top, rest in gaps], 0)
+    print("  mean gap with all {:.2f}, without the top {:.2f}, at random {:.2f}".format(*means))
+
+
+def false_alarms(seeds: range, scratch: Path) -> None:
+    def has_proxy(found: Explanation) -> bool:
+        return any(concept.proxy_for for concept in found.concepts.discovered)
+
+    found = [planted.noise(scratch / f"noise{seed}", seed) for seed in seeds]
+    rate("Scores are noise: any rule", [bool(planted.rules_of(each)) for each in found])
+    rate("Scores are noise: any proxy", [*map(has_proxy, found)])
+    found = [planted.shortcut(scratch / f"groups{seed}", seed, lean=0) for seed in seeds]
+    rate("Groups are noise: any proxy", [*map(has_proxy, found)])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["speed", "planted", "noise"])
+    parser.add_argument("fairface", type=Path, nargs="?")
+    parser.add_argument("--large", type=int, help="time a pack of this many images instead")
+    parser.add_argument("--seeds", type=int)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if args.what == "speed":
+            speed(
+                args.fairface or parser.error("speed needs FAIRFACE_FOLDER"),
+                args.large,
+                Path(folder),
+            )
+        elif args.what == "planted":  # seed 0 is the tests'
+            known_answers(range(1, 1 + (args.seeds or 10)), Path(folder))
+        else:
+            false_alarms(range(1, 1 + (args.seeds or 100)), Path(folder))
