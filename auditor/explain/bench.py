@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from auditor import __version__
 from auditor.attribution.pictures import jpeg
 from auditor.explain.record import Annex
 from auditor.explain.sample import Sample
@@ -44,7 +43,7 @@ class Bench:
 
     def sweep(self, stage: str, views: Sequence[View], step: Step, *inputs: object) -> Arrays:
         """`inputs` are all that `step` depends on, besides the model and the seed."""
-        key = self.sweeper.key("explain", __version__, stage, self.seed, *map(_content, inputs))
+        key = self.sweeper.key("explain", stage, self.seed, *map(_content, inputs))
         with torch.no_grad():
             return self.sweeper.sweep(views, step, key, self.progress, stage)
 

@@ -20,14 +20,16 @@ from auditor.tcav.contrasts import Floats
 
 STEPS = [0.5, 1.0, 2.0, 3.0, 4.0]  # in group gaps
 POSITIONS = [-1.0, 0.0, 0.5, 1.0, 2.0]
-MOVED, MOVED_IN_ALL = 250, 600  # people: for one contrast, and for all together
+# Each move reruns the later layers, so fewer people are moved at an early layer of a large input.
+PIXELS, FEWEST, MOST = 1e8, 60, 250
 BANK = 32  # images whose differences make up the random directions
 
 
 def counterfactuals(
     bench: Bench, questions: Sequence[Question], directions: dict[Sides, Direction], tail: Tail
 ) -> list[Counterfactual]:
-    found, most = {}, min(MOVED, MOVED_IN_ALL // len(directions))
+    pixels = len(directions) * tail.pixels(2 * len(STEPS) + len(POSITIONS))
+    found, most = {}, int(np.clip(PIXELS / pixels, FEWEST, MOST))
     for sides, direction in directions.items():
         own = [question for question in questions if question.sides is sides]
         moved = _move(bench, own, direction, tail, most)

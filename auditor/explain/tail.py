@@ -40,6 +40,11 @@ class Tail:
         parts = variants.flatten(0, 1).split(CARRIERS * max(self.network.batch_size, 16))
         return torch.cat([self._carried(part) for part in parts]).unflatten(0, variants.shape[:2])
 
+    def pixels(self, variants: int) -> float:
+        """About what one image and its variants cost, in pixels sent through the whole model."""
+        later = 1 - self.layer.end if self.shortcut else 1
+        return self._carriers[0, 0].numel() * (1 + variants * later)
+
     def _carried(self, activations: Tensor) -> Tensor:
         return self._run(self._carriers, _even(activations))[: len(activations)]
 
