@@ -189,6 +189,26 @@ def test_pure_noise_gets_no_rule_and_no_proxy(tmp_path):
     assert found.rules.answer.startswith("No rule was found")
 
 
+class MindsHoles(nn.Module):
+    """Any hole lowers its score, and nothing that the image shows has any effect."""
+
+    def __init__(self):
+        super().__init__()
+        self.features = nn.Identity()
+
+    def forward(self, x):
+        x = self.features(x)  # a photo's pixels are whole numbers, and an average's are not
+        return 10 * torch.cos(2 * torch.pi * 255 * (x * 0.25 + 0.5)).mean((1, 2, 3))
+
+
+def test_a_model_that_minds_any_hole_relies_on_no_concept(tmp_path):
+    pack = draw(np.random.default_rng(0), 160, green=(0.15, 0.85))
+    found = explained(MindsHoles(), write(tmp_path / "pack", *pack), tcav={"layers": []})
+    tested = [each for concept in found.concepts.discovered for each in concept.reliance]
+    assert any(each.effect.ci[0] > 1 for each in tested)
+    assert not any(each.relied_on for each in tested)
+
+
 def retraining(folder, seed):
     """The gap after retraining the whole model: on all, without the top, and without random."""
     rng = np.random.default_rng(seed)

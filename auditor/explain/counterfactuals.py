@@ -1,6 +1,5 @@
 """Would decisions change? Activations move along the CAV, and the model runs on from there."""
 
-import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -59,8 +58,7 @@ def _move(
         [start] = reading.activations
         along = start.new_tensor([towards_other[view] for view in run])[:, None] * direction.cav
         # A direction of its own for each image, so that people stay independent.
-        seeds = ([bench.seed, zlib.crc32(view.sha256.encode())] for view in run)
-        mixes = np.array([np.random.default_rng(seed).normal(size=len(bank)) for seed in seeds])
+        mixes = np.array([bench.rng(view.sha256).normal(size=len(bank)) for view in run])
         random = functional.normalize(start.new_tensor(mixes) @ bank) * direction.cav.norm()
         variants = [start + size * way for way in (along, random) for size in STEPS]
         variants += [direction.placed(start, position) for position in POSITIONS]

@@ -4,6 +4,7 @@ Both are tested on people who had no part in finding the concepts.
 """
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 import torch
@@ -80,26 +81,29 @@ def aucs(half: Half, values: np.ndarray) -> Floats:
 def _reliance(
     bench: Bench, decisions: Sequence[Decision], found: Discovery
 ) -> list[list[Reliance]]:
-    """A concept can move with the score because both follow the group. So its segments are taken
-    out of the image, which changes the score only if the model uses them."""
+    """A concept can move with the score because both follow the group, so its segments are taken
+    out of the image. And some models mind any hole, so one of the same shape is cut elsewhere."""
     changes, gradients = _take_out(bench, decisions, found)
-    present = found.regions.flatten(2).any(2).numpy()
-    tests = [
-        (k, t, *inference.mean(changes[present[:, k], k, t]))
-        for k in np.flatnonzero(present.sum(0) >= MIN_TESTED)
-        for t in range(len(decisions))
-    ]
+    present, tests = found.regions.flatten(2).any(2).numpy(), []
+    for k, t in product(np.flatnonzero(present.sum(0) >= MIN_TESTED), range(len(decisions))):
+        own, elsewhere = changes[present[:, k], k, :, t].T
+        (effect, p), (excess, p_excess) = inference.mean(own), inference.mean(own - elsewhere)
+        tests.append(
+            (k, t, effect, excess, max(p, p_excess) if effect.value * excess.value > 0 else 1)
+        )
     adjusted = multipletests([test[-1] for test in tests], method="holm")[1] if tests else []
     results: list[list[Reliance]] = [[] for _ in found.members]
-    for (k, t, effect, _), p in zip(tests, adjusted, strict=True):
+    for (k, t, effect, excess, _), p in zip(tests, adjusted, strict=True):
         sensitivities = gradients[:, t] @ found.cavs[k]
+        large = min(abs(effect.value), abs(excess.value)) >= bench.tolerance
         results[k].append(
             Reliance(
                 target=decisions[t].target,
                 people=present[:, k].sum(),
                 effect=effect,
+                excess=excess,
                 p_adjusted=p,
-                relied_on=p <= bench.alpha and abs(effect.value) >= bench.tolerance,
+                relied_on=p <= bench.alpha and large,
                 tcav_score=(sensitivities > 0).mean() if sensitivities.any() else None,
             )
         )
@@ -109,7 +113,8 @@ def _reliance(
 def _take_out(
     bench: Bench, decisions: Sequence[Decision], found: Discovery
 ) -> tuple[Floats, Floats]:
-    """Changes in score, (images, concepts, classes); gradients, (images, classes, channels)."""
+    """Changes in score, (images, concepts, its own hole and one elsewhere, classes), and gradients,
+    (images, classes, channels)."""
     network, layer = bench.network, found.grid.layer
     views, classes = bench.sample.views_at(found.held.places), [d.index for d in decisions]
     regions = dict(zip(views, found.regions, strict=True))
@@ -125,13 +130,16 @@ def _take_out(
     def step(run: Sequence[View], x: Tensor) -> dict[str, Tensor]:
         reading = network.read(x, [layer], classes)
         scores = network.head.scores(reading.logits, classes)
-        changes = scores.new_zeros(len(run), len(found.members), len(classes))
+        changes = scores.new_zeros(len(run), 2 * len(found.members), len(classes))
         for i, view in enumerate(run):
-            masks = segments.enlarged(regions[view], x)
+            own = segments.enlarged(regions[view], x)
+            shift = (bench.rng(view.sha256).uniform(0.25, 0.75, 2) * x.shape[2:]).astype(int)
+            masks = torch.stack([own, own.roll(shift.tolist(), (1, 2))], 1).flatten(0, 1)
             for part in masks.flatten(1).any(1).nonzero()[:, 0].split(network.batch_size):
                 if len(part):
                     logits = network.logits(torch.where(masks[part, None], average, x[i]))
                     changes[i, part] = scores[i] - network.head.scores(logits, classes)
+        changes = changes.unflatten(1, (-1, 2))
         gradients = torch.stack([summed(gradient) for [gradient] in reading.gradients], 1)
         return {"logits": reading.logits, "changes": changes, "gradients": gradients}
 

@@ -102,9 +102,11 @@ class Reliance(Entry):
     people: int
     effect: Measure
     """The score with the concept's segments, minus the score with them averaged away."""
+    excess: Measure
+    """The effect, minus that of a hole of the same shape elsewhere in the image."""
     p_adjusted: float
     relied_on: bool
-    """Significant, and at least the tolerance."""
+    """Both are significant, and at least the tolerance."""
     tcav_score: float | None
     """The share of held-out images whose score rises along the concept's CAV. It never decides."""
 
