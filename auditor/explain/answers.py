@@ -138,10 +138,14 @@ class Answers:
                 "clearly better than always giving the commoner one."
             )
         result, surrogate, kind = shown[0]
-        rule = max(surrogate.rules, key=lambda each: (each.selects, -each.p_adjusted))
+        rule, *others = sorted(surrogate.rules, key=lambda r: (not r.selects, r.p_adjusted))
+        when = joined(rule.conditions)
+        if others and others[0].selects == rule.selects:
+            short = len(rule.conditions) + len(others[0].conditions) <= 3
+            when += f", or when {joined(others[0].conditions)}" * short
         return (
             f"The model mostly {self.outcome(result.target, rule.selects)} when "
-            f"{joined(rule.conditions)}, by {kind} that matches "
+            f"{when}, by {kind} that matches "
             f"{percent(surrogate.fidelity.value)} of held-out decisions against a baseline of "
             f"{percent(surrogate.baseline)}."
         )

@@ -82,6 +82,9 @@ def _covered(boxes: Sequence[Box], levels: Ints) -> Bools:
 
 def rulefit(candidates: Sequence[Box], levels: Ints, y: Bools) -> Learned:
     """Friedman and Popescu (2008). The lasso is stopped at a few rules, which are then refitted."""
+    # A rule and its opposite are one term of a linear model.
+    columns = zip(candidates[::-1], _covered(candidates[::-1], levels).T, strict=True)
+    candidates = list({(column == column[0]).tobytes(): box for box, column in columns}.values())
     x = _covered(candidates, levels) * 1.0
     # A longer rule pays more for its weight, so that a shorter one wins a near tie.
     scaled = (x - x.mean(0)) / (1 + 0.05 * np.array([len(box) for box in candidates]))
