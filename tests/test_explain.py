@@ -18,7 +18,7 @@ from test_explain_planted import cue_of, draw, scene, write
 from torch import nn
 
 import auditor
-from auditor import InputError
+from auditor import InputError, demo
 from auditor.explain import Explanation, answers, explain, report
 from auditor.progress import Silent
 
@@ -270,3 +270,16 @@ def test_the_command_adds_to_an_audits_folder_and_shows_no_individual(cli, tmp_p
 def test_the_audit_does_not_import_the_explanation():
     code = "import sys, auditor.cli, auditor.runner; sys.exit('auditor.explain' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_every_section_runs_on_the_demo(tmp_path):
+    config = auditor.AuditConfig.load(demo.prepare(tmp_path / "inputs", Silent()))
+    config.explain.people = 150  # for speed
+    found = explain(config)
+    assert not any(section.skipped for section in found.sections.values())
+    assert [finding.attribute for finding in found.findings] == ["skin_tone"]
+    assert found.rules.results[0].shares[0].concept == "smile"
+    [fix], [source] = found.interventions.results, found.influence.results
+    assert fix.outcome == "narrows"
+    assert fix.quality.change.ci[0] > 0  # the bias costs accuracy
+    assert source.confirmed

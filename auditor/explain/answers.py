@@ -110,7 +110,7 @@ class Answers:
             return "No part of the images recurs in a way that this layer detects reliably."
         among = count(len(found), "discovered concept")
         if not used:
-            return f"The model could not be shown to rely on any of {among}, so none is a proxy."
+            return f"Out of {among}, none could be shown to matter to the model, or to be a proxy."
         opening = f"The model relies on {len(used)} of {among}"
         proxies = [each for each in used if each.proxy_for]
         if not proxies:

@@ -62,7 +62,9 @@ def _gaps(contrast: Contrast, before: np.ndarray, after: np.ndarray) -> tuple[Ch
     return Change(before=first, after=second, change=change), p
 
 
-def _outcome(gap: Change) -> Literal["narrows", "widens", "reverses"]:
+def _outcome(gap: Change) -> Literal["narrows", "widens", "reverses", "shifts"]:
+    if gap.before.ci[0] <= 0 <= gap.before.ci[1]:
+        return "shifts"
     overshoots = max(np.multiply(gap.after.ci, np.sign(gap.before.value))) < 0
     if overshoots and abs(gap.after.value) > abs(gap.before.value) / 2:
         return "reverses"

@@ -244,7 +244,8 @@ class Intervention(Entry):
     gap: Change
     """In log-odds, or in a regression's own units."""
     p_adjusted: float
-    outcome: Literal["narrows", "widens", "reverses", "unclear"]
+    outcome: Literal["narrows", "widens", "reverses", "shifts", "unclear"]
+    """It "shifts" where the change is clear, but these people do not show the gap's direction."""
     rate_gap: Change
     """The group's share of selections, minus the other side's."""
     unchanged: Measure
