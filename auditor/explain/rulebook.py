@@ -25,36 +25,48 @@ def rulesets(
 ) -> list[Ruleset]:
     """One for each class, on the people whose group its first finding is about."""
     leads = {question.decision.target: question for question in questions[::-1]}
-    ordered = [question for question in questions if question in leads.values()]
     judge, results = Judge(bench.alpha, len(leads)), []
     advance = bench.progress.stage("Fitting surrogates", len(leads))
-    for question in ordered:
+    for question in (each for each in questions if each in leads.values()):
         people = _people(bench, question)
-        places, held = people.place.to_numpy(), people.held.to_numpy()
-        selected = question.decision.selected(bench.logits(places))
-        features = [
-            (Feature.area if each.is_area else Feature.of)(each.name, each.values[places[~held]])
-            for each in concepts
-        ]
-        columns = [f.levels(each.values) for f, each in zip(features, concepts, strict=True)]
-        groups = _groups(bench, questions, places)
-        if min(selected[~held].sum(), (~selected[~held]).sum()) >= MIN_TESTED and (
-            concepts or groups
-        ):
-            # One person's rule must say nothing of their group, nor of anything that follows it.
-            free = [i for i, concept in enumerate(concepts) if not concept.follows_group]
-            local = None
-            if free:
-                levels = np.array(columns).T[:, free]
-                cases = Cases([features[i] for i in free], levels[places], selected, held)
-                local = _local(bench, question, cases, places, levels, readings, judge)
-            features += [Feature(concept_name(*g), "group", np.zeros(1), g) for g in groups]
-            levels = np.array([*(column[places] for column in columns), *groups.values()]).T
-            cases, seed = Cases(features, levels, selected, held), bench.state("surrogates")
-            target, raw = question.decision.target, readings.raw[places]
-            results.append(surrogates.ruleset(target, cases, raw, local, judge, seed))
+        groups = _groups(bench, questions, people.place.to_numpy())
+        results.append(_ruleset(bench, question, people, concepts, groups, readings, judge))
         advance(1)
-    return results
+    return [result for result in results if result]
+
+
+def _ruleset(
+    bench: Bench,
+    question: Question,
+    people: pd.DataFrame,
+    concepts: Sequence[Concept],
+    groups: dict[tuple[str, str], Ints],
+    readings: Readings,
+    judge: Judge,
+) -> Ruleset | None:
+    places, held = people.place.to_numpy(), people.held.to_numpy()
+    selected = question.decision.selected(bench.logits(places))
+    rarer = min(selected[~held].sum(), (~selected[~held]).sum())
+    if rarer < MIN_TESTED or not (concepts or groups):
+        return None
+    features = [
+        (Feature.area if each.is_area else Feature.of)(each.name, each.values[places[~held]])
+        for each in concepts
+    ]
+    columns = [f.levels(each.values) for f, each in zip(features, concepts, strict=True)]
+
+    # One person's rule must say nothing of their group, nor of anything that follows it.
+    local = None
+    if free := [i for i, concept in enumerate(concepts) if not concept.follows_group]:
+        levels = np.array(columns).T[:, free]
+        cases = Cases([features[i] for i in free], levels[places], selected, held)
+        local = _local(bench, question, cases, places, levels, readings, judge)
+
+    features += [Feature(concept_name(*group), "group", np.zeros(1), group) for group in groups]
+    levels = np.array([*(column[places] for column in columns), *groups.values()]).T
+    cases, target = Cases(features, levels, selected, held), question.decision.target
+    seed = bench.state("surrogates")
+    return surrogates.ruleset(target, cases, readings.raw[places], local, judge, seed)
 
 
 def _people(bench: Bench, question: Question) -> pd.DataFrame:
