@@ -92,7 +92,7 @@ class Answers:
         lead = next((each for each in results if each.separable), None)
         if lead is None:
             return (
-                f"No layer tells {sides(results[0])} apart better than chance on these people, so "
+                f"No layer could be shown to tell {sides(results[0])} apart on these people, so "
                 f"the direction used here, at {chosen}, may be mostly noise."
             )
         # Among layers that print the same, the chosen one or else the deepest.
