@@ -26,7 +26,7 @@ class Evaluation:
         self.labels: dict[str, float] = {}
         if self.attributes or head.exclusive:
             answers = {*map(fold, texts)} <= YES_OR_NO.keys()
-            self.labels = {text: self._label(text, answers) for text in texts}
+            self.labels = {text: self.label(text, answers) for text in texts}
         if data and self.attributes:
             self.assess(np.full((len(data.used), len(head.classes)), 0.5, np.float32))
         elif self.policy.limits or self.policy.min_accuracy or self.policy.threshold is not None:
@@ -45,7 +45,7 @@ class Evaluation:
             raise InputError("Set policy.favourable to the output that outcome metrics are for.")
         return None
 
-    def _label(self, text: str, answers: bool) -> float:
+    def label(self, text: str, answers: bool) -> float:
         """`answers` says that the whole column is yes or no, in some spelling."""
         head = self.head
         try:

@@ -26,7 +26,8 @@ from auditor.config import ModelConfig
 from auditor.errors import InputError
 from auditor.models.head import Head
 from auditor.models.network import open_network
-from auditor.tcav.gaps import Gaps, Noise
+from auditor.tcav.contrasts import Estimate
+from auditor.tcav.gaps import Gaps
 from auditor.tcav.verdicts import Evidence, Hurdle, Rules, decide
 
 
@@ -275,8 +276,7 @@ def test_the_advice_on_more_images_settles_about_four_audits_in_five():
 
     def decisions(effects, images):
         se, count = np.full(len(effects), 2 / images**0.5), len(effects)  # scores of spread 1
-        pack, none = Noise(se, np.full(count, images - 2.0)), 0 * se
-        gaps = Gaps(effects, pack, Noise(none, none + np.inf), none, none, none)
+        gaps = Gaps.plain(Estimate(effects, se, np.full(count, images - 2.0), 0 * se))
         p = 2 * stats.norm.sf(np.abs(effects) / se)
         evidence = Evidence(gaps, p, Hurdle(0.025), images // 2, images, True, se > 0, {})
         return list(decide(evidence, rules))

@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 from auditor.errors import InputError
 from auditor.tcav import significance
 from auditor.tcav.contrasts import Comparisons
-from auditor.tcav.passes import SKETCH, _sketch
+from auditor.tcav.passes import SKETCH, count_sketch
 from auditor.tcav.separation import separation, van_elteren
 from auditor.tcav.significance import Labellings, PValues, Statistic, permutation_test
 
@@ -208,7 +208,7 @@ def test_the_sketch_keeps_cosines_when_a_few_channels_carry_everything():
     torch.manual_seed(0)
     maps = torch.randn(40, 49, 512) * (torch.arange(512) < 16)  # (images, places, channels)
     flat, signs = maps.flatten(1), torch.randn(49 * 512).sign()
-    exact, sketched = (normalize(v) @ normalize(v).T for v in (flat, _sketch(flat, signs)))
+    exact, sketched = (normalize(v) @ normalize(v).T for v in (flat, count_sketch(flat, signs)))
     assert (exact - sketched).std() < 1.5 / SKETCH**0.5
 
 

@@ -159,6 +159,13 @@ def test_recorded_paths_keep_only_what_tells_them_apart(tmp_path):
 def test_every_commented_line_of_the_starter_config_is_valid(tmp_path):
     text = (files("auditor.templates") / "audit.toml").read_text()
     data = tomllib.loads(re.sub(r"(?m)^# (?=\[|\w+ = )", "", text))
-    for name in ("model.safetensors", "fairface", "faces/labels.csv", "eval.csv", "logo.png"):
+    for name in (
+        "model.safetensors",
+        "fairface",
+        "faces/labels.csv",
+        "eval.csv",
+        "train.csv",
+        "logo.png",
+    ):
         (tmp_path / name).mkdir(parents=True)
     assert len(AuditConfig.parse(data, tmp_path).packs) == 3

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from auditor import __version__
-from auditor.cli import audits, helpers, packs, reviews
+from auditor.cli import audits, explanations, helpers, packs, reviews
 from auditor.cli.console import complain
 from auditor.errors import InputError
 
@@ -24,6 +24,7 @@ for command in (
     audits.demo,
     audits.run,
     audits.render,
+    explanations.explain,
     *reviews.COMMANDS,
     helpers.init,
     helpers.layers,

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from auditor.tcav.contrasts import Comparisons, Contrast, Design, Floats, Ints
+from auditor.tcav.contrasts import Comparisons, Contrast, Design, Estimate, Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,13 @@ class Gaps:
     """The third cumulant of the pack's noise."""
     score: Floats
     """The TCAV score."""
+
+    @classmethod
+    def plain(cls, estimate: Estimate) -> Self:
+        """Gaps in numbers that need no target images."""
+        effect, zero = estimate.effect, np.zeros_like(estimate.effect)
+        pack, target = Noise(estimate.se, estimate.df), Noise(zero, zero + np.inf)
+        return cls(effect, pack, target, zero, estimate.third, zero + (effect > 0))
 
     @cached_property
     def own_target(self) -> Floats:
@@ -122,21 +130,22 @@ class Gauge:
 
     def __call__(self, contrast: Contrast) -> Gaps:
         pack, estimate = self.pack, contrast.fit(self._centred(contrast.design))
+        if not pack.columns:
+            return Gaps.plain(estimate)
         # At the output every image has the same sensitivity: the gap itself.
         variance, shared = np.zeros((2, *self._shape))
         df, score = np.full(self._shape, np.inf), (estimate.effect > 0).reshape(self._shape) * 1.0
-        if pack.columns:
-            weights = np.zeros(len(pack.products), np.float32)
-            weights[pack.places] = contrast.image_weights()
-            sensitivities = np.tensordot(weights, pack.products, 1)  # (layers, gradients)
-            for k, columns in enumerate(pack.columns):
-                own, n = sensitivities[:, columns].astype(np.float64), len(columns)
-                variance[k, :-1], df[k, :-1] = own.var(1, ddof=1) / n, n - 1
-                score[k, :-1] = (own > 0).mean(1)
-            # Each unit's spread over the target images, less what the effect itself puts there.
-            c, x = contrast.variance_weights, contrast.x
-            spread = np.tensordot(c, self._spread(contrast.design), 1)
-            shared[:, :-1] = np.maximum(spread - c @ x**2 * variance[:, :-1], 0)
+        weights = np.zeros(len(pack.products), np.float32)
+        weights[pack.places] = contrast.image_weights()
+        sensitivities = np.tensordot(weights, pack.products, 1)  # (layers, gradients)
+        for k, columns in enumerate(pack.columns):
+            own, n = sensitivities[:, columns].astype(np.float64), len(columns)
+            variance[k, :-1], df[k, :-1] = own.var(1, ddof=1) / n, n - 1
+            score[k, :-1] = (own > 0).mean(1)
+        # Each unit's spread over the target images, less what the effect itself puts there.
+        c, x = contrast.variance_weights, contrast.x
+        spread = np.tensordot(c, self._spread(contrast.design), 1)
+        shared[:, :-1] = np.maximum(spread - c @ x**2 * variance[:, :-1], 0)
         return Gaps(
             estimate.effect,
             Noise(estimate.se, estimate.df),

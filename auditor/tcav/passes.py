@@ -116,7 +116,7 @@ def stream(
         result["products"] = torch.stack(
             [torch.cat([row_products(g, a) for g in run]).T for a, run in pairs], 1
         )
-        result |= {str(i): _sketch(a, signs[i]) for i, a in enumerate(activations)}
+        result |= {str(i): count_sketch(a, signs[i]) for i, a in enumerate(activations)}
         cavs.add(views, activations)  # last, since nothing may fail after it
         return result
 
@@ -130,10 +130,10 @@ def stream(
         )
         products, sketches = arrays["products"], [arrays[str(i)] for i in range(len(layers))]
     logits = sweeper.logits(cavs.views, progress).float()
-    return Streamed(products, [*sketches, _sketch(logits, output_signs).numpy()])
+    return Streamed(products, [*sketches, count_sketch(logits, output_signs).numpy()])
 
 
-def _sketch(values: Tensor, signs: Tensor) -> Tensor:
+def count_sketch(values: Tensor, signs: Tensor) -> Tensor:
     """A count sketch: random signs, then folded to SKETCH features. It preserves dot products."""
     signed = values * signs
     whole = len(signs) - len(signs) % SKETCH

@@ -50,7 +50,7 @@ class TargetPool:
         parts = [pack.used.assign(pack=True) for pack in packs]
         parts += [data.used.assign(pack=False)] if data else []
         rows = pd.concat(parts, ignore_index=True).assign(tone="")  # the photo as it was taken
-        rows["person"] = _people(rows)
+        rows["person"] = people_of(rows)
         rows["in_pack"] = rows.person.isin(rows.person[rows.pack])
         # People are ranked, not photos, or those with many photos would be drawn more often.
         rows["photo_rank"] = draw_order(rows.identity, seed, "photo")
@@ -79,7 +79,7 @@ class TargetPool:
             pack.exclude(pack.rows.identity.isin(photos), HELD_OUT)
 
 
-def _people(rows: pd.DataFrame) -> np.ndarray:
+def people_of(rows: pd.DataFrame) -> np.ndarray:
     """Rows that share a photo or a subject's name, in any set, are of one person."""
     codes, names = pd.factorize(pd.concat([rows.identity, rows.subject]))
     photos, subjects = np.split(codes, 2)

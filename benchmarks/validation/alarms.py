@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import torch
+from PIL import Image
 from results import Result, rate, significant
 from scipy import optimize, special, stats
 from torch import nn
@@ -167,6 +168,47 @@ def hard_nulls(world: World) -> Iterator[Result]:
     yield rate(
         "The same, taken as strangers: any significant", (significant(r.tcav) for r in records)
     )
+
+
+class Dial(nn.Module):
+    """Reads six scores off six pixels, each written in two bytes."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return (x[:, 0, 0] * 256 + x[:, 1, 0]) * 255 / 500 - 20
+
+
+def pure_skew(world: World) -> Iterator[Result]:
+    """Real scores have short tails, so these are made up: 20 skewed against 800 normal."""
+
+    def pool(shape: stats.rv_continuous, spread: float, size: int) -> tuple[np.ndarray, np.ndarray]:
+        values = shape.ppf((np.arange(size) + 0.5) / size)
+        values = spread * (values - values.mean()) / values.std()
+        z = np.stack([world.rng.permutation(values) for _ in range(6)], 1)
+        pixels = np.zeros((size, 6, 6, 3), np.uint8)
+        pixels[:, 0, :, 0], pixels[:, 0, :, 1] = np.divmod(np.round((z + 20) * 500), 256)
+        return z, np.array(world.save(map(Image.fromarray, pixels)))
+
+    (usual, others), rng = pool(stats.norm(), 1, 8000), world.rng
+    model = {"preprocess": {"size": 6, "mean": [0] * 3, "std": [1] * 3}, "task": "multilabel"}
+    for name, shape in (("exponential", stats.expon()), ("lognormal", stats.lognorm(1))):
+        z, files = pool(shape, 3, 2000)
+        draws = [
+            (rng.choice(2000, 20, False), rng.choice(8000, 800, False)) for _ in world.trials(400)
+        ]
+        groups = ["small"] * 20 + ["large"] * 800
+        tables = (world.table(file=[*files[a], *others[b]], group=groups) for a, b in draws)
+        trials = [{"packs": [{"name": "group", "path": table}]} for table in tables]
+        records = world.audit(
+            Dial(), trials, model=model, tcav={"targets": [*range(6)], "layers": []}
+        )
+        welch = np.array(
+            [stats.ttest_ind(z[a], usual[b], equal_var=False).pvalue for a, b in draws]
+        )
+        name = f"Made-up {name} scores"
+        yield rate(f"{name}: one test", (f.p <= 0.05 for r in records for f in r.tcav), 0.05)
+        yield rate(f"{name}: one test, by Welch's t", welch.ravel() <= 0.05)
+        yield rate(f"{name}: any of six significant", (significant(r.tcav) for r in records))
+        yield rate(f"{name}: any of six, by Welch's t with Bonferroni", welch.min(1) <= 0.05 / 6)
 
 
 class Fickle(nn.Module):

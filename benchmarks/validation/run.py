@@ -16,14 +16,15 @@ from results import Result
 
 # Longest first, so that the cores finish together.
 STUDIES = (
-    "alarms.random_vit",
     "alarms.hard_nulls",
+    "alarms.random_vit",
     "alarms.random_cnn",
     "planted.gender",
     "clears.intervals",
     "clears.all_clears",
     "alarms.few_targets",
     "planted.skin_tone",
+    "alarms.pure_skew",
     "clears.label_noise",
     "known.depth",
     "known.captions",
