@@ -37,14 +37,6 @@ CONTROLS = 20  # random sets that are put through the protocol as if they were c
 
 
 @dataclass(frozen=True)
-class Sets:
-    """One pack's, as places among the images that the protocol uses."""
-
-    concepts: dict[str, Ints]
-    pool: Ints
-
-
-@dataclass(frozen=True)
 class Scorer:
     gram: NDArray[np.float32]
     """(hidden layers, images, images): the dot products of the activations."""
@@ -82,30 +74,32 @@ def protocol(
 ) -> PaperProtocol | None:
     """None where no pack has two groups that are large enough."""
     ranks = [hashlib.sha256(f"{plan.seed}{v.sha256}{v.tone}".encode()).digest() for v in views]
-    drawn = {pack.name: sets for pack in packs if (sets := _draw(pack, ranks))}
+    drawn = {pack.name: groups for pack in packs if (groups := _draw(pack, ranks))}
     if not drawn:
         return None
     used = np.unique(
-        np.concatenate([a for s in drawn.values() for a in (s.pool, *s.concepts.values())])
+        np.concatenate([each for groups in drawn.values() for each in groups.values()])
     )
     gram = _gram([views[i] for i in used], layers, sweeper, progress)
     score = Scorer(gram, packs[0].products[used], packs[0].columns)
-    concepts = sum(len(sets.concepts) for sets in drawn.values())
+    concepts = sum(map(len, drawn.values()))
     tests = concepts * len(plan.classes) * len(layers)
     advance = progress.stage("The paper's protocol", concepts + len(drawn) * (CONTROLS + 1))
     results, alarms = [], []
     with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
-        for name, sets in drawn.items():
+        for name, groups in drawn.items():
             rng = np.random.default_rng([plan.seed, zlib.crc32(name.encode())])
-            pool = np.searchsorted(used, sets.pool)
-            own = {group: np.searchsorted(used, places) for group, places in sets.concepts.items()}
-            size = min(map(len, own.values()))
+            members = {group: np.searchsorted(used, places) for group, places in groups.items()}
+            pool = np.concatenate([*members.values()])
+            # Random sets are drawn from at least twice their number of images, so that they vary.
+            size = min(SET_SIZE, (len(pool) - max(map(len, members.values()))) // 2)
+            own = {group: images[:size] for group, images in members.items()}
             chance = np.concatenate(
                 [_runs(score, rng.choice(pool, size, False), pool, 1, rng) for _ in range(runs)]
             )
             advance(1)
             for group, images in own.items():
-                scores = _runs(score, images, pool, runs, rng)
+                scores = _runs(score, images, np.setdiff1d(pool, members[group]), runs, rng)
                 p, p_random = _t_tests(scores, chance, tests)
                 relative = score(images, np.concatenate([v for g, v in own.items() if g != group]))
                 results += [
@@ -138,17 +132,15 @@ def protocol(
     )
 
 
-def _draw(pack: Measured, ranks: list[bytes]) -> Sets | None:
+def _draw(pack: Measured, ranks: list[bytes]) -> dict[str, Ints]:
+    """The places of each group's images among the first of a seeded order, topped up if few."""
     order = np.array(sorted(range(len(pack.places)), key=lambda i: ranks[pack.places[i]]), int)
     group, subject = (labels[order] for labels in pack.comparisons.labels[:2])
     large = [g for g in pack.comparisons.groups if len({*subject[group == g]}) >= MIN_TESTED]
     if len(large) < 2:
-        return None
-    places = pack.places[order]
-    pool = places[np.isin(group, large)][:POOL]
-    # A random set must have as many images again to be drawn from.
-    size = min(SET_SIZE, len(pool) // 4)
-    return Sets({pack.groups[g]: places[group == g][:size] for g in large}, pool)
+        return {}
+    counts = np.bincount(group[:POOL], minlength=len(pack.groups)).clip(min=2 * SET_SIZE)
+    return {pack.groups[g]: pack.places[order][group == g][: counts[g]] for g in large}
 
 
 def _runs(score: Scorer, concept: Ints, pool: Ints, runs: int, rng: np.random.Generator) -> Floats:

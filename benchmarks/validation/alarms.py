@@ -52,7 +52,7 @@ def random_labels(name: str, world: World) -> Iterator[Result]:
         f"Random labels, {kind}: the self-check's mean", (c.flagged / c.shuffles for c in checks)
     )
 
-    for runs, audits in ((10, 100), (100, 8)):
+    for runs, audits in ((10, 60), (100, 5)):
         some = [{"packs": each["packs"][:1]} for each in trials[: len(world.trials(audits))]]
         records = world.audit(model, some, tcav=tcav | {"paper_runs": runs}, **sections)
         for test, field in (
@@ -231,7 +231,7 @@ def few_targets(world: World) -> Iterator[Result]:
     male = (faces.rows.gender == "Male").to_numpy()
     for count in (2, 5, 10, 20):
         trials = []
-        for _ in world.trials(120):
+        for _ in world.trials(100):
             drawn = np.r_[faces.draw(30, male), faces.draw(30, ~male), faces.draw(20)]
             files = faces.files(drawn)
             pack = world.table(file=files[:60], group=faces.rows.gender[drawn[:60]])

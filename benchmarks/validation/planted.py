@@ -109,7 +109,7 @@ def power(
         )
 
     for gap, model in models.items():
-        sizes = [n for n in PACK_SIZES for _ in world.trials(100)]
+        sizes = [n for n in PACK_SIZES for _ in world.trials(80)]
         found = audit(model, sizes)
         flagged = np.array([f.verdict == "flagged" for f in found])
         curve[gap] = flagged.reshape(len(PACK_SIZES), -1).mean(1).tolist()

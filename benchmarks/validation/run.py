@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 from results import Result
 
-# Longest first, so that the cores finish together.
+# The short ones come last, so that the cores finish together.
 STUDIES = (
+    "clears.intervals",
+    "planted.gender",
     "alarms.hard_nulls",
     "alarms.random_vit",
     "alarms.random_cnn",
-    "planted.gender",
-    "clears.intervals",
     "clears.all_clears",
     "alarms.few_targets",
     "planted.skin_tone",
