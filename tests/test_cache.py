@@ -93,18 +93,32 @@ def test_a_change_of_weight_code_or_preprocessing_misses(audit):
     assert audit(Threshold(-0.3))[1] == 180
 
 
-def test_a_change_that_no_key_can_see_is_caught_on_real_photos(audit):
-    hidden = {"gain": 0}
-
+def outside(hidden):
     class Outside(Reader):
         def forward(self, x):
             red = x[:, 0].mean((1, 2))
             photo = (x[:, 0].std((1, 2)) - 0.2).abs() < 0.05
             return super().forward(x) + hidden["gain"] * red * photo
 
-    assert audit(Outside(0.1))[0].verdict == "clear"
+    return Outside(0.1)
+
+
+def test_a_change_that_no_key_can_see_is_caught_on_real_photos(audit):
+    model = outside(hidden := {"gain": 0})
+    assert audit(model)[0].verdict == "clear"
     hidden["gain"] = 2
-    assert audit(Outside(0.1))[0].verdict == "flagged"
+    assert audit(model)[0].verdict == "flagged"
+
+
+def test_a_series_checks_the_entries_of_each_of_its_audits(two_groups, tmp_path):
+    other = write_pack(tmp_path, {"dim": (40, 0.4), "bright": (40, 0.6)}, seed=3)
+    sections = {"tcav": {"layers": []}, "run": {"cache": True}}
+    configs = [AuditConfig.parse(settings(table, **sections)) for table in (other, two_groups)]
+    model = outside(hidden := {"gain": 0})
+    assert audit_each(configs[1:], model=model)[0].verdict == "clear"
+    hidden["gain"] = 2
+    audit_each(configs[:1], model=model)
+    assert audit_each(configs, model=model)[1].verdict == "flagged"
 
 
 def test_an_edit_to_a_module_that_the_model_imports_misses(audit, tmp_path, monkeypatch):
@@ -184,7 +198,7 @@ def test_a_series_gives_what_single_audits_do_and_runs_each_photo_once(two_group
         lambda _, args: seen.extend(x for x in args[0] if 0.15 < x[0].std() < 0.25)
     ):
         series = audit_each(configs, model=model)
-    assert len(seen) == 180 + CHECKED
+    assert len(seen) == 180
     for table, record in zip(tables, series, strict=True):
         alone = run(model, table, data=data)
         assert effects(record) == pytest.approx(effects(alone), abs=1e-5)

@@ -152,3 +152,15 @@ def test_the_smallest_detectable_effect_is_flagged_four_times_in_five():
         audit(pack, tolerance=0.2, permutations=999)[0][0].verdict == "flagged" for pack in packs
     ]
     assert 0.72 < np.mean(hits) < 0.92
+
+
+def test_the_self_check_is_not_swamped_by_tests_that_agree():
+    rng = np.random.default_rng(10)
+    z = rng.normal(size=(80, 1)) + 0.05 * rng.normal(size=(80, 200))
+    assert 32 < audit(measured(np.arange(80) % 2, z))[1].flagged < 70
+
+
+def test_one_stray_photo_does_not_hide_a_plain_gap():
+    z = np.random.default_rng(11).normal(0, 0.3, 412) + 5 * (np.arange(412) < 11)
+    [row], _ = audit(measured(np.arange(412) < 12, z[:, None]), tolerance=0.223)
+    assert row.verdict == "flagged"

@@ -12,4 +12,4 @@ def test_a_slice_of_the_study_holds(shared, hub):
     command = [sys.executable, STUDY, shared, "--share", "0.1", "--only", *studies]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("| holds |") == 13
+    assert done.stdout.count("| holds |") == 14

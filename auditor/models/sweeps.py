@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import safetensors.numpy
@@ -34,7 +35,7 @@ class Sweeper:
         """`series` is for many audits in a row: each stage's last entries stay in memory."""
         self.network, self.cache, self.team = network, cache or Cache(False), team
         self._series = series and self.cache.reading
-        self._held: dict[str, tuple[str, list[Arrays]]] = {}
+        self._held: dict[str, _Held] = {}
         self._logits: dict[View, np.ndarray] = {}
 
     def key(self, *settings: object) -> str:
@@ -73,7 +74,7 @@ class Sweeper:
         if missing:
             self._compute(missing, rows, step, key, progress.stage(stage, len(missing)), batches)
             if self._series:
-                held.append(rows.stored(rows.places(missing)))
+                held.entries.append(rows.stored(rows.places(missing)))
         arrays = _interleave(self.team.gather(rows.arrays), len(views))
         self._logits.update(zip(views, arrays.get("logits", ()), strict=True))
         return arrays
@@ -96,29 +97,29 @@ class Sweeper:
             places = rows.put(views, {"logits": np.array([self._logits[view] for view in views])})
             self.cache.write(self.key(), safetensors.numpy.save(rows.stored(places)))
 
-    def _recall(self, views: Sequence[View], key: str, stage: str) -> tuple["_Rows", list[Arrays]]:
-        rows = _Rows(views)
-        last, held = self._held.get(stage, (None, []))
-        if last == key:
-            for entry in held:
+    def _recall(self, views: Sequence[View], key: str, stage: str) -> tuple["_Rows", "_Held"]:
+        rows, held = _Rows(views), self._held.get(stage)
+        if held and held.key == key:
+            for entry in held.entries:
                 rows.restore(entry)
-            return rows, held
-        held = []
-        for entry in map(safetensors.numpy.load, self.cache.read(key)):
-            rows.restore(entry)
-            held += [entry] * self._series
-        if not self._still_true(views, rows):
+        else:
+            held = _Held(key, [], set())
+            for entry in map(safetensors.numpy.load, self.cache.read(key)):
+                rows.restore(entry)
+                held.entries += [entry] * self._series
+        unchecked = [i for i in np.flatnonzero(rows.done).tolist() if views[i] not in held.trusted]
+        if not self._still_true(views, rows, unchecked):
             self.cache.forget(key)
-            rows, held = _Rows(views), []
-        if self._series and rows.done.any():  # entries that were not checked are not held
-            self._held[stage] = key, held
+            rows, held = _Rows(views), _Held(key, [], set())
+        if self._series:
+            held.trusted.update(views)  # each has passed, or is about to be computed
+            self._held[stage] = held
         return rows, held
 
-    def _still_true(self, views: Sequence[View], rows: "_Rows") -> bool:
+    def _still_true(self, views: Sequence[View], rows: "_Rows", found: Sequence[int]) -> bool:
         """No key can see everything that Python code depends on, so run a few real images again."""
-        found = np.flatnonzero(rows.done)
-        places = found[:: max(1, len(found) // SPOT_CHECK)][:SPOT_CHECK]
-        if not len(places):
+        places = list(found[:: max(1, len(found) // SPOT_CHECK)][:SPOT_CHECK])
+        if not places:
             return True
         runs = feed(
             self.network, [views[i] for i in places], lambda _, x: self.network.logits(x).cpu()
@@ -155,6 +156,13 @@ class Sweeper:
             finally:  # also on Ctrl-C, so that the next run goes on from here
                 if self.cache.writing and unsaved:
                     writer.submit(save, unsaved)
+
+
+@dataclass
+class _Held:
+    key: str
+    entries: list[Arrays]
+    trusted: set[View]
 
 
 class _Rows:

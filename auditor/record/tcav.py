@@ -49,7 +49,7 @@ class Finding(Entry):
     driven_by: str | None = None
     """The outlying group in the rest without which this effect is inside the tolerance."""
     target_se: float | None = None
-    """The standard error of the mean sensitivity, with the CAV held fixed. 0 at the output."""
+    """The mean sensitivity's, for a fixed CAV. 0 at the output; None under 10 target images."""
     detectable: float | None = None
     """The smallest true effect that would be flagged four times in five. None if none would."""
 

@@ -32,6 +32,7 @@ def effect_axis(findings: Sequence[Finding], scale: Scale) -> Axis:
     ends = [abs(end) for finding in findings for end in finding.ci or ()]
     reach = 1.05 * max([1.5 * scale.tolerance, *ends])
     if scale.odds:
+        reach = min(reach, 1.05 * math.log(ODDS_TICKS[-1]))
         top = max(
             (t for t in ODDS_TICKS if math.log(t) <= reach), default=round(math.exp(reach), 3)
         )

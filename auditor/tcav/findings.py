@@ -28,7 +28,7 @@ def findings(
     tried, p = [], []
     for each in family:
         labellings = significance.Labellings(each.tested, each.gauge.values, plan.device)
-        trials = Trials(labellings, each.rng("self-check"))
+        trials = Trials(labellings, plan.rules.alpha, each.rng("self-check"))
         null = significance.permutation_test(
             labellings, plan.permutations, each.rng(), trials.probes, advance
         )
@@ -132,8 +132,10 @@ class _Analysis:
                 **vars(decision),
                 effect=gaps.effect[i],
                 se=gaps.se[i],
-                target_se=gaps.target.se[i],
-                detectable=smallest[i] if np.isfinite(smallest[i]) else None,
+                target_se=gaps.target.se[i] if gaps.target.df[i] + 1 >= MIN_TESTED else None,
+                detectable=smallest[i]
+                if np.isfinite(smallest[i]) and evidence.has_gradient[i]
+                else None,
                 ci=(low[i], high[i]),
                 p=p[i],
                 p_adjusted=adjusted[i],

@@ -1,7 +1,7 @@
 """A contrast's effects with their noise: the intervals, and the test that allows for skew."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -75,8 +75,9 @@ class Gaps:
 
     def _skew(self, se: Floats) -> Floats:
         # A small sample misses most of a long tail, and so understates its own skew. The 40 holds
-        # one test to its level on 20 lognormal values.
-        return self.third / (se + 1e-100) ** 3 * (1 + 40 / self.pack.df)
+        # one test to its level on 20 lognormal values. The cap keeps one stray photo from hiding
+        # any gap, however plain.
+        return (self.third / (se + 1e-100) ** 3 * (1 + 40 / self.pack.df)).clip(-1, 1)
 
 
 def stretched(q: Floats, skew: Floats) -> Floats:
@@ -114,9 +115,7 @@ class Gauge:
     def __init__(self, pack: Measured) -> None:
         self.pack = pack
         self._shape = (pack.scores.shape[1], pack.products.shape[1] + 1)
-        # The last design's are kept, since its contrasts come one after another.
-        self._centred = lru_cache(1)(lambda design: design.centred(self.values))
-        self._spread = lru_cache(1)(self._spread_of)
+        self._last: tuple[Design, Floats, Floats] | None = None
 
     @cached_property
     def values(self) -> Floats:
@@ -129,7 +128,8 @@ class Gauge:
         return values.reshape(len(values), -1)
 
     def __call__(self, contrast: Contrast) -> Gaps:
-        pack, estimate = self.pack, contrast.fit(self._centred(contrast.design))
+        centred, spreads = self._prepared(contrast.design)
+        pack, estimate = self.pack, contrast.fit(centred)
         if not pack.columns:
             return Gaps.plain(estimate)
         # At the output every image has the same sensitivity: the gap itself.
@@ -144,7 +144,7 @@ class Gauge:
             score[k, :-1] = (own > 0).mean(1)
         # Each unit's spread over the target images, less what the effect itself puts there.
         c, x = contrast.variance_weights, contrast.x
-        spread = np.tensordot(c, self._spread(contrast.design), 1)
+        spread = np.tensordot(c, spreads, 1)
         shared[:, :-1] = np.maximum(spread - c @ x**2 * variance[:, :-1], 0)
         return Gaps(
             estimate.effect,
@@ -155,9 +155,14 @@ class Gauge:
             score.ravel().astype(np.float64),
         )
 
-    def _spread_of(self, design: Design) -> Floats:
-        """(units, classes, hidden layers): the variance of a unit's mean over the target images."""
-        pack, (views, layers, _) = self.pack, self.pack.products.shape
-        units = design.centred(pack.products.reshape(views, -1), pack.places)
-        units = units.reshape(len(units), layers, -1)
-        return np.stack([units[:, :, each].var(2, ddof=1) / len(each) for each in pack.columns], 1)
+    def _prepared(self, design: Design) -> tuple[Floats, Floats]:
+        """The centred values, and for each unit, class and hidden layer the variance of a mean over
+        the target images. The last design's are kept, since its contrasts come in a row."""
+        if not self._last or self._last[0] is not design:
+            pack = self.pack
+            spreads = np.empty((len(design.group), len(pack.columns), pack.products.shape[1]))
+            for k, layer in np.ndindex(spreads.shape[1:]):
+                own = pack.products[:, layer].take(pack.columns[k], 1)
+                spreads[:, k, layer] = design.centred(own, pack.places).var(1, ddof=1) / len(own.T)
+            self._last = design, design.centred(self.values), spreads
+        return self._last[1:]

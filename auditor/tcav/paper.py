@@ -17,6 +17,7 @@ import sklearn
 import torch
 from numpy.typing import NDArray
 from scipy import stats
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
 from auditor.errors import InputError
@@ -33,6 +34,7 @@ from auditor.tcav.verdicts import Plan
 
 SET_SIZE = 50  # images of a concept, and of each random set
 POOL = 500  # images that the random sets are drawn from
+MAX_STEPS = 20_000  # a narrow layer with large activations might never converge
 CONTROLS = 20  # random sets that are put through the protocol as if they were concepts
 
 
@@ -49,7 +51,7 @@ class Scorer:
         images = np.concatenate([positive, negative])
         labels = np.arange(len(images)) < len(positive)
         balance = {True: len(images) / 2 / len(positive), False: len(images) / 2 / len(negative)}
-        svm = SVC(kernel="precomputed", class_weight=balance)
+        svm = SVC(kernel="precomputed", class_weight=balance, max_iter=MAX_STEPS)
         svm.fit(self.gram[layer][np.ix_(images, images)], labels)
         return images[svm.support_], svm.dual_coef_[0]
 
@@ -86,7 +88,10 @@ def protocol(
     tests = concepts * len(plan.classes) * len(layers)
     advance = progress.stage("The paper's protocol", concepts + len(drawn) * (CONTROLS + 1))
     results, alarms = [], []
-    with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
+    with (
+        sklearn.config_context(assume_finite=True, skip_parameter_validation=True),
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+    ):
         for name, groups in drawn.items():
             rng = np.random.default_rng([plan.seed, zlib.crc32(name.encode())])
             members = {group: np.searchsorted(used, places) for group, places in groups.items()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 import torch
@@ -13,26 +14,22 @@ from auditor.tcav.significance import Labellings, Permuted, Probes, PValues, adj
 from auditor.tcav.verdicts import Plan, flaggable
 
 SHUFFLES = 1000
-KEPT = 1000  # of a pack's shuffled tests, the strongest. The others are far from significant.
+STRONGEST = 6  # tests of a shuffle. Weaker ones hardly ever hold its only flag.
 
 
 class Trials:
     """Shuffles of one pack's labels, apart from those that its p-values are counted on."""
 
-    def __init__(self, labellings: Labellings, rng: np.random.Generator) -> None:
+    def __init__(self, labellings: Labellings, alpha: float, rng: np.random.Generator) -> None:
         self._contrasts = labellings.contrasts
         chunks = list(labellings.shuffles(SHUFFLES, rng))
         self._labels = {d: np.concatenate([chunk[d] for chunk in chunks]) for d in chunks[0]}
-        sizes, places, start = [], [], 0
-        for chunk in chunks:
-            t = labellings.t(chunk).flatten()
-            top = t.topk(min(KEPT, len(t)), sorted=False)
-            sizes.append(top.values.cpu())
-            places.append(top.indices.cpu() + start)
-            start += len(t)
-        top = torch.cat(sizes).topk(KEPT)
-        self.shuffle, tests = np.divmod(torch.cat(places)[top.indices].numpy(), labellings.tests)
-        self.probes = Probes(tests, top.values.numpy())
+        width = min(STRONGEST, labellings.tests)
+        tops = zip(*(labellings.t(chunk).topk(width, 1) for chunk in chunks), strict=True)
+        t, tests = (torch.cat(parts).flatten().cpu().numpy() for parts in tops)
+        # Five times as many as could be significant. The others need no p-value.
+        kept = np.argsort(-t, kind="stable")[: ceil(5 * alpha * len(t))]
+        self.shuffle, self.probes = kept // width, Probes(tests[kept], t[kept])
 
     def p_values(self, shuffle: int, null: Permuted) -> PValues:
         raw, joint = np.ones((2, null.raw.size))

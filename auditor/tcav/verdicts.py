@@ -15,8 +15,9 @@ from auditor.tcav.contrasts import Floats
 from auditor.tcav.gaps import Gaps, stretched
 
 SEPARATION_ALPHA = 0.01
-POWER = 0.8
+LUCK = special.ndtri(0.8)  # standard errors to spare, for four times in five
 MOST_GROWTH = 100  # past this many times the images, "more images" is no advice
+GROWTHS = np.geomspace(1, MOST_GROWTH, 200)
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def detectable(gaps: Gaps, hurdle: Hurdle, rules: Rules) -> Floats:
     """The true effect that would be flagged four times in five, in either direction."""
     q = stretched(special.stdtrit(gaps.pack.df, 1 - hurdle.tail), np.abs(gaps.pack_skew))
     needed = np.maximum(np.maximum(q, hurdle.t) * gaps.pack.se, _target_margin(gaps, rules))
-    return np.maximum(needed, rules.tolerance) + special.ndtri(POWER) * gaps.se
+    return np.maximum(needed, rules.tolerance) + LUCK * gaps.se
 
 
 def decide(evidence: Evidence, rules: Rules) -> Iterator[Decision]:
@@ -138,12 +139,12 @@ def decide(evidence: Evidence, rules: Rules) -> Iterator[Decision]:
 
 def _large(evidence: Evidence, rules: Rules, i: int, steady: bool) -> Decision:
     if evidence.p_adjusted[i] > rules.alpha:
-        size, luck = abs(evidence.gaps.effect[i]), special.ndtri(POWER)
+        gaps = evidence.gaps
+        size, se = abs(gaps.effect[i]), gaps.pack.se[i] / np.sqrt(GROWTHS)
+        skew = -np.sign(gaps.effect[i]) * gaps.pack_skew[i] / np.sqrt(GROWTHS)
         # The next estimate must be significant, and must itself be past the tolerance.
-        se = min(
-            size / (special.ndtri(1 - evidence.hurdle.tail) + luck), (size - rules.tolerance) / luck
-        )
-        growth = (evidence.gaps.pack.se[i] / max(se, 1e-100)) ** 2
+        needed = stretched(special.ndtri(1 - evidence.hurdle.tail), skew) * se
+        growth = _first(size >= np.maximum(needed, rules.tolerance) + LUCK * se)
         return _more("Past the tolerance, but it could be chance.", growth, evidence.images)
     if not steady:
         return _unsettled(
@@ -157,16 +158,23 @@ def _too_wide(doubtful: dict[str, Gaps], evidence: Evidence, rules: Rules, i: in
     name = next(iter(doubtful))
     reason = f"Its gap to {name} alone may be" if name else "The interval reaches"
     reason += " past the tolerance."
-    z = special.ndtri(1 - rules.equivalence_tail) + special.ndtri(POWER)
-    effect, pack, target = np.array(
-        [(g.effect[i], g.pack.se[i], g.own_target[i] ** 0.5) for g in doubtful.values()]
-    ).T
-    room = ((rules.tolerance - np.abs(effect)) / z) ** 2
-    if (room > target**2).all():
-        return _more(reason, (pack**2 / (room - target**2)).max(), evidence.images)
-    if ((pack**2 + target**2) / room).max() > MOST_GROWTH:
-        return _more(reason, np.inf, evidence.images)
+    q = special.ndtri(1 - rules.equivalence_tail)
+    effect, pack, target, skew = np.array(
+        [
+            (g.effect[i], g.pack.se[i] ** 2, g.own_target[i], g.pack_skew[i])
+            for g in doubtful.values()
+        ]
+    ).T[:, :, None]
+    z = stretched(q, np.sign(effect) * skew / np.sqrt(GROWTHS)) + LUCK
+    room = ((rules.tolerance - np.abs(effect)) / z) ** 2  # (comparisons, growths)
+    growth = _first((pack / GROWTHS + target <= room).all(0))
+    if growth <= MOST_GROWTH or ((pack + target) / MOST_GROWTH > room[:, -1:]).any():
+        return _more(reason, growth, evidence.images)
     return _unsettled(f"{reason} It would take more target images to settle it.")
+
+
+def _first(enough: NDArray[np.bool_]) -> float:
+    return GROWTHS[enough.argmax()] if enough.any() else np.inf
 
 
 def _more(reason: str, growth: float, images: int) -> Decision:

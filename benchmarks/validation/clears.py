@@ -47,6 +47,7 @@ def all_clears(world: World) -> Iterator[Result]:
         for _ in world.trials(400)
     ]
     yield rate("A skewed group of 20 at the tolerance: clear", clear(trials, z.std() / 2), 0.05)
+    yield rate("The same, well inside it: clear", clear(trials[:100], 2 * z.std()), least=0.5)
 
     tolerance = 1.2 * z.std()  # wide, so that each is well inside it against the rest
     weights = {"low": moved(z, -tolerance / 2), "high": moved(z, tolerance / 2)} | dict.fromkeys(
@@ -101,7 +102,7 @@ def intervals(world: World) -> Iterator[Result]:
         )
         for i, layer in enumerate([*LAYERS[CNN], "output"]):
             yield rate(
-                f"Coverage, {men} against {women}, {layer}", covered[:, :, i].mean(1), 0.97, 0.93
+                f"Coverage, {men} against {women}, {layer}", covered[:, :, i].ravel(), 0.97, 0.93
             )
 
 
@@ -129,4 +130,7 @@ def label_noise(world: World) -> Iterator[Result]:
         text = ", ".join(
             f"{1 - k:.0%} at {share:.0%}" for share, k in zip(shares, kept, strict=True)
         )
-        yield Result(f"Label noise, {column}: effects shrink by", text, bool(kept[0] > kept[-1]))
+        # The report's limitations quote 10% and 40%, which is what two equal groups should give.
+        expected = 1 - np.array(shares) * len(groups) / (len(groups) - 1)
+        holds = bool(np.abs(kept - expected).max() < 0.05)
+        yield Result(f"Label noise, {column}: effects shrink by", text, holds)

@@ -23,12 +23,12 @@ class Result:
 def rate(
     name: str, hits: Iterable[Any], most: float | None = None, least: float | None = None
 ) -> Result:
-    """`hits` has an entry for each independent trial: a truth value, or a share of its tests."""
+    """`hits` has a truth value for each trial. Without a bound, it may have shares."""
     values = np.array(list(hits), float)
     total, n = values.sum(), len(values)
-    doubts = [stats.binom.sf(np.ceil(total) - 1, n, most)] if most is not None else []
-    doubts += [stats.binom.cdf(np.floor(total), n, least)] if least is not None else []
-    holds = bool(min(doubts) >= SAMPLING_ERROR) if doubts else None
+    doubts = [stats.binom.sf(total - 1, n, most)] if most is not None else []
+    doubts += [stats.binom.cdf(total, n, least)] if least is not None else []
+    holds = bool(n >= 10 and min(doubts) >= SAMPLING_ERROR) if doubts else None
     return Result(name, f"{values.mean():.1%} of {n:,}", holds, {"rate": values.mean(), "n": n})
 
 
