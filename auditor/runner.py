@@ -1,7 +1,6 @@
 """The audit, from top to bottom."""
 
 import logging
-import os
 import time
 from collections.abc import Iterable
 from typing import TypeVar
@@ -11,7 +10,7 @@ from torch import nn
 from auditor import provenance
 from auditor.attribution.attributor import Attributor
 from auditor.cache import Cache
-from auditor.config import AuditConfig, digest
+from auditor.config import AuditConfig, Location, digest
 from auditor.data import checks
 from auditor.data.packs import load_images
 from auditor.data.scans import Scans
@@ -35,7 +34,7 @@ from auditor.team import joined
 log = logging.getLogger("auditor")
 
 UNTRAINED = "The model is built with random weights, so it cannot be cleared. Set model.weights."
-Settings = AuditConfig | str | os.PathLike[str]
+Settings = AuditConfig | Location
 Row = TypeVar("Row", Finding, Outcome)
 
 
@@ -64,7 +63,7 @@ def _series(
     given: list[Settings], live: nn.Module | None, progress: Progress, sensitivities: bool
 ) -> list[AuditRecord]:
     started, records = time.monotonic(), []
-    configs = [each if isinstance(each, AuditConfig) else AuditConfig.load(each) for each in given]
+    configs = [AuditConfig.of(each) for each in given]
     if not configs:
         return []
     model, run = configs[0].model, configs[0].run

@@ -28,8 +28,6 @@ class Team:
     rank: int = 0
     size: int = 1
     local_rank: int = 0
-    local_size: int = 1
-    """The ranks on this host, which share its cores."""
     group: Any = None
 
     def share(self, items: Sequence[T]) -> Sequence[T]:
@@ -69,8 +67,8 @@ def joined() -> Iterator[Team]:
         distributed.init_process_group("gloo")
     group = distributed.new_group(backend="gloo")
     try:
-        names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
-        rank, size, local_rank, local_size = (int(os.environ[name]) for name in names)
-        yield Team(rank, size, local_rank, local_size, group)
+        names = ("RANK", "WORLD_SIZE", "LOCAL_RANK")
+        rank, size, local_rank = (int(os.environ[name]) for name in names)
+        yield Team(rank, size, local_rank, group)
     finally:
         distributed.destroy_process_group(None if ours else group)

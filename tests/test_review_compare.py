@@ -196,6 +196,17 @@ def test_a_flag_at_a_layer_that_is_no_longer_compared_is_not_resolved():
     assert change(made_up([concept(0.0)]), old).status == "new"
 
 
+def test_a_hidden_flag_is_lost_when_its_layer_is_dropped_or_the_architecture_changes():
+    old = made_up([concept(0.5, layer="block4"), concept(0.0)])
+    elsewhere = [concept(0.0, layer="block2"), concept(0.0)]
+    for new in (made_up(elsewhere), made_up(elsewhere, model={"parameters": 1})):
+        found = compare(old, new)
+        assert found.lost
+        assert f"Flagged before, and no longer comparable: {ID}." in found.notices
+    assert compare(old, made_up(elsewhere)).changed["policy"] == "other layers"
+    assert not compare(old, made_up([concept(0.0, layer="block4"), concept(0.0)])).lost
+
+
 def test_a_layer_that_moves_well_inside_the_tolerance_does_not_spoil_an_improvement():
     old = made_up([concept(0.0, 0.005, layer="block2"), concept(0.7)])
     new = made_up([concept(0.08, 0.005, layer="block2"), concept(0.3)])
@@ -239,7 +250,8 @@ def test_the_command_writes_every_form_and_exits_3_only_for_news(cli):
     assert cli("compare", "old", "nowhere")[0] == 2
 
     Path("new/audit.json").write_bytes(Path("old/audit.json").read_bytes())
-    assert "in new does not match its manifest" in cli("compare", "old", "new")[1]
+    for new in ("new", "new/audit.json"):
+        assert "in new does not match its manifest" in cli("compare", "old", new)[1]
     Path("new/audit.json").write_text('{"format": 2}')
     status, printed = cli("compare", "old", "new")
     assert (status, "has format 2. Upgrade" in printed) == (2, True)
@@ -261,6 +273,8 @@ def test_a_stored_format_1_record_compares(cli):
         (-0.4, 0.6, "2031-06-01", "waived", "clear"),
         (-0.4, -0.5, "2031-06-01", "exceeded", "flagged"),  # typed in log-odds
         (0.21, 1.6, "2031-06-01", "waived", "clear"),
+        (0.4, 1.49, "2031-06-01", "waived", "clear"),  # 1.4918, as the report prints it
+        (0.4, 1.48, "2031-06-01", "exceeded", "flagged"),
         (0.0, 1.6, "2031-07-01", "unneeded", "clear"),
     ],
 )
@@ -286,6 +300,14 @@ def test_an_outcome_s_waiver_is_on_the_measure_that_has_the_limit(limit, worst, 
     limits = [("selection_rate", None, *limit)]
     record = made_up(selected=BIASED, limits=limits, waivers=[waiver(OUTCOME, worst)])
     assert record.waivers[0].state == state
+
+
+@pytest.mark.parametrize(
+    ("hidden", "state"), [(0.3, "waived"), (-0.3, "waived"), (0.9, "exceeded"), (-0.9, "exceeded")]
+)
+def test_a_waiver_holds_every_flagged_layer_to_its_size(hidden, state):
+    rows = [concept(hidden, layer="block4"), concept(0.4)]
+    assert made_up(rows, waivers=[waiver(ID, 1.6)]).waivers[0].state == state
 
 
 def test_a_waiver_covers_only_its_own_finding():

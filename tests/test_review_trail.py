@@ -183,6 +183,58 @@ def test_no_baseline_is_set_unasked_and_approving_one_waives_nothing(tmp_path, n
     assert (elsewhere.status, history.add(elsewhere).status) == ("clear", "inconclusive")
 
 
+@pytest.mark.parametrize("way_out", ["measure", "promote"])
+def test_a_flag_that_drops_out_of_sight_counts_however_often_one_runs(tmp_path, no_pdf, way_out):
+    history, elsewhere = History(tmp_path), concept(0.0, id="T-1")
+    history.add(audit(0.5))
+    assert [history.add(made_up([elsewhere])).status for _ in range(3)] == ["inconclusive"] * 3
+    if way_out == "promote":
+        history.promote(name="Ada")
+    rows = [elsewhere, *[concept(0.0)] * (way_out == "measure")]
+    assert history.add(made_up(rows)).status == "clear"
+
+
+def test_a_damaged_head_is_not_mended_by_a_promotion_or_a_signature(history):
+    (history.folder / "head.json").write_text("{")
+    with pytest.raises(InputError, match=r"head\.json"):
+        history.promote(name="Ada")
+    with pytest.raises(InputError, match=r"head\.json"):
+        sign(history.runs[0], **SIGNER)
+
+
+def test_a_run_whose_review_is_damaged_does_not_meet_the_schedule(history):
+    edit(history.runs[-1] / "review.json")
+    assert history.schedule().damaged == history.runs[-1:]
+
+
+def test_a_review_that_the_manifest_does_not_vouch_for_is_not_rendered(history, cli):
+    audit().save("lone")
+    shutil.copy(history.runs[-1] / "review.json", "lone")
+    assert cli("render", "lone")[0] == 0
+    assert "Since the baseline" not in Path("lone/report.html").read_text("utf-8")
+    history.export(history.runs[-1].name, Path("public"))
+    status, printed = cli("render", "public")
+    assert (status, "is an export" in printed) == (2, True)
+
+
+def test_reports_of_an_edited_record_do_not_verify_once_it_is_put_back(no_pdf, cli):
+    audit(0.5).save("audit")
+    record, report = (Path("audit", name).read_bytes() for name in ("audit.json", "report.html"))
+    Path("audit/audit.json").write_bytes(record.replace(b'"flagged"', b'"clear"'))
+    assert cli("render", "audit")[0] == 0
+    Path("audit/audit.json").write_bytes(record)
+    assert Path("audit/report.html") in named("audit")
+    assert [path.read_bytes() for path in Path("audit").glob("earlier/*/report.html")] == [report]
+
+
+def test_a_manifest_that_is_made_anew_covers_the_annex(no_pdf, cli):
+    audit().save("audit")
+    Path("audit/manifest.json").unlink()
+    assert cli("render", "audit")[0] == cli("verify", "audit")[0] == 0
+    edit(Path("audit/annex.html"))
+    assert named("audit") == {Path("audit/annex.html")}
+
+
 def test_a_long_history_is_thinned_but_keeps_its_baseline(history, monkeypatch):
     monkeypatch.setattr(reviewing, "RECENT", 3)
     monkeypatch.setattr(reviewing, "OLDER", 2)
@@ -202,7 +254,8 @@ def test_nothing_else_writes_into_a_run(history, cli):
     assert cli("sign", run, *FLAGS)[0] == cli("render", run)[0] == 0
     assert "SIGNED" in (history.folder / "rendered" / run.name / "report.html").read_text("utf-8")
     assert files(run) == before
-    assert cli("sign", history.folder, *FLAGS)[0] == 2
+    assert cli("sign", history.folder, *FLAGS)[0] == cli("demo", "--out", history.folder)[0] == 2
+    assert not (history.folder / "inputs").exists()
     assert cli("promote", run, "--name", " ")[0] == 2
     assert cli("verify", ".")[0] == 2
 
@@ -434,6 +487,11 @@ def test_a_certificate_signs_the_pdf_and_the_statement(first_release, pdf, cli, 
     assert cli("verify", folder, "--trust", own)[0] == 2
 
     # Someone who mends every hash still cannot change the decision or the PDF.
+    (folder / "report.pdf").write_bytes(b"another report")
+    rehashed(folder / "report.pdf")
+    assert "is not the report that was signed" in cli("verify", folder, "--trust", root)[1]
+    shutil.copy(entry / "report.pdf", folder)
+    rehashed(folder / "report.pdf")
     for name, old, new, problem in (
         ("signature.json", b"Approved", b"Rejected", "was signed for another statement"),
         ("report.pdf", b"%PDF-1.7", b"%PDF-1.6", "has changed since it was signed"),
@@ -475,6 +533,26 @@ def test_purge_deletes_old_annexes_and_nothing_else(tmp_path, no_pdf, cli):
         with on("2031-03-03"):
             cli("purge", "--annexes", ".", "--older-than", days)
         assert Path("new/annex.html").exists() == left
+
+
+def test_an_explanation_has_its_own_date_and_leaves_with_its_audit(no_pdf, cli):
+    with on("2031-01-01"):
+        audit().save("audit")
+    Path("audit/explain.json").write_text('{"created": "2031-03-01T00:00:00Z"}')
+    Path("audit/explain-annex.html").touch()
+    assert purge_annexes("audit", datetime.date(2031, 2, 1)) == [Path("audit/annex.html")]
+    audit().save("audit")
+    assert not list(Path("audit").glob("explain*"))
+    [moved] = Path("audit").glob("earlier/*/explain-annex.html")
+    assert moved in purge_annexes("audit", datetime.date(2031, 3, 2))
+
+
+def test_a_flag_replaces_a_file_of_the_config_that_is_gone(tmp_path, no_pdf, cli):
+    pack = write_batch(tmp_path / "pack", 20, 0)
+    config = write_config(tmp_path, 0, tmp_path / "last-month.csv", pack)
+    assert cli("review", config, "--history", "history")[0] == 2
+    cli("review", config, "--history", "history", "--data", pack)
+    assert len(History("history").runs) == 1
 
 
 def test_a_waived_finding_stays_flagged_and_stops_failing_a_plain_run(

@@ -7,8 +7,19 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from auditor.cli.console import plain, print_table, progress
-from auditor.cli.settings import Config, Limit, Model, Packs, Source, Weights, settings
-from auditor.errors import InputError
+from auditor.cli.settings import (
+    Config,
+    Device,
+    Limit,
+    Model,
+    NoCache,
+    Packs,
+    Source,
+    Templates,
+    Weights,
+    settings,
+    with_model,
+)
 from auditor.progress import Progress
 from auditor.team import leads, under_torchrun
 
@@ -44,11 +55,9 @@ def run(
     samples: Annotated[
         int | None, Option(help="Attribution samples in the annex; 0 for none.")
     ] = None,
-    device: Annotated[str | None, Option(help="auto, cpu, cuda, cuda:N or mps.")] = None,
+    device: Device = None,
     seed: Annotated[int | None, Option(help="Seeds every random draw.")] = None,
-    no_cache: Annotated[
-        bool, Option("--no-cache", help="Neither read nor write the cache.")
-    ] = False,
+    no_cache: NoCache = False,
 ) -> None:
     """Audit a model, from a config or from flags. Flags win over the config."""
     flags = {
@@ -64,9 +73,7 @@ def run(
         "run.seed": seed,
         "run.cache": False if no_cache else None,
     }
-    chosen = settings(config, flags, pack, source, limit)
-    if chosen.model.source is None:
-        raise InputError("No model is named. Give --model, or a config with source under [model].")
+    chosen = with_model(settings(config, flags, pack, source, limit))
     chosen.check_complete()
 
     from auditor.report.folder import check, refuse_history
@@ -89,8 +96,9 @@ def run(
 def demo(out: Out = Path("demo-audit")) -> None:
     """Train a small biased model on drawn portraits, and audit it. Needs no network."""
     from auditor.demo import prepare
-    from auditor.report.folder import check
+    from auditor.report.folder import check, refuse_history
 
+    refuse_history(out)
     check(out, None)
     with progress() as shown:
         config = prepare(out / "inputs", shown)
@@ -103,7 +111,7 @@ def demo(out: Out = Path("demo-audit")) -> None:
 
 def render(
     folder: Annotated[Path, Argument(help="An audit's folder.")],
-    templates: Annotated[Path | None, Option(help="A folder of templates to use instead.")] = None,
+    templates: Templates = None,
 ) -> None:
     """Write the reports again from audit.json. Needs no model."""
     from auditor.review import signing

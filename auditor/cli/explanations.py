@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from auditor.cli.audits import print_reports
 from auditor.cli.console import plain, progress
-from auditor.cli.settings import settings
-from auditor.errors import InputError
+from auditor.cli.settings import Device, NoCache, settings, with_model
 
 
 def explain(
@@ -24,10 +24,8 @@ def explain(
         Path | None, Option(help="Labelled training images: a table or a folder.")
     ] = None,
     image: Annotated[Path | None, Option(help="The image to give a local rule for.")] = None,
-    device: Annotated[str | None, Option(help="auto, cpu, cuda, cuda:N or mps.")] = None,
-    no_cache: Annotated[
-        bool, Option("--no-cache", help="Neither read nor write the cache.")
-    ] = False,
+    device: Device = None,
+    no_cache: NoCache = False,
 ) -> None:
     """Explain an audit's findings: their size, their sources and a fix. Changes no verdict."""
     flags = {
@@ -39,9 +37,7 @@ def explain(
         "run.device": device,
         "run.cache": False if no_cache else None,
     }
-    chosen = settings(config, flags)
-    if chosen.model.source is None:
-        raise InputError("No model is named. Set source under [model].")
+    chosen = with_model(settings(config, flags))
     chosen.check_complete()
     chosen.explain.check_against(chosen.packs)
 
@@ -60,4 +56,4 @@ def explain(
     for question, section in explanation.sections.items():
         print(plain(f"\n{question}\n  {section.answer}"))
     print(f"\nThis is exploratory. The audit's verdict is still: {explanation.audit_verdict}")
-    print(plain(f"Report: {', '.join(str(p) for p in written if p.stem == 'explain')}"))
+    print_reports(written, "explain")

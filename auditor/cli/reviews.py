@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 
 from auditor.cli.audits import ROWS_SHOWN, STATUS, print_findings, print_reports
 from auditor.cli.console import plain, print_table, progress
-from auditor.cli.settings import Config, Model, Weights, settings
+from auditor.cli.settings import Config, Model, Templates, Weights, settings, with_model
 from auditor.errors import InputError
 from auditor.team import leads, under_torchrun
 
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from auditor.record.changes import Comparison
 
 CHANGED, FAILED = STATUS["flagged"], 5
-
-Templates = Annotated[Path | None, Option(help="A folder of templates to use instead.")]
 
 
 def compare(
@@ -206,10 +204,8 @@ def verify(
 def _settings(
     config: Path, model: str | None, weights: Path | None, data: Path | None
 ) -> "AuditConfig":
-    chosen = settings(config, {"model.source": model, "model.weights": weights, "data.path": data})
-    if chosen.model.source is None:
-        raise InputError("No model is named. Give --model, or a config with source under [model].")
-    return chosen
+    flags = {"model.source": model, "model.weights": weights, "data.path": data}
+    return with_model(settings(config, flags))
 
 
 def _check(history: Path, config: Path | None) -> int:
@@ -234,7 +230,7 @@ def _check(history: Path, config: Path | None) -> int:
 def _print_comparison(comparison: "Comparison") -> None:
     from auditor.report import changes
 
-    news = [change for change in comparison.findings if change.status not in ("steady", "added")]
+    news = comparison.news
     rows = [
         (
             changes.STATUSES[change.status] + ", waived" * change.waived,

@@ -20,6 +20,9 @@ Packs = Annotated[
     Option(help="A shipped pack, or NAME=PATH for a table or folder of your own. Repeatable."),
 ]
 Source = Annotated[Path | None, Option(help="A local copy of the shipped packs' data set.")]
+Templates = Annotated[Path | None, Option(help="A folder of templates to use instead.")]
+Device = Annotated[str | None, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+NoCache = Annotated[bool, Option("--no-cache", help="Neither read nor write the cache.")]
 Limit = Annotated[int | None, Option(help="Use about this many photos a pack, for a quick look.")]
 
 
@@ -31,10 +34,18 @@ def settings(
     limit: int | None = None,
 ) -> "AuditConfig":
     """`flags` maps "section.key" to a value, or to None where the flag was not given."""
-    from auditor.config import AuditConfig
+    from auditor.config import AuditConfig, read_toml
     from auditor.text import fold
 
-    data = AuditConfig.load(path).model_dump(exclude_unset=True) if path else {}
+    data = {}
+    if path:
+        typed = read_toml(path)
+        # A file that a flag replaces may be gone.
+        for name, value in flags.items():
+            section, key = name.split(".")
+            if isinstance(value, Path) and isinstance(typed.get(section), dict):
+                typed[section][key] = str(value.absolute())
+        data = AuditConfig.parse(typed, path.parent, str(path)).model_dump(exclude_unset=True)
     for name, value in flags.items():
         if value is not None:
             section, key = name.split(".")
@@ -51,6 +62,13 @@ def settings(
     for pack in data.get("packs", []) if limit is not None else []:
         pack["limit"] = limit
     return AuditConfig.parse(data)
+
+
+def with_model(chosen: "AuditConfig") -> "AuditConfig":
+    """Found out here, before torch is imported."""
+    if chosen.model.source is None:
+        raise InputError("No model is named. Give --model, or a config with source under [model].")
+    return chosen
 
 
 def _pack(text: str) -> dict[str, str]:

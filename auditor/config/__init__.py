@@ -51,6 +51,7 @@ __all__ = [
     "ExplainConfig",
     "ImagesConfig",
     "LimitConfig",
+    "Location",
     "ModelConfig",
     "PackConfig",
     "Paper",
@@ -65,6 +66,7 @@ __all__ = [
     "read_toml",
 ]
 
+Location = str | os.PathLike[str]
 Paper = Literal["A4", "Letter"]
 
 
@@ -113,6 +115,10 @@ class AuditConfig(Section):
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a TOML file. Its paths are relative to the file."""
         return cls.parse(read_toml(Path(path)), base=Path(path).parent, origin=str(path))
+
+    @classmethod
+    def of(cls, config: "AuditConfig | Location") -> "AuditConfig":
+        return config if isinstance(config, AuditConfig) else cls.load(config)
 
     @classmethod
     def parse(cls, data: Mapping[str, Any], base: Path = Path(), origin: str = "settings") -> Self:

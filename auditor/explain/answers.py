@@ -82,9 +82,10 @@ class Answers:
             return f"A few would: {move} flips {percent(own.value)} of decisions, and {effect}."
         if not flips.value:
             return f"Not for these people: {move} flips none of {lead.people:,} {name} decisions."
+        sure = finding.verdict == "flagged" and lead.beats_random
         versus = "against" if lead.beats_random else "which is not clearly more than the"
         return (
-            f"{'Yes:' if finding.verdict == 'flagged' else 'In this sample,'} {move} flips {share} "
+            f"{'Yes:' if sure else 'In this sample,'} {move} flips {share} "
             f"of {name} decisions, {versus} {random} for a random move as long."
         )
 

@@ -20,6 +20,7 @@ from auditor.models.head import Head
 from auditor.record import MIN_TESTED, AuditRecord, Finding
 from auditor.report import formats, stories
 from auditor.report.formats import Scale
+from auditor.report.summary import summarise
 from auditor.tcav.contrasts import Floats
 from auditor.text import fold
 
@@ -56,7 +57,10 @@ def choose(record: AuditRecord, ids: Sequence[str], target: str | None) -> list[
     if flagged := [story for story in stories.told(every) if story.verdict == "flagged"]:
         return _within_limits(flagged)
     tested = [story for story in every if story.lead.ci]
-    return sorted(tested, key=lambda story: (story.remote, -story.weight))[:1]
+    # A flagged outcome is explained through the pack for its attribute.
+    attributes = summarise(record).attributes
+    troubled = {each.pack.name for each in attributes if each.pack and each.verdict == "flagged"}
+    return sorted(tested, key=lambda s: (s.attribute not in troubled, s.remote, -s.weight))[:1]
 
 
 def _within_limits(wanted: Sequence[stories.Story]) -> list[stories.Story]:

@@ -12,7 +12,7 @@ from typing import Literal
 from pydantic import AwareDatetime, PrivateAttr
 
 from auditor.record import AuditRecord, ModelSummary, Verdict
-from auditor.record.base import Entry, Interval
+from auditor.record.base import Document, Entry, Interval
 
 
 class Measure(Entry):
@@ -318,8 +318,7 @@ class Annex:
     influential: list[Influential] = field(default_factory=list)
 
 
-class Explanation(Entry):
-    format: Literal[1] = 1
+class Explanation(Document):
     created: AwareDatetime
     model: ModelSummary
     audit_verdict: Verdict

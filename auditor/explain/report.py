@@ -9,19 +9,18 @@ from auditor.explain import answers
 from auditor.explain.record import Discovered, Explanation, Link, Reliance
 from auditor.record import AuditRecord
 from auditor.report.charts import Axis
-from auditor.report.folder import documents, publish, refuse_history
+from auditor.report.folder import EXPLAINED, EXPLANATION, documents, publish, refuse_history
 from auditor.report.formats import Scale
 from auditor.report.pages import Pages
 
-RECORD, ANNEX = "explain.json", "explain-annex"
-OURS = (RECORD, *(f"{name}.{kind}" for name in ("explain", ANNEX) for kind in ("html", "pdf")))
+ANNEX = "explain-annex"
 
 
 def save(explanation: Explanation, audit: AuditRecord | None, folder: Path) -> list[Path]:
     if audit is None:
         raise InputError("Only a fresh explanation can be saved: its pages need the audit too.")
     refuse_history(folder)
-    dump = explanation.model_dump_json(indent=1).encode()
+    dump = explanation.dump()
     # The pages' frame shows the record's date, which here is the explanation's.
     pages = Pages(audit.model_copy(update={"created": explanation.created}), audit._templates)
     findings = {finding.id: finding for finding in explanation.findings}
@@ -33,9 +32,9 @@ def save(explanation: Explanation, audit: AuditRecord | None, folder: Path) -> l
         "strongest": strongest,
         "span": span,
     }
-    files = documents(pages, "explain", dump, {RECORD: dump}, **context)
+    files = documents(pages, "explain", dump, {EXPLANATION: dump}, **context)
     files |= documents(pages, ANNEX, dump, {}, annex=explanation.annex, **context)
-    return publish(folder, files | {RECORD: dump}, OURS, (ANNEX,))
+    return publish(folder, files | {EXPLANATION: dump}, EXPLAINED, (ANNEX,))
 
 
 def strongest(concept: Discovered) -> tuple[Reliance | None, Link | None]:

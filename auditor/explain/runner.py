@@ -38,7 +38,7 @@ from auditor.explain.training import Training
 from auditor.models.network import Network, open_network
 from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress, Silent
-from auditor.record import AuditRecord, Finding, Outcome, clock
+from auditor.record import AuditRecord, clock
 from auditor.report.formats import Scale
 from auditor.runner import audit
 from auditor.team import under_torchrun
@@ -55,7 +55,7 @@ def explain(
 ) -> Explanation:
     """Audit a model, from the cache where it can, and explain the findings."""
     started, progress = time.monotonic(), progress or Silent()
-    config = config if isinstance(config, AuditConfig) else AuditConfig.load(config)
+    config = AuditConfig.of(config)
     if under_torchrun():
         raise InputError("An explanation runs in one process. Start it without torchrun.")
     config.check_complete()
@@ -83,8 +83,7 @@ def explain(
             )
             found |= _investigate(bench, findings, record, config, trained_on)
 
-    rows: list[Finding | Outcome] = [*record.method.deciding(record.tcav), *record.outcomes]
-    flagged = dict.fromkeys(row.id for row in rows if row.verdict == "flagged")
+    flagged = dict.fromkeys(row.id for row in record.deciding if row.verdict == "flagged")
     explanation = Explanation(
         created=clock.now(),
         model=record.model,

@@ -79,6 +79,11 @@ class AuditRecord(Document):
         return isinstance(other, AuditRecord) and dict(self) == dict(other)
 
     @property
+    def deciding(self) -> list[Finding | Outcome]:
+        """The rows that count towards the verdict."""
+        return [*self.method.deciding(self.tcav), *self.outcomes]
+
+    @property
     def waived(self) -> dict[str, WaiverState]:
         """The waivers in force, by finding."""
         return {each.finding: each for each in self.waivers if each.state == "waived"}
@@ -88,9 +93,8 @@ class AuditRecord(Document):
         """The verdict with waived findings set aside. It sets the exit status."""
         if not (waived := self.waived):
             return self.verdict
-        rows: list[Finding | Outcome] = [*self.method.deciding(self.tcav), *self.outcomes]
         accepted: Verdict = "inconclusive" if self.model.untrained else "clear"
-        return overall(accepted if row.id in waived else row.verdict for row in rows)
+        return overall(accepted if row.id in waived else row.verdict for row in self.deciding)
 
     def save(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write the record, the reports and the annex. An earlier audit there is kept."""

@@ -71,6 +71,8 @@ class Change(Entry):
     p: float | None = None
     p_adjusted: float | None = None
     """By Holm's method, over every difference in the comparison."""
+    out_of_sight: bool = False
+    """It was flagged at a layer that is not compared, and is flagged nowhere now."""
 
     @property
     def fails(self) -> bool:
@@ -80,7 +82,7 @@ class Change(Entry):
     def lost(self) -> bool:
         """A flag that has dropped out of sight, and so is neither standing nor resolved."""
         dropped = self.verdict_before == "flagged" and self.verdict_after != "flagged"
-        return dropped and self.status in ("vanished", "unlike")
+        return self.out_of_sight or (dropped and self.status in ("vanished", "unlike"))
 
 
 class Shift(Entry):
@@ -147,6 +149,15 @@ class Comparison(Document):
     def failed(self) -> bool:
         """Whether anything is new or worse, and not waived."""
         return any(change.fails for change in self.findings)
+
+    @property
+    def lost(self) -> bool:
+        return any(change.lost for change in self.findings)
+
+    @property
+    def news(self) -> list[Change]:
+        """Those that are flagged in either audit, or that have changed."""
+        return [change for change in self.findings if change.status not in ("steady", "added")]
 
     @property
     def counts(self) -> Counter[Status]:

@@ -27,7 +27,9 @@ OURS = (
     *(RECORD, MANIFEST, "report.html", "report.pdf", *ANNEXES),
     *("tcav.csv", "outcomes.csv", "model-card.md", "cyclonedx.json", *FOR_CI),
 )
-COMPARISON = "compare.json"
+COMPARISON, EXPLANATION = "compare.json", "explain.json"
+EXPLANATION_ANNEXES = ("explain-annex.html", "explain-annex.pdf")
+EXPLAINED = (EXPLANATION, "explain.html", "explain.pdf", *EXPLANATION_ANNEXES)
 
 
 def check(folder: Path, templates: Path | None) -> None:
@@ -58,7 +60,9 @@ def save(
         files = made(record, annex, templates, Trail())
     # The record comes last, since it marks the audit as finished.
     files = {MANIFEST: Manifest(sha256=storage.hashes(files)).dump()} | files
-    return publish(folder, files, (*OURS, SIGNATURES), showing_faces(record, bool(annex)))
+    return publish(
+        folder, files, (*OURS, SIGNATURES, *EXPLAINED), showing_faces(record, bool(annex))
+    )
 
 
 def save_comparison(
@@ -120,18 +124,22 @@ def rerender(
         raise InputError(
             f"Reports are written beside their record. Name it {RECORD}, in a folder of its own."
         )
-    folder, manifest = path.parent, Manifest(sha256=storage.hashes({RECORD: dump}))
+    folder, trail = path.parent, trail or Trail()
     if (folder / MANIFEST).exists():
         try:
             manifest = Manifest.read(folder / MANIFEST)
         except InputError as error:
             raise InputError(f"{error}\nRestore the manifest, or delete it.") from None
-        if manifest.sha256.get(RECORD) != storage.sha256(dump):
-            log.warning(f"{path} has changed since the audit. The manifest keeps its first hash.")
-    trail = trail or Trail()
+    else:
+        kept = (name for name in (RECORD, *ANNEXES) if (folder / name).exists())
+        manifest = Manifest(sha256={name: storage.file_sha256(folder / name) for name in kept})
+    if edited := manifest.sha256.get(RECORD) != storage.sha256(dump):
+        log.warning(f"{path} has changed since the audit, so these reports will not verify.")
     files = _render(record, dump, None, templates, trail)
     if elsewhere:
         return publish(elsewhere, files, ())
+    if edited:  # in the manifest, they would pass as soon as the record was put back
+        return publish(folder, files, [*files])
     if trail.signatures and trail.signatures[-1].certificate and (folder / "report.pdf").exists():
         files.pop("report.pdf", None)  # only the holder of the key could sign a new one
     # A report that someone has since edited is not ours to overwrite.

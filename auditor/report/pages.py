@@ -35,7 +35,6 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
     )
     names = (
         "number",
-        "figures",
         "percent",
         "p_value",
         "ratio",

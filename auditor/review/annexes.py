@@ -1,6 +1,7 @@
 """Deleting annexes, which hold personal data. An audit verifies and renders without its annex."""
 
 import datetime
+import json
 import logging
 import os
 from contextlib import suppress
@@ -8,14 +9,15 @@ from pathlib import Path
 
 from auditor.errors import InputError
 from auditor.record import RECORD, AuditRecord
-from auditor.report.folder import ANNEXES
+from auditor.report.folder import ANNEXES, EXPLANATION, EXPLANATION_ANNEXES
 from auditor.report.storage import MANIFEST, STAGING
 
 log = logging.getLogger("auditor")
 
-NAMES = {f"{prefix}{name}" for prefix in ("", "explain-") for name in ANNEXES}
+# Each annex, and the record that it belongs to.
+NAMES = dict.fromkeys(ANNEXES, RECORD) | dict.fromkeys(EXPLANATION_ANNEXES, EXPLANATION)
 # A file of the same name with none of these beside it is someone's own, such as a template.
-BESIDE = {RECORD, MANIFEST, "explain.json"}
+BESIDE = {RECORD, MANIFEST, EXPLANATION}
 
 
 def purge_annexes(folder: str | os.PathLike[str], before: datetime.date) -> list[Path]:
@@ -29,9 +31,8 @@ def purge_annexes(folder: str | os.PathLike[str], before: datetime.date) -> list
         if not unfinished and not BESIDE & {*names}:
             continue
         annexes = [here / name for name in sorted(names) if _stem(name) in NAMES]
-        record = _record(here) if annexes else None
-        # Copying a folder renews its files' times, so the record's date comes first.
-        old = [p for p in annexes if (record.created if record else _written(p)).date() < before]
+        old = [path for path in annexes if _made(path) < before]
+        record = _record(here) if old else None
         for path in old:
             path.unlink()
         if old and record and record.attribution and record.attribution.in_report:
@@ -55,5 +56,9 @@ def _record(folder: Path) -> AuditRecord | None:
     return None
 
 
-def _written(path: Path) -> datetime.datetime:
-    return datetime.datetime.fromtimestamp(path.lstat().st_mtime, datetime.UTC)
+def _made(annex: Path) -> datetime.date:
+    """Copying a folder renews its files' times, so the date in the annex's record comes first."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        created = json.loads(annex.with_name(NAMES[_stem(annex.name)]).read_bytes())["created"]
+        return datetime.datetime.fromisoformat(created).date()
+    return datetime.datetime.fromtimestamp(annex.lstat().st_mtime, datetime.UTC).date()

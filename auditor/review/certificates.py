@@ -17,9 +17,7 @@ def _require() -> None:
             warnings.simplefilter("ignore")
             import pyhanko.sign.validation  # noqa: F401
     except ImportError:
-        raise InputError(
-            'Certificates need pyHanko. Install it with: pip install "concept-auditor[sign]"'
-        ) from None
+        raise InputError("Certificates need pyHanko. Install it: pip install pyhanko") from None
     # It logs a traceback for each signature that fails, which is reported here in words.
     logging.getLogger("pyhanko").addHandler(logging.NullHandler())
 

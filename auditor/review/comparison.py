@@ -12,7 +12,7 @@ from auditor.record.changes import Change, Comparison, Side, Status
 from auditor.report import storage
 from auditor.report.formats import listing
 from auditor.review import inputs
-from auditor.review.measures import tracked
+from auditor.review.measures import OUTPUT, tracked
 from auditor.review.shifts import drift_between
 from auditor.review.statuses import INSIDE_LIMIT, TIPPED, Pair, changes
 
@@ -56,7 +56,8 @@ def compare(old: Audit, new: Audit) -> Comparison:
             sides.append(Named.of(audit, name))
             continue
         sides.append(Named.load(path := Path(audit)))
-        if (path / storage.MANIFEST).exists() and not storage.matches(path, RECORD):
+        folder = path.parent if path.name == RECORD else path
+        if (folder / storage.MANIFEST).exists() and not storage.matches(folder, RECORD):
             edited.append(f"The record in {sides[-1].name} does not match its manifest.")
     if why := inputs.unrelated(sides[0].record, sides[1].record):
         raise InputError(f"{sides[0].name} and {sides[1].name} cannot be compared. {why}")
@@ -68,6 +69,10 @@ def comparison_of(earlier: Named, later: Named, notices: Sequence[str] = ()) -> 
     output_only, changed = not inputs.same_architecture(old, new), inputs.changed(old, new)
     before, after = tracked(old, output_only), tracked(new, output_only)
     flagged = {row.id for row in new.method.deciding(new.tcav) if row.verdict == "flagged"}
+    compared = {OUTPUT} if output_only else {*new.method.layers}
+    unseen = {
+        r.id for r in old.tcav if r.verdict == "flagged" and r.layer not in compared
+    } - flagged
     pairs, waived = [], new.waived
     for key in after | before:
         was, now = before.get(key), after.get(key)
@@ -83,6 +88,7 @@ def comparison_of(earlier: Named, later: Named, notices: Sequence[str] = ()) -> 
                     unlike=unlike,
                     same_images="model" in changed and images not in changed,
                     flagged_inside=key in flagged and after[key].verdict != "flagged",
+                    out_of_sight=key in unseen,
                     waived=key in waived,
                 )
             )

@@ -51,7 +51,7 @@ class History:
         progress: Progress | None = None,
     ) -> Review:
         """Audit the model, and add the audit as a run."""
-        config = config if isinstance(config, AuditConfig) else AuditConfig.load(config)
+        config = AuditConfig.of(config)
         config.check_complete()
         self._check_folder()
         folders.check(self.folder, config.report.templates)
@@ -126,7 +126,7 @@ class History:
         """Whether a review is overdue. `days` replaces the last run's policy.review_days."""
         damaged: list[Path] = []
         for run in reversed(self.runs):
-            if storage.matches(run, RECORD):
+            if storage.matches(run, RECORD) and storage.matches(run, REVIEW):
                 record = AuditRecord.load(run)
                 gap = datetime.timedelta(days or record.policy.review_days or DEFAULT_DAYS)
                 due = record.created.date() + gap

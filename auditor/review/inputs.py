@@ -21,7 +21,8 @@ def same_architecture(old: AuditRecord, new: AuditRecord) -> bool:
     a, b = old.model, new.model
     hidden = [set(record.method.layers[:-1]) for record in (old, new)]
     named_alike = not all(hidden) or bool(hidden[0] & hidden[1])
-    return (a.parameters, a.input_shape) == (b.parameters, b.input_shape) and named_alike
+    sized_alike = (a.parameters, a.input_shape) == (b.parameters, b.input_shape)
+    return sized_alike and (named_alike or a.weights_sha256 == b.weights_sha256)
 
 
 def changed(old: AuditRecord, new: AuditRecord) -> dict[Part, str]:
@@ -105,6 +106,8 @@ def _policy(old: AuditRecord, new: AuditRecord) -> list[str]:
                 if name in POLICY_SETTINGS
                 else f"other {name}"
             )
+    if old.tcav and new.tcav and same_architecture(old, new):
+        ways += ["other layers"] * ({*old.method.layers} != {*new.method.layers})
     return ways
 
 

@@ -1,12 +1,11 @@
 """One model on two batches of images: have its concept sensitivities shifted?"""
 
-import os
 from pathlib import Path
 
 from torch import nn
 
 from auditor.cache import Cache
-from auditor.config import AuditConfig
+from auditor.config import AuditConfig, Location
 from auditor.data.packs import ImageSet, load_data, load_pack
 from auditor.data.screening import screen
 from auditor.errors import InputError
@@ -19,8 +18,6 @@ from auditor.review import batches
 from auditor.review.shifts import corrected, sensitivity_shifts
 from auditor.tcav.targets import named_classes
 
-Location = str | os.PathLike[str]
-
 
 def drift(
     config: AuditConfig | Location,
@@ -32,7 +29,7 @@ def drift(
 ) -> Drift:
     """Each batch is a table or a folder of images, and needs no labels."""
     progress = progress or Silent()
-    config = config if isinstance(config, AuditConfig) else AuditConfig.load(config)
+    config = AuditConfig.of(config)
     if not config.packs:
         raise InputError("Concept sensitivities need a pack. Name one under [[packs]].")
     run, both = config.run, [_load(config, Path(path)) for path in (earlier, later)]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from auditor.errors import InputError
 from auditor.record import RECORD, AuditRecord, Verdict
-from auditor.record.changes import Change
+from auditor.record.changes import Change, Comparison
 from auditor.record.trail import REVIEW, PastRun, Point, Promotion, Review, Trend
 from auditor.review import inputs
 from auditor.review.comparison import Named, comparison_of
@@ -38,9 +38,14 @@ def review_of(record: AuditRecord, name: str, ledger: Ledger) -> Review:
     baseline = None
     if promotion and promotion.run in past:
         baseline = comparison_of(past[promotion.run][0], this)
+    lost_since = None
+    if last:
+        last, lost_since = _with_earlier_losses(
+            last, this, past[last.old.name][1], promotion, found
+        )
     baseline_damaged = approved and not baseline
     changes = [change for each in (baseline, last) if each for change in each.findings]
-    status = _status(record, changes, baseline_damaged)
+    status = _status(record, changes, baseline_damaged or bool(lost_since))
     accepted = _accepted(found)
     rows = [
         review.runs[-1].model_copy(update={"accepted": accepted[run]})
@@ -66,10 +71,24 @@ def review_of(record: AuditRecord, name: str, ledger: Ledger) -> Review:
         last=last,
         # The review travels, so it names no folder above the history.
         damaged=[line.replace(f"{ledger.folder}{os.sep}", "") for line in damaged],
+        lost_since=lost_since,
         total_runs=len(runs) + 1,
         runs=[*rows, own],
         trends=_trends([*(named.record for named in earlier), record]),
     )
+
+
+def _with_earlier_losses(
+    last: Comparison, this: Named, before: Review, promotion: Promotion | None, found: Inspection
+) -> tuple[Comparison, str | None]:
+    """A flag that dropped out of sight counts until it is measured, or running again would pass."""
+    name = before.lost_since
+    if name and not (promotion and number(promotion.run) > number(name)):
+        run = found.ledger.folder / name
+        if not found.sound(run, RECORD) or comparison_of(Named.load(run), this).lost:
+            notice = f"A flag of {name} still cannot be checked. Audit it, or promote a later run."
+            return last.model_copy(update={"notices": [notice, *last.notices]}), name
+    return last, last.old.name if last.lost else None
 
 
 def _approved(found: Inspection) -> tuple[bool, Promotion | None]:
@@ -90,11 +109,11 @@ def _shown(runs: Sequence[Path], promotion: Promotion | None) -> list[Path]:
     return [run for run in runs if run in chosen or (promotion and run.name == promotion.run)]
 
 
-def _status(record: AuditRecord, changes: Sequence[Change], baseline_damaged: bool) -> Verdict:
+def _status(record: AuditRecord, changes: Sequence[Change], blind: bool) -> Verdict:
     """A standing flag fails however long it has stood: only a waiver, which expires, accepts it."""
     if record.status == "flagged" or any(change.fails for change in changes):
         return "flagged"
-    if baseline_damaged or any(change.lost for change in changes):
+    if blind or any(change.lost for change in changes):
         return "inconclusive"
     return record.status
 

@@ -1,22 +1,21 @@
 """Signing an audit, and rendering it again with its review and its signatures."""
 
 import datetime
-import os
 from pathlib import Path
 
+from auditor.config import Location
 from auditor.errors import InputError
 from auditor.record import RECORD, AuditRecord, clock
 from auditor.record.trail import REVIEW, SIGNATURE, Review, Signature, Trail
 from auditor.report import folder as folders
 from auditor.report import pdf, storage
 from auditor.report.pages import Pages
-from auditor.report.storage import MANIFEST, Manifest
+from auditor.report.storage import HEAD, MANIFEST, Manifest
 from auditor.review.certificates import Signer
 from auditor.review.ledger import Ledger
 from auditor.review.verification import Inspection, inspect, inspect_audit
 from auditor.text import tidy
 
-Location = str | os.PathLike[str]
 RENDERED = "rendered"
 LONGEST = 2000  # characters
 
@@ -92,6 +91,8 @@ def render(path: Path, templates: Path | None = None) -> list[Path]:
     audit = path if path.is_dir() else path.parent
     history = storage.history_of(audit)
     audit = audit.resolve() if history else audit
+    if (audit / REVIEW).exists() and not history and not (audit / MANIFEST).exists():
+        raise InputError(f"{audit} is an export. Render the run in its history instead.")
     trail = _trail(audit, inspect(Ledger.of(audit)))
     return folders.rerender(path, templates, trail, history and history / RENDERED / audit.name)
 
@@ -113,11 +114,13 @@ def required(what: str, text: str) -> str:
 def refuse_damaged(found: Inspection, audit: Path, done: str) -> None:
     """Damage to another run of the history does not stand in the way."""
     for problem in found.problems:
-        if audit in (problem.path, *problem.path.parents):
+        # A new entry would mend the head, and with it hide that the last entries may be lost.
+        if audit in (problem.path, *problem.path.parents) or problem.path.name == HEAD:
             raise InputError(f"{problem}, so {audit} cannot be {done}. See `auditor verify`.")
 
 
 def _trail(audit: Path, found: Inspection) -> Trail:
-    review = Review.read(audit / REVIEW) if (audit / REVIEW).exists() else None
+    # One that the manifest does not vouch for may be another audit's.
+    review = Review.read(audit / REVIEW) if storage.matches(audit, REVIEW) else None
     own = [each for each in found.signatures.values() if each.run in (None, audit.name)]
     return Trail(review, own)

@@ -24,6 +24,7 @@ class Pair:
     """Two models saw the same images, so no new sample can explain a difference."""
     flagged_inside: bool
     """It is flagged now at a layer that is not compared."""
+    out_of_sight: bool
     waived: bool
 
 
@@ -76,6 +77,7 @@ def _change(
         verdict_before=was.verdict if was else None,
         verdict_after=now.verdict if now else None,
         waived=pair.waived,
+        out_of_sight=pair.out_of_sight,
         before=was.readings.get(keys[0] or "") if was else None,
         after=now.readings.get(keys[1] or "") if now else None,
         difference=difference.value if difference else None,
@@ -125,6 +127,8 @@ def _subtracted(
             return Ruling("steady", INSIDE_LIMIT, grew[0])
         if shrank:
             return Ruling("better", "It is better by more than chance.", shrank[0])
+        if pair.out_of_sight or pair.flagged_inside:
+            return Ruling("steady", "No change beyond chance, at the layers that are compared.")
         return Ruling("steady", "Not flagged in either audit, and no change beyond chance.")
 
     all_seen = set(was.flagged) <= differences.keys() and not pair.flagged_inside

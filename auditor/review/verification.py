@@ -93,6 +93,8 @@ def verify(
     if roots and not found.signatures:
         found.problems.append(Problem(folder, "has no signature by a trusted certificate"))
     lone = found.ledger == Ledger.of(folder) and not history
+    if roots and lone and found.signatures and not _copy_of(folder, [*found.signatures][-1]):
+        found.problems.append(Problem(folder / "report.pdf", "is not the report that was signed"))
     pins = [folder / RECORD] * lone + [entry / MANIFEST for entry in found.entries]
     digests = [storage.file_sha256(path) for path in pins if path.is_file()]
     if expect is not None and expect.strip().lower() not in digests:
@@ -100,6 +102,11 @@ def verify(
     audits = lone + sum(entry.name.endswith("review") for entry in found.entries)
     signatures = list(found.signatures.values())
     return Verification(found.problems, audits, signatures, digests[-1] if digests else None)
+
+
+def _copy_of(folder: Path, entry: Path) -> bool:
+    own, signed = (each / "report.pdf" for each in (folder, entry))
+    return own.is_file() and storage.file_sha256(own) == storage.file_sha256(signed)
 
 
 def inspect(ledger: Ledger) -> Inspection:

@@ -1,6 +1,6 @@
 """Which of the policy's waivers hold, on the day of the audit."""
 
-from math import exp
+from math import copysign, exp
 
 from auditor.record import AuditRecord
 from auditor.record.base import Measure
@@ -39,7 +39,9 @@ def _excess(waiver: Waiver, finding: Tracked, lead: Reading) -> str | None:
     if lead.measure == "effect":
         if first not in accepted:
             return "a concept finding takes one number as its worst value."
-        return _effect_excess(lead, accepted[first])
+        layers = (finding.readings[key] for key in finding.flagged[1:])
+        found = (_effect_excess(r, accepted[first], r is not lead) for r in (lead, *layers))
+        return next(filter(None, found), None)
     for reading in finding.readings.values():
         name, value, worst = reading.measure, reading.value, accepted.get(reading.measure)
         if worst is None:
@@ -49,19 +51,33 @@ def _excess(waiver: Waiver, finding: Tracked, lead: Reading) -> str | None:
                 )
         elif reading.unit != "units" and not 0 <= worst <= 1:
             return f"worst is {worst:g}, but this {name} runs from 0 to 1."
-        elif severity(name, value) > severity(name, worst):
+        elif min(severity(name, v) for v in (value, _printed(reading))) > severity(name, worst):
             return f"the {name} is {value:.4g}, and the worst accepted is {worst:g}."
     return None
 
 
-def _effect_excess(reading: Reading, worst: float) -> str | None:
-    """A waiver has a direction: accepting a bias for a group does not accept one against it."""
+def _effect_excess(reading: Reading, worst: float, either_way: bool) -> str | None:
+    """A waiver has a direction: accepting a bias for a group does not accept one against it.
+
+    The finding's other flagged layers may point `either_way`, and are held to its size.
+    """
     odds = reading.unit == "log-odds"
     name, even = ("odds ratio", 1) if odds else ("difference", 0)
+    if either_way:
+        reading = reading.model_copy(update={"value": copysign(reading.value, worst - even)})
     value = exp(min(reading.value, 700)) if odds else reading.value
     if odds and worst <= 0:
         return f"worst is {worst:g}, but it takes an odds ratio, which is now {value:.4g}."
     low, high = sorted([even, worst])
-    if low <= value <= high:
+    if low <= value <= high or low <= _printed(reading) <= high:
         return None
-    return f"the {name} is {value:.4g}, and the waiver accepts {low:g} to {high:g}."
+    return (
+        f"the {name} is {value:.4g} at {reading.layer}, and the waiver accepts {low:g} to {high:g}."
+    )
+
+
+def _printed(reading: Reading) -> float:
+    """Rounded as in the report, since that is where a waiver's number is copied from."""
+    if reading.unit == "log-odds":
+        return round(exp(min(reading.value, 700)), 2 if reading.value > -2.3 else 3)
+    return reading.value if reading.unit == "units" else round(reading.value, 3)
