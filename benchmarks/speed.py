@@ -153,14 +153,23 @@ def commands(rows: pd.DataFrame, source: Path) -> None:
         f"layers timm:{peers.MODEL}",
         "demo",
         "render demo-audit",
+        "explain demo-audit/inputs/audit.toml --out demo-audit",
         f"run {standard(rows, 'standard')} --out standard",
         "render standard",
+        "review standard.toml --history history",
+        "promote history --name Benchmark",
+        "review --history history --check",
+        "sign standard --name Benchmark --role None --decision None",
+        "verify history",
+        "drift standard.toml standard-targets.csv standard.csv",
         f"run {standard(rows, 'every-class', tcav={'targets': 'all'})} --out all",
         "render all",
+        "compare standard standard",
+        "compare all all",
         f"run --model timm:resnet50.a1_in1k {shipped}",
         "purge",
     ):
-        if line.startswith("run"):
+        if line.startswith(("run", "review", "explain", "drift")):
             empty_cache()
         seconds, peak = command(*line.split())
         print(
