@@ -17,6 +17,7 @@ R = TypeVar("R")
 THREADS = 4
 FORK_FROM = 1000  # images
 SHARED_BYTES = 2e9
+BURST = 16  # items
 
 
 def cores() -> int:
@@ -45,6 +46,13 @@ def ahead(work: Callable[[T], R], items: Sequence[T], threads: int) -> Generator
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+
+
+def in_bursts(work: Callable[[T], R], items: Sequence[T]) -> Generator[R, None, None]:
+    """`map` on threads, taking turns with a caller whose own short steps use every core."""
+    with ThreadPoolExecutor(cores()) as pool:
+        for start in range(0, len(items), BURST):
+            yield from list(pool.map(work, items[start : start + BURST]))
 
 
 def _can_fork() -> bool:

@@ -28,7 +28,7 @@ from auditor.data.packs import load_pack
 from auditor.data.screening import sift
 from auditor.progress import Silent
 
-ROUNDS = 3
+ROUNDS = 7
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -89,19 +89,21 @@ def ratios(rows: pd.DataFrame, with_captum: bool) -> None:
         times["all"] = timed(lambda: auditor.audit(screen))
         rounds.append(times)
     t = {name: median(each[name] for each in rounds) for name in rounds[0]}
-    cold = t["cold"]
     print(f"| The floor | {t['floor']:.1f} s | |")
-    print(f"| Standard audit, cold | {cold:.1f} s | {cold / t['floor']:.2f} times the floor |")
-    for name, text in (
-        ("again", "The same again"),
-        ("holm", "Another tolerance and correction"),
-        ("new", "10% new pack images"),
+    for name, text, base in (
+        ("cold", "Standard audit, cold", "floor"),
+        ("again", "The same again", "cold"),
+        ("holm", "Another tolerance and correction", "cold"),
+        ("new", "10% new pack images", "cold"),
+        ("all", "Every class", "cold"),
     ):
-        print(f"| {text} | {t[name]:.2f} s | {t[name] / cold:.1%} of cold |")
-    print(f"| Every class | {t['all']:.1f} s | {t['all'] / cold:.2f} times cold |", flush=True)
+        # Within each round, since a host's speed drifts from one to the next.
+        each = sorted(times[name] / times[base] for times in rounds)
+        spread = f"{median(each):.3f} times {base} ({each[0]:.3f} to {each[-1]:.3f})"
+        print(f"| {text} | {t[name]:.2f} s | {spread} |", flush=True)
     if with_captum:
         seconds = peers.captum(rows)
-        print(f"| Captum's TCAV | {seconds:.0f} s | {seconds / cold:.1f} times cold |", flush=True)
+        print(f"| Captum's TCAV | {seconds:.0f} s | {seconds / t['cold']:.1f} times cold |")
 
 
 def scale(rows: pd.DataFrame) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, TypeVar
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -42,7 +43,8 @@ def decode(network: Network, views: Sequence[View]) -> Tensor:
             )
         except UnreadableError:
             raise InputError(f"{view.photo.location} changed during the audit.") from None
-    return torch.stack(pixels)
+    # Not torch.stack: on this thread it would start a second OpenMP team, which slows the model's.
+    return torch.from_numpy(np.stack(pixels))
 
 
 def load(network: Network, views: Sequence[View]) -> Tensor:

@@ -15,7 +15,7 @@ from auditor.errors import InputError
 from auditor.progress import Advance
 from auditor.tcav.contrasts import Contrast, Design, Floats, Ints
 from auditor.tcav.products import row_products
-from auditor.workers import ahead, cores
+from auditor.workers import in_bursts
 
 CPU = torch.device("cpu")
 CHUNK = 2_000_000  # labels shuffled at a time
@@ -101,7 +101,8 @@ class Statistic:
 
     def __call__(self, labels: Tensor) -> Tensor:
         """From (labellings, units) to the size of t, (labellings, tests)."""
-        sums = row_products((labels == self._group).float(), self._gained).add_(self._base)
+        side = labels.float().eq_(self._group)  # six times as fast as by way of booleans
+        sums = row_products(side, self._gained).add_(self._base)
         total, squares, cross = sums.chunk(3, 1)
         effect = total / self._total
         variance = (effect * self._spread).sub_(cross, alpha=2).mul_(effect).add_(squares)
@@ -137,7 +138,7 @@ class Labellings:
             return {design: design.shuffled(*job) for design in self.observed}
 
         counts = [min(self._chunk, count - start) for start in range(0, count, self._chunk)]
-        return ahead(shuffle, list(zip(counts, rng.spawn(len(counts)), strict=True)), cores())
+        return in_bursts(shuffle, list(zip(counts, rng.spawn(len(counts)), strict=True)))
 
 
 def permutation_test(
