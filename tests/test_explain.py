@@ -108,15 +108,15 @@ def test_every_kind_of_head_is_explained(scenes, tmp_path, monkeypatch, task, ou
 
 def test_a_transformer_is_explained_on_a_paired_pack(tmp_path):
     rows = []
-    for person in range(60):
+    for person in range(150):
         for tone in ("plain", "marked"):
             rows.append({"file": f"{person}{tone}.png", "tone": tone, "person": person})
             pixels = scene(np.random.default_rng(person), green=tone == "marked")
             Image.fromarray(pixels).save(tmp_path / rows[-1]["file"])
     model = tiny_vit().train()
     found = run(model, write_table(tmp_path / "pairs.csv", rows))
-    assert found.people == (30, 30)  # both photos of a person are on one side of the split
-    assert found.counterfactuals.results[0].people == 30
+    assert found.people == (75, 75)  # both photos of a person are on one side of the split
+    assert found.counterfactuals.results[0].people == 75
     assert found.layers.layers[-1] == "blocks.2"
     assert "green" in map(cue_of, found.concepts.discovered)
     assert model.training
@@ -244,7 +244,7 @@ def test_the_command_adds_to_an_audits_folder_and_shows_no_individual(cli, tmp_p
     assert "verdict is still: flagged" in printed
     written = contents(tmp_path / "out")
     assert {name: written.pop(name) for name in audit_files} == audit_files
-    assert set(written) == set(report.OURS)
+    assert set(written) == set(report.EXPLAINED)
     assert not (tmp_path / "out" / "earlier").exists()
 
     record = json.loads(written["explain.json"])

@@ -216,7 +216,7 @@ def retraining(folder, seed):
     # Blue should decide, but some of group b were accepted without it.
     labels = cues["blue"] | (cues["green"] & (rng.random(600) < 0.25))
     table = write(folder / "training", images, {"tone": cues["tone"], "label": labels * 1})
-    pack = draw(rng, 120, green=(0, 1), blue=(0.3, 0.3))
+    pack = draw(rng, 400, green=(0, 1), blue=(0.3, 0.3))
     model = trained(images, labels, seed)
     found = explained(
         model,
@@ -228,8 +228,9 @@ def retraining(folder, seed):
 
     def gap(dropped):
         kept = ~np.isin(np.arange(600), dropped)
-        retrained = trained(images[kept], labels[kept], seed)
-        chance = retrained(inputs(fresh))[:, 0].sigmoid().detach()
+        # Rounding alone sends one training elsewhere, so the gap is the mean of several.
+        models = [trained(images[kept], labels[kept], seed + 100 * i) for i in range(4)]
+        chance = torch.cat([each(inputs(fresh)) for each in models], 1).sigmoid().mean(1).detach()
         return float(chance[fresh_cues["green"]].mean() - chance[~fresh_cues["green"]].mean())
 
     files = [file for each in found.annex.influential for file in each.files]
