@@ -206,6 +206,18 @@ def test_a_picture_that_cannot_be_embedded_fails_the_pdf_and_keeps_the_results(
     assert AuditRecord.load(kept) == record
 
 
+def test_a_record_from_before_the_allowance_for_skew_is_not_said_to_have_it(record):
+    stored = AuditRecord.load(Path(__file__).parent / "records" / "format-1.json")
+    for words in ("allowance for skew", "The tests allow for this"):
+        assert (words in report(stored), words in report(record)) == (False, True)
+
+
+def test_results_of_ones_own_need_only_the_anchors_of_the_contents(record, tmp_path, pdf):
+    (tmp_path / "sections").mkdir()
+    (tmp_path / "sections" / "results.html").write_text('<h3 id="attribute-1">Ours</h3>')
+    assert tmp_path / "out" / "report.pdf" in folder.save(record, tmp_path / "out", None, tmp_path)
+
+
 def test_the_pdf_has_its_record_bookmarks_and_paper(saved, pdf):
     import pypdf
 

@@ -80,7 +80,7 @@ def evidence(record: AuditRecord, trail: Trail) -> dict[str, Evidence]:
         "signature": Evidence("a signature", "sign-off", bool(trail.signatures)),
         "validation": Evidence(
             "a self-check of the concept tests on this model",
-            "self-check",
+            "results",
             record.method.self_check is not None,
         ),
     }
