@@ -194,6 +194,14 @@ def test_a_flag_that_drops_out_of_sight_counts_however_often_one_runs(tmp_path, 
     assert history.add(made_up(rows)).status == "clear"
 
 
+def test_measuring_one_lost_flag_does_not_clear_another(tmp_path, no_pdf):
+    history, other, third = History(tmp_path), {"id": "T-1"}, concept(0.0, id="T-2")
+    for rows in ([concept(0.5)], [concept(0.5, **other)], [third]):
+        history.add(made_up(rows))
+    assert history.add(made_up([concept(0.0), third])).status == "inconclusive"
+    assert history.add(made_up([concept(0.0), concept(0.0, **other), third])).status == "clear"
+
+
 def test_a_damaged_head_is_not_mended_by_a_promotion_or_a_signature(history):
     (history.folder / "head.json").write_text("{")
     with pytest.raises(InputError, match=r"head\.json"):

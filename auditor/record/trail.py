@@ -88,8 +88,8 @@ class Review(Document):
     runs: list[PastRun]
     """Oldest first, ending with this one. A long history is thinned."""
     trends: list[Trend]
-    lost_since: str | None = None
-    """A run with a flag that no later run could check. A later baseline leaves it behind."""
+    lost_since: list[str] = []
+    """The runs with a flag that this one cannot check. A later baseline leaves them behind."""
 
     @property
     def unchanged(self) -> bool:

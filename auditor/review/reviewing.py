@@ -9,6 +9,7 @@ from auditor.errors import InputError
 from auditor.record import RECORD, AuditRecord, Verdict
 from auditor.record.changes import Change, Comparison
 from auditor.record.trail import REVIEW, PastRun, Point, Promotion, Review, Trend
+from auditor.report.formats import listing
 from auditor.review import inputs
 from auditor.review.comparison import Named, comparison_of
 from auditor.review.ledger import Ledger, number
@@ -38,7 +39,7 @@ def review_of(record: AuditRecord, name: str, ledger: Ledger) -> Review:
     baseline = None
     if promotion and promotion.run in past:
         baseline = comparison_of(past[promotion.run][0], this)
-    lost_since = None
+    lost_since: list[str] = []
     if last:
         last, lost_since = _with_earlier_losses(
             last, this, past[last.old.name][1], promotion, found
@@ -80,15 +81,20 @@ def review_of(record: AuditRecord, name: str, ledger: Ledger) -> Review:
 
 def _with_earlier_losses(
     last: Comparison, this: Named, before: Review, promotion: Promotion | None, found: Inspection
-) -> tuple[Comparison, str | None]:
+) -> tuple[Comparison, list[str]]:
     """A flag that dropped out of sight counts until it is measured, or running again would pass."""
-    name = before.lost_since
-    if name and not (promotion and number(promotion.run) > number(name)):
+    names = []
+    for name in before.lost_since:
+        if promotion and number(promotion.run) > number(name):
+            continue
         run = found.ledger.folder / name
         if not found.sound(run, RECORD) or comparison_of(Named.load(run), this).lost:
-            notice = f"A flag of {name} still cannot be checked. Audit it, or promote a later run."
-            return last.model_copy(update={"notices": [notice, *last.notices]}), name
-    return last, last.old.name if last.lost else None
+            names.append(name)
+    if names:
+        runs = listing(names, 4)
+        notice = f"A flag of {runs} still cannot be checked. Audit it, or promote a later run."
+        last = last.model_copy(update={"notices": [notice, *last.notices]})
+    return last, names + [last.old.name] * last.lost
 
 
 def _approved(found: Inspection) -> tuple[bool, Promotion | None]:
