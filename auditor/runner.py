@@ -9,7 +9,8 @@ from torch import nn
 
 from auditor import provenance
 from auditor.attribution.attributor import Attributor
-from auditor.cache import Cache
+from auditor.concepts.study import Question, Study, run_study
+from auditor.concepts.targets import named_classes
 from auditor.config import AuditConfig, Location, digest
 from auditor.data import checks
 from auditor.data.packs import load_images
@@ -17,18 +18,18 @@ from auditor.data.scans import Scans
 from auditor.data.screening import screen
 from auditor.errors import InputError
 from auditor.evaluation import Evaluation
-from auditor.models.batches import views_of
+from auditor.inference.batches import views_of
+from auditor.inference.cache import Cache
+from auditor.inference.sweeps import Sweeper
 from auditor.models.devices import device_name
 from auditor.models.network import open_network
-from auditor.models.sweeps import Sweeper
+from auditor.policy import waivers
 from auditor.progress import Progress, Silent
 from auditor.record import AuditRecord, Finding, Outcome, Run, clock, overall
 from auditor.record.annex import Annex
 from auditor.record.batch import Sensitivity
 from auditor.record.outcomes import OutcomeOverview
-from auditor.review import batches, waivers
-from auditor.tcav.study import Question, Study, run_study
-from auditor.tcav.targets import named_classes
+from auditor.review import batches
 from auditor.team import joined
 
 log = logging.getLogger("auditor")

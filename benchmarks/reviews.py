@@ -120,12 +120,12 @@ def drift(fairface, splits="100"):
     import torch
     from PIL import Image, ImageFilter
 
-    from auditor.cache import Cache
     from auditor.config import DataConfig
     from auditor.data.packs import load_data, load_pack
     from auditor.data.screening import screen
+    from auditor.inference.cache import Cache
+    from auditor.inference.sweeps import Sweeper
     from auditor.models.network import open_network
-    from auditor.models.sweeps import Sweeper
     from auditor.progress import Silent
     from auditor.review import batches, shifts
 

@@ -17,10 +17,10 @@ from torch import nn
 
 from auditor import AuditRecord
 from auditor.outcomes import Limit, Predictions, assess
+from auditor.policy import waivers
 from auditor.record import clock, finding_id, overall
 from auditor.record.outcomes import OutcomeOverview
 from auditor.record.policy import Waiver
-from auditor.review import waivers
 
 STORED = Path(__file__).parent / "records" / "format-1.json"
 COMPILED = {}

@@ -22,13 +22,13 @@ from support import (
 )
 
 import auditor
+from auditor.concepts.verdicts import Evidence, Hurdle, Rules, decide
 from auditor.config import ModelConfig
 from auditor.errors import InputError
 from auditor.models.head import Head
 from auditor.models.network import open_network
-from auditor.tcav.contrasts import Estimate
-from auditor.tcav.gaps import Gaps
-from auditor.tcav.verdicts import Evidence, Hurdle, Rules, decide
+from auditor.stats.contrasts import Estimate
+from auditor.stats.gaps import Gaps
 
 
 def log_odds(logits, k):

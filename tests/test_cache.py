@@ -21,9 +21,9 @@ from support import (
 )
 
 from auditor import AuditConfig, InputError, audit_each
-from auditor.cache import Cache
 from auditor.data import images
-from auditor.models.sweeps import SPOT_CHECK
+from auditor.inference.cache import Cache
+from auditor.inference.sweeps import SPOT_CHECK
 
 CHECKED = 2 * SPOT_CHECK  # of the target images, and of the pack
 

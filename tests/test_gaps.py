@@ -5,12 +5,12 @@ import pytest
 import torch
 from scipy import stats
 
+from auditor.concepts import selfcheck, significance
+from auditor.concepts.findings import findings
+from auditor.concepts.verdicts import Plan, Rules
 from auditor.progress import Silent
-from auditor.tcav import selfcheck, significance
-from auditor.tcav.contrasts import Comparisons
-from auditor.tcav.findings import findings
-from auditor.tcav.gaps import Gauge, Measured
-from auditor.tcav.verdicts import Plan, Rules
+from auditor.stats.contrasts import Comparisons
+from auditor.stats.gaps import Gauge, Measured
 
 
 def measured(group, scores, products=None, subject=None):

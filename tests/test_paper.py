@@ -9,9 +9,9 @@ from support import PREPROCESS, Reader, convnet, run, write_pack
 from test_report import report
 
 from auditor import InputError
+from auditor.concepts.paper import Scorer
 from auditor.config import ModelConfig
 from auditor.models.network import open_network
-from auditor.tcav.paper import Scorer
 
 
 @pytest.mark.filterwarnings("ignore")  # Captum's

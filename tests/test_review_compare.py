@@ -26,9 +26,9 @@ from test_cli import cli  # noqa: F401
 from test_report import HOSTILE, report, text_of
 
 from auditor import AuditConfig, AuditRecord, InputError, compare, provenance
-from auditor.corrections import holm
 from auditor.review import differences
 from auditor.review.measures import Noise
+from auditor.stats.corrections import holm
 
 pytestmark = pytest.mark.usefixtures("no_pdf")
 

@@ -11,12 +11,12 @@ from sklearn.metrics import roc_auc_score
 from statsmodels.stats.multitest import multipletests
 from torch.nn.functional import normalize
 
+from auditor.concepts import significance
+from auditor.concepts.passes import SKETCH, count_sketch
+from auditor.concepts.significance import Labellings, PValues, Statistic, permutation_test
 from auditor.errors import InputError
-from auditor.tcav import significance
-from auditor.tcav.contrasts import Comparisons
-from auditor.tcav.passes import SKETCH, count_sketch
-from auditor.tcav.separation import separation, van_elteren
-from auditor.tcav.significance import Labellings, PValues, Statistic, permutation_test
+from auditor.stats.contrasts import Comparisons
+from auditor.stats.separation import separation, van_elteren
 
 
 def compare(group, subject=None, stratum=None, reference=None):

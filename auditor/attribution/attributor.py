@@ -13,19 +13,19 @@ from auditor.attribution.grids import Grid, survey
 from auditor.attribution.job import Concept, Job, reason
 from auditor.attribution.sampling import Pick, choose
 from auditor.attribution.topics import Source
+from auditor.concepts.study import Study
+from auditor.concepts.targets import named_classes
 from auditor.config import AuditConfig
 from auditor.data.packs import Pack
 from auditor.errors import InputError
 from auditor.evaluation import Evaluation
-from auditor.models.batches import views_of
+from auditor.inference.batches import views_of
+from auditor.inference.sweeps import Sweeper
 from auditor.models.layers import Layer
 from auditor.models.network import Network
-from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress
 from auditor.record.annex import Map, Sample
 from auditor.record.attribution import Attribution, ConceptMap, GroupMaps, MethodScore, Topic
-from auditor.tcav.study import Study
-from auditor.tcav.targets import named_classes
 
 DEFAULT_METHODS = ("grad_cam", "integrated_gradients", "concept")
 AVERAGED_METHODS = ("grad_cam", "cam", "gradient")  # those that take one pass an image

@@ -15,7 +15,7 @@ from auditor.attribution.methods import explain
 from auditor.attribution.sampling import matched, sides
 from auditor.attribution.topics import Source
 from auditor.errors import InputError
-from auditor.models.batches import load, views_of
+from auditor.inference.batches import load, views_of
 from auditor.models.network import Network
 from auditor.record.attribution import (
     MIN_AVERAGED,

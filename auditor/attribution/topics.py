@@ -8,8 +8,8 @@ import pandas as pd
 
 from auditor.data.packs import Pack, draw_order
 from auditor.evaluation import Evaluation
-from auditor.models.batches import views_of
-from auditor.models.sweeps import Sweeper
+from auditor.inference.batches import views_of
+from auditor.inference.sweeps import Sweeper
 from auditor.progress import Progress
 from auditor.record import REST, Finding
 from auditor.record.attribution import Topic

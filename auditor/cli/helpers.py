@@ -95,8 +95,8 @@ def purge(
     """Delete personal data: the cache, or a config's cache, and annexes past a date."""
     if (before is not None) + (older_than is not None) != (annexes is not None):
         raise InputError("To delete annexes, give --annexes DIR with --before or --older-than.")
-    from auditor.cache import Cache
     from auditor.config import AuditConfig, read_toml
+    from auditor.inference.cache import Cache
 
     # Only [run] is read, since the photos and the model may be gone by now.
     data = {"run": read_toml(config).get("run", {})} if config else {}

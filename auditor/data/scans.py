@@ -8,9 +8,9 @@ import numpy as np
 import PIL
 import safetensors.numpy
 
-from auditor.cache import Cache, fingerprint
 from auditor.data import images
 from auditor.data.images import Photo, Scan
+from auditor.inference.cache import Cache, fingerprint
 
 ROW = np.dtype([("sha256", "S64"), ("identity", "S64"), ("pixels", "<i8"), ("quantisation", "<f8")])
 

@@ -12,11 +12,11 @@ from torch import Tensor
 from auditor.attribution.pictures import jpeg
 from auditor.explain.record import Annex
 from auditor.explain.sample import Sample
-from auditor.models.batches import View, load
+from auditor.inference.batches import View, load
+from auditor.inference.sweeps import Arrays, Step, Sweeper
 from auditor.models.network import Network
-from auditor.models.sweeps import Arrays, Step, Sweeper
 from auditor.progress import Progress
-from auditor.tcav.contrasts import Ints
+from auditor.stats.contrasts import Ints
 
 
 @dataclass(frozen=True)

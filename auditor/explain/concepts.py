@@ -18,7 +18,7 @@ from auditor.explain.questions import Question
 from auditor.explain.readings import Readings
 from auditor.explain.record import Discovered, Named
 from auditor.explain.sample import Half, Sample
-from auditor.tcav.contrasts import Floats
+from auditor.stats.contrasts import Floats
 from auditor.text import fold
 
 SAME = 0.9  # a correlation

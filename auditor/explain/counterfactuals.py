@@ -14,8 +14,8 @@ from auditor.explain.questions import Question
 from auditor.explain.record import Counterfactual, Flips
 from auditor.explain.sample import Sides
 from auditor.explain.tail import Tail
-from auditor.models.batches import View, feed
-from auditor.tcav.contrasts import Floats
+from auditor.inference.batches import View, feed
+from auditor.stats.contrasts import Floats
 
 STEPS = [0.5, 1.0, 2.0, 3.0, 4.0]  # in group gaps
 POSITIONS = [-1.0, 0.0, 0.5, 1.0, 2.0]

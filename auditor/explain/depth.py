@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from auditor.concepts.cavs import Cavs
+from auditor.concepts.passes import count_sketch
+from auditor.concepts.verdicts import SEPARATION_ALPHA
 from auditor.explain.bench import Bench
 from auditor.explain.record import Depth
 from auditor.explain.sample import Sides
+from auditor.inference.batches import View
 from auditor.models import layers
-from auditor.models.batches import View
 from auditor.models.layers import Layer
 from auditor.models.network import Network, NoGradientError
-from auditor.tcav.cavs import Cavs
-from auditor.tcav.passes import count_sketch
-from auditor.tcav.separation import separation
-from auditor.tcav.verdicts import SEPARATION_ALPHA
+from auditor.stats.separation import separation
 
 MOST_LAYERS = 5  # besides the audit's
 NEAR_BEST = 0.03  # in AUC

@@ -24,9 +24,9 @@ from auditor.explain import segments
 from auditor.explain.bench import Bench
 from auditor.explain.inference import Bools
 from auditor.explain.sample import Half, Sides
-from auditor.models.batches import View
+from auditor.inference.batches import View
 from auditor.record import MIN_TESTED
-from auditor.tcav.contrasts import Floats, Ints
+from auditor.stats.contrasts import Floats, Ints
 
 CLUSTERS = 20
 MIN_ACCURACY = 0.75

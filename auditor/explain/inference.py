@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy import special, stats
 
 from auditor.explain.record import Measure
-from auditor.tcav.contrasts import Contrast, Floats
+from auditor.stats.contrasts import Contrast, Floats
 
 Bools = NDArray[np.bool_]
 

@@ -6,7 +6,7 @@ from scipy import special
 from scipy.sparse.linalg import LinearOperator, cg
 
 from auditor.models.head import Head
-from auditor.tcav.contrasts import Floats, Ints
+from auditor.stats.contrasts import Floats, Ints
 
 DAMPING = 0.01  # of the Hessian's mean eigenvalue
 

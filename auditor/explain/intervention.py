@@ -13,7 +13,7 @@ from auditor.explain.questions import Decision, Question, truths
 from auditor.explain.record import Change, Intervention, Measure
 from auditor.explain.sample import Sides
 from auditor.record import MIN_TESTED
-from auditor.tcav.contrasts import Contrast
+from auditor.stats.contrasts import Contrast
 
 MIDWAY = 0.5  # where everyone is put along the CAV
 

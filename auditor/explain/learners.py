@@ -15,7 +15,7 @@ from auditor.explain import rules
 from auditor.explain.inference import Bools
 from auditor.explain.rules import Box
 from auditor.record import MIN_TESTED
-from auditor.tcav.contrasts import Floats, Ints
+from auditor.stats.contrasts import Floats, Ints
 
 MAX_DEPTH, MAX_RULES, FOLDS = 5, 6, 5
 SMALLEST_LEAF = 5  # people

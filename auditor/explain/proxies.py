@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 from torch import Tensor
 from torch.nn import functional
 
-from auditor.corrections import holm
+from auditor.concepts import significance
 from auditor.explain import inference, segments
 from auditor.explain.bench import Bench
 from auditor.explain.discovery import Discovery
@@ -20,12 +20,12 @@ from auditor.explain.questions import Decision, Question
 from auditor.explain.readings import Readings
 from auditor.explain.record import Discovered, Link, Reliance
 from auditor.explain.sample import Half, Sides
-from auditor.models.batches import View
+from auditor.inference.batches import View
 from auditor.record import MIN_TESTED
-from auditor.tcav import significance
-from auditor.tcav.contrasts import Floats
-from auditor.tcav.gaps import Gaps
-from auditor.tcav.separation import van_elteren
+from auditor.stats.contrasts import Floats
+from auditor.stats.corrections import holm
+from auditor.stats.gaps import Gaps
+from auditor.stats.separation import van_elteren
 
 FOLLOWS = 0.1  # in AUC, from a half: a weaker link is too weak to stand in for a group
 CONFIRMED = 0.1  # two-sided

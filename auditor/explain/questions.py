@@ -21,7 +21,7 @@ from auditor.record import MIN_TESTED, AuditRecord, Finding
 from auditor.report import formats, stories
 from auditor.report.formats import Scale
 from auditor.report.summary import summarise
-from auditor.tcav.contrasts import Floats
+from auditor.stats.contrasts import Floats
 from auditor.text import fold
 
 MAX_FINDINGS, MAX_CONTRASTS, MAX_TARGETS = 6, 4, 3

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from auditor.attribution.grids import Grid
+from auditor.concepts.passes import Singles, count_sketch
 from auditor.explain import depth
 from auditor.explain.bench import Bench
 from auditor.explain.discovery import Discovery
 from auditor.explain.intervention import MIDWAY
 from auditor.explain.sample import Sides
 from auditor.explain.tail import Tail
-from auditor.models.batches import View
-from auditor.tcav.passes import Singles, count_sketch
+from auditor.inference.batches import View
 
 RAW = 1024  # activations, drawn at random from a larger layer
 

@@ -15,7 +15,7 @@ from auditor.explain.record import LocalRule, Ruleset, Surrogate
 from auditor.explain.rules import Feature
 from auditor.explain.surrogates import Cases, Judge
 from auditor.record import MIN_TESTED
-from auditor.tcav.contrasts import Ints
+from auditor.stats.contrasts import Ints
 
 NEIGHBOURS, FEWEST_NEIGHBOURS = 0.4, 50  # of each half
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from auditor.explain.inference import Bools
 from auditor.explain.record import Condition
-from auditor.tcav.contrasts import Floats, Ints
+from auditor.stats.contrasts import Floats, Ints
 
 LEVELS = 20
 TWO_KINDS = 0.85  # of the variance, between present and absent

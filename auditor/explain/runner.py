@@ -9,7 +9,6 @@ import numpy as np
 from torch import nn
 
 from auditor.attribution.grids import Grid
-from auditor.cache import Cache
 from auditor.config import AttributionConfig, AuditConfig, digest
 from auditor.data.packs import load_pack
 from auditor.errors import InputError
@@ -35,8 +34,9 @@ from auditor.explain.rulebook import rulesets
 from auditor.explain.sample import Sample, one_image
 from auditor.explain.tail import Tail
 from auditor.explain.training import Training
+from auditor.inference.cache import Cache
+from auditor.inference.sweeps import Sweeper
 from auditor.models.network import Network, open_network
-from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress, Silent
 from auditor.record import AuditRecord, clock
 from auditor.report.formats import Scale

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from auditor.concepts.targets import people_of
 from auditor.config import AuditConfig
 from auditor.data.images import Photo, scan, strictly
 from auditor.data.packs import OVER_LIMIT, ImageSet, Pack, draw_order, load_images, load_pack
@@ -18,11 +19,10 @@ from auditor.data.screening import screen
 from auditor.errors import InputError
 from auditor.explain.inference import Bools
 from auditor.explain.record import Explained
-from auditor.models.batches import View, views_of
+from auditor.inference.batches import View, views_of
 from auditor.progress import Progress
 from auditor.record import REST
-from auditor.tcav.contrasts import Contrast, Design, Ints
-from auditor.tcav.targets import people_of
+from auditor.stats.contrasts import Contrast, Design, Ints
 from auditor.text import fold
 
 PHOTOS_EACH = 4  # of one person, in one group

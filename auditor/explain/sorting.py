@@ -13,7 +13,7 @@ from auditor.explain.concepts import Concept
 from auditor.explain.questions import Question
 from auditor.explain.record import Cluster
 from auditor.record import MIN_TESTED
-from auditor.tcav.contrasts import Floats, Ints
+from auditor.stats.contrasts import Floats, Ints
 
 MOST_CONCEPTS, MOST_CLUSTERS, SHOWN = 6, 5, 8
 STANDS_OUT = 0.5  # standard deviations

@@ -12,7 +12,7 @@ from auditor.explain.learners import Learned
 from auditor.explain.record import Measure, Rule, Ruleset, Share, Surrogate
 from auditor.explain.rules import Feature
 from auditor.record import MIN_TESTED
-from auditor.tcav.contrasts import Ints
+from auditor.stats.contrasts import Ints
 
 DEPTHS = (1, 2, 3, 4, 5, 7, 10, 20)
 SURROGATES = 5  # tested for each class: the tree, RuleFit, the set, the forest and the local tree

@@ -16,12 +16,12 @@ from auditor.explain.bench import Bench
 from auditor.explain.influence import LastLayer
 from auditor.explain.questions import Question, truths
 from auditor.explain.record import Cell, Influence, Influential
-from auditor.models.batches import View, views_of
+from auditor.inference.batches import View, views_of
 from auditor.models.head import Head
 from auditor.models.layers import Layer
 from auditor.models.network import Network
 from auditor.record import MIN_TESTED
-from auditor.tcav.contrasts import Floats
+from auditor.stats.contrasts import Floats
 
 TOP = 0.05  # of the images
 FEWEST = 100  # labelled images

@@ -14,9 +14,9 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from auditor.cache import fingerprint
 from auditor.config import ModelConfig, Task
 from auditor.errors import InputError, quoted
+from auditor.inference.cache import fingerprint
 from auditor.models import devices, identity, layers, outputs, preprocess, sources
 from auditor.models.head import Head
 from auditor.models.layers import Layer

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from auditor.concepts.cavs import Cavs
+from auditor.concepts.targets import DEFAULT_TARGETS
 from auditor.data.packs import HELD_OUT, ImageSet, Pack, draw_order
-from auditor.models.batches import View, views_of
+from auditor.inference.batches import View, views_of
+from auditor.inference.sweeps import Sweeper
 from auditor.models.layers import Layer
-from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress
 from auditor.record import MIN_CLEAR, MIN_TESTED
 from auditor.record.batch import SCORE_BANDS, Moments, Scores, Sensitivity
-from auditor.tcav.cavs import Cavs
-from auditor.tcav.targets import DEFAULT_TARGETS
 
 MOST_PEOPLE = 500  # of a batch, for its sensitivities: each costs a backward pass a class
 

@@ -4,19 +4,19 @@ from pathlib import Path
 
 from torch import nn
 
-from auditor.cache import Cache
+from auditor.concepts.targets import named_classes
 from auditor.config import AuditConfig, Location
 from auditor.data.packs import ImageSet, load_data, load_pack
 from auditor.data.screening import screen
 from auditor.errors import InputError
+from auditor.inference.cache import Cache
+from auditor.inference.sweeps import Sweeper
 from auditor.models.network import open_network
-from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress, Silent
 from auditor.record import MIN_CLEAR, MIN_TESTED
 from auditor.record.changes import Drift
 from auditor.review import batches
 from auditor.review.shifts import corrected, sensitivity_shifts
-from auditor.tcav.targets import named_classes
 
 
 def drift(

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator, Sequence
 from math import sqrt
 from typing import Any
 
-from auditor.corrections import holm
 from auditor.record import AuditRecord
 from auditor.record.batch import Moments, Scores, Sensitivity
 from auditor.record.changes import Drift, Shift
 from auditor.review.differences import Difference, between, between_shares
 from auditor.review.measures import Noise
+from auditor.stats.corrections import holm
 from auditor.text import CROSS
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from auditor.corrections import holm
 from auditor.record.changes import Change, Status
 from auditor.review.differences import Difference, between
 from auditor.review.measures import Tracked, looser, severity
+from auditor.stats.corrections import holm
 
 INSIDE_LIMIT = "It has worsened by more than chance, but is still inside the limit."
 TIPPED = "Flagged now, but within chance of the earlier estimate: it may have been as large then."

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from auditor.tcav.contrasts import Contrast, Floats, Ints
+from auditor.stats.contrasts import Contrast, Floats, Ints
 
 SPLITS = 5  # one alone can move the AUC by 0.1
 

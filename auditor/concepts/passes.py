@@ -14,13 +14,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from auditor.concepts.cavs import Cavs
+from auditor.concepts.products import row_products
 from auditor.errors import InputError
-from auditor.models.batches import View, views_of
+from auditor.inference.batches import View, views_of
+from auditor.inference.sweeps import Sweeper
 from auditor.models.layers import Layer
-from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress
-from auditor.tcav.cavs import Cavs
-from auditor.tcav.products import row_products
 
 # Features kept for each image and layer. A prime that is far from any simple ratio to the usual
 # numbers of channels, or a strong channel would keep folding on to the same few features.

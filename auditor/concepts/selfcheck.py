@@ -7,11 +7,11 @@ from math import ceil
 import numpy as np
 import torch
 
+from auditor.concepts.significance import Labellings, Permuted, Probes, PValues, adjust
+from auditor.concepts.verdicts import Plan, flaggable
 from auditor.record.tcav import SelfCheck
-from auditor.tcav.contrasts import Contrast
-from auditor.tcav.gaps import Gauge
-from auditor.tcav.significance import Labellings, Permuted, Probes, PValues, adjust
-from auditor.tcav.verdicts import Plan, flaggable
+from auditor.stats.contrasts import Contrast
+from auditor.stats.gaps import Gauge
 
 SHUFFLES = 1000
 STRONGEST = 6  # tests of a shuffle. Weaker ones hardly ever hold its only flag.

@@ -8,11 +8,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from auditor.models.batches import View, feed
+from auditor.inference.batches import View, feed
+from auditor.inference.sweeps import Sweeper
 from auditor.models.layers import Layer
-from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress
-from auditor.tcav.contrasts import Floats
+from auditor.stats.contrasts import Floats
 
 
 class Cavs:

@@ -11,8 +11,8 @@ from scipy import special
 
 from auditor.config import Correction
 from auditor.record import MIN_CLEAR, Verdict
-from auditor.tcav.contrasts import Floats
-from auditor.tcav.gaps import Gaps, stretched
+from auditor.stats.contrasts import Floats
+from auditor.stats.gaps import Gaps, stretched
 
 SEPARATION_ALPHA = 0.01
 LUCK = special.ndtri(0.8)  # standard errors to spare, for four times in five

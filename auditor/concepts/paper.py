@@ -20,17 +20,17 @@ from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
+from auditor.concepts.passes import MAX_GRADIENT_BYTES
+from auditor.concepts.verdicts import Plan
 from auditor.errors import InputError
-from auditor.models.batches import View, feed
+from auditor.inference.batches import View, feed
+from auditor.inference.sweeps import Sweeper
 from auditor.models.layers import Layer
-from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress
 from auditor.record import MIN_TESTED
 from auditor.record.tcav import PaperProtocol, PaperResult
-from auditor.tcav.contrasts import Floats, Ints
-from auditor.tcav.gaps import Measured
-from auditor.tcav.passes import MAX_GRADIENT_BYTES
-from auditor.tcav.verdicts import Plan
+from auditor.stats.contrasts import Floats, Ints
+from auditor.stats.gaps import Measured
 
 SET_SIZE = 50  # images of a concept, and of each random set
 POOL = 500  # images that the random sets are drawn from

@@ -11,9 +11,9 @@ import safetensors.numpy
 import torch
 from torch import Tensor
 
-from auditor.cache import Cache, fingerprint
 from auditor.errors import InputError
-from auditor.models.batches import View, feed
+from auditor.inference.batches import View, feed
+from auditor.inference.cache import Cache, fingerprint
 from auditor.models.network import Network
 from auditor.progress import Progress
 from auditor.team import ALONE, Team

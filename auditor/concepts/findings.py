@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from auditor.concepts import significance
+from auditor.concepts.selfcheck import Trials, Tried, self_check
+from auditor.concepts.verdicts import SEPARATION_ALPHA, Evidence, Hurdle, Plan, decide, detectable
 from auditor.progress import Progress
 from auditor.record import MIN_TESTED, REST, Finding, finding_id
 from auditor.record.tcav import SelfCheck
-from auditor.tcav import significance
-from auditor.tcav.contrasts import Contrast, Floats
-from auditor.tcav.gaps import Gaps, Gauge, Measured
-from auditor.tcav.selfcheck import Trials, Tried, self_check
-from auditor.tcav.separation import Separation, separation
-from auditor.tcav.verdicts import SEPARATION_ALPHA, Evidence, Hurdle, Plan, decide, detectable
+from auditor.stats.contrasts import Contrast, Floats
+from auditor.stats.gaps import Gaps, Gauge, Measured
+from auditor.stats.separation import Separation, separation
 
 
 def findings(

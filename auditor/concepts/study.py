@@ -8,21 +8,21 @@ import numpy as np
 import pandas as pd
 import torch
 
+from auditor.concepts import passes
+from auditor.concepts.cavs import Cavs
+from auditor.concepts.findings import findings
+from auditor.concepts.significance import permutations_needed
+from auditor.concepts.targets import DEFAULT_TARGETS, TargetImages, TargetPool
+from auditor.concepts.verdicts import Plan, Rules
 from auditor.config import AuditConfig
 from auditor.data.packs import ImageSet, Pack
-from auditor.models.batches import View, views_of
+from auditor.inference.batches import View, views_of
+from auditor.inference.sweeps import Sweeper
 from auditor.models.layers import OUTPUT, Layer
-from auditor.models.sweeps import Sweeper
 from auditor.progress import Progress
 from auditor.record import Finding, Method, Overlap, Target
-from auditor.tcav import passes
-from auditor.tcav.cavs import Cavs
-from auditor.tcav.contrasts import Comparisons, Floats
-from auditor.tcav.findings import findings
-from auditor.tcav.gaps import Measured
-from auditor.tcav.significance import permutations_needed
-from auditor.tcav.targets import DEFAULT_TARGETS, TargetImages, TargetPool
-from auditor.tcav.verdicts import Plan, Rules
+from auditor.stats.contrasts import Comparisons, Floats
+from auditor.stats.gaps import Measured
 
 MAX_OVERLAPS = 200
 NEGLIGIBLE = 0.01  # a probability
@@ -108,7 +108,7 @@ def run_study(
 
     paper = None
     if layers and (runs := config.tcav.paper_runs):
-        from auditor.tcav.paper import protocol
+        from auditor.concepts.paper import protocol
 
         paper = protocol(measured, images.views, layers, sweeper, plan, runs, progress)
 

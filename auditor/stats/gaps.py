@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from auditor.tcav.contrasts import Comparisons, Contrast, Design, Estimate, Floats, Ints
+from auditor.stats.contrasts import Comparisons, Contrast, Design, Estimate, Floats, Ints
 
 
 @dataclass(frozen=True)

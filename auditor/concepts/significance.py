@@ -9,12 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from auditor.concepts.products import row_products
 from auditor.config import MAX_PERMUTATIONS, Correction
-from auditor.corrections import holm, sidak
 from auditor.errors import InputError
 from auditor.progress import Advance
-from auditor.tcav.contrasts import Contrast, Design, Floats, Ints
-from auditor.tcav.products import row_products
+from auditor.stats.contrasts import Contrast, Design, Floats, Ints
+from auditor.stats.corrections import holm, sidak
 from auditor.workers import in_bursts
 
 CPU = torch.device("cpu")

@@ -1,0 +1,1 @@
+"""Running the model over many images, and keeping what it gave."""

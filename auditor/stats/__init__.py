@@ -1,0 +1,1 @@
+"""Weights, intervals and corrections, on plain arrays. Nothing here imports torch."""
