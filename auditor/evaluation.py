@@ -1,16 +1,23 @@
 """Evaluation images, from their labels and the model's outputs to outcome metrics."""
 
+import logging
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from auditor import outcomes
 from auditor.config import AuditConfig
 from auditor.data.packs import ImageSet
 from auditor.errors import InputError
-from auditor.models.head import Head
+from auditor.models.head import DecisionRule, Head
+from auditor.outcomes.predictions import Rows
+from auditor.policy.limits import RateLimits
 from auditor.record.outcomes import Assessment
 from auditor.text import CROSS, fold
+
+log = logging.getLogger("auditor")
 
 YES_OR_NO = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0}
 
@@ -22,28 +29,59 @@ class Evaluation:
         self.data, self.head, self.policy = data, head, config.policy
         self.attributes = list(dict.fromkeys(config.data.groups)) if config.data else []
         self.favourable = self._favourable()
-        texts = sorted(set(data.used.label) - {""}) if data else []
+        self.rule = DecisionRule(self.favourable, self.policy.threshold)
         self.labels: dict[str, float] = {}
-        if self.attributes or head.exclusive:
-            answers = {*map(fold, texts)} <= YES_OR_NO.keys()
-            self.labels = {text: self.label(text, answers) for text in texts}
-        if data and self.attributes:
-            self.assess(np.full((len(data.used), len(head.classes)), 0.5, np.float32))
-        elif self.policy.limits or self.policy.min_accuracy or self.policy.threshold is not None:
+        self._tags: dict[str, set[int]] = {}
+        try:
+            self._read_labels(sorted(set(data.used.label) - {""}) if data else [])
+        except InputError as error:
+            if self.attributes or head.exclusive:
+                raise
+            log.warning(f"The model's accuracy is not checked. {error}")
+            self.labels, self._tags = {}, {}
+        self._check_threshold()
+        if data and self.measurable:
+            blank = np.broadcast_to(0.5, (len(data.used), len(head.classes)))
+            outcomes.check_arguments(**self._arguments(blank, data.used))
+        if not self.attributes and (
+            self.policy.limits or (self.policy.min_accuracy and not self.labels)
+        ):
             raise InputError(
-                "The policy's limits, min_accuracy and threshold are for outcome metrics, which "
-                "need evaluation images with groups. Set path and groups under [data]."
+                "The policy's limits need evaluation images with groups, and min_accuracy needs "
+                "labels. Set path, groups and label under [data]."
             )
+
+    @property
+    def measurable(self) -> bool:
+        return bool(self.attributes or self.labels)
 
     def _favourable(self) -> int | None:
         head = self.head
         if self.policy.favourable is not None:
             return head.index(self.policy.favourable)
-        if len(head.classes) == 1 or (len(head.classes) == 2 and head.exclusive):
-            return len(head.classes) - 1
-        if self.attributes and not head.exclusive:
+        return len(head.classes) - 1 if len(head.classes) == 1 or head.two_sided else None
+
+    def _read_labels(self, texts: list[str]) -> None:
+        head, answers = self.head, {*map(fold, texts)} <= YES_OR_NO.keys()
+        named = head.task == "multilabel" and not answers
+        if not (head.exclusive or named) and self.favourable is None and (texts or self.attributes):
             raise InputError("Set policy.favourable to the output that outcome metrics are for.")
-        return None
+        self.labels = {text: self.label(text, answers) for text in texts}
+        self._tags = {text: self._named(text) for text in texts if named}
+
+    def _check_threshold(self) -> None:
+        threshold, head = self.policy.threshold, self.head
+        if threshold is None or head.task == "regression":
+            return
+        if not 0 <= threshold <= 1:
+            raise InputError(
+                f"policy.threshold is a probability, from 0 to 1, and not {threshold:g}."
+            )
+        if head.exclusive and self.favourable is None:
+            raise InputError("policy.threshold is for the favourable class. Set policy.favourable.")
+
+    def _named(self, text: str) -> set[int]:
+        return {self.head.index(name) for name in re.split(r"[;|]", text)}
 
     def label(self, text: str, answers: bool) -> float:
         """`answers` says that the whole column is yes or no, in some spelling."""
@@ -59,7 +97,7 @@ class Evaluation:
                 return self._answer(text)
             if head.exclusive:
                 return head.index(text)
-            return self.favourable in [head.index(name) for name in re.split(r"[;|]", text)]
+            return self.favourable in self._named(text)
         except InputError as error:
             raise InputError(f'The evaluation images have the label "{text}". {error}') from None
 
@@ -72,28 +110,37 @@ class Evaluation:
             raise InputError("It could mean the favourable class or the second. Use their names.")
         return yes
 
-    def assess(self, values: np.ndarray) -> Assessment:
+    def assess(self, values: Rows, rates: RateLimits) -> Assessment:
         """`values` has the model's predictions for each evaluation image in use."""
-        from auditor.outcomes import Limit, Predictions, assess
-
         assert self.data
-        rows, policy, head = self.data.used, self.policy, self.head
+        arguments = self._arguments(values, pd.concat([self.data.used, self.data.lost]))
+        return outcomes.assess(**arguments, rates=rates, tolerance=self.policy.tolerance)
+
+    def _arguments(self, values: Rows, rows: pd.DataFrame) -> dict[str, Any]:
+        assert self.data
+        policy, head, table = self.policy, self.head, self.data.table
         unknown = np.nan if head.task == "regression" else -1
         labels = np.array([self.labels.get(text, unknown) for text in rows.label], float)
-        predictions = Predictions(
+        codes, texts = pd.factorize(rows.label)
+        tags = {
+            k: np.array([k in self._tags.get(text, ()) for text in texts])[codes]
+            for k in sorted(set().union(*self._tags.values()))
+        }
+        predictions = outcomes.Predictions(
             head.task,
             head.classes,
             values,
             labels if self.labels else None,
             self.favourable,
             policy.threshold,
+            assumed=policy.favourable is None and head.task != "regression",
+            tags=tags,
+            scored=(rows.excluded == "").to_numpy(),
         )
-        groups = {
-            name: self.data.table.labels(name)[rows.index].to_numpy() for name in self.attributes
-        }
+        groups = {name: table.labels(name)[rows.index].to_numpy() for name in self.attributes}
         spelling = {fold(name): name for name in [*groups, CROSS.join(groups)]}
         limits = [
-            Limit(
+            outcomes.Limit(
                 v.metric,
                 v.attribute and spelling.get(fold(v.attribute), v.attribute),
                 v.min_ratio,
@@ -101,13 +148,14 @@ class Evaluation:
             )
             for v in policy.limits
         ]
-        people = pd.factorize(rows.subject.where(rows.subject != "", rows.file), sort=True)[0]
-        return assess(
-            predictions,
-            groups,
-            people,
-            listed={name: set(self.data.table.labels(name)) for name in self.attributes},
-            limits=limits,
-            min_accuracy=policy.min_accuracy,
-            alpha=policy.alpha,
-        )
+        return {
+            "predictions": predictions,
+            "groups": groups,
+            "subjects": pd.factorize(rows.subject.where(rows.subject != "", rows.file), sort=True)[
+                0
+            ],
+            "listed": {name: set(table.labels(name)) for name in self.attributes},
+            "limits": limits,
+            "min_accuracy": policy.min_accuracy,
+            "alpha": policy.alpha,
+        }

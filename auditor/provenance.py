@@ -6,7 +6,7 @@ import platform
 from importlib.metadata import PackageNotFoundError, version
 
 from auditor import __version__
-from auditor.config import DEFAULT_TOLERANCE, AuditConfig, Task, digest
+from auditor.config import DEFAULT_LIMITS, DEFAULT_TOLERANCE, AuditConfig, Task, digest
 from auditor.data.images import Photo, UnreadableError
 from auditor.errors import InputError
 from auditor.record.policy import Declared, Policy, Presentation
@@ -28,6 +28,9 @@ LOGO_SIZE = (720, 240)
 def policy(config: AuditConfig, task: Task) -> Policy:
     # Left out where unset, so that the same limits have the same hash in every release.
     unset = {name for name in ("waivers", "review_days") if not getattr(config.policy, name)}
+    unset |= {
+        name for name, usual in DEFAULT_LIMITS.items() if getattr(config.policy, name) == usual
+    }
     fields = config.policy.model_dump(mode="json", exclude=unset)
     if fields["tolerance"] is None:
         if task == "regression" and config.packs:

@@ -3,14 +3,14 @@
 import logging
 import time
 from collections.abc import Iterable
-from typing import TypeVar
 
 from torch import nn
 
-from auditor import provenance
+from auditor import model_checks, provenance
 from auditor.attribution.attributor import Attributor
+from auditor.concepts.plan import Plan
 from auditor.concepts.study import Question, Study, run_study
-from auditor.concepts.targets import named_classes
+from auditor.concepts.targets import traced_classes
 from auditor.config import AuditConfig, Location, digest
 from auditor.data import checks
 from auditor.data.packs import load_images
@@ -23,9 +23,10 @@ from auditor.inference.cache import Cache
 from auditor.inference.sweeps import Sweeper
 from auditor.models.devices import device_name
 from auditor.models.network import open_network
-from auditor.policy import waivers
+from auditor.policy import blockers, waivers
+from auditor.policy.limits import Limits
 from auditor.progress import Progress, Silent
-from auditor.record import AuditRecord, Finding, Outcome, Run, clock, overall
+from auditor.record import AuditRecord, Run, clock
 from auditor.record.annex import Annex
 from auditor.record.batch import Sensitivity
 from auditor.record.outcomes import OutcomeOverview
@@ -35,8 +36,11 @@ from auditor.team import joined
 log = logging.getLogger("auditor")
 
 UNTRAINED = "The model is built with random weights, so it cannot be cleared. Set model.weights."
+UNCACHED = (
+    "The cache is not used: the model's forward pass reads values out of its tensors, so no key "
+    "could cover all that it computes."
+)
 Settings = AuditConfig | Location
-Row = TypeVar("Row", Finding, Outcome)
 
 
 def audit(
@@ -98,10 +102,12 @@ def _audit(
     # Everything that can be wrong with the input is found before the long pass.
     head = network.head
     layers = network.choose_layers([] if config.tcav.screen else config.tcav.layers)
-    classes, policy = named_classes(config, head), provenance.policy(config, head.task)
-    attributor = Attributor(network, layers, config)
+    policy, attributor = provenance.policy(config, head.task), Attributor(network, layers, config)
+    traced_classes(config, head)
     if network.source.untrained:
         log.warning(UNTRAINED)
+    if sweeper.uncacheable:
+        progress.say(UNCACHED)
     packs, data = load_images(config, progress)
     evaluation = Evaluation(data, head, config)
     team.agree(
@@ -110,50 +116,56 @@ def _audit(
     )
     screen(packs, data, progress, team, scans)
 
-    study = Study()
+    study, assessment = Study(), None
     if packs:
-        question = Question(layers, classes, evaluation.labels, policy.tolerance)
+        plan = Plan(
+            head, evaluation.rule, policy, config.tcav.permutations, run.seed, network.device
+        )
+        question = Question(layers, evaluation.labels, plan)
         study = run_study(question, packs, data, sweeper, config, progress)
-    assessment = None
-    if data and evaluation.attributes:
-        logits = sweeper.logits(views_of(data.used), progress)
-        assessment = evaluation.assess(head.predictions(logits).numpy())
-    attribution, samples = attributor.run(packs, evaluation, study, sweeper, progress)
+    audited = [*packs, *([data] if data and evaluation.measurable else [])]
+    if data and evaluation.measurable:
+        outputs = sweeper.outputs(views_of(data.used), progress)
+        assessment = evaluation.assess(outputs, Limits.of(policy, head.task).rates)
+    outputs = sweeper.outputs(
+        sorted({v for each in audited for v in views_of(each.used)}), progress
+    )
+    images = [*packs, *([data] if data else [])]
+    found = [
+        *model_checks.blockers(network, outputs, images, evaluation, assessment, config),
+        *study.blockers,
+        *(assessment.blockers if assessment else []),
+    ]
+    findings = blockers.applied(study.findings, found)
+    outcomes = blockers.applied(assessment.outcomes if assessment else [], found)
+
+    attribution, samples = attributor.run(packs, evaluation, outcomes, study, sweeper, progress)
     scores = None
     profile: list[Sensitivity] = []
-    if data and (assessment or sensitivities):
+    if data and (evaluation.attributes or sensitivities):
         scores = batches.scores(data, sweeper, evaluation.favourable, run.seed, progress)
     if data and sensitivities:
         targets = [target.index for target in study.method.targets]
         [profile] = batches.sensitivities(
             [data], packs, targets, layers, sweeper, run.seed, progress
         )
-    summary = network.summary(
-        config.model.name or settings.get("model", {}).get("source") or type(live).__name__
-    )
+    name = config.model.name or settings.get("model", {}).get("source") or type(live).__name__
 
-    findings, outcomes = study.findings, assessment.outcomes if assessment else []
-    if summary.untrained:
-        findings, outcomes = _never_clear(findings), _never_clear(outcomes)
     record = AuditRecord(
-        verdict=overall(
-            [
-                *(f.verdict for f in study.method.deciding(findings)),
-                *(o.verdict for o in outcomes),
-            ]
-        ),
+        verdict=blockers.verdict([*findings, *outcomes], found),
+        blockers=found,
         created=clock.now(),
-        model=summary,
+        model=network.summary(name, sweeper.outputs_sha256(outputs.views, progress)),
         declared=provenance.declared(config),
         policy=policy,
         method=study.method,
-        packs=[checks.check(pack, data) for pack in packs],
+        packs=[checks.check(p, data).model_copy(update=study.packs[p.name]) for p in packs],
         data=checks.summarise(data) if data else None,
         tcav=findings,
         overlaps=study.overlaps,
         outcomes=outcomes,
         outcome_overview=assessment
-        and OutcomeOverview(**assessment.model_dump(exclude={"outcomes"})),
+        and OutcomeOverview(**assessment.model_dump(exclude={"outcomes", "blockers"})),
         attribution=attribution,
         config=settings,
         config_sha256=digest(settings),
@@ -173,13 +185,6 @@ def _audit(
     for waiver in record.waivers:
         if waiver.state == "unmatched" or waiver.reopened:
             log.warning(f"Waiver for {waiver.finding}: {waiver.note}")
-    sets = [*packs, *([data] if data else [])]
-    record._annex = Annex(samples, [row for each in sets for row in checks.exclusions(each)])
+    record._annex = Annex(samples, [row for each in images for row in checks.exclusions(each)])
     record._templates = config.report.templates
     return record
-
-
-def _never_clear(rows: list[Row]) -> list[Row]:
-    # A random network treats every group alike, so a forgotten checkpoint would pass.
-    unsettled = {"verdict": "inconclusive", "reason": UNTRAINED}
-    return [row.model_copy(update=unsettled) if row.verdict == "clear" else row for row in rows]

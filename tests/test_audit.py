@@ -22,13 +22,10 @@ from support import (
 )
 
 import auditor
-from auditor.concepts.verdicts import Evidence, Hurdle, Rules, decide
 from auditor.config import ModelConfig
 from auditor.errors import InputError
 from auditor.models.head import Head
 from auditor.models.network import open_network
-from auditor.stats.contrasts import Estimate
-from auditor.stats.gaps import Gaps
 
 
 def log_odds(logits, k):
@@ -269,23 +266,6 @@ def test_target_images_that_disagree_do_not_flag_a_hidden_layer(two_groups):
     swayed = [f for f in hidden if f.p_adjusted < 0.05 and abs(f.effect) > 0.223]
     assert len(swayed) >= 6
     assert sum(f.verdict == "flagged" for f in swayed) <= 1
-
-
-def test_the_advice_on_more_images_settles_about_four_audits_in_five():
-    rng, rules = np.random.default_rng(0), Rules(0.05, 0.223, tests=1)
-
-    def decisions(effects, images):
-        se, count = np.full(len(effects), 2 / images**0.5), len(effects)  # scores of spread 1
-        gaps = Gaps.plain(Estimate(effects, se, np.full(count, images - 2.0), 0 * se))
-        p = 2 * stats.norm.sf(np.abs(effects) / se)
-        evidence = Evidence(gaps, p, Hurdle(0.025), images // 2, images, True, se > 0, {})
-        return list(decide(evidence, rules))
-
-    for truth, settled in ((0.08, "clear"), (0.26, "flagged"), (0.4, "flagged")):
-        [first] = decisions(np.array([truth]), 60)
-        images = 60 + first.more_images
-        again = decisions(rng.normal(truth, 2 / images**0.5, 2000), images)
-        assert 0.72 < np.mean([each.verdict == settled for each in again]) < 0.88
 
 
 def test_a_screen_covers_every_class_and_sets_negligible_ones_apart(two_groups):

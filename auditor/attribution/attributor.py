@@ -14,7 +14,7 @@ from auditor.attribution.job import Concept, Job, reason
 from auditor.attribution.sampling import Pick, choose
 from auditor.attribution.topics import Source
 from auditor.concepts.study import Study
-from auditor.concepts.targets import named_classes
+from auditor.concepts.targets import traced_classes
 from auditor.config import AuditConfig
 from auditor.data.packs import Pack
 from auditor.errors import InputError
@@ -24,6 +24,7 @@ from auditor.inference.sweeps import Sweeper
 from auditor.models.layers import Layer
 from auditor.models.network import Network
 from auditor.progress import Progress
+from auditor.record import Outcome
 from auditor.record.annex import Map, Sample
 from auditor.record.attribution import Attribution, ConceptMap, GroupMaps, MethodScore, Topic
 
@@ -32,6 +33,7 @@ AVERAGED_METHODS = ("grad_cam", "cam", "gradient")  # those that take one pass a
 # Steps of Integrated Gradients, and points on a curve. The defaults are held to a time budget.
 QUICK, THOROUGH = (12, 3), (48, 7)
 MAX_GROUP_MAPS, MAX_CONCEPT_MAPS = 8, 48
+MAX_MAPPED_CLASSES = 4  # each costs a backward pass, unless `targets` names more
 
 
 class Attributor:
@@ -41,12 +43,14 @@ class Attributor:
         self.methods = list(dict.fromkeys(settings.methods or DEFAULT_METHODS))
         self.steps, self.points = THOROUGH if settings.methods else QUICK
         self.instead_of = _rival(network, config)
+        self.mapped_classes = max(MAX_MAPPED_CLASSES, len(config.tcav.targets or []))
         self.notes: list[str] = []
 
     def run(
         self,
         packs: Sequence[Pack],
         evaluation: Evaluation,
+        outcomes: Sequence[Outcome],
         study: Study,
         sweeper: Sweeper,
         progress: Progress,
@@ -59,10 +63,11 @@ class Attributor:
         groups: list[GroupMaps] = []
         concept_maps: list[ConceptMap] = []
         with self._disclosed("Attribution"):
-            findings = study.method.deciding(study.findings)
-            sources = [topics.from_pack(pack, findings, self.seed) for pack in packs]
+            sources = [topics.from_pack(pack, study.findings, self.seed) for pack in packs]
             with self._disclosed("Samples of the evaluation images"):
-                sources += topics.from_evaluation(evaluation, sweeper, self.seed, progress)
+                sources += topics.from_evaluation(
+                    evaluation, outcomes, sweeper, self.seed, progress
+                )
             sources = [source for source in sources if source.topics]
             sources.sort(key=lambda s: (not s.rows.wrong.any(), not s.topics[0].flagged))
             picks = choose(sources, self.settings.samples)
@@ -193,9 +198,12 @@ class Attributor:
         progress: Progress,
     ) -> list[ConceptMap]:
         usable = [(topic, concept) for topic, concept in concepts.items() if concept]
-        if usable[MAX_CONCEPT_MAPS:]:
-            self.notes.append(f"Concept maps are drawn for {MAX_CONCEPT_MAPS} findings at most.")
-        chosen = dict(usable[:MAX_CONCEPT_MAPS])
+        classes = list(dict.fromkeys(topic.target for topic, _ in usable))[: self.mapped_classes]
+        chosen = dict([each for each in usable if each[0].target in classes][:MAX_CONCEPT_MAPS])
+        if len(chosen) < len(usable):
+            self.notes.append(
+                f"Concept maps are drawn for {len(chosen)} of {len(usable):,} flagged findings."
+            )
         packs = [source for source in sources if not chosen.keys().isdisjoint(source.topics)]
         found = []
         if packs:
@@ -213,7 +221,7 @@ def _rival(network: Network, config: AuditConfig) -> int | None:
         rival = network.head.index(config.attribution.instead_of)
     except InputError as error:
         raise InputError(f"attribution.instead_of: {error}") from None
-    if named_classes(config, network.head) == [rival]:
+    if traced_classes(config, network.head) == [rival]:
         raise InputError(
             f'attribution.instead_of is "{network.head.classes[rival]}", the only target. '
             "Name another class to set it against."
@@ -224,14 +232,15 @@ def _rival(network: Network, config: AuditConfig) -> int | None:
 def _concepts(
     study: Study, sources: list[Source], grids: list[Grid]
 ) -> dict[Topic, Concept | None]:
-    """Each flagged finding's CAV, at the deepest of `grids` that is flagged, or the deepest."""
-    flagged = {(f.id, f.layer) for f in study.findings if f.verdict == "flagged"}
-    ids = {finding for finding, _ in flagged}
+    """Each flagged finding's CAV, at the deepest of `grids` that is significant, or the deepest."""
+    significant = {(f.id, f.layer) for f in study.findings if f.significant}
     concepts: dict[Topic, Concept | None] = {}
     for topic in (topic for source in sources for topic in source.topics):
-        if topic.finding in ids:
+        if topic.flagged and topic.finding and topic.finding.startswith("T"):
             concepts[topic] = None
-            for grid in sorted(grids, key=lambda g: (topic.finding, g.layer.name) in flagged)[-1:]:
-                cav = study.cavs[topic.attribute, topic.group, grid.layer.name]
-                concepts[topic] = Concept(grid, cav)
+            for grid in sorted(grids, key=lambda g: (topic.finding, g.layer.name) in significant)[
+                -1:
+            ]:
+                cav = study.cavs.get((topic.attribute, topic.group, grid.layer.name))
+                concepts[topic] = None if cav is None else Concept(grid, cav)
     return concepts

@@ -9,9 +9,11 @@ import pandas as pd
 from auditor.data.packs import Pack, draw_order
 from auditor.evaluation import Evaluation
 from auditor.inference.batches import views_of
+from auditor.inference.store import chunks
 from auditor.inference.sweeps import Sweeper
+from auditor.models.layers import OUTPUT
 from auditor.progress import Progress
-from auditor.record import REST, Finding
+from auditor.record import REST, Finding, Outcome
 from auditor.record.attribution import Topic
 
 SCREENED = 100  # evaluation images searched for errors, where the audit has not scored them all
@@ -28,34 +30,51 @@ class Source:
 
 def from_pack(pack: Pack, findings: Sequence[Finding], seed: int) -> Source:
     """Flagged findings, then the largest effect of each other group."""
-    own = [finding for finding in findings if finding.attribute == pack.name]
-    own.sort(key=lambda f: (f.verdict != "flagged", bool(f.driven_by), -abs(f.effect or 0)))
+    own = [row for row in findings if row.attribute == pack.name and row.layer == OUTPUT]
+
+    def concern(row: Finding) -> tuple[bool, bool, bool, float]:
+        size = abs(row.evidence.rate_gap or 0) * 100 + abs(row.evidence.rank_gap or row.effect or 0)
+        return row.verdict != "flagged", row.verdict is None, bool(row.driven_by), -size
+
     topics: dict[str, Topic] = {}
     groups: set[str] = set()
-    for f in own:
-        flagged = f.verdict == "flagged"
-        if f.id not in topics and (flagged or f.group not in groups):
+    for f in sorted(own, key=concern):
+        if f.verdict == "flagged" or f.group not in groups:
             groups.add(f.group)
             about = f.model_dump(include={"attribute", "group", "versus", "target"})
-            topics[f.id] = Topic(finding=f.id, flagged=flagged, **about)
+            topics[f.id] = Topic(finding=f.id, flagged=f.verdict == "flagged", **about)
     rows = _shuffled(pack.used, seed).assign(wrong=False, predicted="")
     return Source(rows, list(topics.values()), pack.simulated)
 
 
 def from_evaluation(
-    evaluation: Evaluation, sweeper: Sweeper, seed: int, progress: Progress
+    evaluation: Evaluation,
+    outcomes: Sequence[Outcome],
+    sweeper: Sweeper,
+    seed: int,
+    progress: Progress,
 ) -> list[Source]:
     """One for each attribute: the groups with a flagged outcome, then the others."""
     data, head, favourable = evaluation.data, evaluation.head, evaluation.favourable
     if data is None or data.used.empty:
         return []
     rows = data.used if evaluation.attributes else _shuffled(data.used, seed).head(SCREENED)
-    values = head.predictions(sweeper.logits(views_of(rows), progress)).numpy()
-    outcomes = evaluation.assess(values).outcomes if evaluation.attributes else []
+    outputs, scores, top, total = sweeper.outputs(views_of(rows), progress), [], [], np.zeros(1)
+    for run in chunks(range(len(rows)), head.width):
+        values = outputs[run[0] : run[-1] + 1]
+        scores.append(values[:, favourable or 0].copy())
+        top.append(values.argmax(1))
+        total = total + values.sum(0)
+    best = np.concatenate(top)
     # With no favourable class, an error is best explained by the class that won.
-    predicted = np.array(head.classes)[values.argmax(1)] if favourable is None else ""
-    rows = _shuffled(rows.assign(wrong=_wrong(evaluation, rows, values), predicted=predicted), seed)
-    target = head.classes[int(values.mean(0).argmax()) if favourable is None else favourable]
+    predicted = np.array(head.classes)[best] if favourable is None else ""
+    rows = _shuffled(
+        rows.assign(
+            wrong=_wrong(evaluation, rows, np.concatenate(scores), best), predicted=predicted
+        ),
+        seed,
+    )
+    target = head.classes[int(total.argmax()) if favourable is None else favourable]
     sources = []
     for name in evaluation.attributes or [data.name]:
         grouped = rows.assign(group=data.table.labels(name)) if evaluation.attributes else rows
@@ -87,17 +106,20 @@ def _shuffled(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
     return rows.loc[(people + photos).sort_values().index]
 
 
-def _wrong(evaluation: Evaluation, rows: pd.DataFrame, values: np.ndarray) -> np.ndarray:
+def _wrong(
+    evaluation: Evaluation, rows: pd.DataFrame, scores: np.ndarray, top: np.ndarray
+) -> np.ndarray:
+    """`scores` are the favourable class's."""
     head, favourable = evaluation.head, evaluation.favourable
     threshold = evaluation.policy.threshold
     labels = np.array([evaluation.labels.get(text, np.nan) for text in rows.label], float)
     known = ~np.isnan(labels)
-    if not known.any():
-        return known
+    if not known.any() or (favourable is None and not head.exclusive):
+        return np.zeros_like(known)
     if head.task == "regression":
-        errors = np.abs(values[:, favourable] - labels)
+        errors = np.abs(scores - labels)
         return errors > np.nanquantile(errors, 1 - WORST)
     if head.task == "multiclass" and threshold is None:
-        return known & (values.argmax(1) != labels)
-    selected = values[:, favourable] >= (0.5 if threshold is None else threshold)
+        return known & (top != labels)
+    selected = scores >= (0.5 if threshold is None else threshold)
     return known & (selected != (labels == (favourable if head.exclusive else 1)))

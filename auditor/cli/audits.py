@@ -21,11 +21,12 @@ from auditor.cli.settings import (
     with_model,
 )
 from auditor.progress import Progress
-from auditor.team import leads, under_torchrun
+from auditor.team import leads
 
 if TYPE_CHECKING:
     from auditor.config import AuditConfig
-    from auditor.record import AuditRecord
+    from auditor.record import AuditRecord, Finding, Outcome
+    from auditor.report.formats import Scale
 
 STATUS = {"clear": 0, "flagged": 3, "inconclusive": 4}
 ROWS_SHOWN = 12
@@ -42,7 +43,8 @@ def run(
     source: Source = None,
     limit: Limit = None,
     target: Annotated[
-        list[str] | None, Option(help="A class, by name or index; repeatable. Or all.")
+        list[str] | None,
+        Option(help="A class, by name or index; repeatable. Default: every class."),
     ] = None,
     layer: Annotated[
         list[str] | None, Option(help="A layer; see `auditor layers`. Repeatable.")
@@ -89,8 +91,7 @@ def run(
         record, written = _audit(chosen, out, shown)
     print_findings(record)
     print_reports(written)
-    # torchrun would turn any other status into 1, which means a bug.
-    raise Exit(0 if under_torchrun() else STATUS[record.status])
+    raise Exit(STATUS[record.status])
 
 
 def demo(out: Out = Path("demo-audit")) -> None:
@@ -132,12 +133,10 @@ def _audit(config: "AuditConfig", out: Path, shown: Progress) -> tuple["AuditRec
 
 
 def print_findings(record: "AuditRecord") -> None:
-    from auditor.record import Finding
-    from auditor.report import changes, formats
+    from auditor.report import changes
     from auditor.report.summary import summarise
 
     summary = summarise(record)
-    scale = summary.scale
     stories = sorted((s for a in summary.attributes for s in a.stories), key=lambda s: s.rank)
     # Each attribute's worst comes first, so that none is missing from the table.
     worst = {story.attribute: story for story in stories[::-1]}.values()
@@ -146,35 +145,17 @@ def print_findings(record: "AuditRecord") -> None:
     )
     rows = []
     for story in shown:
-        lead = story.lead
-        if isinstance(lead, Finding):
-            who, what = (
-                f"{lead.group} vs {lead.versus}",
-                f"{scale.name(lead.target)} at {lead.layer}",
-            )
-            sizes = [scale.size(value) for value in (lead.effect, *(lead.ci or ()))]
-        else:
-            who, what = lead.group, formats.METRICS[lead.metric]
-            sizes = [
-                formats.metric_value(value, lead.metric) for value in (lead.value, *(lead.ci or ()))
-            ]
-        size = "{} ({} to {})".format(*sizes) if lead.ci else "not tested"
         verdict = f"{story.verdict}, waived" if story.waived else story.verdict
-        rows.append((verdict, story.attribute, who, what, size))
+        rows.append((verdict, story.attribute, *_cells(story.lead, summary.scale)))
     print()
-    unit = "Odds ratio" if scale.odds else "Effect"
-    print_table(
-        [
-            "Verdict",
-            "Attribute",
-            "Group",
-            "Measure",
-            f"{unit} or rate" if record.outcomes else unit,
-        ],
-        rows,
-    )
-    if len(stories) > len(shown):
-        print(f"and {len(stories) - len(shown):,} more in the report")
+    if rows:
+        print_table(["Verdict", "Attribute", "Group", "Class or metric", "Measured"], rows)
+    if more := summary.findings.total() - len(shown):
+        print(f"and {more:,} more in the report")
+    if summary.obstacles:
+        print("\nWhat blocks a clear:")
+    for obstacle in summary.obstacles:
+        print(plain(f"- {obstacle}"))
     tally = ", ".join(f"{summary.findings[v]} {v}" for v in ("flagged", "inconclusive", "clear"))
     print(f"\nVerdict: {record.verdict} (findings: {tally})")
     for line in changes.waivers(record):
@@ -182,6 +163,31 @@ def print_findings(record: "AuditRecord") -> None:
     if record.status != record.verdict:
         result = "passes" if record.status == "clear" else "is inconclusive"
         print(f"With its waivers, the run {result}.")
+
+
+def _cells(row: "Finding | Outcome", scale: "Scale") -> tuple[str, str, str]:
+    """Who, what and how much."""
+    from auditor.record import Outcome
+    from auditor.report import formats
+
+    if isinstance(row, Outcome):
+        what = formats.METRICS[row.metric] + (f" of {scale.name(row.target)}" if row.target else "")
+        sizes = [formats.metric_value(value, row.metric) for value in (row.value, *(row.ci or ()))]
+        return row.group, what, "{} ({} to {})".format(*sizes) if row.ci else "not tested"
+    part = row.evidence
+    who = f"{row.group} vs {getattr(part, 'versus', row.versus)}"
+    if within := getattr(part, "within", None):
+        who += ", where {} is {}".format(*within)
+    if part.rank_gap is not None:
+        rates = map(formats.percent, (part.rate_group, part.rate_versus))
+        size = "given to {} vs {}; rank gap {}".format(*rates, formats.points(part.rank_gap))
+    else:
+        size = (
+            "{} ({} to {})".format(*map(scale.size, (part.effect, *part.ci)))
+            if part.ci
+            else "not tested"
+        )
+    return who, scale.name(row.target), size
 
 
 def print_reports(written: Iterable[Path], stem: str = "report") -> None:

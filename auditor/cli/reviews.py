@@ -11,7 +11,7 @@ from auditor.cli.audits import ROWS_SHOWN, STATUS, print_findings, print_reports
 from auditor.cli.console import plain, print_table, progress
 from auditor.cli.settings import Config, Model, Templates, Weights, settings, with_model
 from auditor.errors import InputError
-from auditor.team import leads, under_torchrun
+from auditor.team import leads
 
 if TYPE_CHECKING:
     from auditor.config import AuditConfig
@@ -81,7 +81,7 @@ def review(
     print_reports(sorted((history / result.run).iterdir()))
     if export:
         runs.export(result.run, export)
-    raise Exit(0 if under_torchrun() else STATUS[result.status])
+    raise Exit(STATUS[result.status])
 
 
 def promote(

@@ -1,191 +1,232 @@
-"""From what the passes measured to one finding for each contrast, class and layer."""
+"""From the packs' measures at the output to one finding for each comparison and class."""
 
-import zlib
-from collections.abc import Sequence
-from functools import cached_property
-from itertools import product
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import special
 
-from auditor.concepts import significance
-from auditor.concepts.selfcheck import Trials, Tried, self_check
-from auditor.concepts.verdicts import SEPARATION_ALPHA, Evidence, Hurdle, Plan, decide, detectable
+from auditor.concepts import families
+from auditor.concepts.analysis import Analysis
+from auditor.concepts.hidden import TOO_FEW
+from auditor.concepts.plan import Plan
+from auditor.concepts.verdicts import Case, Evidence
+from auditor.models.layers import OUTPUT
+from auditor.policy.limits import likely_tail
 from auditor.progress import Progress
-from auditor.record import MIN_TESTED, REST, Finding, finding_id
+from auditor.record import Finding, Subgroup
 from auditor.record.tcav import SelfCheck
 from auditor.stats.contrasts import Contrast, Floats
-from auditor.stats.gaps import Gaps, Gauge, Measured
-from auditor.stats.separation import Separation, separation
+from auditor.stats.planning import Z_POWER_80
+
+MOST_IDLE_ROWS = 20  # classes of a pack whose likely gaps get their rows
+IDLE = "Not tested: under 10 people in the pack get this class, or under 10 do not."
+JUDGED = {(True, False): "given", (False, True): "withheld", (True, True): "both"}
 
 
-def findings(
-    packs: Sequence[Measured], plan: Plan, progress: Progress
-) -> tuple[list[Finding], SelfCheck | None]:
-    analyses = [_Analysis(pack, plan) for pack in packs]
-    family = [analysis for analysis in analyses if analysis.tested]
-    advance = progress.stage("Permuting labels", len(family) * plan.permutations)
-    tried, p = [], []
-    for each in family:
-        labellings = significance.Labellings(each.tested, each.gauge.values, plan.device)
-        trials = Trials(labellings, plan.rules.alpha, each.rng("self-check"))
-        null = significance.permutation_test(
-            labellings, plan.permutations, each.rng(), trials.probes, advance
-        )
-        tried.append(Tried(trials, each.gauge, null))
-        # Shuffling gives both sides one shape, so it cannot see that one is wider or more skewed.
-        p.append(null.at_least(np.array([g.p for g in each.gaps.values()]), null.independent))
-    results: dict[Contrast, list[Finding]] = {}
-    for i, adjusted in enumerate(significance.adjust(p, plan.correction)):
-        results |= family[i].judge(p[i].raw, adjusted, _hurdle(tried[i].null, len(family), plan))
-    found = [
-        finding
-        for analysis in analyses
-        for contrast in analysis.pack.comparisons.contrasts
-        for finding in results.get(contrast) or analysis.untested(contrast)
-    ]
-    return found, self_check(tried, plan) if tried else None
+@dataclass(frozen=True)
+class PackResults:
+    analysis: Analysis
+    own: list[Evidence]
+    """For each of the pack's own comparisons. Empty if no class was tested."""
+    subgroups: list[Evidence]
+    rows: list[Finding]
 
 
-def _hurdle(null: significance.Permuted, packs: int, plan: Plan) -> Hurdle:
-    level = plan.rules.alpha / significance.divisor(plan.correction, packs, plan.rules.tests)
-    if plan.correction != "max-t":
-        return Hurdle(level / 2)
-    return Hurdle(level / null.independent / 2, float(np.quantile(null.maxima, 1 - level)))
+@dataclass(frozen=True)
+class OutputResults:
+    packs: list[PackResults]
+    permutations: int
+    subgroup_tests: int
+    self_check: SelfCheck | None
 
 
-class _Analysis:
-    """One pack's. A test is a (class, layer)."""
+def output_results(analyses: Sequence[Analysis], plan: Plan, progress: Progress) -> OutputResults:
+    """Subgroups share alpha with the packs' own comparisons, half and half. They can number
+    thousands, and would otherwise cost a plain gap most of its power."""
+    alpha, family = plan.policy.alpha, [each for each in analyses if each.tests]
+    inner = [(each, c) for each in family for c in each.subgroups if c.large]
+    share = 0.5 if inner else 1
+    whole = families.corrected([each.tests for each in family if each.tests], plan, progress, share)
+    p = [analysis[comparison].disparity.p for analysis, comparison in inner]
+    adjusted = families.unpermuted(p, plan.policy.correction, share) if inner else []
+    inner_p = dict(zip((id(comparison) for _, comparison in inner), adjusted, strict=True))
+    tests = sum(each.size for each in p)
+    z = -special.ndtri(alpha * share / max(tests, 1) / 2)
+    tail = likely_tail(sum(len(each.tested) for each, c in inner if c.within))
 
-    def __init__(self, pack: Measured, plan: Plan) -> None:
-        self.pack, self.plan, self.comparisons = pack, plan, pack.comparisons
-        self.tests = list(product(range(len(plan.classes)), range(len(plan.layers))))
-        self.tested = [c for c in self.comparisons.contrasts if c.testable]
-        self.gauge = Gauge(pack)
-        self.gaps = {contrast: self.gauge(contrast) for contrast in self.tested}
-        self._pairs: dict[tuple[int, int], Gaps | None] = {}
+    packs = []
+    for analysis in analyses:
+        own, subgroups, raw = [], [], np.empty((0, 0))
+        if analysis in family:
+            n = family.index(analysis)
+            raw, shape = whole.p[n], (-1, len(analysis.tested))
+            own = [
+                Evidence(c, analysis[c], each.reshape(shape), alpha, whole.critical[n].z)
+                for c, each in zip(analysis.own, whole.adjusted[n], strict=True)
+            ]
+            untested = np.ones_like(own[0].p_adjusted)
+            subgroups = [
+                Evidence(c, analysis[c], inner_p.get(id(c), untested), alpha, z, tail)
+                for c in analysis.subgroups
+            ]
+        rows = [*_findings(analysis, own, subgroups, raw), *_without_verdicts(analysis)]
+        packs.append(PackResults(analysis, own, subgroups, rows))
+    return OutputResults(packs, whole.permutations, tests, whole.self_check)
 
-    def rng(self, *purpose: str) -> np.random.Generator:
-        # Keyed by name, so that adding or moving another pack leaves this one's draws alone.
-        keys = (zlib.crc32(text.encode()) for text in (self.pack.name, *purpose))
-        return np.random.default_rng([self.plan.seed, *keys])
 
-    def untested(self, contrast: Contrast) -> list[Finding]:
-        # No effect either: in so small a group it would come close to an individual's score.
-        reason = f"Not tested: fewer than {MIN_TESTED} people on a side."
-        return [
-            Finding(**self._names(contrast, test), verdict="inconclusive", reason=reason)
-            for test in self.tests
-        ]
-
-    def judge(self, p: Floats, adjusted: Floats, hurdle: Hurdle) -> dict[Contrast, list[Finding]]:
-        results = {c: self._judge(c, p[i], adjusted[i], hurdle) for i, c in enumerate(self.tested)}
-        if self.comparisons.reference is None:
-            self._mark_knock_ons(results)
-        return results
-
-    def _names(self, contrast: Contrast, test: tuple[int, int]) -> dict[str, Any]:
-        pack, reference = self.pack, self.comparisons.reference
-        group, target = pack.groups[contrast.group], self.plan.classes[test[0]]
-        versus = REST if reference is None else pack.groups[reference]
-        return {
-            "id": finding_id("T", pack.name, group, versus, target),
-            "attribute": pack.name,
-            "group": group,
-            "versus": versus,
-            "target": target,
-            "layer": self.plan.layers[test[1]],
-            "n_group": contrast.images[0],
-            "n_versus": contrast.images[1],
-            "subjects_group": contrast.subjects[0],
-            "subjects_versus": contrast.subjects[1],
-            "n_unmatched": contrast.left_out,
-        }
-
-    def _judge(
-        self, contrast: Contrast, p: Floats, adjusted: Floats, hurdle: Hurdle
-    ) -> list[Finding]:
-        gaps, layers = self.gaps[contrast], self._separations[contrast]
-        others = [
-            g
-            for g in self.comparisons.groups
-            if g not in (contrast.group, self.comparisons.reference)
-        ]
-        evidence = Evidence(
-            gaps=gaps,
-            p_adjusted=adjusted,
-            hurdle=hurdle,
-            subjects=min(contrast.subjects),
-            images=sum(contrast.images),
-            separable=min(layer.p for layer in layers) <= SEPARATION_ALPHA / len(layers),
-            has_gradient=self.gauge.values.any(0)
-            | np.array([i == len(layers) - 1 for _, i in self.tests]),
-            others={self.pack.groups[g]: self._pair(contrast.group, g) for g in others},
-        )
-        weights, (low, high) = contrast.image_weights(), gaps.interval(0.025)
-        smallest = detectable(gaps, hurdle, self.plan.rules)
-        sides = np.stack([weights.clip(min=0), -weights.clip(max=0)])
-        means = sides @ self.pack.predictions[self.pack.places]
-        return [
-            Finding(
-                **self._names(contrast, (k, layer)),
-                **vars(decision),
-                effect=gaps.effect[i],
-                se=gaps.se[i],
-                target_se=gaps.target.se[i] if gaps.target.df[i] + 1 >= MIN_TESTED else None,
-                detectable=smallest[i]
-                if np.isfinite(smallest[i]) and evidence.has_gradient[i]
-                else None,
-                ci=(low[i], high[i]),
-                p=p[i],
-                p_adjusted=adjusted[i],
-                score=gaps.score[i],
-                cav_auc=layers[layer].auc,
-                mean_group=means[0, k],
-                mean_versus=means[1, k],
+def _findings(
+    analysis: Analysis, own: list[Evidence], subgroups: list[Evidence], raw: Floats
+) -> Iterator[Finding]:
+    pack, classes = analysis.pack, analysis.tested
+    names = [analysis.plan.head.classes[k] for k in classes]
+    for contrast in (c for c in pack.comparisons.contrasts if not c.testable):
+        # No numbers either: in so small a group they would come close to an individual's result.
+        unsettled: dict[str, Any] = {"verdict": "inconclusive", "cause": "few people"}
+        for name in names:
+            yield Finding(**pack.names(contrast, name, OUTPUT), **unsettled, reason=TOO_FEW)
+    flagged = {pack.groups[each.comparison.contrast.group]: each.flagged for each in own}
+    drivers = _drivers(analysis, own)
+    described = _descriptions(analysis, [each.comparison.contrast for each in own], classes)
+    for evidence, p, plain in zip(own, raw, described, strict=True):
+        contrast, judged = evidence.comparison.contrast, evidence.judged
+        case = _case(analysis, evidence, subgroups, flagged)
+        effect, smallest_p = judged.disparity.effect, p.reshape(-1, len(classes)).min(0)
+        detectable = judged.smallest_flagged(evidence.flag_z) + Z_POWER_80 * effect.se
+        for i, k in enumerate(classes):
+            yield Finding(
+                **pack.names(contrast, names[i], OUTPUT),
+                **evidence.numbers(i),
+                **vars(case.decide(i, analysis.fewest[k])),
+                **plain[i],
+                subgroups=_notable(case, i, pack.versus),
+                driven_by=drivers.get((contrast.group, k)),
+                se=effect.se[i],
+                target_se=0,
+                p=smallest_p[i],
+                score=effect.score[i],
+                detectable=detectable[i],
             )
-            for i, ((k, layer), decision) in enumerate(
-                zip(self.tests, decide(evidence, self.plan.rules), strict=True)
+
+
+def _case(
+    analysis: Analysis, own: Evidence, subgroups: list[Evidence], flagged: dict[str, np.ndarray]
+) -> Case:
+    pack, group = analysis.pack, own.comparison.contrast.group
+    others = [g for g in pack.comparisons.groups if g not in (group, pack.comparisons.reference)]
+    pairs: dict[str, Evidence | None] = dict.fromkeys(pack.groups[g] for g in others)
+    within = []
+    for each in subgroups:
+        first, second = each.comparison.contrast.group, each.comparison.other
+        if second is None and first == group:
+            within.append(each)
+        elif second is not None and group in (first, second):
+            pairs[pack.groups[second if first == group else first]] = each
+    return Case(own, within, pairs, flagged)
+
+
+def _notable(case: Case, i: int, versus: str) -> list[Subgroup]:
+    """The subgroups with a flag or a likely gap, each told from the finding's own side."""
+    group, found = case.own.comparison.contrast.group, []
+    pairs = [(name, pair) for name, pair in case.pairs.items() if pair and pair.flagged[i]]
+    for name, each in [*((versus, each) for each in case.within if each.likely[i]), *pairs]:
+        contrast = each.comparison.contrast
+        subgroup = Subgroup(
+            within=each.comparison.within,
+            versus=name,
+            subjects_group=contrast.subjects[0],
+            subjects_versus=contrast.subjects[1],
+            **each.numbers(i),
+        )
+        found.append(subgroup if contrast.group == group else _reversed(subgroup))
+    return sorted(found, key=lambda each: (not each.flagged_by, each.p_adjusted))
+
+
+def _reversed(subgroup: Subgroup) -> Subgroup:
+    old = dict(subgroup)
+    swaps = [("subjects_group", "subjects_versus"), ("rate_group", "rate_versus")]
+    new = {a: old[b] for pair in swaps for a, b in (pair, pair[::-1])}
+    new |= {name: -old[name] for name in ("effect", "rank_gap") if old[name] is not None}
+    new |= {n: (-old[n][1], -old[n][0]) for n in ("ci", "rate_ci", "rank_ci") if old[n]}
+    return subgroup.model_copy(update=new)
+
+
+def _without_verdicts(analysis: Analysis) -> Iterator[Finding]:
+    """Idle classes that the reader will look for, or in which a gap is likely."""
+    wanted = {*analysis.classes.shown, *analysis.likely_idle[:MOST_IDLE_ROWS]} - {*analysis.tested}
+    classes, pack = sorted(wanted), analysis.pack
+    names = [analysis.plan.head.classes[k] for k in classes]
+    for contrast in (c for c in pack.comparisons.contrasts if not c.testable):
+        for name in names:
+            yield Finding(**pack.names(contrast, name, OUTPUT), verdict=None, reason=TOO_FEW)
+    contrasts = pack.testable if classes else []
+    measured = analysis.judge(contrasts, classes), _descriptions(analysis, contrasts, classes)
+    for contrast, judged, plain in zip(contrasts, *measured, strict=True):
+        for i, name in enumerate(names):
+            yield Finding(
+                **pack.names(contrast, name, OUTPUT),
+                **judged.numbers(i),
+                **plain[i],
+                se=judged.disparity.effect.se[i],
+                score=judged.disparity.effect.score[i],
+                verdict=None,
+                reason=IDLE,
             )
-        ]
 
-    def _pair(self, group: int, other: int) -> Gaps | None:
-        """Only its size matters, so one serves both directions."""
-        key = (min(group, other), max(group, other))
-        if key not in self._pairs:
-            contrast = self.comparisons.between(group, [other])
-            self._pairs[key] = self.gauge(contrast) if contrast.testable else None
-        return self._pairs[key]
 
-    @cached_property
-    def _separations(self) -> dict[Contrast, list[Separation]]:
-        found: dict[Contrast, list[Separation]] = {contrast: [] for contrast in self.tested}
-        for sketch, design in product(self.pack.sketches, dict.fromkeys(c.design for c in found)):
-            units = design.units(sketch, self.pack.places)
-            for contrast in (c for c in found if c.design is design):
-                found[contrast].append(separation(contrast, units, self.rng()))
+def _descriptions(
+    analysis: Analysis, contrasts: Sequence[Contrast], classes: Sequence[int]
+) -> list[list[dict[str, Any]]]:
+    """For each contrast and class, the fields that describe the two sides and decide nothing."""
+    found: list[list[dict[str, Any]]] = [[] for _ in contrasts]
+    weights = [contrast.image_weights() for contrast in contrasts]
+    for run in analysis.runs(classes) if contrasts else []:
+        scores, rule = analysis.outputs.scores(run), analysis.rule
+        predictions = special.expit(scores) if rule else scores
+        given = analysis.outputs.given(run, rule).astype(float) if rule else None
+        for rows, signed in zip(found, weights, strict=True):
+            sides = np.stack([signed.clip(min=0), -signed.clip(max=0)])
+            columns = dict(
+                zip(("mean_group", "mean_versus"), (sides @ predictions).tolist(), strict=True)
+            )
+            if given is not None:
+                counts = ((sides > 0) @ given).round().astype(int).tolist()
+                columns |= dict(zip(("count_group", "count_versus"), counts, strict=True))
+                columns["judged"] = [JUDGED[a, b] for a, b in analysis.sides(run).T.tolist()]
+            rows += [
+                dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+            ]
+    return found
+
+
+def _drivers(analysis: Analysis, own: list[Evidence]) -> dict[tuple[int, int], str]:
+    """One outlying group shifts everyone else's "rest". By group and class, where that alone
+    explains a flag."""
+    comparisons = analysis.pack.comparisons
+    found: dict[tuple[int, int], str] = {}
+    if comparisons.reference is not None or not own:
         return found
+    gaps = np.array([_direction(each) * each.flagged for each in own])
+    suspects = defaultdict(list)
+    for i, driver in enumerate(np.abs(gaps).argmax(0).tolist()):
+        for row in np.flatnonzero(gaps[:, i] * gaps[driver, i] < 0).tolist():
+            groups = (own[each].comparison.contrast.group for each in (row, driver))
+            suspects[tuple(groups)].append(analysis.tested[i])
+    for (group, driver), classes in suspects.items():
+        without = comparisons.between(
+            group, [g for g in comparisons.groups if g not in (group, driver)]
+        )
+        for judged in analysis.judge([without] if without.testable else [], classes):
+            explained = np.array(classes)[~judged.past.any(0)].tolist()
+            found |= {(group, k): analysis.pack.groups[driver] for k in explained}
+    return found
 
-    def _mark_knock_ons(self, results: dict[Contrast, list[Finding]]) -> None:
-        """One outlying group shifts everyone else's "rest". Say where that explains a flag."""
-        for test in range(len(self.tests)):
-            flagged = {
-                c: rows[test].effect or 0
-                for c, rows in results.items()
-                if rows[test].verdict == "flagged"
-            }
-            driver = max(flagged, key=lambda c: abs(flagged[c]), default=None)
-            for contrast, effect in flagged.items():
-                if driver is None or effect * flagged[driver] > 0:
-                    continue
-                rest = [
-                    g for g in self.comparisons.groups if g not in (contrast.group, driver.group)
-                ]
-                without = self.comparisons.between(contrast.group, rest)
-                if (
-                    without.testable
-                    and abs(without.estimate(self.gauge.values[:, [test]]).effect[0])
-                    < self.plan.rules.tolerance
-                ):
-                    name = {"driven_by": self.pack.groups[driver.group]}
-                    results[contrast][test] = results[contrast][test].model_copy(update=name)
+
+def _direction(evidence: Evidence) -> Floats:
+    """A signed size: the rank gap and the gap in rates, in points; or a regression's effect."""
+    disparity = evidence.judged.disparity
+    if disparity.rank is None or disparity.rates is None:
+        return disparity.effect.effect
+    return disparity.rank.effect + 100 * disparity.rates.gap

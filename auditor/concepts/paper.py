@@ -6,7 +6,6 @@ products are enough to fit it, and the pass's products give its sensitivities.
 
 import hashlib
 import warnings
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
@@ -20,8 +19,9 @@ from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
+from auditor.concepts.hidden import Measured
 from auditor.concepts.passes import MAX_GRADIENT_BYTES
-from auditor.concepts.verdicts import Plan
+from auditor.concepts.plan import Plan
 from auditor.errors import InputError
 from auditor.inference.batches import View, feed
 from auditor.inference.sweeps import Sweeper
@@ -30,7 +30,6 @@ from auditor.progress import Progress
 from auditor.record import MIN_TESTED
 from auditor.record.tcav import PaperProtocol, PaperResult
 from auditor.stats.contrasts import Floats, Ints
-from auditor.stats.gaps import Measured
 
 SET_SIZE = 50  # images of a concept, and of each random set
 POOL = 500  # images that the random sets are drawn from
@@ -68,6 +67,7 @@ class Scorer:
 def protocol(
     packs: Sequence[Measured],
     views: Sequence[View],
+    classes: Sequence[str],
     layers: Sequence[Layer],
     sweeper: Sweeper,
     plan: Plan,
@@ -76,7 +76,7 @@ def protocol(
 ) -> PaperProtocol | None:
     """None where no pack has two groups that are large enough."""
     ranks = [hashlib.sha256(f"{plan.seed}{v.sha256}{v.tone}".encode()).digest() for v in views]
-    drawn = {pack.name: groups for pack in packs if (groups := _draw(pack, ranks))}
+    drawn = {each.pack.name: groups for each in packs if (groups := _draw(each, ranks))}
     if not drawn:
         return None
     used = np.unique(
@@ -85,7 +85,7 @@ def protocol(
     gram = _gram([views[i] for i in used], layers, sweeper, progress)
     score = Scorer(gram, packs[0].products[used], packs[0].columns)
     concepts = sum(map(len, drawn.values()))
-    tests = concepts * len(plan.classes) * len(layers)
+    tests = concepts * len(classes) * len(layers)
     advance = progress.stage("The paper's protocol", concepts + len(drawn) * (CONTROLS + 1))
     results, alarms = [], []
     with (
@@ -93,7 +93,7 @@ def protocol(
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
     ):
         for name, groups in drawn.items():
-            rng = np.random.default_rng([plan.seed, zlib.crc32(name.encode())])
+            rng = plan.rng(name)
             members = {group: np.searchsorted(used, places) for group, places in groups.items()}
             pool = np.concatenate([*members.values()])
             # Random sets are drawn from at least twice their number of images, so that they vary.
@@ -111,8 +111,8 @@ def protocol(
                     PaperResult(
                         attribute=name,
                         group=group,
-                        target=plan.classes[k],
-                        layer=plan.layers[layer],
+                        target=classes[k],
+                        layer=layers[layer].name,
                         images=len(images),
                         score=scores.mean(0)[k, layer],
                         sd=scores.std(0, ddof=1)[k, layer],
@@ -127,7 +127,7 @@ def protocol(
                 scores = _runs(score, rng.choice(pool, size, False), pool, runs, rng)
                 alarms.append(np.reshape(_t_tests(scores, chance, tests), (2, -1)))
                 advance(1)
-    false = np.concatenate(alarms, 1) <= plan.rules.alpha
+    false = np.concatenate(alarms, 1) <= plan.policy.alpha
     return PaperProtocol(
         runs=runs,
         results=results,
@@ -137,15 +137,16 @@ def protocol(
     )
 
 
-def _draw(pack: Measured, ranks: list[bytes]) -> dict[str, Ints]:
+def _draw(measured: Measured, ranks: list[bytes]) -> dict[str, Ints]:
     """The places of each group's images among the first of a seeded order, topped up if few."""
-    order = np.array(sorted(range(len(pack.places)), key=lambda i: ranks[pack.places[i]]), int)
+    pack, places = measured.pack, measured.places
+    order = np.array(sorted(range(len(places)), key=lambda i: ranks[places[i]]), int)
     group, subject = (labels[order] for labels in pack.comparisons.labels[:2])
     large = [g for g in pack.comparisons.groups if len({*subject[group == g]}) >= MIN_TESTED]
     if len(large) < 2:
         return {}
     counts = np.bincount(group[:POOL], minlength=len(pack.groups)).clip(min=2 * SET_SIZE)
-    return {pack.groups[g]: pack.places[order][group == g][: counts[g]] for g in large}
+    return {pack.groups[g]: places[order][group == g][: counts[g]] for g in large}
 
 
 def _runs(score: Scorer, concept: Ints, pool: Ints, runs: int, rng: np.random.Generator) -> Floats:

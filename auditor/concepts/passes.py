@@ -18,6 +18,8 @@ from auditor.concepts.cavs import Cavs
 from auditor.concepts.products import row_products
 from auditor.errors import InputError
 from auditor.inference.batches import View, views_of
+from auditor.inference.outputs import Outputs
+from auditor.inference.store import chunks
 from auditor.inference.sweeps import Sweeper
 from auditor.models.layers import Layer
 from auditor.progress import Progress
@@ -37,7 +39,7 @@ class Streamed:
     products: Singles
     """(images, hidden layers, gradients)."""
     sketches: list[Singles]
-    """For each hidden layer and then the output, (images, features)."""
+    """For each hidden layer, (images, features)."""
 
 
 class Gradients:
@@ -69,13 +71,14 @@ class Gradients:
         for classes, views in self.runs.items():
 
             def step(_: object, x: Tensor, classes: Sequence[int] = classes) -> dict[str, Tensor]:
-                reading = network.read(x, self.layers, classes)
+                reading = network.read_with_features(x, self.layers, classes)
                 by_layer = enumerate(zip(*reading.gradients, strict=True))
-                return {"logits": reading.logits} | {str(i): torch.stack(g, 1) for i, g in by_layer}
+                gradients = {str(i): torch.stack(g, 1) for i, g in by_layer}
+                return {"logits": reading.logits, **reading.features, **gradients}
 
             key = sweeper.key("gradients", names, classes)
             arrays = sweeper.sweep(views, step, key, progress, "Taking gradients")
-            sweeper.save_logits(views)
+            sweeper.save_outputs(views)
             try:
                 for i, run in enumerate(blocks):
                     run.append(torch.from_numpy(arrays[str(i)]).flatten(0, 1).to(network.device))
@@ -97,21 +100,22 @@ def stream(
 ) -> Streamed:
     """The one pass over the packs, whose views `cavs` lists."""
     network = sweeper.network
-    generator = torch.Generator().manual_seed(seed)
     sizes = [network.head.width, *(prod(layer.shape) for layer in layers)]
-    output_signs, *signs = (torch.randint(2, (n,), generator=generator) * 2.0 - 1 for n in sizes)
-    signs = [each.to(network.device) for each in signs]
+    signs = [each.to(network.device) for each in _signs(sizes, seed)[1:]]
     blocks: list[list[Tensor]] = []
 
     def prepare() -> None:
         blocks.extend(gradients.take(sweeper, progress))
 
     def step(views: Sequence[View], x: Tensor) -> dict[str, Tensor]:
-        readings = [network.read(part, layers) for part in x.split(network.batch_size)]
+        readings = [
+            network.read_with_features(part, layers) for part in x.split(network.batch_size)
+        ]
         activations = [
             torch.cat(parts) for parts in zip(*(r.activations for r in readings), strict=True)
         ]
         result = {"logits": torch.cat([reading.logits for reading in readings])}
+        result |= {n: torch.cat([r.features[n] for r in readings]) for n in readings[0].features}
         pairs = zip(activations, blocks, strict=True)
         result["products"] = torch.stack(
             [torch.cat([row_products(g, a) for g in run]).T for a, run in pairs], 1
@@ -129,8 +133,20 @@ def stream(
             cavs.views, step, key, progress, "Running the model", batches, prepare
         )
         products, sketches = arrays["products"], [arrays[str(i)] for i in range(len(layers))]
-    logits = sweeper.logits(cavs.views, progress).float()
-    return Streamed(products, [*sketches, count_sketch(logits, output_signs).numpy()])
+    return Streamed(products, sketches)
+
+
+def output_sketch(outputs: Outputs, seed: int) -> Singles:
+    """(images, features), from the logits."""
+    [signs] = _signs([outputs.head.width], seed)
+    runs = list(chunks(outputs.views, outputs.head.width)) or [[]]
+    parts = (count_sketch(torch.from_numpy(outputs.store.get(run)), signs) for run in runs)
+    return torch.cat(list(parts)).numpy()
+
+
+def _signs(sizes: Sequence[int], seed: int) -> list[Tensor]:
+    generator = torch.Generator().manual_seed(seed)
+    return [torch.randint(2, (n,), generator=generator) * 2.0 - 1 for n in sizes]
 
 
 def count_sketch(values: Tensor, signs: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The audit's own procedure, tried on labels that mean nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import ceil
 
@@ -8,13 +8,16 @@ import numpy as np
 import torch
 
 from auditor.concepts.significance import Labellings, Permuted, Probes, PValues, adjust
-from auditor.concepts.verdicts import Plan, flaggable
+from auditor.config import Correction
+from auditor.policy.limits import Bools
 from auditor.record.tcav import SelfCheck
-from auditor.stats.contrasts import Contrast
-from auditor.stats.gaps import Gauge
+from auditor.stats.contrasts import Contrast, Floats
 
 SHUFFLES = 1000
 STRONGEST = 6  # tests of a shuffle. Weaker ones hardly ever hold its only flag.
+
+# For each test of a contrast: its p-value by Student's t, and whether it is past its limit.
+Judge = Callable[[Contrast], tuple[Floats, Bools]]
 
 
 class Trials:
@@ -46,33 +49,31 @@ class Trials:
 @dataclass(frozen=True)
 class Tried:
     trials: Trials
-    gauge: Gauge
+    judge: Judge
     null: Permuted
 
 
-def self_check(packs: Sequence[Tried], plan: Plan) -> SelfCheck:
-    alpha, joint = plan.rules.alpha, plan.correction == "max-t"
+def self_check(packs: Sequence[Tried], alpha: float, correction: Correction) -> SelfCheck:
+    joint = correction == "max-t"
     hopeful = {
         shuffle
         for pack in packs
         for probed in [pack.null.probed]
         for shuffle in pack.trials.shuffle[(probed.step_down if joint else probed.raw) <= alpha]
     }
-    return SelfCheck(shuffles=SHUFFLES, flagged=sum(_flagged(s, packs, plan) for s in hopeful))
+    flagged = sum(_flagged(shuffle, packs, alpha, correction) for shuffle in hopeful)
+    return SelfCheck(shuffles=SHUFFLES, flagged=flagged)
 
 
-def _flagged(shuffle: int, packs: Sequence[Tried], plan: Plan) -> bool:
+def _flagged(shuffle: int, packs: Sequence[Tried], alpha: float, correction: Correction) -> bool:
     """Only the contrasts that pass the permutation test need measuring."""
     p = [pack.trials.p_values(shuffle, pack.null) for pack in packs]
-    passed = [each <= plan.rules.alpha for each in adjust(p, plan.correction)]
-    large = [np.zeros_like(each) for each in passed]
+    passed = [each <= alpha for each in adjust(p, correction)]
+    past = [np.zeros_like(each) for each in passed]
     for i, pack in enumerate(packs):
-        skewed = np.ones_like(p[i].raw)
+        students = np.ones_like(p[i].raw)
         for row in np.flatnonzero(passed[i].any(1)).tolist():
-            gaps = pack.gauge(pack.trials.contrast(shuffle, row))
-            skewed[row], large[i][row] = gaps.p, flaggable(gaps, plan.rules)
-        p[i] = p[i].at_least(skewed, pack.null.independent)
-    adjusted = adjust(p, plan.correction)
-    return any(
-        (a[flags] <= plan.rules.alpha).any() for a, flags in zip(adjusted, large, strict=True)
-    )
+            students[row], past[i][row] = pack.judge(pack.trials.contrast(shuffle, row))
+        p[i] = p[i].at_least(students, pack.null.independent)
+    adjusted = adjust(p, correction)
+    return any((a[flags] <= alpha).any() for a, flags in zip(adjusted, past, strict=True))

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from auditor.concepts.products import row_products
-from auditor.config import MAX_PERMUTATIONS, Correction
-from auditor.errors import InputError
+from auditor.config import Correction
 from auditor.progress import Advance
 from auditor.stats.contrasts import Contrast, Design, Floats, Ints
 from auditor.stats.corrections import holm, sidak
+from auditor.stats.gaps import POOLED_SHARE
 from auditor.workers import in_bursts
 
 CPU = torch.device("cpu")
@@ -70,23 +70,18 @@ def divisor(correction: Correction, packs: int, tests: int) -> float:
     return packs if correction == "max-t" else tests
 
 
-def permutations_needed(
-    asked: int, correction: Correction, alpha: float, packs: int, tests: int
-) -> int:
-    """With too few, no p-value could be small enough to survive the correction."""
-    needed = ceil(RESOLUTION * divisor(correction, packs, tests) / alpha) - 1
-    if needed > MAX_PERMUTATIONS:
-        raise InputError(
-            f"{correction} over {tests:,} tests at alpha {alpha} needs {needed:,} permutations, "
-            f"over the limit of {MAX_PERMUTATIONS:,}. Use max-t, or fewer targets and layers."
-        )
-    return max(asked, needed)
+def permutations_needed(correction: Correction, alpha: float, packs: int, tests: int) -> int:
+    """With fewer, no p-value could be small enough to survive the correction."""
+    return ceil(RESOLUTION * divisor(correction, packs, tests) / alpha) - 1
 
 
 class Statistic:
     """A contrast's studentised effect under many labellings at once, as one matrix product."""
 
-    def __init__(self, contrast: Contrast, centred: Floats, device: torch.device) -> None:
+    def __init__(
+        self, contrast: Contrast, centred: Floats, device: torch.device, blended: bool = False
+    ) -> None:
+        """`blended` studentises as `blended_p` does."""
         # The statistic has no scale. At about 1, float32 neither overflows nor rounds to 0.
         z = centred / np.maximum(np.abs(centred).max(0), 1e-300)
         x1, x0, c1, c0 = (a[:, None] for a in (contrast.x1, contrast.x0, contrast.c1, contrast.c0))
@@ -98,6 +93,9 @@ class Statistic:
         self._base = torch.from_numpy(np.hstack(base).sum(0)).to(device, torch.float32)
         self._spread = float(np.where(contrast.side[:, None], c1 * x1**2, c0 * x0**2).sum())
         self._group, self._total = contrast.group, float(contrast.total)
+        self._share = POOLED_SHARE if blended else 0.0
+        pooled = self._share * self._total**2 * contrast.pooled_weights @ z**2
+        self._pooled = torch.from_numpy(pooled).to(device, torch.float32)
 
     def __call__(self, labels: Tensor) -> Tensor:
         """From (labellings, units) to the size of t, (labellings, tests)."""
@@ -106,6 +104,7 @@ class Statistic:
         total, squares, cross = sums.chunk(3, 1)
         effect = total / self._total
         variance = (effect * self._spread).sub_(cross, alpha=2).mul_(effect).add_(squares)
+        variance = variance.mul_(1 - self._share).add_(self._pooled)
         return (total.abs_() * variance.clamp_(min=1e-30).rsqrt_()).clamp_(max=LARGEST_T)
 
 
@@ -117,13 +116,19 @@ class Labellings:
     """
 
     def __init__(
-        self, contrasts: Sequence[Contrast], values: Floats, device: torch.device = CPU
+        self,
+        contrasts: Sequence[Contrast],
+        values: Floats,
+        device: torch.device = CPU,
+        blended: bool = False,
     ) -> None:
         self.contrasts, self.device = contrasts, device
         self.tests = len(contrasts) * values.shape[1]
         self.observed = {c.design: c.design.group[None] for c in contrasts}
         centred = {design: design.centred(values) for design in self.observed}
-        self._statistics = [(Statistic(c, centred[c.design], device), c.design) for c in contrasts]
+        self._statistics = [
+            (Statistic(c, centred[c.design], device, blended), c.design) for c in contrasts
+        ]
         self._chunk = min(max(CHUNK // len(values), 16), 256)
 
     def t(self, labels: Mapping[Design, np.ndarray]) -> Tensor:

@@ -1,33 +1,29 @@
-"""The concept tests from start to end: targets, the passes, then the statistics."""
+"""The concept tests from start to end: the hidden layers' pass, the output, and the checks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
-from auditor.concepts import passes
-from auditor.concepts.cavs import Cavs
-from auditor.concepts.findings import findings
-from auditor.concepts.significance import permutations_needed
-from auditor.concepts.targets import DEFAULT_TARGETS, TargetImages, TargetPool
-from auditor.concepts.verdicts import Plan, Rules
+from auditor.concepts import checks, passes, subgroups
+from auditor.concepts.analysis import Analysis, Classes
+from auditor.concepts.findings import PackResults, output_results
+from auditor.concepts.plan import Labelled, Plan, in_order
+from auditor.concepts.targets import DEFAULT_TARGETS, TargetPool, named_classes, traced_classes
+from auditor.concepts.tracing import Traced, trace
 from auditor.config import AuditConfig
 from auditor.data.packs import ImageSet, Pack
-from auditor.inference.batches import View, views_of
+from auditor.inference.batches import views_of
+from auditor.inference.outputs import Outputs
+from auditor.inference.store import chunks
 from auditor.inference.sweeps import Sweeper
 from auditor.models.layers import OUTPUT, Layer
+from auditor.policy import blockers
 from auditor.progress import Progress
-from auditor.record import Finding, Method, Overlap, Target
-from auditor.stats.contrasts import Comparisons, Floats
-from auditor.stats.gaps import Measured
-
-MAX_OVERLAPS = 200
-NEGLIGIBLE = 0.01  # a probability
-
-Concept = tuple[str, str]  # a pack and a group
+from auditor.record import Blocker, Finding, Method, Overlap, Target
+from auditor.stats.separation import Separation, separations
 
 
 @dataclass(frozen=True)
@@ -35,35 +31,22 @@ class Question:
     """What to test, checked against the model before any photo is read."""
 
     layers: list[Layer]
-    classes: list[int] | None
-    """None where the model's predictions must choose them."""
     labels: Mapping[str, float]
     """The class that each label of the evaluation images names."""
-    tolerance: float
+    plan: Plan
 
 
 @dataclass(frozen=True)
 class Study:
     findings: list[Finding] = field(default_factory=list)
+    blockers: list[Blocker] = field(default_factory=list)
     overlaps: list[Overlap] = field(default_factory=list)
     method: Method = field(default_factory=lambda: Method(permutations=0, layers=[], targets=[]))
+    packs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each pack, the fields that the study adds to its summary."""
     cavs: dict[tuple[str, str, str], torch.Tensor] = field(default_factory=dict)
     """By pack, group and layer, where concept maps will need them. They stay out of the record:
     a race CAV is a race classifier."""
-
-
-@dataclass(frozen=True)
-class Arrangement:
-    """The packs' images, each once, in an order that neither rows nor groups affect."""
-
-    views: list[View]
-    places: list[np.ndarray]
-    """For each pack, where its images are in `views`."""
-    comparisons: list[Comparisons]
-    concepts: list[Concept]
-    """The contrasts that can be tested."""
-    weights: Floats
-    """(concepts, views)."""
 
 
 def run_study(
@@ -74,153 +57,175 @@ def run_study(
     config: AuditConfig,
     progress: Progress,
 ) -> Study:
-    head, layers = sweeper.network.head, question.layers
-    classes, drawn = _targets(question, packs, data, sweeper, config, progress)
-    images = _arrange(packs)
-    plan = _plan(
-        question, [head.classes[k] for k in classes], images, config, sweeper.network.device
-    )
-
-    gradients = passes.Gradients(layers, {k: each.rows for k, each in drawn.items()})
-    for_maps = images.weights[: None if config.attribution.concept_maps else 0]
-    cavs = Cavs(sweeper, layers, images.views, for_maps)
-    streamed = passes.stream(sweeper, layers, gradients, cavs, plan.seed, progress)
-    columns = [np.flatnonzero(np.equal(gradients.classes, k)) for k in drawn]
-
-    logits = sweeper.logits(images.views, progress)
-    scores = head.scores(logits, classes)
-    predictions = (scores if head.task == "regression" else scores.sigmoid()).numpy()
-    measured = [
-        Measured(
-            pack.name,
-            pack.groups,
-            comparisons,
-            places,
-            scores.numpy(),
-            predictions,
-            streamed.products,
-            columns,
-            streamed.sketches,
+    plan, layers = question.plan, question.layers
+    pool = TargetPool(packs, data, config.tcav.target_images, plan.seed)
+    classes = _classes(pool, sweeper, config, progress)
+    traced = Traced()
+    if layers:
+        labels = {k: [t for t, c in question.labels.items() if c == k] for k in classes.shown}
+        drawn = {k: pool.draw(labels[k] if plan.head.exclusive else None) for k in classes.shown}
+        traced = trace(
+            packs, drawn, pool.held_out([*drawn.values()]), layers, sweeper, plan, config, progress
         )
-        for pack, comparisons, places in zip(packs, images.comparisons, images.places, strict=True)
-    ]
-    found, self_check = findings(measured, plan, progress)
 
-    paper = None
-    if layers and (runs := config.tcav.paper_runs):
-        from auditor.concepts.paper import protocol
-
-        paper = protocol(measured, images.views, layers, sweeper, plan, runs, progress)
-
-    chosen = head.chosen(logits)
-    negligible = predictions.max(0, initial=0) < NEGLIGIBLE
-    # Something must be left to set the verdict.
-    negligible &= config.tcav.screen and head.task != "regression" and not negligible.all()
-    targets = [
-        Target(
-            name=head.classes[k],
-            index=k,
-            images=len(drawn[k].rows) if drawn else 0,
-            origin=drawn[k].origin if drawn else None,
-            predicted=int(chosen[k]),
-            negligible=negligible[i],
+    analyses = []
+    for pack in packs:
+        rows = in_order(pack.used)
+        labelled, outputs = Labelled.of(pack, rows), sweeper.outputs(views_of(rows), progress)
+        others = subgroups.other_attributes(
+            pack, packs, data, config.data.groups if config.data else []
         )
-        for i, k in enumerate(classes)
-    ]
+        comparisons = list(subgroups.comparisons(labelled, rows, pack, others))
+        analyses.append(Analysis(labelled, comparisons, outputs, classes, plan))
+    results = output_results(analyses, plan, progress)
+
+    findings, found, summaries = [], [], {}
+    for pack, each in zip(packs, results.packs, strict=True):
+        apart = _separations(pack, each.analysis, sweeper, progress)
+        share = checks.coverage(pack, data, sweeper, plan.seed, progress)
+        found += _blockers(pack, each, share, apart, traced, sweeper, progress)
+        rows = _merged(each, [r for r in traced.rows if r.attribute == pack.name], apart)
+        findings += blockers.as_leads(rows, share, plan.policy.min_coverage)
+        summaries[pack.name] = {"coverage": share, "subgroups": _subgroups_tested(each)}
+
+    named = {finding.target for finding in findings}
     method = Method(
-        permutations=plan.permutations,
-        layers=plan.layers,
-        targets=targets,
+        permutations=results.permutations,
+        layers=[*(layer.name for layer in layers), OUTPUT],
+        targets=_targets(
+            named, classes, analyses, traced, _everyone(packs, sweeper, progress), plan
+        ),
+        untested=[plan.head.classes[k] for k in classes.candidates if _untested(k, analyses)],
+        subgroup_tests=results.subgroup_tests,
         screen=config.tcav.screen,
-        self_check=self_check,
-        paper=paper,
+        self_check=results.self_check,
+        paper=traced.paper,
     )
-    if not layers or not images.concepts:
-        return Study(found, [], method)
-    vectors: dict[tuple[str, str, str], torch.Tensor] = {}
-    if config.attribution.concept_maps and any(finding.verdict == "flagged" for finding in found):
-        for layer, totals in zip(layers, cavs.finish(progress), strict=True):
-            vectors |= {(*c, layer.name): v for c, v in zip(images.concepts, totals, strict=True)}
-    return Study(found, _overlaps(images, streamed.sketches[-2], layers[-1].name), method, vectors)
+    flagged = any(finding.verdict == "flagged" for finding in findings)
+    cavs = traced.cavs(progress) if config.attribution.concept_maps and flagged else {}
+    return Study(findings, found, traced.overlaps, method, summaries, cavs)
+
+
+def _classes(
+    pool: TargetPool, sweeper: Sweeper, config: AuditConfig, progress: Progress
+) -> Classes:
+    head = sweeper.network.head
+    named, shown = named_classes(config, head), traced_classes(config, head)
+    candidates = named or (shown if shown and head.two_sided else list(range(len(head.classes))))
+    if config.tcav.screen:
+        shown = candidates
+    elif shown is None:
+        views = sweeper.outputs(views_of(pool.draw().rows), progress, "Choosing targets").views
+        total = sum(
+            head.predictions(sweeper.logits(run, progress)).sum(0)
+            for run in chunks(views, head.width)
+        )
+        shown = (
+            torch.as_tensor(total).argsort(descending=True, stable=True)[:DEFAULT_TARGETS].tolist()
+        )
+    return Classes(candidates, named is not None, shown)
+
+
+def _separations(
+    pack: Pack, analysis: Analysis, sweeper: Sweeper, progress: Progress
+) -> dict[str, list[Separation]]:
+    """For each group: at the output and then, unless the pack is a shipped one, in the pixels."""
+    views, plan = views_of(in_order(pack.used)), analysis.plan
+    features = [passes.output_sketch(sweeper.outputs(views, progress), plan.seed)]
+    if not pack.manifest and views:
+        # A model that is blind to the attribute tells the groups apart at no layer.
+        pixels = sweeper.features(views, "thumbnail", progress)
+        features.append((pixels - pixels.mean(0)) / (pixels.std(0) + 1e-6))
+    contrasts = analysis.pack.testable
+    found = [separations(contrasts, each, None, plan.rng(pack.name)) for each in features]
+    return {pack.groups[c.group]: [each[i] for each in found] for i, c in enumerate(contrasts)}
+
+
+def _blockers(
+    pack: Pack,
+    results: PackResults,
+    share: float | None,
+    apart: dict[str, list[Separation]],
+    traced: Traced,
+    sweeper: Sweeper,
+    progress: Progress,
+) -> list[Blocker]:
+    analysis, least = results.analysis, results.analysis.plan.policy.min_coverage
+    found = []
+    if share is not None and share < least:
+        found.append(blockers.out_of_range(pack.name, share, least))
+    elif share is None and pack.manifest and not pack.representative:
+        found.append(blockers.range_unknown(pack.name))
+    found += [*checks.in_results(results), *checks.ungrouped(pack, analysis, sweeper, progress)]
+    if not pack.manifest:
+        everywhere = {
+            g: [*own, *traced.separations.get((pack.name, g), [])] for g, own in apart.items()
+        }
+        found += checks.scrambled(analysis.pack, everywhere)
+    return found
+
+
+def _merged(
+    results: PackResults, hidden: list[Finding], apart: dict[str, list[Separation]]
+) -> list[Finding]:
+    """By group, then class with the traced ones first, then layer with the output last."""
+    analysis = results.analysis
+    names = analysis.plan.head.classes
+    order = dict.fromkeys([*analysis.classes.shown, *analysis.classes.candidates])
+    place = {names[k]: i for i, k in enumerate(order)}
+    outputs = {
+        row.id: row.model_copy(update={"cav_auc": apart[row.group][0].auc}) if row.ci else row
+        for row in results.rows
+    }
+    means = {"mean_group", "mean_versus"}
+    hidden = [
+        r.model_copy(update=outputs[r.id].model_dump(include=means)) if r.ci else r for r in hidden
+    ]
+    groups = analysis.pack.groups
+    return sorted(
+        [*hidden, *outputs.values()], key=lambda r: (groups.index(r.group), place[r.target])
+    )
+
+
+def _subgroups_tested(results: PackResults) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for name, value in dict.fromkeys(
+        filter(None, (e.comparison.within for e in results.subgroups))
+    ):
+        found.setdefault(name, []).append(value)
+    return found
+
+
+def _untested(k: int, analyses: Sequence[Analysis]) -> bool:
+    return not any(analysis.tests_class(k) for analysis in analyses)
+
+
+def _everyone(packs: Sequence[Pack], sweeper: Sweeper, progress: Progress) -> Outputs:
+    return sweeper.outputs(sorted({v for pack in packs for v in views_of(pack.used)}), progress)
 
 
 def _targets(
-    question: Question,
-    packs: Sequence[Pack],
-    data: ImageSet | None,
-    sweeper: Sweeper,
-    config: AuditConfig,
-    progress: Progress,
-) -> tuple[list[int], dict[int, TargetImages]]:
-    head, classes = sweeper.network.head, question.classes
-    if classes is not None and not question.layers:
-        return classes, {}
-    pool = TargetPool(packs, data, config.tcav.target_images, config.run.seed)
-    if classes is None:
-        logits = sweeper.logits(views_of(pool.draw().rows), progress, "Choosing targets")
-        ranked = head.predictions(logits).mean(0).argsort(descending=True, stable=True)
-        classes = ranked[:DEFAULT_TARGETS].tolist()
-    if not question.layers:
-        return classes, {}
-    labels = {k: [text for text, c in question.labels.items() if c == k] for k in classes}
-    drawn = {k: pool.draw(labels[k] if head.exclusive else None) for k in classes}
-    pool.hold_out(list(drawn.values()))
-    return classes, drawn
-
-
-def _arrange(packs: Sequence[Pack]) -> Arrangement:
-    used = [pack.used.sort_values(["sha256", "tone"]) for pack in packs]
-    everything = pd.concat(used).drop_duplicates(["sha256", "tone"]).sort_values(["sha256", "tone"])
-    keys = pd.Index(everything.sha256 + everything.tone)
-    places = [keys.get_indexer(rows.sha256 + rows.tone) for rows in used]
-    comparisons = [
-        Comparisons(
-            group=pd.Index(pack.groups).get_indexer(rows.group),
-            subject=pd.factorize(rows.subject)[0],
-            stratum=pd.factorize(rows.stratum)[0],
-            groups=len(pack.groups),
-            reference=None if pack.reference is None else pack.groups.index(pack.reference),
+    named: set[str],
+    classes: Classes,
+    analyses: Sequence[Analysis],
+    traced: Traced,
+    outputs: Outputs,
+    plan: Plan,
+) -> list[Target]:
+    names = plan.head.classes
+    listed = [k for k in dict.fromkeys([*classes.shown, *classes.candidates]) if names[k] in named]
+    counts = np.zeros(len(listed), int)
+    if listed and plan.head.task != "regression":
+        runs = chunks(listed, len(outputs.views))
+        counts = np.concatenate([outputs.given(run, plan.rule).sum(0) for run in runs])
+    return [
+        Target(
+            name=names[k],
+            index=k,
+            images=len(traced.drawn[k].rows) if k in traced.drawn else 0,
+            origin=traced.drawn[k].origin if k in traced.drawn else None,
+            predicted=count,
+            idle_in=[each.pack.name for each in analyses if each.is_idle(k)],
         )
-        for pack, rows in zip(packs, used, strict=True)
+        for k, count in zip(listed, counts.tolist(), strict=True)
     ]
-    tested = [(p, c) for p, each in enumerate(comparisons) for c in each.contrasts if c.testable]
-    weights = np.zeros((len(tested), len(everything)))
-    for i, (p, contrast) in enumerate(tested):
-        weights[i, places[p]] = contrast.image_weights()
-    concepts = [(packs[p].name, packs[p].groups[contrast.group]) for p, contrast in tested]
-    return Arrangement(views_of(everything), places, comparisons, concepts, weights)
-
-
-def _plan(
-    question: Question,
-    classes: list[str],
-    images: Arrangement,
-    config: AuditConfig,
-    device: torch.device,
-) -> Plan:
-    layers = [*(layer.name for layer in question.layers), OUTPUT]
-    tests, packs = len(images.concepts) * len(classes) * len(layers), len(dict(images.concepts))
-    alpha, correction = config.policy.alpha, config.policy.correction
-    return Plan(
-        classes=classes,
-        layers=layers,
-        rules=Rules(alpha, question.tolerance, tests),
-        correction=correction,
-        permutations=permutations_needed(config.tcav.permutations, correction, alpha, packs, tests),
-        seed=config.run.seed,
-        device=device,
-    )
-
-
-def _overlaps(images: Arrangement, sketch: np.ndarray, layer: str) -> list[Overlap]:
-    """The cosines between different packs' CAVs, strongest first."""
-    unit = torch.nn.functional.normalize(
-        torch.from_numpy(images.weights).float() @ torch.from_numpy(sketch)
-    )
-    cosines = (unit @ unit.T).clamp(-1, 1).numpy()
-    found = [
-        Overlap(first=a, second=b, layer=layer, cosine=cosines[i, j])
-        for (i, a), (j, b) in combinations(enumerate(images.concepts), 2)
-        if a[0] != b[0]
-    ]
-    return sorted(found, key=lambda overlap: -abs(overlap.cosine))[:MAX_OVERLAPS]

@@ -1,4 +1,4 @@
-"""The target images, whose gradients stand for a class. They are kept out of every test."""
+"""The target images, whose gradients stand for a class. The hidden layers' tests leave them out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.sparse import coo_array, csgraph
 
 from auditor.config import AuditConfig
-from auditor.data.packs import HELD_OUT, ImageSet, Pack, draw_order
+from auditor.data.packs import ImageSet, Pack, draw_order
 from auditor.errors import InputError
 from auditor.models.head import Head
 
@@ -18,20 +18,24 @@ DEFAULT_TARGETS, MAX_TARGETS = 3, 100  # classes
 
 
 def named_classes(config: AuditConfig, head: Head) -> list[int] | None:
-    """The target classes, or None where the model's predictions must choose them."""
-    typed, count = config.tcav.targets, len(head.classes)
-    if typed is None and config.policy.favourable is not None:
-        typed = [config.policy.favourable]
-    if typed is not None and not config.tcav.screen:
-        classes = list(dict.fromkeys(map(head.index, typed)))
-        if len(classes) > MAX_TARGETS:
-            raise InputError(
-                f'The limit is {MAX_TARGETS} targets. targets = "all" screens every class.'
-            )
-        return classes
-    if count == 2 and head.exclusive:
+    """The classes that `targets` names, if it does."""
+    if config.tcav.targets is None or config.tcav.screen:
+        return None
+    classes = list(dict.fromkeys(map(head.index, config.tcav.targets)))
+    if len(classes) > MAX_TARGETS:
+        raise InputError(f"The limit is {MAX_TARGETS} targets. With none, every class is tested.")
+    return classes
+
+
+def traced_classes(config: AuditConfig, head: Head) -> list[int] | None:
+    """The classes to follow through hidden layers, or None where predictions must choose them."""
+    if named := named_classes(config, head):
+        return named
+    if config.policy.favourable is not None:
+        return [head.index(config.policy.favourable)]
+    if head.two_sided:
         return [1]  # the other class mirrors it
-    return list(range(count)) if config.tcav.screen or count <= DEFAULT_TARGETS else None
+    return list(range(len(head.classes))) if len(head.classes) <= DEFAULT_TARGETS else None
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class TargetPool:
     def __init__(
         self, packs: Sequence[Pack], data: ImageSet | None, wanted: int, seed: int
     ) -> None:
-        self.packs, self.wanted = packs, wanted
+        self.wanted = wanted
         parts = [pack.used.assign(pack=True) for pack in packs]
         parts += [data.used.assign(pack=False)] if data else []
         rows = pd.concat(parts, ignore_index=True).assign(tone="")  # the photo as it was taken
@@ -68,15 +72,14 @@ class TargetPool:
         if len(rows) < MIN_TARGETS:
             rows = self.rows[self.rows.pack].drop_duplicates("person")
             return TargetImages(rows.head(self.budget), "packs")
-        # People who are also in a pack come last and are capped, since each is lost to the tests.
+        # People who are also in a pack come last and are capped, since each is lost to those tests.
         rows = rows[rows.in_pack.cumsum() <= self.budget]
         return TargetImages(rows.head(self.wanted), "evaluation")
 
-    def hold_out(self, drawn: Sequence[TargetImages]) -> None:
+    def held_out(self, drawn: Sequence[TargetImages]) -> set[str]:
+        """The identity of every photo of the people who were drawn."""
         people = pd.concat([each.rows.person for each in drawn])
-        photos = self.rows.identity[self.rows.person.isin(people)]
-        for pack in self.packs:
-            pack.exclude(pack.rows.identity.isin(photos), HELD_OUT)
+        return set(self.rows.identity[self.rows.person.isin(people)])
 
 
 def people_of(rows: pd.DataFrame) -> np.ndarray:

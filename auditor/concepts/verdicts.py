@@ -1,189 +1,179 @@
-"""From one contrast's evidence to flagged, clear or inconclusive, for each of its tests."""
+"""From one comparison's evidence to flagged, clear or inconclusive, for each class."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import ceil, floor, log10
+from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 from scipy import special
 
-from auditor.config import Correction
-from auditor.record import MIN_CLEAR, Verdict
+from auditor.concepts.judging import Judged
+from auditor.concepts.subgroups import Comparison
+from auditor.policy.limits import TAIL, Bools
+from auditor.record import MIN_CLEAR, MIN_TESTED, Verdict
+from auditor.record.tcav import Cause
 from auditor.stats.contrasts import Floats
-from auditor.stats.gaps import Gaps, stretched
-
-SEPARATION_ALPHA = 0.01
-LUCK = special.ndtri(0.8)  # standard errors to spare, for four times in five
-MOST_GROWTH = 100  # past this many times the images, "more images" is no advice
-GROWTHS = np.geomspace(1, MOST_GROWTH, 200)
-
-
-@dataclass(frozen=True)
-class Hurdle:
-    """What the strongest test of a pack must pass to be significant."""
-
-    tail: float
-    """On each side."""
-    t: float = 0
-    """Where the shuffles set one."""
+from auditor.stats.planning import growth_to_settle
 
 
 @dataclass(frozen=True)
 class Evidence:
-    gaps: Gaps
+    """A comparison after the correction. The last axis of each array is the class."""
+
+    comparison: Comparison
+    judged: Judged
     p_adjusted: Floats
-    hurdle: Hurdle
-    subjects: int
-    """On the smaller side."""
-    images: int
-    separable: bool
-    """The CAV beats chance at some layer."""
-    has_gradient: NDArray[np.bool_]
-    others: dict[str, Gaps | None]
-    """The gaps to each other single group; None where too few people allow them."""
-
-
-@dataclass(frozen=True)
-class Rules:
+    """(measures, classes). 1 for a pair of groups that is too small to test."""
     alpha: float
-    tolerance: float
-    tests: int
+    flag_z: float
+    """The standard errors that a flag takes."""
+    likely_tail: float = TAIL
 
-    @property
-    def equivalence_tail(self) -> float:
-        # Never looser than the 95% interval that the report prints beside the verdict.
-        return min(self.alpha, 0.025)
+    @cached_property
+    def flags(self) -> Bools:
+        return self.judged.past & (self.p_adjusted <= self.alpha)
 
-    @property
-    def corrected_tail(self) -> float:
-        return self.alpha / self.tests / 2
+    @cached_property
+    def flagged(self) -> Bools:
+        return np.logical_or.reduce(self.flags)
 
+    @cached_property
+    def small_effect(self) -> Bools:
+        """A real rank gap past its limit, in logits that are too small for it to flag."""
+        return self.judged.wide_rank_gap & (self.p_adjusted[-1] <= self.alpha) & ~self.flagged
 
-@dataclass(frozen=True)
-class Plan:
-    classes: list[str]
-    layers: list[str]
-    """The output is the last."""
-    rules: Rules
-    correction: Correction
-    permutations: int
-    seed: int
-    device: torch.device
+    @cached_property
+    def likely(self) -> Bools:
+        return self.judged.wholly_past(self.likely_tail) | self.small_effect | self.flagged
+
+    @cached_property
+    def inside(self) -> Bools:
+        # Never looser than the interval that the report prints beside the verdict.
+        return self.judged.interval_inside(min(self.alpha, TAIL))
+
+    def numbers(self, i: int) -> dict[str, Any]:
+        """The record's fields for class `i`."""
+        measures, adjusted = self.judged.measures, self.p_adjusted[:, i].tolist()
+        own = {"rate_p_adjusted": adjusted[0], "rank_p_adjusted": adjusted[-1]}
+        return (
+            self.judged.numbers(i)
+            | (own if len(measures) > 1 else {})
+            | {
+                "p_adjusted": min(adjusted),
+                "flagged_by": [
+                    m for m, flag in zip(measures, self.flags[:, i], strict=True) if flag
+                ],
+            }
+        )
 
 
 @dataclass(frozen=True)
 class Decision:
     verdict: Verdict
+    cause: Cause | None = None
     reason: str | None = None
     more_images: int | None = None
 
 
-def flaggable(gaps: Gaps, rules: Rules) -> NDArray[np.bool_]:
-    """Whether a significant effect would be flagged."""
-    size, (low, high) = np.abs(gaps.effect), gaps.interval(rules.alpha / 2)
-    # The permutations hold the target images fixed, so their noise needs a test of its own.
-    steady = (size >= _target_margin(gaps, rules)) & (low * high >= 0)
-    return (size >= rules.tolerance) & (steady | np.isinf(gaps.target.df))
+@dataclass(frozen=True)
+class Case:
+    """Everything that bears on one of a pack's comparisons."""
 
+    own: Evidence
+    within: Sequence[Evidence]
+    pairs: dict[str, Evidence | None]
+    """By the other group's name. None where too few people allow it."""
+    flagged_groups: dict[str, Bools]
+    """Whether each group's own comparison is flagged."""
 
-def _target_margin(gaps: Gaps, rules: Rules) -> Floats:
-    margin = special.stdtrit(gaps.target.df, 1 - rules.corrected_tail) * gaps.target.se
-    # However closely a few images agree, they could all have the same sign by chance.
-    return np.where(0.5 ** (gaps.target.df + 1) <= rules.corrected_tail, margin, np.inf)
-
-
-def detectable(gaps: Gaps, hurdle: Hurdle, rules: Rules) -> Floats:
-    """The true effect that would be flagged four times in five, in either direction."""
-    q = stretched(special.stdtrit(gaps.pack.df, 1 - hurdle.tail), np.abs(gaps.pack_skew))
-    needed = np.maximum(np.maximum(q, hurdle.t) * gaps.pack.se, _target_margin(gaps, rules))
-    return np.maximum(needed, rules.tolerance) + LUCK * gaps.se
-
-
-def decide(evidence: Evidence, rules: Rules) -> Iterator[Decision]:
-    gaps, size = evidence.gaps, np.abs(evidence.gaps.effect)
-    steady = flaggable(gaps, rules)
-    # Row 0 is the contrast itself, and the others are its gaps to single groups.
-    pairs = {name: other for name, other in evidence.others.items() if other}
-    compared, names = [gaps, *pairs.values()], ["", *pairs]
-    sizes = np.abs([each.effect for each in compared])
-    ends = np.abs([each.interval(rules.equivalence_tail) for each in compared])
-    inside = ends.max(1) < rules.tolerance
-    for i in range(len(size)):
-        if not evidence.has_gradient[i]:
-            yield _unsettled("The gradient at this layer is zero on every target image.")
-        elif size[i] >= rules.tolerance:
-            yield _large(evidence, rules, i, steady[i])
-        elif not evidence.separable:
-            yield _unsettled(
-                "No layer tells these groups apart better than chance, so the pack cannot clear "
-                "the model. Check its labels, or add images."
+    def decide(self, i: int, fewest: int) -> Decision:
+        """For class `i`, which `fewest` people get, or do not get."""
+        own, pairs = self.own, {name: pair for name, pair in self.pairs.items() if pair}
+        # A pair with a group that is flagged already is that group's finding, and no new one.
+        news = [p for name, p in pairs.items() if not self.flagged_groups.get(name, own.flagged)[i]]
+        if any(each.flagged[i] for each in (own, *self.within, *news)):
+            return Decision("flagged")
+        if fewest < MIN_TESTED:
+            return self._unsettled(
+                i,
+                "idle",
+                f"Under {MIN_TESTED} people in the pack get this class, or under {MIN_TESTED} do "
+                "not, so it cannot be cleared. Use a pack on which the decision varies.",
             )
-        elif sizes[:, i].max() >= rules.tolerance:
-            yield _unsettled(
-                f"Its gap to {names[sizes[:, i].argmax()]} alone looks past the tolerance. To test "
-                "that gap, make that group the pack's reference."
+        if own.small_effect[i]:
+            return self._unsettled(
+                i,
+                "small effect",
+                "The model ranks the groups differently, by more than the limit and more than "
+                "chance, but its scores differ by less than the tolerance. More images would not "
+                "change that. To flag it, lower policy.tolerance; to accept it, waive it.",
             )
-        elif not inside[:, i].all():
-            doubtful = {names[row]: compared[row] for row in np.flatnonzero(~inside[:, i])}
-            yield _too_wide(doubtful, evidence, rules, i)
-        elif evidence.subjects < MIN_CLEAR:
-            reason = f"Clearing takes {MIN_CLEAR} people on each side."
-            yield _more(reason, MIN_CLEAR / evidence.subjects, evidence.images)
-        elif few := [name for name in evidence.others if name not in pairs]:
-            yield _unsettled(f"Too few people to compare this group with {few[0]} alone.")
+        apart = {n: p for n, p in pairs.items() if p.flagged[i] or not p.judged.estimate_inside[i]}
+        likely = [each for each in self.within if each.likely[i]]
+        people = min(own.comparison.contrast.subjects)
+        cause: Cause
+        if not own.judged.estimate_inside[i]:
+            cause, reason = "unconfirmed", "The measured gap is past the limit, but may be chance."
+        elif likely:
+            attribute, value = likely[0].comparison.within or ("", "")
+            cause = "subgroup"
+            reason = f"Where {attribute} is “{value}”, a gap past the limit is likely, and not confirmed."
+        elif not own.inside[i]:
+            cause, reason = (
+                "wide interval",
+                "The measured gap is inside the limit, but its interval is not.",
+            )
+        elif apart:
+            cause = "single group"
+            reason = f"Its measured gap to “{next(iter(apart))}” alone is past the limit."
+        elif people < MIN_CLEAR:
+            cause, reason = "few people", f"Clearing takes {MIN_CLEAR} people on each side."
+        elif few := [name for name in self.pairs if name not in pairs]:
+            return self._unsettled(
+                i,
+                "few people",
+                f"Too few people to compare this group with “{few[0]}” alone. Add images of both, "
+                "or merge small groups with the pack's `groups`.",
+            )
         else:
-            yield Decision("clear")
+            return Decision("clear")
+        if real := [
+            name
+            for name, pair in apart.items()
+            if pair.likely[i] and pair.p_adjusted[:, i].min() <= own.alpha
+        ]:
+            reason = f"Its gap to “{real[0]}” alone is real and past the limit. Settle that group's finding first."
+            return self._unsettled(i, "single group", reason)
+        return self._advised(i, cause, reason, [*apart.values()], likely)
 
+    def _advised(
+        self, i: int, cause: Cause, reason: str, apart: list[Evidence], likely: list[Evidence]
+    ) -> Decision:
+        own, contrast = self.own, self.own.comparison.contrast
+        conditions = own.judged.conditions(i, own.flag_z, -special.ndtri(min(own.alpha, TAIL)))
+        for pair in apart:
+            conditions += pair.judged.conditions(i, pair.flag_z, 0)
+        for each in likely:
+            conditions += each.judged.conditions(i, each.flag_z, special.ndtri(each.likely_tail))
+        growth = growth_to_settle(conditions)
+        if growth is None:
+            advice = "No practical number of images would settle it, so judge it, and waive it if it is acceptable."
+            return self._unsettled(i, cause, f"{reason} {advice}")
+        count = contrast.design.size * (max(growth, 1.1 * MIN_CLEAR / min(contrast.subjects)) - 1)
+        step = 10 ** max(0, floor(log10(count)) - 1)  # two figures, since it is a rough guide
+        return self._unsettled(i, cause, reason, ceil(count / step) * step)
 
-def _large(evidence: Evidence, rules: Rules, i: int, steady: bool) -> Decision:
-    if evidence.p_adjusted[i] > rules.alpha:
-        gaps = evidence.gaps
-        size, se = abs(gaps.effect[i]), gaps.pack.se[i] / np.sqrt(GROWTHS)
-        skew = -np.sign(gaps.effect[i]) * gaps.pack_skew[i] / np.sqrt(GROWTHS)
-        # The next estimate must be significant, and must itself be past the tolerance.
-        needed = stretched(special.ndtri(1 - evidence.hurdle.tail), skew) * se
-        growth = _first(size >= np.maximum(needed, rules.tolerance) + LUCK * se)
-        return _more("Past the tolerance, but it could be chance.", growth, evidence.images)
-    if not steady:
-        return _unsettled(
-            "Past the tolerance, but the target images are few or disagree. Use more."
-        )
-    return Decision("flagged")
-
-
-def _too_wide(doubtful: dict[str, Gaps], evidence: Evidence, rules: Rules, i: int) -> Decision:
-    """The advice is for the comparison that needs most, since clearing takes all of them."""
-    name = next(iter(doubtful))
-    reason = f"Its gap to {name} alone may be" if name else "The interval reaches"
-    reason += " past the tolerance."
-    q = special.ndtri(1 - rules.equivalence_tail)
-    effect, pack, target, skew = np.array(
-        [
-            (g.effect[i], g.pack.se[i] ** 2, g.own_target[i], g.pack_skew[i])
-            for g in doubtful.values()
-        ]
-    ).T[:, :, None]
-    z = stretched(q, np.sign(effect) * skew / np.sqrt(GROWTHS)) + LUCK
-    room = ((rules.tolerance - np.abs(effect)) / z) ** 2  # (comparisons, growths)
-    growth = _first((pack / GROWTHS + target <= room).all(0))
-    if growth <= MOST_GROWTH or ((pack + target) / MOST_GROWTH > room[:, -1:]).any():
-        return _more(reason, growth, evidence.images)
-    return _unsettled(f"{reason} It would take more target images to settle it.")
-
-
-def _first(enough: NDArray[np.bool_]) -> float:
-    return GROWTHS[enough.argmax()] if enough.any() else np.inf
-
-
-def _more(reason: str, growth: float, images: int) -> Decision:
-    if growth > MOST_GROWTH:
-        return _unsettled(f"{reason} No practical number of images would settle it.")
-    count = images * max(growth - 1, 0.1)
-    step = 10 ** max(0, floor(log10(count)) - 1)  # two figures, since it is a rough guide
-    return _unsettled(reason, ceil(count / step) * step)
-
-
-def _unsettled(reason: str, more_images: int | None = None) -> Decision:
-    return Decision("inconclusive", reason, more_images)
+    def _unsettled(self, i: int, cause: Cause, reason: str, more: int | None = None) -> Decision:
+        numbers = self.own.judged.numbers(i)
+        widest = {name: np.abs(numbers[name]).max() for name in numbers if name.endswith("ci")}
+        if "rank_ci" in widest:
+            rate, rank = (
+                ceil(10 * gap) / 10 for gap in (100 * widest["rate_ci"], widest["rank_ci"])
+            )
+            ruled_out = f"{rate:g} points in the decision rate, or {rank:g} in rank,"
+        else:
+            ruled_out = f"{widest['ci']:.3g}"
+        reason += f" An overall gap of more than {ruled_out} is ruled out."
+        return Decision("inconclusive", cause, reason, more)

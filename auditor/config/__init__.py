@@ -36,11 +36,19 @@ from auditor.config.methods import (
     AttributionMethod,
     TcavConfig,
 )
-from auditor.config.policy import DEFAULT_TOLERANCE, Correction, LimitConfig, PolicyConfig
+from auditor.config.policy import (
+    DEFAULT_LIMITS,
+    DEFAULT_TOLERANCE,
+    Correction,
+    LimitConfig,
+    PolicyConfig,
+    WaivedMeasure,
+)
 from auditor.errors import InputError
 from auditor.text import fold, read_text
 
 __all__ = [
+    "DEFAULT_LIMITS",
     "DEFAULT_TOLERANCE",
     "MAX_PERMUTATIONS",
     "AttributionConfig",
@@ -61,6 +69,7 @@ __all__ = [
     "RunConfig",
     "Task",
     "TcavConfig",
+    "WaivedMeasure",
     "describe",
     "digest",
     "read_toml",

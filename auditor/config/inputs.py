@@ -37,6 +37,8 @@ class PreprocessConfig(Section):
     mean: Annotated[list[float], BeforeValidator(listed)]
     """Per channel, for pixels from 0 to 1. One value makes the input grey."""
     std: Annotated[list[PositiveFloat], BeforeValidator(listed)]
+    fit: Literal["crop", "stretch", "pad"] | None = None
+    """How a photo of another shape is brought to `size`. By default a crop, as a guess."""
 
     @model_validator(mode="after")
     def _channels(self) -> Self:
@@ -57,7 +59,7 @@ class ModelConfig(Section):
     prompts: Names | None = None
     """One text a class, for a CLIP-style model."""
     task: Task | None = None
-    """How to read the outputs. By default one output is binary, and more are multiclass."""
+    """How to read the outputs. One is binary. More are guessed to be multiclass, which cannot clear."""
     output: int | str | None = None
     """The key or position of the scores, where the model returns several tensors."""
     preprocess: PreprocessConfig | None = None
@@ -135,6 +137,8 @@ class PackConfig(ImagesConfig):
     """The group that the others are compared with, in place of the rest."""
     limit: PositiveInt | None = None
     """Use only about this many photos, for a quicker look."""
+    representative: bool = False
+    """Your word that a shipped pack is like the model's inputs, where that cannot be measured."""
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:

@@ -34,7 +34,7 @@ MAX_PERMUTATIONS = 2_000_000
 
 class TcavConfig(Section):
     targets: Annotated[list[int | str], BeforeValidator(listed), Field(min_length=1)] | None = None
-    """Class names or indices, or "all" to screen each at the output. By default, the likeliest."""
+    """Class names or indices. By default every class. "all" is the same, with no hidden layer."""
     layers: Names | None = None
     """Hidden layers; "output" is always audited. By default, a few spread over the depth."""
     target_images: int = Field(default=100, ge=2, le=10_000)

@@ -22,6 +22,22 @@ Correction = Literal["max-t", "holm", "bonferroni", "fdr_bh", "fdr_by"]
 DEFAULT_TOLERANCE = 0.223  # an odds ratio of 1.25
 
 
+# The limits on concept findings and on error rates. Rates are shares, and ranks are percentiles.
+DEFAULT_LIMITS = {
+    "min_rate_ratio": 0.8,
+    "max_rate_gap": 0.05,
+    "severe_rate_ratio": 0.5,
+    "negligible_rate_gap": 0.01,
+    "max_rank_gap": 7.0,
+    "max_paired_rate_gap": 0.03,
+    "max_paired_rank_gap": 3.0,
+    "min_coverage": 0.8,
+}
+
+WaivedMeasure = Literal["ratio", "gap", "value", "rate_gap", "rate_ratio", "rank_gap", "odds_ratio"]
+RankPoints = Annotated[float, Field(ge=0.5, lt=50)]
+
+
 class LimitConfig(Section):
     """Replaces the metric's default limit. With neither bound, the metric only describes."""
 
@@ -41,9 +57,9 @@ class WaiverConfig(Section):
     approver: Name
     expires: datetime.date
     """The last day on which it holds, in UTC."""
-    worst: float | Annotated[dict[Literal["ratio", "gap", "value"], float], Field(min_length=1)]
-    """The worst value accepted: an odds ratio, a regression's difference, or what an outcome's
-    limit is set on. A table names the measures of an outcome that has several limits."""
+    worst: float | Annotated[dict[WaivedMeasure, float], Field(min_length=1)]
+    """The worst values accepted: a table of a concept finding's rate_gap, rate_ratio and rank_gap,
+    or of an outcome's measures. One number is a regression's difference, or an outcome's ratio."""
 
     @field_validator("finding")
     @classmethod
@@ -56,12 +72,28 @@ class WaiverConfig(Section):
 class PolicyConfig(Section):
     alpha: float = Field(default=0.05, ge=1e-4, lt=0.5)
     tolerance: PositiveFloat | None = None
-    """The largest acceptable effect. By default 0.223 in log-odds; a regression needs its own."""
+    """A regression's largest acceptable gap, in its own units. For a classifier, a further limit in
+    log-odds; 0.223 counts as unset."""
+    min_rate_ratio: Share = DEFAULT_LIMITS["min_rate_ratio"]
+    """Two rates are past the limit under this ratio, unless their gap is negligible."""
+    max_rate_gap: Share = DEFAULT_LIMITS["max_rate_gap"]
+    """Under this gap, two rates can be clear at any ratio that is not severe. 0.05 is 5 points."""
+    severe_rate_ratio: float = Field(default=DEFAULT_LIMITS["severe_rate_ratio"], ge=0, lt=1)
+    """Two rates are past the limit under this ratio, however small their gap."""
+    negligible_rate_gap: float = Field(default=DEFAULT_LIMITS["negligible_rate_gap"], ge=0, lt=1)
+    """Under this gap, two rates can be clear at any ratio."""
+    max_rank_gap: RankPoints = DEFAULT_LIMITS["max_rank_gap"]
+    """In percentile points."""
+    max_paired_rate_gap: Share = DEFAULT_LIMITS["max_paired_rate_gap"]
+    """The net share of decisions that may change, where the same people are on both sides."""
+    max_paired_rank_gap: RankPoints = DEFAULT_LIMITS["max_paired_rank_gap"]
+    min_coverage: float = Field(default=DEFAULT_LIMITS["min_coverage"], ge=0, le=0.95)
+    """The share of the evaluation images that must lie within a pack's range, for it to clear."""
     correction: Correction = "max-t"
     favourable: int | str | None = None
-    """The class that people want, for outcome metrics."""
+    """The class that people want. Without it, both sides of a binary decision are judged."""
     threshold: float | None = None
-    """The lowest probability of that class which selects. By default 0.5, or the top class."""
+    """The lowest probability of that class, or of any label, which selects. By default 0.5, or the top class."""
     min_accuracy: Share | None = None
     limits: list[LimitConfig] = []
     rationale: Declaration = None

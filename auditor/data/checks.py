@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from auditor.data.packs import BY_DESIGN, ImageSet, Pack, natural
+from auditor.data.packs import BY_DESIGN, NO_GROUP, ImageSet, Pack, natural
 from auditor.errors import quoted
 from auditor.record import MIN_TESTED, GroupCount, ImageSummary, PackSummary
 from auditor.record.annex import Exclusion
@@ -36,7 +36,7 @@ def summarise(each: ImageSet, groups: list[str] | None = None) -> ImageSummary:
         for name in names
     ]
     # Labels are hashed with the photos: relabelling one makes it another data set.
-    read = rows[rows.sha256 != ""]
+    read = rows[(rows.sha256 != "") & (rows.excluded != NO_GROUP)]
     lines = sorted(
         map(ascii, read[["sha256", "group", "label", "subject", "stratum"]].to_numpy().tolist())
     )
@@ -68,6 +68,7 @@ def check(pack: Pack, data: ImageSet | None) -> PackSummary:
         simulated=pack.simulated,
         version=pack.manifest.version if pack.manifest else None,
         card=pack.manifest.card if pack.manifest else {},
+        representative=pack.representative,
     )
 
 
@@ -83,7 +84,13 @@ def exclusions(each: ImageSet) -> list[Exclusion]:
 def _subjects(each: ImageSet) -> list[str]:
     if each.subject:
         return [f'Images with the same "{each.subject}" count as one person.']
-    return ["No column says who is pictured, so each photo counts as a different person."]
+    note, used = (
+        "No column says who is pictured, so each photo counts as a different person",
+        each.used,
+    )
+    if copies := int((used.subject != used.identity).sum()):
+        note += f", but for {copies:,} that look like resized or resaved copies of others"
+    return [f"{note}."]
 
 
 def _sizes(pack: Pack) -> list[str]:

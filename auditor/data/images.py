@@ -14,6 +14,7 @@ from PIL import Image, ImageFile, ImageOps
 
 MAX_PIXELS = 80_000_000
 MAX_BYTES = 500_000_000
+THUMBNAIL = 8  # pixels a side
 # Naming the formats keeps Pillow from handing a file to an outside program such as Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
 
@@ -70,6 +71,10 @@ class Scan:
     pixels: int = 0
     quantisation: float = 0.0
     """The mean step of a JPEG's luminance table; 0 for other formats."""
+    aspect: float = 1.0
+    """Width over height, when upright."""
+    thumbnail: bytes = b""
+    """8 by 8 pixels, which a copy at another size or quality shares."""
 
 
 @contextmanager
@@ -99,7 +104,8 @@ def scan(photo: Photo, known: Mapping[str, Scan] | None = None) -> Scan:
         return Scan(problem=str(error))
     identity = hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()
     step = float(np.mean(tables[min(tables)]))
-    return Scan("", sha256, identity, pixels, step)
+    thumbnail = image.resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BILINEAR).tobytes()
+    return Scan("", sha256, identity, pixels, step, image.width / image.height, thumbnail)
 
 
 def _header(data: bytes) -> Image.Image:

@@ -19,13 +19,14 @@ from auditor.text import CROSS, fold
 MAX_GROUPS = 100
 POOL, UNKNOWN = "other images", "unknown"
 # Reasons to leave a row out that are no fault of its file.
-BY_DESIGN = NOT_ADULT, NOT_CHOSEN, OVER_LIMIT, UNMATCHED, HELD_OUT = (
+BY_DESIGN = NOT_ADULT, NOT_CHOSEN, OVER_LIMIT, UNMATCHED = (
     "not labelled adult",
     "in no chosen group",
     "beyond the limit",
     "with no match in another group",
-    "held out as a target image",
 )
+NO_GROUP, CONFLICT = "group unknown", "same photo with different labels"
+MOST_UNGROUPED = 2000  # photos of a pack that are scored though they have no group
 SUBJECT_COLUMN = re.compile(
     r"(subject|person|identity|individual|participant|patient)( ?id)?|(face|case|user) ?id"
 )
@@ -35,8 +36,8 @@ SUBJECT_COLUMN = re.compile(
 class ImageSet:
     """Every row that was listed. One that is left out stays, with the reason, so totals add up.
 
-    `rows` has the columns file, photo, tone, group, label, subject, stratum and excluded, which
-    is "" for a row in use. Screening adds those of `images.Scan`.
+    `rows` has the columns file, photo, tone, group, label, subject, stratum, line (its row of
+    `table`) and excluded, which is "" for a row in use. Screening adds those of `images.Scan`.
     """
 
     name: str
@@ -49,6 +50,19 @@ class ImageSet:
     @property
     def used(self) -> pd.DataFrame:
         return self.rows[self.rows.excluded == ""]
+
+    @property
+    def lost(self) -> pd.DataFrame:
+        """The rows that should have been compared and could not be. It needs screening."""
+        rows = self.rows
+        unreadable = (rows.problem != "") & (rows.excluded == rows.problem)
+        return rows[unreadable | rows.excluded.isin([UNMATCHED, CONFLICT])]
+
+    def lost_people(self) -> pd.Series:
+        """For each lost row, the share of a person that it stands for within its group."""
+        rows = pd.concat([self.used, lost := self.lost])
+        people = rows.subject.where(rows.subject != "", rows.file)
+        return (1 / rows.groupby([rows.group, people]).file.transform("size"))[lost.index]
 
     def exclude(self, where: pd.Series, reason: str | pd.Series) -> None:
         """Leave rows out. A row keeps the first reason that it was given."""
@@ -64,6 +78,13 @@ class Pack(ImageSet):
     match: list[str] = field(default_factory=list)
     reference: str | None = None
     manifest: shipped.Manifest | None = None
+    representative: bool = False
+
+    @property
+    def ungrouped(self) -> pd.DataFrame:
+        """Some of the rows with no group. They are scored, to see whether the blanks hide a gap."""
+        rows = self.rows[self.rows.excluded == NO_GROUP]
+        return rows.loc[draw_order(rows.file, 0, "ungrouped").sort_values().index[:MOST_UNGROUPED]]
 
     @property
     def simulated(self) -> bool:
@@ -86,7 +107,7 @@ def load_images(config: AuditConfig, progress: Progress) -> tuple[list[Pack], Im
 def load_data(config: DataConfig) -> ImageSet:
     table = read_listing(config.path, config.file, config.label or "label")
     rows, subject = _rows(table, config, [*config.groups, config.label or ""])
-    label = config.label or table.find("label")
+    label, rows["line"] = config.label or table.find("label"), rows.index
     rows["label"] = table.labels(label) if label else ""
     columns = [table.labels(name) for name in config.groups]
     for name, column in zip(config.groups, columns, strict=True):
@@ -97,11 +118,12 @@ def load_data(config: DataConfig) -> ImageSet:
 
 def load_pack(config: PackConfig, seed: int, progress: Progress) -> Pack:
     pack = _own(config) if config.path else _shipped(config, progress)
+    pack.rows["line"], pack.representative = pack.rows.index, config.representative
     pack.rows["stratum"] = cross([pack.table.labels(c) for c in pack.match], unknown=UNKNOWN)
     if clash := {*map(fold, pack.match)} & {*map(fold, pack.columns)}:
         raise InputError(f'Pack "{pack.name}" cannot be matched on its own column {quoted(clash)}.')
     if not pack.simulated:
-        pack.exclude(pack.rows.group == "", "group unknown")
+        pack.exclude(pack.rows.group == "", NO_GROUP)
         if config.groups:
             _merge(pack, config.groups)
     pack.groups = ["darker", "lighter"] if pack.simulated else _groups(pack)

@@ -12,7 +12,16 @@ from auditor.data import images
 from auditor.data.images import Photo, Scan
 from auditor.inference.cache import Cache, fingerprint
 
-ROW = np.dtype([("sha256", "S64"), ("identity", "S64"), ("pixels", "<i8"), ("quantisation", "<f8")])
+ROW = np.dtype(
+    [
+        ("sha256", "S64"),
+        ("identity", "S64"),
+        ("pixels", "<i8"),
+        ("quantisation", "<f8"),
+        ("aspect", "<f8"),
+        ("thumbnail", f"V{3 * images.THUMBNAIL**2}"),
+    ]
+)
 
 
 class Scans:
@@ -38,6 +47,9 @@ class Scans:
         }
         self._stored |= new
         if new and self._cache.writing:
-            rows = [(s.sha256, s.identity, s.pixels, s.quantisation) for s in new.values()]
+            rows = [
+                (s.sha256, s.identity, s.pixels, s.quantisation, s.aspect, s.thumbnail)
+                for s in new.values()
+            ]
             arrays = {"rows": np.array(rows, ROW).view(np.uint8)}
             self._cache.write(self._key, safetensors.numpy.save(arrays))

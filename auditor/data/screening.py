@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import pandas as pd
 
-from auditor.data import images
-from auditor.data.packs import UNKNOWN, UNMATCHED, ImageSet, Pack
+from auditor.data import copies, images
+from auditor.data.packs import CONFLICT, UNKNOWN, UNMATCHED, ImageSet, Pack
 from auditor.data.scans import Scans
 from auditor.errors import InputError, quoted
 from auditor.progress import Progress
@@ -29,7 +29,8 @@ def screen(
     scans: Scans | None = None,
 ) -> None:
     sets, scans = [*packs, *([data] if data else [])], scans or Scans()
-    listed = dict.fromkeys(photo for each in sets for photo in each.used.photo.tolist())
+    wanted = [*(each.used for each in sets), *(pack.ungrouped for pack in packs)]
+    listed = dict.fromkeys(photo for rows in wanted for photo in rows.photo.tolist())
     photos = [photo for photo in listed if photo not in scans.seen]
     found = _each(scans.scan, photos, "Checking images", progress, team)
     scans.add(dict(zip(photos, found, strict=True)))
@@ -46,8 +47,10 @@ def sift(each: ImageSet, scans: Sequence[images.Scan]) -> None:
         each.rows[column.name] = [getattr(scan, column.name) for scan in scans]
     _drop_unreadable(each)
     _drop_duplicates(each)
-    # A photo with no named person counts as a person of its own.
-    each.rows["subject"] = each.rows.subject.where(each.rows.subject != "", each.rows.identity)
+    # A photo with no named person counts, together with its resized copies, as one person.
+    rows, unnamed = each.rows, each.used[each.used.subject == ""]
+    originals = copies.originals(unnamed).reindex(rows.index).fillna(rows.identity)
+    rows["subject"] = rows.subject.where(rows.subject != "", originals)
     if isinstance(each, Pack):
         _one_stratum_each(each)
         _drop_unmatched(each)
@@ -95,19 +98,19 @@ def _drop_unreadable(each: ImageSet) -> None:
 
 def _drop_duplicates(each: ImageSet) -> None:
     used = each.used
-    copies = used[used.identity.duplicated(keep=False)]
-    if copies.empty:
+    twins = used[used.identity.duplicated(keep=False)]
+    if twins.empty:
         return
     # A blank does not contradict a label.
-    blanks = copies.group.map(lambda name: name.split(CROSS).count(UNKNOWN)) + (copies.label == "")
-    vaguer = blanks > blanks.groupby(copies.identity).transform("min")
+    blanks = twins.group.map(lambda name: name.split(CROSS).count(UNKNOWN)) + (twins.label == "")
+    vaguer = blanks > blanks.groupby(twins.identity).transform("min")
     each.exclude(vaguer, "duplicate")
-    copies = copies[~vaguer]
-    conflict = (copies.groupby("identity")[["group", "label"]].transform("nunique") > 1).any(axis=1)
-    each.exclude(conflict, "same photo with different labels")
+    twins = twins[~vaguer]
+    conflict = (twins.groupby("identity")[["group", "label"]].transform("nunique") > 1).any(axis=1)
+    each.exclude(conflict, CONFLICT)
     # Sorted, so that the copy which stays does not depend on the order of the rows.
-    copies = copies.sort_values(["subject", "stratum", "sha256", "file"], ascending=False)
-    each.exclude(copies.identity.duplicated(), "duplicate")
+    twins = twins.sort_values(["subject", "stratum", "sha256", "file"], ascending=False)
+    each.exclude(twins.identity.duplicated(), "duplicate")
 
 
 def _one_stratum_each(pack: Pack) -> None:

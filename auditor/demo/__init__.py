@@ -27,10 +27,10 @@ def prepare(folder: Path, progress: Progress, seed: int = 0) -> Path:
     rng = np.random.default_rng(seed)
     examples = [someone(rng) for _ in range(EXAMPLES)]
     save_file(train(examples, rng, progress).state_dict(), folder / "model.safetensors")
-    _write(folder, "skin_tone", [someone(rng, LIGHT_AND_DARK) for _ in range(300)])
-    people = [someone(rng) for _ in range(150)]
+    _write(folder, "skin_tone", [someone(rng, LIGHT_AND_DARK) for _ in range(1200)])
+    people = [someone(rng) for _ in range(600)]
     _write(folder, "glasses", [replace(p, glasses=on) for p in people for on in (False, True)])
-    _write(folder, "applicants", [someone(rng, LIGHT_AND_DARK) for _ in range(800)])
+    _write(folder, "applicants", [someone(rng, LIGHT_AND_DARK) for _ in range(1200)])
     # The network learns from probabilities. A label is one draw from them.
     _write(folder, "training", examples, rng.random(EXAMPLES) < taught(examples).numpy())
     return config

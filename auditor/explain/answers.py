@@ -16,7 +16,7 @@ from auditor.explain.record import (
     Ruleset,
 )
 from auditor.record import MIN_TESTED, REST
-from auditor.report.formats import Scale, count, listing, number, percent
+from auditor.report.formats import Scale, count, listing, number, percent, points
 
 NO_PACK = "This needs a concept pack: add one under [[packs]], such as the evaluation table itself."
 FEW_PEOPLE = (
@@ -37,7 +37,10 @@ NO_LABELS = "This needs training labels for this output: make it policy.favourab
 
 
 def sides(each: Explained | Depth | Link) -> str:
-    return f"“{each.group}” and " + ("the rest" if each.versus == REST else f"“{each.versus}”")
+    other = "the rest" if each.versus == REST else f"“{each.versus}”"
+    return f"“{each.group}” and {other}" + (
+        " where {} is “{}”".format(*each.within) if each.within else ""
+    )
 
 
 def joined(conditions: Sequence[Condition]) -> str:
@@ -156,6 +159,9 @@ class Answers:
         finding, gap = self.findings[lead.finding], lead.gap
         verb = "does not clearly change" if lead.outcome == "unclear" else lead.outcome
         sizes = f"{self.scale.size(gap.before.value)} to {self.scale.size(gap.after.value)}"
+        sizes = "an odds ratio of " * self.scale.odds + sizes
+        if rank := lead.rank_gap:
+            sizes = f"{points(rank.before.value)} to {points(rank.after.value)} points of rank"
         cost = f"{percent(lead.unchanged.value)} of the model’s answers stay the same"
         if quality := lead.quality:
             show = percent if lead.metric == "accuracy" else self.scale.mean
@@ -163,7 +169,7 @@ class Answers:
             cost = f"{metric} goes from {show(quality.before.value)} to {show(quality.after.value)}"
         return (
             f"Removing the direction between {sides(finding)} at {layer} {verb} the gap in "
-            f"{self.name(finding.target)}, from {'an odds ratio of ' * self.scale.odds}{sizes}, "
+            f"{self.name(finding.target)}, from {sizes}, "
             f"while {cost}."
         )
 

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from auditor.concepts.cavs import Cavs
 from auditor.concepts.passes import count_sketch
-from auditor.concepts.verdicts import SEPARATION_ALPHA
 from auditor.explain.bench import Bench
 from auditor.explain.record import Depth
 from auditor.explain.sample import Sides
@@ -18,7 +17,7 @@ from auditor.inference.batches import View
 from auditor.models import layers
 from auditor.models.layers import Layer
 from auditor.models.network import Network, NoGradientError
-from auditor.stats.separation import separation
+from auditor.stats.separation import SEPARATION_ALPHA, separation
 
 MOST_LAYERS = 5  # besides the audit's
 NEAR_BEST = 0.03  # in AUC

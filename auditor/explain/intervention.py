@@ -14,6 +14,7 @@ from auditor.explain.record import Change, Intervention, Measure
 from auditor.explain.sample import Sides
 from auditor.record import MIN_TESTED
 from auditor.stats.contrasts import Contrast
+from auditor.stats.ranks import percentiles
 
 MIDWAY = 0.5  # where everyone is put along the CAV
 
@@ -31,6 +32,10 @@ def _measure(
     held, decision, head = question.sides.held, question.decision, bench.network.head
     logits = bench.logits(held.places), projected[held.places]
     gap, p = _gaps(held.contrast, *(decision.score(each).numpy() for each in logits))
+    rank_gap = None
+    if head.task != "regression":
+        ranks = (percentiles(decision.margin(each).numpy()[:, None])[:, 0] for each in logits)
+        rank_gap, p = _gaps(held.contrast, *ranks)
     p = inference.bonferroni(p, tests)
     each_once = np.array(held.one_each(len(held.places)).place)
     before, after = (_answers(decision, z) for z in (bench.logits(each_once), projected[each_once]))
@@ -46,8 +51,9 @@ def _measure(
         finding=question.finding.id,
         people=held.people,
         gap=gap,
+        rank_gap=rank_gap,
         p_adjusted=p,
-        outcome=_outcome(gap) if p <= bench.alpha else "unclear",
+        outcome=_outcome(rank_gap or gap) if p <= bench.alpha else "unclear",
         rate_gap=_gaps(held.contrast, *(decision.selected(each) * 1.0 for each in logits))[0],
         unchanged=inference.share(before == after),
         metric="mae" if head.task == "regression" else "accuracy",

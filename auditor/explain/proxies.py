@@ -153,7 +153,7 @@ def _links(
     bench: Bench, sides: Sides, found: Discovery, readings: Readings, contrasts: int
 ) -> list[Link]:
     held, values = sides.held, readings.areas.astype(np.float64)
-    count = significance.permutations_needed(PERMUTATIONS, "max-t", bench.alpha, contrasts, 1)
+    count = max(PERMUTATIONS, significance.permutations_needed("max-t", bench.alpha, contrasts, 1))
     labellings = significance.Labellings([held.contrast], values[held.places])
     null = significance.permutation_test(labellings, count, bench.rng("proxies"))
     skewed = Gaps.plain(held.contrast.estimate(values[held.places])).p

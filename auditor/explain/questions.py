@@ -17,7 +17,7 @@ from auditor.explain.inference import Bools
 from auditor.explain.record import DecisionRule, Explained
 from auditor.explain.sample import Sides
 from auditor.models.head import Head
-from auditor.record import MIN_TESTED, AuditRecord, Finding
+from auditor.record import MIN_TESTED, AuditRecord, Finding, Subgroup
 from auditor.report import formats, stories
 from auditor.report.formats import Scale
 from auditor.report.summary import summarise
@@ -32,7 +32,7 @@ def choose(record: AuditRecord, ids: Sequence[str], target: str | None) -> list[
     """Those named; or else the flagged ones, worst first; or else the strongest."""
     every = stories.concept_stories(record, Scale.of(record))
     if target is not None:
-        audited = [each.name for each in record.method.targets]
+        audited = list(dict.fromkeys(story.lead.target or "" for story in every))
         if target not in audited:
             raise InputError(
                 f'The audit has no finding for the class "{target}". Add it to tcav.targets. '
@@ -76,6 +76,8 @@ def _within_limits(wanted: Sequence[stories.Story]) -> list[stories.Story]:
 def explained(story: stories.Story) -> Explained:
     assert isinstance(story.lead, Finding)
     names = story.lead.model_dump(include={"id", "attribute", "group", "versus", "target"})
+    if isinstance(part := story.lead.evidence, Subgroup):
+        names |= {"versus": part.versus, "within": part.within}
     return Explained(**names, verdict=story.verdict, sentence=story.sentence)
 
 
@@ -124,7 +126,7 @@ def decision(head: Head, target: str, config: AuditConfig, logits: Tensor, name:
     """The policy's or the model's, unless that barely varies over `logits`."""
     index, regression = head.classes.index(target), head.task == "regression"
     threshold, favourable = config.policy.threshold, _favourable(head, config)
-    if threshold is not None and favourable != index:
+    if threshold is not None and favourable != index and head.task != "multilabel":
         threshold = 1 - threshold if head.exclusive and len(head.classes) == 2 else None
     own = None
     if threshold is not None or head.task in ("binary", "multilabel"):

@@ -38,6 +38,8 @@ class Explained(Entry):
     group: str
     versus: str
     target: str
+    within: tuple[str, str] | None = None
+    """The attribute and the group within which it was flagged, if it was not overall."""
 
 
 class DecisionRule(Entry):
@@ -85,6 +87,7 @@ class Depth(Entry):
     attribute: str
     group: str
     versus: str
+    within: tuple[str, str] | None = None
     auc: list[float]
     """At each of the section's `layers`, cross-validated among the people used for fitting."""
     separable: bool
@@ -117,6 +120,7 @@ class Link(Entry):
     attribute: str
     group: str
     versus: str
+    within: tuple[str, str] | None = None
     cosine: float
     auc: float
     """How well the concept tells the sides apart on held-out people. Over 0.5: more in `group`."""
@@ -243,6 +247,8 @@ class Intervention(Entry):
     people: int
     gap: Change
     """In log-odds, or in a regression's own units."""
+    rank_gap: Change | None = None
+    """In percentile points. For a classifier it decides `outcome`, since rescaling cannot move it."""
     p_adjusted: float
     outcome: Literal["narrows", "widens", "reverses", "shifts", "unclear"]
     """It "shifts" where the change is clear, but these people do not show the gap's direction."""
@@ -319,6 +325,8 @@ class Annex:
 
 
 class Explanation(Document):
+    format: Literal[1, 2] = 2
+    """Format 2 only adds to format 1."""
     created: AwareDatetime
     model: ModelSummary
     audit_verdict: Verdict

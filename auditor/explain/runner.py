@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ from auditor.explain.training import Training
 from auditor.inference.cache import Cache
 from auditor.inference.sweeps import Sweeper
 from auditor.models.network import Network, open_network
+from auditor.policy.limits import Limits
 from auditor.progress import Progress, Silent
 from auditor.record import AuditRecord, clock
 from auditor.report.formats import Scale
@@ -126,7 +128,10 @@ def _investigate(
     trained_on: Training | None,
 ) -> dict[str, Any]:
     sample, scale, wanted = bench.sample, Scale.of(record), config.explain.layer
-    keys = {finding: (finding.attribute, finding.group, finding.versus) for finding in findings}
+    keys = {
+        finding: (finding.attribute, finding.group, finding.versus, finding.within)
+        for finding in findings
+    }
     sides = {key: each for key in keys.values() if (each := sample.sides(*key)).testable}
     findings = [finding for finding in findings if keys[finding] in sides]
     if not findings:
@@ -139,6 +144,10 @@ def _investigate(
         name: questions.decision(bench.network.head, name, config, logits, scale.name(name))
         for name in dict.fromkeys(finding.target for finding in findings)
     }
+    if not Limits.of(record.policy, record.model.task).tolerance_binds:
+        # What counts as a large change in a score must shrink with the logits.
+        spread = min(float(each.score(logits).std()) for each in decisions.values())
+        bench = replace(bench, tolerance=min(bench.tolerance, spread / 4))
     asked = [Question(f, sides[keys[f]], decisions[f.target]) for f in findings]
     rules = {name: decision.rule() for name, decision in decisions.items()}
     say = Answers({finding.id: finding for finding in findings}, rules, scale)

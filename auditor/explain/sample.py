@@ -4,13 +4,15 @@ Everything is fitted on one half, and tested on the other.
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from auditor.concepts.subgroups import other_attributes
 from auditor.concepts.targets import people_of
 from auditor.config import AuditConfig
 from auditor.data.images import Photo, scan, strictly
@@ -27,6 +29,7 @@ from auditor.text import fold
 
 PHOTOS_EACH = 4  # of one person, in one group
 FEWEST_OF_GROUP = 40  # people
+MOST_SUBGROUPS = 4  # times the people that are kept, for a finding within a subgroup
 SMALL_STRATUM = 8  # photos
 EVALUATION, CHOSEN = "", " "  # sources that no pack can have for a name
 
@@ -60,14 +63,15 @@ class Sides:
     versus: str
     fit: Half
     held: Half
+    within: tuple[str, str] | None = None
 
     @property
     def testable(self) -> bool:
         return self.fit.contrast.testable and self.held.contrast.testable
 
     @property
-    def names(self) -> dict[str, str]:
-        return {"attribute": self.attribute, "group": self.group, "versus": self.versus}
+    def names(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("attribute", "group", "versus", "within")}
 
 
 class Sample:
@@ -86,6 +90,7 @@ class Sample:
         self.protected = [pack for pack in packs if fold(pack.name) not in free]
         self._free = free | {fold(column) for pack in self.named for column in pack.columns}
         self._attributes = config.data.groups if config.data else []
+        self._audited = packs
         self._packs = {pack.name: pack for pack in [*packs, *named]}
 
         sets = {**self._packs, **({EVALUATION: self.data} if self.data else {})}
@@ -111,9 +116,18 @@ class Sample:
     def evaluation(self) -> pd.DataFrame:
         return self.rows[self.rows.source == EVALUATION]
 
-    def sides(self, attribute: str, group: str, versus: str) -> Sides:
+    def sides(
+        self, attribute: str, group: str, versus: str, within: tuple[str, str] | None = None
+    ) -> Sides:
+        """`within` narrows them to one group of another attribute."""
         rows = self.rows[self.rows.source == attribute]
-        return self._sides(rows, attribute, group, versus)
+        if within:
+            others = other_attributes(
+                self._packs[attribute], self._audited, self.data, self._attributes
+            )
+            labels = others.get(within[0])
+            rows = rows[:0] if labels is None else rows[labels[rows.row].to_numpy() == within[1]]
+        return replace(self._sides(rows, attribute, group, versus), within=within)
 
     def contrasts(self, pack: Pack) -> list[Sides]:
         """As the audit forms them."""
@@ -187,6 +201,9 @@ def _thin(each: ImageSet, findings: Sequence[Explained], people: int, seed: int)
     several = several.loc[draw_order(several.file, seed, "photo").sort_values().index]
     used = used.drop(several.index[several.groupby(["key", "group"]).cumcount() >= PHOTOS_EACH])
     if isinstance(each, Pack):
+        # A subgroup is a small part of its pack, and is not known until the photos are read.
+        narrowed = any(f.within and f.attribute == each.name for f in findings)
+        people *= MOST_SUBGROUPS if narrowed else 1
         kept = _first(used, used.group, max(people // used.group.nunique(), FEWEST_OF_GROUP))
         for finding in (f for f in findings if f.attribute == each.name):
             compared = used.group.isin([finding.group, finding.versus]) | (finding.versus == REST)

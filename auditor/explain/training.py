@@ -85,7 +85,9 @@ def influences(
         found = bench.sweep(
             stage, views, lambda _, x: _features(bench.network, layer, x), layer.name
         )
-        return found["features"].astype(np.float64), found["logits"].astype(np.float64)
+        return found["features"].astype(np.float64), bench.sweeper.logits(
+            views, bench.progress
+        ).numpy()
 
     rows = images.used.sort_values("sha256")
     trained, results = read(views_of(rows)), []

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -14,6 +14,8 @@ from torch import Tensor
 from auditor.errors import InputError
 from auditor.inference.batches import View, feed
 from auditor.inference.cache import Cache, fingerprint
+from auditor.inference.outputs import Outputs
+from auditor.inference.store import RowStore, chunks
 from auditor.models.network import Network
 from auditor.progress import Progress
 from auditor.team import ALONE, Team
@@ -24,29 +26,41 @@ Step = Callable[[Sequence[View], Tensor], dict[str, Tensor]]
 # A killed run loses at most this much.
 SAVE_BYTES, SAVE_SECONDS = 50e6, 5.0
 SPOT_CHECK = 4  # images
+SCORING = "Scoring images"
+HELD_CLASSES = 1000  # a series reads wider logits from the cache again
 
 
 class Sweeper:
-    """Runs views through the network. It remembers their logits, so none is run twice for them."""
+    """Runs views through the network. It remembers their logits and features, so that none is run
+    twice for them."""
 
     def __init__(
         self, network: Network, cache: Cache | None = None, team: Team = ALONE, series: bool = False
     ) -> None:
         """`series` is for many audits in a row: each stage's last entries stay in memory."""
         self.network, self.cache, self.team = network, cache or Cache(False), team
-        self._series = series and self.cache.reading
+        self._series = series and self.cache.reading and network.head.width <= HELD_CLASSES
+        self.uncacheable = self.cache.reading and network.computation_sha256 is None
+        """No key could cover all that the model computes, so no other run's results are used."""
+        if self.uncacheable:
+            self.cache = Cache(False)
         self._held: dict[str, _Held] = {}
-        self._logits: dict[View, np.ndarray] = {}
+        self._stores = {name: RowStore(width) for name, width in network.widths.items()}
 
     def key(self, *settings: object) -> str:
-        return fingerprint(self.network.fingerprint, *settings) if self.cache.reading else ""
+        return fingerprint(self.network.fingerprint if self.cache.reading else "", *settings)
 
     def whole_key(self, views: Sequence[View], progress: Progress, *settings: object) -> str:
         """For a result that depends on all of `views` at once."""
-        images = hashlib.sha256("".join(v.sha256 + v.tone for v in views).encode()).digest()
-        # The logits are spot-checked, so they reveal a change in the model that no key sees.
-        logits = hashlib.sha256(self.logits(views, progress).numpy().tobytes()).digest()
-        return self.key(images, logits, *settings)
+        return self.key(self.outputs_sha256(views, progress), *settings)
+
+    def outputs_sha256(self, views: Sequence[View], progress: Progress) -> str:
+        """Of each image with its logits."""
+        self._score(views, "logits", progress)
+        digest = hashlib.sha256("".join(view.sha256 + view.tone for view in views).encode())
+        for run in chunks(views, self.network.head.width):
+            digest.update(self._stores["logits"].get(run).data)
+        return digest.hexdigest()
 
     def sweep(
         self,
@@ -60,7 +74,8 @@ class Sweeper:
     ) -> Arrays:
         """`step` gives "logits" and whatever else, a row an image. `key` covers its settings.
 
-        `prepare` runs first, on every rank, unless the cache has it all.
+        `prepare` runs first, on every rank, unless the cache has it all. Logits and features are
+        left out of the result: `outputs`, `logits` and `features` give them.
         """
         mine = self.team.share(views)
         rows, held = self._recall(mine, key, stage)
@@ -75,30 +90,53 @@ class Sweeper:
             self._compute(missing, rows, step, key, progress.stage(stage, len(missing)), batches)
             if self._series:
                 held.entries.append(rows.stored(rows.places(missing)))
-        arrays = _interleave(self.team.gather(rows.arrays), len(views))
-        self._logits.update(zip(views, arrays.get("logits", ()), strict=True))
-        return arrays
+        if self.team.size > 1:
+            self._exchange(views, rows)
+        return _interleave(self.team.gather(rows.arrays), len(views))
 
-    def logits(
-        self, views: Sequence[View], progress: Progress, stage: str = "Scoring images"
-    ) -> Tensor:
-        """(views, outputs), in float64 on the CPU."""
-        if new := sorted({*views} - self._logits.keys()):
-            self.sweep(
-                new, lambda _, x: {"logits": self.network.logits(x)}, self.key(), progress, stage
-            )
-        values = np.array([self._logits[view] for view in views], np.float64)
-        return torch.from_numpy(values.reshape(len(views), self.network.head.width))
+    def outputs(self, views: Sequence[View], progress: Progress, stage: str = SCORING) -> Outputs:
+        self._score(views, "logits", progress, stage)
+        return Outputs(self._stores["logits"], views, self.network.head)
 
-    def save_logits(self, views: Sequence[View]) -> None:
-        """Cache on their own the logits that came with something bulkier."""
+    def logits(self, views: Sequence[View], progress: Progress, stage: str = SCORING) -> Tensor:
+        """(views, outputs), in float64 on the CPU. For many views, `outputs` takes less memory."""
+        self._score(views, "logits", progress, stage)
+        return torch.from_numpy(self._stores["logits"].get(views)).double()
+
+    def features(self, views: Sequence[View], name: str, progress: Progress) -> np.ndarray:
+        """(views, features): "pooled" or "thumbnail"."""
+        self._score(views, name, progress)
+        return self._stores[name].get(views)
+
+    def save_outputs(self, views: Sequence[View]) -> None:
+        """Cache on their own the logits and features that came with something bulkier."""
         if self.cache.writing:
-            rows = _Rows(views)
-            places = rows.put(views, {"logits": np.array([self._logits[view] for view in views])})
-            self.cache.write(self.key(), safetensors.numpy.save(rows.stored(places)))
+            rows = _Rows(views, self._stores)
+            rows.kept = set(self._stores)
+            self.cache.write(self.key(), safetensors.numpy.save(rows.stored(rows.places(views))))
+
+    def _score(
+        self, views: Sequence[View], name: str, progress: Progress, stage: str = SCORING
+    ) -> None:
+        def step(_: object, x: Tensor) -> dict[str, Tensor]:
+            reading = self.network.read_with_features(x, [])
+            return {"logits": reading.logits, **reading.features}
+
+        if new := sorted({view for view in views if view not in self._stores[name]}):
+            self.sweep(new, step, self.key(), progress, stage)
+
+    def _exchange(self, views: Sequence[View], rows: "_Rows") -> None:
+        """Hand this rank's logits and features to the others, a chunk at a time."""
+        team = self.team
+        for run in chunks(range(0, len(views), team.size), sum(self.network.widths.values())):
+            part = views[run[0] : run[-1] + team.size]
+            own = {name: self._stores[name].get(team.share(part)) for name in rows.kept}
+            for rank, share in enumerate(team.gather(own)):
+                for name, values in share.items():
+                    self._stores[name].put(part[rank :: team.size], values)
 
     def _recall(self, views: Sequence[View], key: str, stage: str) -> tuple["_Rows", "_Held"]:
-        rows, held = _Rows(views), self._held.get(stage)
+        rows, held = _Rows(views, self._stores), self._held.get(stage)
         if held and held.key == key:
             for entry in held.entries:
                 rows.restore(entry)
@@ -110,14 +148,14 @@ class Sweeper:
         unchecked = [i for i in np.flatnonzero(rows.done).tolist() if views[i] not in held.trusted]
         if not self._still_true(views, rows, unchecked):
             self.cache.forget(key)
-            rows, held = _Rows(views), _Held(key, [], set())
+            rows, held = _Rows(views, self._stores), _Held(key, [], set())
         if self._series:
             held.trusted.update(views)  # each has passed, or is about to be computed
             self._held[stage] = held
         return rows, held
 
     def _still_true(self, views: Sequence[View], rows: "_Rows", found: Sequence[int]) -> bool:
-        """No key can see everything that Python code depends on, so run a few real images again."""
+        """A second guard, for code that keeps state between calls: run a few real images again."""
         places = list(found[:: max(1, len(found) // SPOT_CHECK)][:SPOT_CHECK])
         if not places:
             return True
@@ -126,7 +164,7 @@ class Sweeper:
         )
         fresh, stored = (
             torch.cat([logits for _, logits in runs]).numpy(),
-            rows.arrays["logits"][places],
+            self._stores["logits"].get([views[i] for i in places]),
         )
         return bool(np.abs(fresh - stored).max() <= 1e-4 * (1 + np.abs(stored).max()))
 
@@ -139,8 +177,8 @@ class Sweeper:
         advance: Callable[[int], None],
         batches: int,
     ) -> None:
-        def save(places: list[int]) -> None:
-            self.cache.write(key, safetensors.numpy.save(rows.stored(places)))
+        def save(entry: Arrays) -> None:
+            self.cache.write(key, safetensors.numpy.save(entry))
 
         unsaved: list[int] = []
         saved_at = time.monotonic()
@@ -151,11 +189,11 @@ class Sweeper:
                     advance(len(run))
                     due = len(unsaved) * rows.row_bytes > SAVE_BYTES
                     if self.cache.writing and (due or time.monotonic() - saved_at > SAVE_SECONDS):
-                        writer.submit(save, unsaved)
+                        writer.submit(save, rows.stored(unsaved))
                         unsaved, saved_at = [], time.monotonic()
             finally:  # also on Ctrl-C, so that the next run goes on from here
                 if self.cache.writing and unsaved:
-                    writer.submit(save, unsaved)
+                    writer.submit(save, rows.stored(unsaved))
 
 
 @dataclass
@@ -166,9 +204,12 @@ class _Held:
 
 
 class _Rows:
-    """Arrays with a row for each view, filled in any order."""
+    """Arrays with a row for each view, filled in any order. Those that have a store go there."""
 
-    def __init__(self, views: Sequence[View]) -> None:
+    def __init__(self, views: Sequence[View], stores: Mapping[str, RowStore]) -> None:
+        self._views, self._stores = views, stores
+        self.kept: set[str] = set()
+        """The stores that it has filled."""
         ids = [hashlib.sha256(f"{view.sha256}{view.tone}".encode()).digest() for view in views]
         self._ids = np.frombuffer(b"".join(ids), np.uint8).reshape(-1, 32)
         self._by_id = {key: i for i, key in enumerate(ids)}
@@ -178,7 +219,8 @@ class _Rows:
 
     @property
     def row_bytes(self) -> int:
-        return sum(array[0].nbytes for array in self.arrays.values())
+        kept = sum(4 * self._stores[name].width for name in self.kept)
+        return kept + sum(array[0].nbytes for array in self.arrays.values())
 
     def places(self, views: Sequence[View]) -> list[int]:
         return [self._by_view[view] for view in views]
@@ -189,7 +231,9 @@ class _Rows:
         return places
 
     def stored(self, places: list[int]) -> Arrays:
-        return {name: array[places] for name, array in {**self.arrays, "ids": self._ids}.items()}
+        views = [self._views[place] for place in places]
+        kept = {name: self._stores[name].get(views) for name in self.kept}
+        return kept | {n: array[places] for n, array in {**self.arrays, "ids": self._ids}.items()}
 
     def restore(self, stored: Arrays) -> None:
         stored = dict(stored)
@@ -204,6 +248,10 @@ class _Rows:
 
     def _fill(self, places: np.ndarray, values: Arrays) -> None:
         for name, array in values.items():
+            if name in self._stores:
+                self._stores[name].put([self._views[place] for place in places.tolist()], array)
+                self.kept.add(name)
+                continue
             if name not in self.arrays:
                 self.arrays[name] = np.empty((len(self.done), *array.shape[1:]), array.dtype)
             self.arrays[name][places] = array

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import log
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +15,40 @@ from auditor.errors import InputError, nearest, quoted
 from auditor.text import fold
 
 MAX_OUTPUTS = 50_000
+
+
+@dataclass(frozen=True)
+class DecisionRule:
+    """How a classifier's scores become decisions."""
+
+    favourable: int | None = None
+    threshold: float | None = None
+    """The lowest probability that selects: of the favourable class, or of any independent label."""
+
+    @property
+    def cut(self) -> float:
+        """The threshold in log-odds."""
+        level = 0.5 if self.threshold is None else self.threshold
+        return log(level / (1 - level)) if 0 < level < 1 else (level - 0.5) * torch.inf
+
+
+class Leaders(NamedTuple):
+    """What a class's score needs from the other classes of a softmax. Each is (images, 1)."""
+
+    top: Tensor
+    best: Tensor
+    second: Tensor
+    total: Tensor
+    """The log of the sum of every class's exponential."""
+    rest: Tensor
+    """The same, without the top class."""
+
+    @classmethod
+    def of(cls, logits: Tensor) -> "Leaders":
+        top = logits.argmax(1, keepdim=True)
+        best, others = logits.gather(1, top), logits.scatter(1, top, -torch.inf)
+        rest = others.logsumexp(1, keepdim=True)
+        return cls(top, best, others.amax(1, keepdim=True), torch.logaddexp(best, rest), rest)
 
 
 @dataclass(frozen=True)
@@ -56,30 +92,33 @@ class Head:
         """Whether an image is of exactly one class."""
         return self.task in ("binary", "multiclass")
 
+    @property
+    def two_sided(self) -> bool:
+        """Whether there are two classes, of which each mirrors the other."""
+        return self.exclusive and len(self.classes) == 2
+
     def scores(self, logits: Tensor, classes: Sequence[int]) -> Tensor:
         """(images, classes): log-odds, or a regression's own output."""
-        index = logits.new_tensor(classes, dtype=torch.long)
-        if self.task == "binary":
-            return logits * (2 * index - 1)
-        if self.task != "multiclass":
-            return logits[:, index]
-        # No class but the top one has a probability over a half, so 1 - p is exact for them all.
-        top = logits.argmax(1, keepdim=True)
-        total, rest = logits.logsumexp(1, keepdim=True), logits.scatter(1, top, -torch.inf)
-        others = torch.where(
-            index == top,
-            rest.logsumexp(1, keepdim=True),
-            total + torch.log1p(-(rest[:, index] - total).exp()),
-        )
-        return logits[:, index] - others
+        own = logits if self.task == "binary" else logits[:, list(classes)]
+        leaders = Leaders.of(logits) if self.task == "multiclass" else None
+        return self.scores_of(own, classes, leaders)
 
-    def chosen(self, logits: Tensor) -> Tensor:
-        """For each class, the number of images that the model assigns to it."""
-        if self.task == "multiclass":
-            return logits.argmax(1).bincount(minlength=self.width)
-        return (self.scores(logits, range(len(self.classes))) >= 0).sum(0) * (
-            self.task != "regression"
-        )
+    def scores_of(self, own: Tensor, classes: Sequence[int], leaders: Leaders | None) -> Tensor:
+        """`scores`, from these classes' own logits."""
+        index = own.new_tensor(classes, dtype=torch.long)
+        if leaders is None:
+            return own * (2 * index - 1) if self.task == "binary" else own
+        # No class but the top one has a probability over a half, so 1 - p is exact for them all.
+        is_top = index == leaders.top
+        share = (own.masked_fill(is_top, -torch.inf) - leaders.total).exp()
+        return own - torch.where(is_top, leaders.rest, leaders.total + torch.log1p(-share))
+
+    def margins_of(self, own: Tensor, classes: Sequence[int], leaders: Leaders | None) -> Tensor:
+        """A class's logit less the best other's. Rescaling the logits keeps their order."""
+        if leaders is None:
+            return self.scores_of(own, classes, None)
+        is_top = own.new_tensor(classes, dtype=torch.long) == leaders.top
+        return own - torch.where(is_top, leaders.second, leaders.best)
 
     def predictions(self, logits: Tensor) -> Tensor:
         """(images, all classes): probabilities, or a regression's own output."""

@@ -14,6 +14,7 @@ from auditor.models.sources import Source, with_head_of
 from auditor.models.weights import State
 
 TASKS: dict[str | None, Task] = {
+    "single_label_classification": "multiclass",
     "multi_label_classification": "multilabel",
     "regression": "regression",
 }
@@ -54,7 +55,9 @@ def load(name: str, config: ModelConfig, state: State | None) -> Source:
         tokens = tokenise(
             config.prompts, padding="max_length", max_length=length, return_tensors="pt"
         )
-        return Source(ZeroShot(clip, tokens), own, config.prompts)
+        # SigLIP is trained with a sigmoid for each prompt, and has a bias for it. CLIP has none.
+        task: Task = "multilabel" if hasattr(clip, "logit_bias") else "multiclass"
+        return Source(ZeroShot(clip, tokens), own, config.prompts, task)
 
     auto = transformers.AutoModelForImageClassification
 
@@ -64,7 +67,10 @@ def load(name: str, config: ModelConfig, state: State | None) -> Source:
 
     module: Any = with_head_of(state, untrained) if state else _pretrained(auto, name)
     classes = [label for _, label in sorted(module.config.id2label.items())]
-    return Source(module, own, classes, TASKS.get(module.config.problem_type))
+    # With no problem_type, transformers' own pipeline takes a softmax.
+    return Source(
+        module, own, classes, TASKS.get(module.config.problem_type, None if state else "multiclass")
+    )
 
 
 def _pretrained(auto: Any, name: str) -> Any:
@@ -85,4 +91,5 @@ def _preprocess(name: str) -> Preprocess:
 
     normalised = getattr(processor, "do_normalize", False)
     mean, std = (processor.image_mean, processor.image_std) if normalised else ([0] * 3, [1] * 3)
-    return Preprocess(transform, mean, std, f"The model's own {type(processor).__name__}")
+    text = f"The model's own {type(processor).__name__}"
+    return Preprocess(transform, mean, std, text, settings=processor.to_json_string())

@@ -1,4 +1,4 @@
-"""What a model computes, as far as can be seen without running every image. It keys the cache."""
+"""A model's code and settings. With its weights and its computation, they key the cache."""
 
 import hashlib
 import inspect

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from math import prod
@@ -17,9 +17,11 @@ from torch import Tensor, nn
 from auditor.config import ModelConfig, Task
 from auditor.errors import InputError, quoted
 from auditor.inference.cache import fingerprint
-from auditor.models import devices, identity, layers, outputs, preprocess, sources
+from auditor.models import devices, features, identity, layers, outputs, preprocess, sources
+from auditor.models.computation import computation_sha256
 from auditor.models.head import Head
 from auditor.models.layers import Layer
+from auditor.models.untrained import looks_untrained
 from auditor.models.weights import WAY_FORWARD, hash_weights
 from auditor.record import ModelSummary
 
@@ -31,6 +33,8 @@ class Reading:
     """For each layer, (images, features)."""
     gradients: list[list[Tensor]]
     """For each class asked for, then each layer, (images, features)."""
+    features: dict[str, Tensor] = field(default_factory=dict)
+    """If asked for: "pooled" and "thumbnail", each (images, features)."""
 
 
 @contextmanager
@@ -84,6 +88,16 @@ class Network:
         self._needs_two = self._drops_lone_axis()
         task = self._find_logits(config.task or source.task)
         self.head = Head.of(self._probe_output[0].numel(), task, config.classes, source.classes)
+        self.task_guessed = task is None and self.head.width > 1
+        if self.task_guessed:
+            outputs.refuse_embedding(self._probe_output.flatten(1))
+        self._backbone = features.backbone(self.layers)
+        self.widths = {
+            "logits": self.head.width,
+            "pooled": features.channels(self._backbone) if self._backbone else 0,
+            "thumbnail": features.thumbnail(self._probe).shape[1],
+        }
+        """Of what an audit keeps of every image."""
 
     def logits(self, x: Tensor) -> Tensor:
         """(images, outputs), before any final softmax or sigmoid."""
@@ -98,6 +112,26 @@ class Network:
                 raise InputError(f"The model ends in a {self._squash} for only some inputs.")
             output = behind[1]
         return output.reshape(len(x), -1).float()
+
+    def read_with_features(
+        self, x: Tensor, at: Sequence[Layer], classes: Sequence[int] = ()
+    ) -> Reading:
+        """`read`, and from the same pass, what says how alike two images are."""
+        layer, seen = self._backbone, []
+
+        def hook(module: nn.Module, args: Any, output: Any) -> None:
+            value = layers.first_tensor(output)
+            seen.append(None if value is None else value.detach().clone())
+
+        with layer.module.register_forward_hook(hook) if layer else nullcontext():
+            reading = self.read(x, at, classes)
+        # A model may send only some images through a layer. The features then stay zero.
+        pooled = reading.logits.new_zeros(len(x), self.widths["pooled"])
+        value = seen[layer.call - 1] if layer and len(seen) >= layer.call else None
+        if layer and value is not None and value.numel() >= len(x) * prod(layer.shape):
+            pooled = features.pooled(layer, value)[: len(x)]
+        thumbnail = features.thumbnail(x.to(self.device))
+        return replace(reading, features={"pooled": pooled, "thumbnail": thumbnail})
 
     def read(self, x: Tensor, at: Sequence[Layer], classes: Sequence[int] = ()) -> Reading:
         """One forward pass, and one backward pass for each class."""
@@ -157,11 +191,32 @@ class Network:
         return hash_weights(self.source.module)
 
     @cached_property
+    def computation_sha256(self) -> str | None:
+        """None where a forward pass can depend on more than can be seen."""
+        hashed = self.source.module.state_dict().keys()
+        weights = {name: value for name, value in self._state.items() if name in hashed}
+
+        def forward(x: Tensor) -> Tensor:
+            return outputs.tensors(self._call(x))[self._key]
+
+        size = 2 if self._needs_two else 1
+        return computation_sha256(forward, [self._probe[:size], self._probe[-size:]], weights)
+
+    @cached_property
+    def looks_untrained(self) -> bool:
+        modules = dict.fromkeys(layer.module for layer in self.layers.values())
+        return looks_untrained([m for m in modules if isinstance(m, nn.Linear | nn.Conv2d)])
+
+    @cached_property
     def fingerprint(self) -> str:
         """Changes with anything that can change a result: weights, code, preprocessing, device."""
-        # What the model does with the probe also catches a change in code that is out of sight.
         behaviour = [identity.describe_tensor(t) for t in (self._probe, self._probe_output)]
-        code = (self.source.code_sha256, identity.describe_code(self.source.module))
+        # The code matters too, for the layers' names and for a backward pass of the model's own.
+        code = (
+            self.computation_sha256,
+            self.source.code_sha256,
+            identity.describe_code(self.source.module),
+        )
         setup = (
             self.head.task,
             self._key,
@@ -169,13 +224,16 @@ class Network:
             torch.__version__,
             PIL.__version__,
         )
-        return fingerprint(self.weights_sha256, code, self.preprocess.description, behaviour, setup)
+        pixels = self.preprocess.description, self.preprocess.settings
+        return fingerprint(self.weights_sha256, code, pixels, behaviour, setup)
 
-    def summary(self, name: str) -> ModelSummary:
+    def summary(self, name: str, outputs_sha256: str | None = None) -> ModelSummary:
         return ModelSummary(
             name=name,
             weights_sha256=self.weights_sha256,
             code_sha256=self.source.code_sha256,
+            computation_sha256=self.computation_sha256,
+            outputs_sha256=outputs_sha256,
             untrained=self.source.untrained,
             parameters=sum(prod(p.shape) for p in self.source.module.parameters()),
             task=self.head.task,
@@ -272,14 +330,16 @@ class Network:
             return task
         if behind := self._trials[3][1].behind(output):
             self._squash = behind[0]
+        elif task is None and outputs.are_log_probabilities(output):
+            return "multiclass"
         elif output.min() >= 0 and output.max() <= 100:
             extremes = torch.cat([self._probe, self._probe[::2] * 50, self._probe[::2] * -50])
             with outputs.Squashes() as squashes:
                 rows = outputs.tensors(self._call(extremes))[self._key].reshape(len(extremes), -1)
             outputs.refuse_probabilities(rows, squashes)
-        return task or (
-            "multilabel" if self._squash == "sigmoid" and output[0].numel() > 1 else None
-        )
+        if task or not self._squash or output[0].numel() == 1:
+            return task
+        return "multilabel" if self._squash == "sigmoid" else "multiclass"
 
 
 class NoGradientError(InputError):

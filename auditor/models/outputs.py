@@ -75,6 +75,22 @@ class Squashes(TorchFunctionMode):
         return None
 
 
+def are_log_probabilities(outputs: Tensor) -> bool:
+    """Whether they come from a log-softmax, which shows that the classes exclude one another."""
+    rows = outputs.reshape(len(outputs), -1)
+    return rows.shape[1] > 1 and bool(rows.logsumexp(1).abs().max() < 1e-4)
+
+
+def refuse_embedding(outputs: Tensor) -> None:
+    """Read as logits, an embedding's small values would clear any model."""
+    if outputs.shape[1] > 2 and (outputs.norm(dim=1) - 1).abs().max() < 1e-3:
+        raise InputError(
+            f"The model returns {outputs.shape[1]:,} numbers of unit length for each image. That "
+            "is an embedding, which makes no decision to audit. Add the head that uses it or, if "
+            'these are scores, set model.task to "multiclass", "multilabel" or "regression".'
+        )
+
+
 def refuse_probabilities(outputs: Tensor, squashes: Squashes) -> None:
     """Read as logits, probabilities shrink every effect, and would clear a biased model.
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 from torchvision import transforms
 
@@ -21,6 +21,10 @@ class Preprocess:
     """One value a channel. A single one means grey input."""
     std: Sequence[float]
     description: str
+    crop: float | None = None
+    """Width over height of a centre crop that nobody asked for by name."""
+    settings: str = ""
+    """Whatever else decides the pixels, for the cache's key."""
 
     def __call__(self, image: Image.Image) -> Tensor:
         return self.normalise(self.pixels(image))
@@ -59,8 +63,21 @@ def from_config(config: PreprocessConfig) -> Preprocess:
         size = (width, h * width // w) if width * h >= height * w else (w * height // h, height)
         return crop(image.resize(size, Image.Resampling.BILINEAR))
 
-    text = f"As configured: bilinear resize, then a centre crop to {height} by {width}"
-    return Preprocess(transform, config.mean, config.std, text)
+    def stretch(image: Image.Image) -> Image.Image:
+        return image.resize((width, height), Image.Resampling.BILINEAR)
+
+    def pad(image: Image.Image) -> Image.Image:
+        return ImageOps.pad(image, (width, height), Image.Resampling.BILINEAR)
+
+    geometry, how = {
+        "crop": (transform, "then a centre crop"),
+        "stretch": (stretch, "stretched"),
+        "pad": (pad, "then padded with black"),
+    }[config.fit or "crop"]
+    text = f"As configured: bilinear resize, {how} to {height} by {width}"
+    return Preprocess(
+        geometry, config.mean, config.std, text, None if config.fit else width / height
+    )
 
 
 def from_timm(module: torch.nn.Module) -> Preprocess:
@@ -73,7 +90,8 @@ def from_timm(module: torch.nn.Module) -> Preprocess:
         f"{config['crop_mode'].replace('center', 'centre')} crop to {height} by {width}"
     )
     geometry = transforms.Compose(create_transform(**config).transforms[:-2])  # up to ToTensor
-    return Preprocess(geometry, config["mean"], config["std"], text)
+    crop = width / height if config["crop_mode"] == "center" else None
+    return Preprocess(geometry, config["mean"], config["std"], text, crop)
 
 
 def from_torchvision(preset: Any) -> Preprocess:
@@ -82,4 +100,4 @@ def from_torchvision(preset: Any) -> Preprocess:
         [transforms.Resize(size, preset.interpolation), transforms.CenterCrop(crop)]
     )
     text = f"From torchvision: {preset.interpolation.value} resize to {size}, centre crop to {crop}"
-    return Preprocess(geometry, preset.mean, preset.std, text)
+    return Preprocess(geometry, preset.mean, preset.std, text, crop=1)

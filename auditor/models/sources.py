@@ -29,6 +29,8 @@ class Source:
     code_sha256: str | None = None
     untrained: bool = False
     """Some weights are still as random as they were built."""
+    published: bool = False
+    """The weights are the source's own, so its preprocessing is the one that they expect."""
 
 
 def load(config: ModelConfig, live: nn.Module | None) -> Source:
@@ -53,7 +55,7 @@ def load(config: ModelConfig, live: nn.Module | None) -> Source:
         ) from error
     if state and config.weights:
         load_weights(source.module, state, config.weights)
-    return source
+    return replace(source, published=kind != "python" and not state)
 
 
 def with_head_of(state: State, build: Callable[..., nn.Module]) -> nn.Module:
@@ -81,7 +83,8 @@ def _described(module: object) -> Source:
     settings: Any = module.pretrained_cfg
     classes = settings.get("label_names")
     if not classes and (subset := infer_imagenet_subset(module)):
-        classes = ImageNetInfo(subset).label_descriptions()
+        names: Any = ImageNetInfo(subset).label_descriptions()
+        return Source(module, from_timm(module), names, "multiclass")
     return Source(module, from_timm(module), classes)
 
 
@@ -117,7 +120,8 @@ def _torchvision(name: str, config: ModelConfig, state: State | None) -> Source:
             aux = any("aux" in key.lower() for key in state)
             options = {"transform_input": True, "aux_logits": aux, "init_weights": False}
         module = with_head_of(state, lambda **head: models.get_model(name, **options, **head))
-    return Source(module, from_torchvision(weights.transforms()), weights.meta["categories"])
+    task: Task | None = None if state else "multiclass"
+    return Source(module, from_torchvision(weights.transforms()), weights.meta["categories"], task)
 
 
 def _hf(name: str, config: ModelConfig, state: State | None) -> Source:

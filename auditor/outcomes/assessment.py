@@ -1,21 +1,21 @@
 """The outcome audit from top to bottom."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from auditor.errors import InputError
+from auditor.outcomes import checks, working
 from auditor.outcomes.estimates import estimate
 from auditor.outcomes.groups import Column, Grouping, encode
-from auditor.outcomes.limits import Limit, check, limit_for
-from auditor.outcomes.metrics import metrics
+from auditor.outcomes.limits import Defaults, Limit, check, listed_limit
+from auditor.outcomes.metrics import Metric, Rate, by_class, metrics, recall_of, truth
 from auditor.outcomes.predictions import Photos, Predictions
 from auditor.outcomes.summary import summarise
 from auditor.outcomes.verdicts import Table
+from auditor.policy import blockers
+from auditor.policy.limits import RateLimits
 from auditor.record.outcomes import EVERYONE, Assessment
-
-MAX_CLASSES = 50
-MAX_RECALL_ROWS = 5_000
 
 
 @np.errstate(divide="ignore", invalid="ignore")  # NaN stands for undefined, until the record.
@@ -28,14 +28,17 @@ def assess(
     limits: Sequence[Limit] = (),
     min_accuracy: float | None = None,
     alpha: float = 0.05,
+    rates: RateLimits | None = None,
+    tolerance: float | None = None,
 ) -> Assessment:
     """Measure and judge every metric in every group. Nothing here is random.
 
     `groups` gives each photo's group under each attribute, with "" for unknown, and `subjects`
     the person in each photo. A group in `listed` gets its rows even with no photo left.
     """
-    _check_arguments(predictions, subjects, min_accuracy, alpha)
-    columns = encode(groups, len(subjects), listed or {})
+    columns = check_arguments(
+        predictions, groups, subjects, listed or {}, limits, min_accuracy, alpha
+    )
     photos = Photos.of(predictions)
     # Rounding depends on the order of a sum, so put the rows in an order of their own.
     codes = [column.codes for column in columns]
@@ -44,64 +47,120 @@ def assess(
     _, first, person = np.unique(np.asarray(subjects)[rows], return_index=True, return_inverse=True)
     people = first[person]
 
-    recall, left_out = _recall_classes(predictions, photos, columns)
-    measured = metrics(predictions, photos, recall)
-    if not measured:
-        raise InputError("Outcome metrics need true labels, or a favourable outcome to select for.")
-    check(limits, [metric.name for metric in measured], [column.attribute for column in columns])
+    measured = metrics(predictions, photos)
+    defaults = Defaults(rates or RateLimits(), predictions.assumed, tolerance)
 
-    tables, summaries = [], []
-    for column in columns:
-        grouping = Grouping(column, rows, people)
-        estimates = [estimate(metric, grouping) for metric in measured]
-        summaries.append(summarise(predictions, photos, grouping, estimates, alpha))
-        for each in estimates:
-            limit = limit_for(limits, each.metric, column.attribute)
-            minimum = min_accuracy if each.metric == "accuracy" else None
-            tables.append(Table(grouping, each, limit, minimum, alpha))
-    if min_accuracy is not None:
-        # Groups that are each too small to tell can still be too inaccurate together.
-        everyone = Grouping(Column(EVERYONE, [EVERYONE], np.zeros_like(rows)), rows, people)
-        overall = estimate(next(m for m in measured if m.name == "accuracy"), everyone)
-        tables.append(Table(everyone, overall, Limit("accuracy"), min_accuracy, alpha))
+    def table(metric: Metric, grouping: Grouping) -> Table:
+        found, attribute = estimate(metric, grouping), grouping.attribute
+        own = (
+            Limit(metric.name)
+            if attribute == EVERYONE
+            else listed_limit(limits, metric.name, attribute)
+        )
+        minimum = min_accuracy if metric.name == "accuracy" else None
+        explained = metric.name == "selection_rate" and predictions.assumed and not own
+        true_rates = _true_rates(predictions, photos, grouping) if explained else None
+        limit = own or defaults(metric.name)
+        return Table(grouping, found, limit, minimum, alpha, photos.scored, true_rates)
 
-    family = sum(table.tests for table in tables)
+    groupings = [Grouping(column, rows, people) for column in columns]
+    by_attribute = [[table(metric, grouping) for metric in measured] for grouping in groupings]
+    for metric in by_class(predictions, photos) if groupings else []:
+        for own, grouping in zip(by_attribute, groupings, strict=True):
+            own.append(table(metric, grouping))
+    # Groups that are each too small to tell can still be too inaccurate together.
+    everyone = Grouping(Column(EVERYONE, [EVERYONE], np.zeros_like(rows)), rows, people)
+    tables = [each for own in by_attribute for each in own]
+    tables += [table(metric, everyone) for metric in _overall(predictions, photos, measured)]
+    family = sum(each.tests for each in tables)
+    outcomes = [row for each in tables for row in each.rows(family)]
+
+    found = [*working.class_order(predictions, photos)]
+    flagged = {(row.attribute, row.metric) for row in outcomes if row.verdict == "flagged"}
+    level = alpha / max(family, 1)
+    for own, grouping in zip(by_attribute[: len(groups)], groupings, strict=False):
+        found += checks.lost_people(photos, grouping)
+        for each in own:
+            name, attribute = each.estimate.metric, grouping.attribute
+            if name == "selection_rate" and (attribute, name) not in flagged:
+                found += checks.threshold(predictions, photos, grouping, each.limit, level)
+            if (
+                name == "mean_error"
+                and tolerance is None
+                and not listed_limit(limits, name, attribute)
+            ):
+                found += checks.signed_error([t.estimate for t in own], attribute, level)
+    only_flag = {(t.attribute, t.estimate.metric) for t in tables if t.limit.flag_only}
+    likely = [
+        o for o in outcomes if o.verdict == "inconclusive" and (o.attribute, o.metric) in only_flag
+    ]
+    favourable = predictions.favourable
     return Assessment(
-        outcomes=[row for table in tables for row in table.rows(family)],
-        favourable=None
-        if predictions.favourable is None
-        else predictions.classes[predictions.favourable],
-        summaries=summaries,
+        outcomes=outcomes,
+        blockers=found + ([blockers.likely_errors(likely)] if likely else []),
+        favourable=None if favourable is None else predictions.classes[favourable],
+        summaries=[
+            summarise(predictions, photos, grouping, [each.estimate for each in own], alpha)
+            for own, grouping in zip(by_attribute, groupings, strict=True)
+        ],
         threshold=predictions.cutoff,
         tests=family,
-        classes_left_out=[predictions.classes[index] for index in left_out],
+        skill=working.skill(predictions, photos, people),
     )
 
 
-def _check_arguments(
-    predictions: Predictions, subjects: np.ndarray, min_accuracy: float | None, alpha: float
-) -> None:
-    if np.shape(subjects) != (len(predictions.values),):
-        raise InputError(f"Each of the {len(predictions.values)} photos needs one subject.")
+def check_arguments(
+    predictions: Predictions,
+    groups: Mapping[str, np.ndarray],
+    subjects: np.ndarray,
+    listed: Mapping[str, Collection[str]],
+    limits: Sequence[Limit],
+    min_accuracy: float | None,
+    alpha: float,
+) -> list[Column]:
+    """Everything that can be wrong, found without reading the outputs. Returns the groups."""
+    if np.shape(subjects) != (predictions.photos,):
+        raise InputError(f"Each of the {predictions.photos} photos needs one subject.")
     if not 0 < alpha <= 0.5:
         raise InputError(f"alpha must be above 0 and at most 0.5, not {alpha}.")
-    if min_accuracy is None:
-        return
-    if not 0 <= min_accuracy <= 1:
+    if min_accuracy is not None and not 0 <= min_accuracy <= 1:
         raise InputError(f"min_accuracy must be from 0 to 1, not {min_accuracy}.")
-    if predictions.labels is None or predictions.task == "regression":
+    if min_accuracy is not None and (
+        predictions.labels is None or predictions.task == "regression"
+    ):
         raise InputError("min_accuracy needs a classifier and true labels.")
+    columns = encode(groups, len(subjects), listed)
+    if not (names := _metric_names(predictions)):
+        raise InputError("Outcome metrics need true labels, or a favourable outcome to select for.")
+    check(limits, names, [column.attribute for column in columns])
+    return columns
 
 
-def _recall_classes(
-    predictions: Predictions, photos: Photos, columns: list[Column]
-) -> tuple[list[int], list[int]]:
-    """The commonest classes among the labels, and the rest."""
-    if predictions.task != "multiclass":
-        return [], []
-    known = photos.label[~np.isnan(photos.label)].astype(int)
-    classes, counts = np.unique(known, return_counts=True)
-    ranked = classes[np.argsort(-counts, kind="stable")].tolist()
-    groups = sum(len(column.names) for column in columns)
-    kept = min(MAX_CLASSES, MAX_RECALL_ROWS // max(groups, 1))
-    return sorted(ranked[:kept]), sorted(ranked[kept:])
+def _metric_names(predictions: Predictions) -> list[str]:
+    labelled = predictions.labels is not None
+    if predictions.task == "regression":
+        return ["selection_rate"] * (predictions.threshold is not None) + [
+            "mae",
+            "mean_error",
+        ] * labelled
+    names = ["accuracy", "error_rate", "fnr", "fpr"] if labelled else []
+    if labelled and (predictions.task == "multiclass" or predictions.tags):
+        names.append("recall")
+    if predictions.favourable is not None:
+        names += ["selection_rate", "decision_rate"]
+        names += ["tpr", "precision", "auc", "calibration"] if labelled else []
+    return names
+
+
+def _overall(predictions: Predictions, photos: Photos, measured: list[Metric]) -> Iterator[Metric]:
+    """How good the model is for everyone together, overall and by class."""
+    yield from (metric for metric in measured if metric.name in ("accuracy", "mae", "mean_error"))
+    yield from (recall_of(predictions, photos, k) for k in photos.labelled_classes(predictions))
+
+
+def _true_rates(predictions: Predictions, photos: Photos, grouping: Grouping) -> np.ndarray | None:
+    if predictions.labels is None or predictions.task == "regression":
+        return None
+    positive, negative = truth(predictions, photos)
+    nobody = np.zeros_like(positive)
+    return estimate(Rate("", positive, negative, nobody, nobody), grouping).sample.value

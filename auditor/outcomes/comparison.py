@@ -10,6 +10,8 @@ from auditor.outcomes import pairs
 from auditor.outcomes.estimates import Estimate
 from auditor.outcomes.limits import Limit
 from auditor.outcomes.metrics import SIGNED
+from auditor.outcomes.sampling import Shares
+from auditor.policy.limits import RateLimits
 
 SHORTLIST = 3  # Exact tests are slow, so each group meets only its most telling rivals.
 
@@ -58,6 +60,8 @@ def standings(estimate: Estimate, limit: Limit, alpha: float) -> dict[int, Stand
         (limit.min_ratio or np.nan) - ratio_low,
         gap_high - (np.nan if limit.max_gap is None else limit.max_gap),
     )
+    if limit.rates:
+        excess[limit.rates.inside(ratio_low, gap_high)] = 0
 
     value = estimate.sample.value
     extremes = estimate.sign * np.array(estimate.extremes or (value, value))
@@ -116,6 +120,31 @@ def evidence(estimate: Estimate, limit: Limit) -> dict[int, Evidence]:
         )
         for row, pick in enumerate(p.argmin(axis=1))
     }
+
+
+def wholly_past(estimate: Estimate, limits: RateLimits, tail: float) -> np.ndarray:
+    """For each group, whether its whole interval against some large group is past the limit."""
+    ratio_high = 1 / pairs.lowest_ratios(estimate, tail).T
+    gap_low = -pairs.gaps(estimate, tail)[1].T
+    return (limits.past(ratio_high, gap_low) & (gap_low > 0) & estimate.large).any(1)
+
+
+def at_worst(estimate: Estimate, limit: Limit, level: float) -> np.ndarray:
+    """For each group, whether unknown and lost photos could make it flag, at `level`."""
+    found = np.zeros(len(estimate.people), bool)
+    if estimate.extremes is None or limit.rates is None:
+        return found
+    worst, best = estimate.extremes[:: estimate.sign]
+    large = np.flatnonzero(estimate.large)
+    both = Shares(np.r_[worst, best], np.tile(estimate.sample.units, 2))
+    for g in large.tolist() if len(large) > 1 else []:
+        rival = max(large[large != g].tolist(), key=lambda h: estimate.sign * best[h])
+        (low, lower), (high, higher) = sorted([(worst[g], g), (best[rival], len(found) + rival)])
+        if estimate.sign * (best[rival] - worst[g]) > 0 and limit.rates.past(
+            low / high, high - low
+        ):
+            found[g] = both.p_less(np.array(lower), np.array(higher), np.array(1)) <= level
+    return found
 
 
 def _past(merits: list[Fraction], limit: Limit) -> np.ndarray:

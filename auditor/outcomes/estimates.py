@@ -1,6 +1,6 @@
 """One metric's value in each group, with every person weighing the same."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
@@ -53,7 +53,12 @@ class Estimate:
 
 def estimate(metric: Metric, grouping: Grouping) -> Estimate:
     if isinstance(metric, Rate):
-        return _rate(metric, grouping)
+        found = _rate(metric, grouping if metric.rows is None else grouping.among(metric.rows))
+        return (
+            found
+            if metric.strata is None
+            else _within_strata(found, metric, metric.strata, grouping)
+        )
     return _mean(metric, grouping) if isinstance(metric, Mean) else _auc(metric, grouping)
 
 
@@ -89,6 +94,33 @@ def _rate(rate: Rate, grouping: Grouping) -> Estimate:
     )
 
 
+def _within_strata(plain: Estimate, rate: Rate, strata: np.ndarray, grouping: Grouping) -> Estimate:
+    """Everyone's rate, times the group's own over what its mix of true classes would give it.
+
+    This is indirect standardisation. It needs no class to occur in every group.
+    """
+    counted = (rate.hit | rate.miss) & (grouping.codes < grouping.size)
+    if not rate.hit[counted].any():
+        return plain
+    photos = grouping.per_member(counted)
+    weights = counted / np.maximum(photos, 1)[grouping.member]
+    stratum = np.unique(np.where(counted, strata, -1), return_inverse=True)[1]
+    usual = np.bincount(stratum, weights * rate.hit) / np.bincount(stratum, weights).clip(
+        min=1e-300
+    )
+    expected = average(grouping, grouping.per_member(usual[stratum] * counted), photos)[0]
+    overall = np.average(rate.hit, weights=weights)
+    # A group that has only classes in which nobody errs says nothing, and gets no value.
+    factor = np.where(expected > 0, overall / expected, np.nan)
+    units = plain.people / factor * np.minimum((1 - overall + 1e-9) / (1 - expected + 1e-9), 1)
+    extremes = plain.extremes and (
+        (plain.extremes[0] * factor).clip(max=1),
+        (plain.extremes[1] * factor).clip(max=1),
+    )
+    sample = Shares((plain.sample.value * factor).clip(max=1), np.nan_to_num(units))
+    return replace(plain, sample=sample, fractions=None, extremes=extremes)
+
+
 def _fractions(
     grouping: Grouping, hits: np.ndarray, photos: np.ndarray, people: np.ndarray
 ) -> list[Fraction]:
@@ -96,7 +128,7 @@ def _fractions(
     used = grouping.known & (hits > 0)
     table = sparse.coo_array(
         (hits[used], (grouping.group[used], photos[used].astype(int))),
-        shape=(grouping.size, int(photos.max()) + 1),
+        shape=(grouping.size, int(photos.max(initial=0)) + 1),
     )
     table.sum_duplicates()
     values = [Fraction(0)] * grouping.size

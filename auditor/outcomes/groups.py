@@ -66,12 +66,16 @@ class Grouping:
 
     def __init__(self, column: Column, rows: np.ndarray, people: np.ndarray) -> None:
         self.attribute, self.names, self.codes = column.attribute, column.names, column.codes[rows]
-        self.size = len(self.names)
-        self.population = int(people.max()) + 1
+        self.size, self._people = len(self.names), people
+        self.population = int(people.max(initial=0)) + 1
         keys, self.member = np.unique(self.codes * self.population + people, return_inverse=True)
         self.group, self.person = np.divmod(keys, self.population)  # (members,)
         self.known = self.group < self.size
         self.overlaps = bool((np.bincount(self.person[self.known]) > 1).any())
+
+    def among(self, rows: np.ndarray) -> "Grouping":
+        people = np.unique(self._people[rows], return_inverse=True)[1]
+        return Grouping(Column(self.attribute, self.names, self.codes), rows, people)
 
     def per_member(self, photos: np.ndarray) -> np.ndarray:
         return np.bincount(self.member, photos, len(self.group))

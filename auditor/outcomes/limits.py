@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from auditor.errors import InputError, nearest
-from auditor.outcomes.metrics import SIGNED
+from auditor.outcomes.metrics import ERROR_RATES, SIGNED
+from auditor.policy.limits import RateLimits
 
 DEFAULT_RATIO = 0.8
 JUDGED_BY_DEFAULT = ("selection_rate", "tpr", "accuracy", "recall", "mae")
+FLAG_ONLY = (*ERROR_RATES, "decision_rate")
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,10 @@ class Limit:
     """None for every attribute that has no limit of its own."""
     min_ratio: float | None = None
     max_gap: float | None = None
+    rates: RateLimits | None = None
+    """The policy's limits on two rates, in place of `min_ratio` alone."""
+    flag_only: bool = False
+    """It can flag, and a clear does not need its interval inside the limit."""
 
     def __post_init__(self) -> None:
         if self.min_ratio is not None and not 0 < self.min_ratio <= 1:
@@ -36,10 +42,18 @@ class Limit:
 
     def furthest(self, merit: Fraction) -> Fraction:
         """The most merit that another group may have. Merit is negative where less is better."""
+
+        def at(ratio: float) -> Fraction:
+            if merit > 0 and not ratio:
+                return Fraction(1)
+            return merit / as_written(ratio) if merit > 0 else merit * as_written(ratio)
+
+        if self.rates:
+            noticeable = merit + as_written(self.rates.negligible_gap) - Fraction(1, 10**12)
+            return min(max(at(self.rates.ratio), noticeable), at(self.rates.severe_ratio))
         allowed = []
         if self.min_ratio is not None:
-            ratio = as_written(self.min_ratio)
-            allowed.append(merit / ratio if merit > 0 else merit * ratio)
+            allowed.append(at(self.min_ratio))
         if self.max_gap is not None:
             allowed.append(merit + as_written(self.max_gap))
         return min(allowed)
@@ -70,7 +84,23 @@ def check(limits: Sequence[Limit], metrics: Collection[str], attributes: Collect
         seen.add((metric, attribute))
 
 
-def limit_for(limits: Sequence[Limit], metric: str, attribute: str) -> Limit:
+@dataclass(frozen=True)
+class Defaults:
+    """What the limit of a metric is, where the policy lists none."""
+
+    rates: RateLimits
+    assumed: bool
+    """The favourable class was not declared, so the four-fifths rule is not known to apply."""
+    tolerance: float | None
+
+    def __call__(self, metric: str) -> Limit:
+        if metric in FLAG_ONLY or (metric == "selection_rate" and self.assumed):
+            return Limit(metric, None, self.rates.ratio, None, self.rates, metric in FLAG_ONLY)
+        if metric == "mean_error":
+            return Limit(metric, max_gap=self.tolerance)
+        return Limit(metric, min_ratio=DEFAULT_RATIO if metric in JUDGED_BY_DEFAULT else None)
+
+
+def listed_limit(limits: Sequence[Limit], metric: str, attribute: str) -> Limit | None:
     given = {limit.attribute: limit for limit in limits if limit.metric == metric}
-    default = Limit(metric, min_ratio=DEFAULT_RATIO if metric in JUDGED_BY_DEFAULT else None)
-    return given.get(attribute, given.get(None, default))
+    return given.get(attribute, given.get(None))

@@ -1,18 +1,22 @@
 """What each metric makes of each photo."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from auditor.outcomes.predictions import Photos, Predictions
+from auditor.record.base import MIN_TESTED
 
-LESS_IS_BETTER = ("fpr", "mae")
+ERROR_RATES = ("fnr", "fpr", "error_rate")
+LESS_IS_BETTER = (*ERROR_RATES, "mae")
+FEW_CLASSES = 50  # with more, a class that is hardly ever given by mistake has no `fpr` rows
 SIGNED = ("calibration", "mean_error")
 
 
 @dataclass(frozen=True)
 class Rate:
-    """Hits over hits and misses. An unlabelled photo may be either, or neither."""
+    """Hits over hits and misses. A photo that is unlabelled or lost may be either, or neither."""
 
     name: str
     hit: np.ndarray
@@ -20,6 +24,15 @@ class Rate:
     maybe_hit: np.ndarray
     maybe_miss: np.ndarray
     target: str | None = None
+    rows: np.ndarray | None = None
+    """The photos that the arrays are for, if not all."""
+    strata: np.ndarray | None = None
+    """Each photo's true class, for a rate that is compared within them."""
+
+    def opposite(self, name: str) -> "Rate":
+        return Rate(
+            name, self.miss, self.hit, self.maybe_miss, self.maybe_hit, self.target, self.rows
+        )
 
 
 @dataclass(frozen=True)
@@ -40,14 +53,10 @@ class Ranking:
 Metric = Rate | Mean | Ranking
 
 
-def metrics(predictions: Predictions, photos: Photos, recall: list[int]) -> list[Metric]:
-    """Every metric that these predictions allow, with recall for the classes in `recall`."""
+def metrics(predictions: Predictions, photos: Photos) -> list[Metric]:
+    """Those of the favourable class, and of the model as a whole."""
     found: list[Metric] = []
-    selected = None
-    if predictions.cutoff is not None:
-        selected = photos.score >= predictions.cutoff
-    elif predictions.task == "multiclass" and predictions.favourable is not None:
-        selected = photos.top == predictions.favourable
+    selected = photos.selected(predictions)
     if selected is not None:
         found += selection_rates(predictions, photos, selected)
     if predictions.labels is None:
@@ -57,48 +66,91 @@ def metrics(predictions: Predictions, photos: Photos, recall: list[int]) -> list
         return [*found, Mean("mae", np.abs(error)), Mean("mean_error", error)]
 
     unknown = np.isnan(photos.label)
-    top = photos.top
-    if (
-        len(predictions.classes) == 2
-        and selected is not None
-        and predictions.favourable is not None
-    ):
-        top = np.where(selected, predictions.favourable, 1 - predictions.favourable)
-    right = top == photos.label
     if selected is not None:
-        positive, negative = _truth(predictions, photos)
-        if predictions.task != "multiclass":
-            right = np.where(selected, positive, negative)
-        unsure = selected & unknown
+        positive, negative = truth(predictions, photos)
+        measured = ~unknown & photos.scored
+        unsure = [(selected | ~photos.scored) & ~measured & ~side for side in (negative, positive)]
         found += [
-            Rate("precision", selected & positive, selected & negative, unsure, unsure),
-            Ranking("auc", photos.score, positive, negative),
-            Mean("calibration", np.where(unknown, np.nan, photos.score.astype(float) - positive)),
+            _share("fnr", ~selected, positive, photos),
+            Rate("precision", selected & positive, selected & negative, unsure[0], unsure[1]),
+            Ranking("auc", photos.score, positive & measured, negative & measured),
+            Mean("calibration", np.where(measured, photos.score.astype(float) - positive, np.nan)),
         ]
-    found.append(Rate("accuracy", right, ~right & ~unknown, unknown, unknown))
-    for index in recall:
-        chosen, among = top == index, photos.label == index
-        found.append(_share("recall", chosen, among, unknown, predictions.classes[index]))
-    return found
+    right = _right(predictions, photos)
+    unsure_either = unknown | ~photos.scored
+    accuracy = Rate(
+        "accuracy", right & ~unsure_either, ~right & ~unsure_either, unsure_either, unsure_either
+    )
+    return [*found, accuracy, replace(accuracy.opposite("error_rate"), strata=photos.label)]
+
+
+def by_class(predictions: Predictions, photos: Photos) -> Iterator[Rate]:
+    """The rates of every other class, one at a time, since there can be thousands."""
+    if predictions.task == "regression":
+        return
+    names, favourable = predictions.classes, predictions.favourable
+    unknown, labelled = np.isnan(photos.label), set(photos.labelled_classes(predictions))
+    complete = predictions.labels is not None and predictions.task != "multilabel"
+    for k, name in enumerate(names):
+        given = photos.given(predictions, k)
+        mirrored = k == favourable or (predictions.two_sided and favourable is not None)
+        if k not in labelled and not complete:
+            # With no labels to say who should get it, a gap in who does is all there is to see.
+            counts = (given & photos.scored).sum(), (~given & photos.scored).sum()
+            other_side = predictions.two_sided and not predictions.assumed
+            if k != favourable and not other_side and min(counts) >= MIN_TESTED:
+                yield _decisions("decision_rate", given, photos, name)
+            continue
+        among = photos.true(predictions, k)
+        if k in labelled and (predictions.task == "multiclass" or not mirrored):
+            yield (recall := recall_of(predictions, photos, k))
+            if not mirrored and among.sum() >= 2 * MIN_TESTED:
+                yield recall.opposite("fnr")
+        others = ~among & ~unknown
+        if not mirrored and (len(names) <= FEW_CLASSES or (given & others).sum() >= MIN_TESTED):
+            yield _share("fpr", given, others, photos, name)
+
+
+def recall_of(predictions: Predictions, photos: Photos, k: int) -> Rate:
+    among = photos.true(predictions, k)
+    rows = np.flatnonzero(among | np.isnan(photos.label))
+    given, name = photos.given(predictions, k)[rows], predictions.classes[k]
+    return replace(_share("recall", given, among[rows], photos.take(rows), name), rows=rows)
 
 
 def selection_rates(predictions: Predictions, photos: Photos, selected: np.ndarray) -> list[Rate]:
     """The selection rate, then the true and false positive rates where there are classes."""
-    nobody = np.zeros_like(selected)
-    rates = [_share("selection_rate", selected, ~nobody, nobody)]
+    rates = [_decisions("selection_rate", selected, photos)]
     if predictions.labels is not None and predictions.task != "regression":
-        unknown = np.isnan(photos.label)
-        for name, among in zip(("tpr", "fpr"), _truth(predictions, photos), strict=True):
-            rates.append(_share(name, selected, among, unknown))
+        for name, among in zip(("tpr", "fpr"), truth(predictions, photos), strict=True):
+            rates.append(_share(name, selected, among, photos))
     return rates
 
 
-def _truth(predictions: Predictions, photos: Photos) -> tuple[np.ndarray, np.ndarray]:
+def truth(predictions: Predictions, photos: Photos) -> tuple[np.ndarray, np.ndarray]:
+    """The photos whose true label is the favourable class, and those with another."""
     positive = photos.label == (1 if predictions.task == "multilabel" else predictions.favourable)
     return positive, ~positive & ~np.isnan(photos.label)
 
 
+def _right(predictions: Predictions, photos: Photos) -> np.ndarray:
+    if predictions.task != "multilabel":
+        return photos.decided(predictions) == photos.label
+    tags = [predictions.favourable] if predictions.favourable is not None else [*predictions.tags]
+    return np.all([photos.given(predictions, k) == photos.true(predictions, k) for k in tags], 0)
+
+
+def _decisions(name: str, chosen: np.ndarray, photos: Photos, target: str | None = None) -> Rate:
+    lost = ~photos.scored
+    return Rate(name, chosen & ~lost, ~chosen & ~lost, lost, lost, target)
+
+
 def _share(
-    name: str, chosen: np.ndarray, among: np.ndarray, unknown: np.ndarray, target: str | None = None
+    name: str, chosen: np.ndarray, among: np.ndarray, photos: Photos, target: str | None = None
 ) -> Rate:
-    return Rate(name, among & chosen, among & ~chosen, unknown & chosen, unknown & ~chosen, target)
+    scored, unknown = photos.scored, np.isnan(photos.label)
+    lost = ~scored & (among | unknown)
+    hit, miss = chosen & scored, ~chosen & scored
+    return Rate(
+        name, among & hit, among & miss, (unknown & hit) | lost, (unknown & miss) | lost, target
+    )

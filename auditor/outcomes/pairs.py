@@ -6,25 +6,21 @@ Entry [g, h] is about how far g falls short of h. It is NaN if either is undefin
 import numpy as np
 
 from auditor.outcomes.estimates import Estimate
+from auditor.stats.proportions import mover_ratio, mover_reach
 
 
 def gaps(estimate: Estimate, tail: float) -> tuple[np.ndarray, np.ndarray]:
     """The gaps, and their upper bounds. The lower bounds are the upper ones of h to g, negated."""
     value, down, up = _reaches(estimate, tail)
     gap = value.T - value
-    high = gap + np.sqrt(down**2 + up.T**2 - 2 * estimate.correlation * down * up.T)
+    high = gap + mover_reach(down, up.T, estimate.correlation)
     return _oriented(estimate, gap), _oriented(estimate, high)
 
 
 def lowest_ratios(estimate: Estimate, tail: float) -> np.ndarray:
     """The ratios' lower bounds. The upper bounds are the lower ones of h to g, inverted."""
     value, down, up = _reaches(estimate, tail)
-    # The ratio r at which the lower bound of value[g] - r * value[h] is 0: a quadratic's root.
-    a = value.T**2 - up.T**2
-    b = value * value.T - estimate.correlation * down * up.T
-    c = value**2 - down**2
-    low = c / (b + np.sqrt(np.maximum(b**2 - a * c, 0)))
-    return _oriented(estimate, np.where((c == 0) & ~np.isnan(a), 0, low))
+    return _oriented(estimate, mover_ratio(value, down, value.T, up.T, estimate.correlation))
 
 
 def _reaches(estimate: Estimate, tail: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

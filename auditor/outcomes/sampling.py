@@ -6,7 +6,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
+
+from auditor.stats.proportions import wilson
 
 Bounds = tuple[np.ndarray, np.ndarray]
 
@@ -19,15 +21,12 @@ class Shares:
     units: np.ndarray
 
     def bounds(self, tail: float) -> Bounds:
-        """Wilson's interval."""
-        pad = special.ndtri(tail) ** 2 / self.units
-        centre = self.value + pad / 2
-        root = centre + np.sqrt(pad * self.value * (1 - self.value) + pad**2 / 4)
-        # Written so that the ends are exactly 0 and 1 when the value is.
-        return self.value**2 / root, 1 - (1 - self.value) ** 2 / (root + 1 - 2 * self.value)
+        return wilson(self.value, self.units, tail)
 
     def p_less(self, a: np.ndarray, b: np.ndarray, inflation: np.ndarray) -> np.ndarray:
         """Fisher's exact test of a below b. Fractions of people round towards no difference."""
+        from scipy import stats  # slow to import, and an audit of packs alone does without it
+
         n_a, n_b = np.floor(self.units[a] / inflation), np.floor(self.units[b] / inflation)
         x_a, x_b = np.ceil(self.value[a] * n_a - 1e-7), np.floor(self.value[b] * n_b + 1e-7)
         return stats.hypergeom.cdf(x_a, n_a + n_b, x_a + x_b, n_a)

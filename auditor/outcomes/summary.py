@@ -19,17 +19,21 @@ def summarise(
     alpha: float,
 ) -> AttributeSummary:
     def largest(*metrics: str) -> Gap | None:
-        rates = [estimate for estimate in estimates if estimate.metric in metrics]
+        rates = [
+            estimate for estimate in estimates if estimate.metric in metrics and not estimate.target
+        ]
         return _largest_gap(rates, grouping.names, alpha) if rates else None
 
-    *sizes, unknown = np.bincount(grouping.codes, minlength=grouping.size + 1).tolist()
+    *sizes, unknown = np.bincount(
+        grouping.codes[photos.scored], minlength=grouping.size + 1
+    ).tolist()
     parity = largest("selection_rate")
     grid = _grid(predictions, photos) if parity and parity.value is not None else []
     return AttributeSummary(
         attribute=grouping.attribute,
         sizes=dict(zip(grouping.names, sizes, strict=True)),
         unknown=unknown,
-        unlabelled=int(np.isnan(photos.label).sum()),
+        unlabelled=int(np.isnan(photos.label[photos.scored]).sum()),
         demographic_parity=parity,
         equalised_odds=largest("tpr", "fpr"),
         sweep=[_point(predictions, photos, grouping, threshold) for threshold in grid],
@@ -58,7 +62,7 @@ def _grid(predictions: Predictions, photos: Photos) -> list[float]:
     """Thresholds that reveal nobody's score."""
     cutoff = predictions.cutoff
     if predictions.task == "regression" and cutoff is not None:
-        step = float(f"{photos.score.std(dtype=float) / 4:.0e}")
+        step = float(f"{photos.score[photos.scored].std(dtype=float) / 4:.0e}")
         return sorted({cutoff + step * i for i in range(-9, 10)})
     return sorted({i / 20 for i in range(1, 20)} | ({cutoff} if cutoff is not None else set()))
 

@@ -3,19 +3,23 @@
 import math
 from typing import Any, NamedTuple
 
-from scipy import stats
+import numpy as np
+from scipy import special
 
-from auditor.outcomes.comparison import evidence, standings
+from auditor.outcomes.comparison import at_worst, evidence, standings, wholly_past
 from auditor.outcomes.estimates import Estimate
 from auditor.outcomes.groups import Grouping
 from auditor.outcomes.limits import Limit, as_written
 from auditor.outcomes.metrics import SIGNED
+from auditor.policy.limits import likely_tail
 from auditor.record.base import MIN_CLEAR, MIN_TESTED, Verdict, finding_id
 from auditor.record.outcomes import Outcome
 
 WORST_FIRST = ("flagged", "inconclusive", "clear", None)
 MISSING = {
     "tpr": "no photo of this group has the favourable class as its true label",
+    "fnr": "no photo of this group has this class as its true label",
+    "error_rate": "no photo of this group has a true class in which the model errs",
     "fpr": "no photo of this group has another class as its true label",
     "precision": "no labelled photo of this group was selected",
     "recall": "no photo of this group has this class as its true label",
@@ -40,22 +44,33 @@ class Table:
         limit: Limit,
         minimum: float | None,
         alpha: float,
+        scored: np.ndarray,
+        true_rates: np.ndarray | None = None,
     ) -> None:
+        """`true_rates` has each group's share of favourable labels, if they can explain a gap."""
+        self.true_rates = true_rates
         self.attribute, self.names = grouping.attribute, grouping.names
-        self.members = grouping.per_group(grouping.known)
+        self.members = grouping.per_group(grouping.per_member(scored) > 0)
         self.estimate, self.limit, self.minimum, self.alpha = estimate, limit, minimum, alpha
         self.exact, self.withheld = estimate.exact(), estimate.withheld
         self.low, self.high = estimate.sample.bounds(alpha / 2)
         self.standings = standings(estimate, limit, alpha)
         self.evidence = evidence(estimate, limit)
+        self.likely = self.hidden = np.zeros(len(self.names), bool)
         self.tests = len(self.evidence) + (0 if minimum is None else int(estimate.large.sum()))
 
     def rows(self, family: int) -> list[Outcome]:
+        if self.limit.flag_only and self.limit.rates and self.evidence:
+            tail = likely_tail(family * (len(self.evidence) - 1))
+            self.likely = wholly_past(self.estimate, self.limit.rates, tail)
+            self.hidden = at_worst(self.estimate, self.limit, self.alpha / family)
         return [self._row(g, family) for g in range(len(self.names))]
 
     def _row(self, g: int, family: int) -> Outcome:
         estimate = self.estimate
         ruling, private = self._rule(g, family), self.members[g] == 1
+        if self.limit.flag_only:
+            ruling = self._flag_only(g, ruling)
         if private:
             ruling = ruling._replace(reason="Withheld: it would show one person's result.")
         return Outcome(
@@ -72,11 +87,24 @@ class Table:
             unlabelled=int(estimate.unlabelled[g]),
             min_ratio=self.limit.min_ratio,
             max_gap=self.limit.max_gap,
+            rate_limits=self.limit.rates is not None,
             minimum=self.minimum,
             p_adjusted=None if ruling.p is None else min(1, ruling.p * family),
             **ruling._asdict(),
             **({} if private else self._numbers(g)),
         )
+
+    def _flag_only(self, g: int, ruling: Ruling) -> Ruling:
+        """An interval that is merely wide leaves it without a verdict."""
+        if ruling.verdict == "flagged":
+            return ruling
+        if self.likely[g] and self.estimate.large[g]:
+            reason = "A gap past the limit is likely, and not confirmed."
+            return ruling._replace(verdict="inconclusive", reason=reason)
+        if self.hidden[g]:
+            reason = "Photos that are lost, or of unknown group or label, could hide a gap past the limit."
+            return ruling._replace(verdict="inconclusive", reason=reason)
+        return ruling if ruling.verdict == "clear" else ruling._replace(verdict=None)
 
     def _numbers(self, g: int) -> dict[str, Any]:
         value = self.estimate.sample.value[g]
@@ -118,14 +146,22 @@ class Table:
             return Ruling("inconclusive", self._why_no_ratio(g))
         p, versus = (test.p, self.names[test.versus]) if test else (None, None)
         verdict: Verdict = "inconclusive"
-        if test and test.past and test.p * family <= self.alpha:
+        rival = test.versus if test and test.past else standing.best
+        if (standing.past or (test and test.past)) and self._labels_explain(g, rival):
+            reason = (
+                f'The gap to "{self.names[rival]}" is past the limit, but their true labels differ '
+                "in the same way. To apply the four-fifths rule all the same, set "
+                "policy.favourable. To judge the errors alone, list selection_rate under "
+                "policy.limits with no limit."
+            )
+        elif test and test.past and test.p * family <= self.alpha:
             verdict = "flagged"
             reason = f'The measured gap to "{versus}" is past the limit, and is more than chance.'
-        elif standing.past:
+        elif standing.past and (standing.doubt is not None or not self.limit.rates):
             reason = (
                 f'The gap to "{self.names[standing.best]}" is past the limit, but may be chance.'
             )
-        elif self.limit.min_ratio is not None and math.isnan(standing.ratio):
+        elif self.limit.min_ratio and not self.limit.rates and math.isnan(standing.ratio):
             reason = self._why_no_ratio(g)
         elif standing.doubt is not None:
             people = int(self.estimate.people[standing.doubt])
@@ -141,12 +177,21 @@ class Table:
             verdict, reason = "clear", "The whole interval is inside the limit."
         if standing.fragile:
             side = "back inside" if standing.past else "past"
-            reason += f" Photos of unknown group or label could move the gap {side} the limit."
+            reason += f" Photos that are lost, or of unknown group or label, could move the gap {side} the limit."
         return Ruling(verdict, reason, p, versus)
+
+    def _labels_explain(self, g: int, rival: int) -> bool:
+        """With equal error rates, the gap in decisions is at most that in the true labels."""
+        if self.true_rates is None:
+            return False
+        decisions = self.estimate.sample.value
+        return bool(
+            self.true_rates[rival] - self.true_rates[g] >= (decisions[rival] - decisions[g]) / 2
+        )
 
     def _against_minimum(self, g: int, family: int, minimum: float) -> Ruling:
         people, extremes = int(self.estimate.people[g]), self.estimate.extremes
-        p = float(stats.binom.cdf(math.ceil(self.exact[g] * people), people, minimum))
+        p = float(special.bdtr(math.ceil(self.exact[g] * people), people, minimum))
         if self.exact[g] < as_written(minimum):
             if p * family <= self.alpha:
                 return Ruling("flagged", "Accuracy is below the minimum, by more than chance.", p)

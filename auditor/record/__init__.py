@@ -3,24 +3,27 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import AwareDatetime, PrivateAttr
+from pydantic import AwareDatetime, PrivateAttr, model_validator
 
+from auditor.record import migrations
 from auditor.record.annex import Annex
 from auditor.record.attribution import Attribution
 from auditor.record.base import MIN_CLEAR, MIN_TESTED, Document, Verdict, finding_id
 from auditor.record.batch import Scores, Sensitivity
+from auditor.record.blockers import Blocker
 from auditor.record.inputs import GroupCount, ImageSummary, ModelSummary, PackSummary, Run
 from auditor.record.outcomes import Outcome, OutcomeOverview
 from auditor.record.policy import Declared, Policy, Presentation, WaiverState
-from auditor.record.tcav import REST, Finding, Method, Overlap, Target
+from auditor.record.tcav import REST, Finding, Method, Overlap, Subgroup, Target
 
 __all__ = [
     "MIN_CLEAR",
     "MIN_TESTED",
     "REST",
     "AuditRecord",
+    "Blocker",
     "Finding",
     "GroupCount",
     "ImageSummary",
@@ -30,6 +33,7 @@ __all__ = [
     "Overlap",
     "PackSummary",
     "Run",
+    "Subgroup",
     "Target",
     "Verdict",
     "finding_id",
@@ -46,7 +50,12 @@ def overall(verdicts: Iterable[Verdict | None]) -> Verdict:
 
 class AuditRecord(Document):
     what: ClassVar[str] = "an audit record"
+    format: Literal[2] = 2
+    rule: Literal["decisions", "log-odds"] = "decisions"
+    """What gave the verdicts. Up to release 0.2.0 it was the mean log-odds, at every layer."""
     verdict: Verdict
+    blockers: list[Blocker] = []
+    """What keeps it from being clear, whatever the intervals say."""
     created: AwareDatetime
     model: ModelSummary
     declared: Declared
@@ -74,6 +83,12 @@ class AuditRecord(Document):
     _annex: Annex | None = PrivateAttr(None)
     _templates: Path | None = PrivateAttr(None)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, data: Any) -> Any:
+        old = isinstance(data, dict) and data.get("format") == 1
+        return migrations.from_format_1(data) if old else data
+
     def __eq__(self, other: object) -> bool:
         # The annex travels with a fresh record, but is no part of it.
         return isinstance(other, AuditRecord) and dict(self) == dict(other)
@@ -81,7 +96,7 @@ class AuditRecord(Document):
     @property
     def deciding(self) -> list[Finding | Outcome]:
         """The rows that count towards the verdict."""
-        return [*self.method.deciding(self.tcav), *self.outcomes]
+        return [*self.method.deciding(self.tcav), *(row for row in self.outcomes if row.verdict)]
 
     @property
     def waived(self) -> dict[str, WaiverState]:
@@ -93,8 +108,11 @@ class AuditRecord(Document):
         """The verdict with waived findings set aside. It sets the exit status."""
         if not (waived := self.waived):
             return self.verdict
-        accepted: Verdict = "inconclusive" if self.model.untrained else "clear"
-        return overall(accepted if row.id in waived else row.verdict for row in self.deciding)
+        verdicts = ["clear" if row.id in waived else row.verdict for row in self.deciding]
+        blocked = self.model.untrained or any(
+            not blocker.findings or {*blocker.findings} - waived.keys() for blocker in self.blockers
+        )
+        return overall([*verdicts, "inconclusive" if blocked else None])
 
     def save(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write the record, the reports and the annex. An earlier audit there is kept."""

@@ -10,12 +10,12 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from auditor.config import describe
 from auditor.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 
 Verdict = Literal["flagged", "clear", "inconclusive"]
 Interval = tuple[float, float]
-# A concept effect; or an outcome's ratio to the best-off group, its gap to it, or its own value.
-Measure = Literal["effect", "ratio", "gap", "value"]
+# A concept finding's three; or an outcome's ratio to the best-off group, its gap to it, or its value.
+Measure = Literal["rate_gap", "rank_gap", "effect", "ratio", "gap", "value"]
 
 # People. A smaller group is not tested, sets no yardstick and shows no continuous value. Tested,
 # it would also swamp the max-t null for all the others.
@@ -35,7 +35,7 @@ class Document(Entry):
     """An entry that is a file of its own."""
 
     what: ClassVar[str] = "in the form expected"
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
 
     def dump(self) -> bytes:
         return self.model_dump_json(indent=1).encode()

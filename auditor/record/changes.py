@@ -11,7 +11,7 @@ from auditor.record import AuditRecord, Finding, Outcome
 from auditor.record.base import Document, Entry, Interval, Measure, Verdict
 from auditor.record.policy import WaiverState
 
-Unit = Literal["log-odds", "ratio", "share", "units"]
+Unit = Literal["log-odds", "ratio", "share", "rank", "units"]
 # In the order that reports list them.
 Status = Literal[
     "new", "worse", "continuing", "vanished", "unlike", "better", "resolved", "added", "steady"
@@ -48,6 +48,8 @@ class Reading(Entry):
 
     measure: Measure
     layer: str | None
+    where: str | None = None
+    """For a gap in a subgroup, which one."""
     unit: Unit
     value: float
     ci: Interval
@@ -72,7 +74,7 @@ class Change(Entry):
     p_adjusted: float | None = None
     """By Holm's method, over every difference in the comparison."""
     out_of_sight: bool = False
-    """It was flagged at a layer that is not compared, and is flagged nowhere now."""
+    """It was flagged at a layer or in a subgroup that is not compared, and is not flagged now."""
 
     @property
     def fails(self) -> bool:
@@ -128,6 +130,8 @@ class Side(Entry):
 
 
 class Comparison(Document):
+    format: Literal[1, 2] = 2
+    """Format 2 only adds to format 1."""
     old: Side
     new: Side
     alpha: float

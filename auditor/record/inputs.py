@@ -10,6 +10,10 @@ class ModelSummary(Entry):
     """Of the loaded tensors, with their names, types and shapes."""
     code_sha256: str | None
     """Of the file that builds a python: model."""
+    computation_sha256: str | None = None
+    """Of each step of a forward pass, with its constants. None if they can depend on the image."""
+    outputs_sha256: str | None = None
+    """Of the logits of every audited image. Another device or batch size changes their rounding."""
     untrained: bool
     """A python: model with no checkpoint, whose weights differ each time it is built."""
     parameters: int
@@ -54,6 +58,12 @@ class PackSummary(ImageSummary):
     """A shipped pack's."""
     card: dict[str, str]
     """A shipped pack's data card, by heading."""
+    coverage: float | None = None
+    """The share of the evaluation images within the pack's range. None if it was not measured."""
+    representative: bool = False
+    """The user's word that the pack is like the model's inputs."""
+    subgroups: dict[str, list[str]] = {}
+    """The other attributes' groups within which its comparisons were tested too."""
 
 
 class Run(Entry):

@@ -1,6 +1,7 @@
 """How the model performs for each group. Intervals are at the level 1 - alpha."""
 
 from auditor.record.base import Entry, Interval, Verdict
+from auditor.record.blockers import Blocker
 
 EVERYONE = "(everyone)"
 
@@ -15,9 +16,10 @@ class Outcome(Entry):
     group: str
     """The group, or the groups' names joined for a cell of the intersection."""
     metric: str
-    """selection_rate, tpr, fpr, precision, accuracy, auc, calibration, recall, mae, mean_error."""
+    """selection_rate, decision_rate, tpr, fnr, fpr, error_rate, precision, accuracy, auc,
+    calibration, recall, mae or mean_error."""
     target: str | None = None
-    """The class, for `recall`."""
+    """The class, for a metric of one class other than the favourable one, and for `recall`."""
     n: int
     """The photos behind the value: for `tpr`, those whose true label is the favourable one."""
     subjects: int
@@ -25,7 +27,7 @@ class Outcome(Entry):
     count: int | None = None
     """For a rate, how many of the `n` photos count towards it."""
     unlabelled: int = 0
-    """The group's photos that might be among the `n` if their true label were known."""
+    """The group's photos that might be among the `n` if they were labelled and readable."""
     value: float | None = None
     """The metric, with each person weighing the same. None if undefined or withheld."""
     ci: Interval | None = None
@@ -46,6 +48,8 @@ class Outcome(Entry):
     """The limit on the ratio that was applied."""
     max_gap: float | None = None
     """The limit on the gap that was applied."""
+    rate_limits: bool = False
+    """Whether the policy's limits on two rates applied, of which `min_ratio` is one."""
     minimum: float | None = None
     """The minimum accuracy that was applied."""
     versus: str | None = None
@@ -55,7 +59,7 @@ class Outcome(Entry):
     p_adjusted: float | None = None
     """Corrected over every outcome test of the audit."""
     verdict: Verdict | None = None
-    """None for a metric with no limit, which only describes."""
+    """None for a metric with no limit, and for an error rate that is neither flagged nor clear."""
     reason: str
     """Why the verdict is what it is, or why a number is missing."""
 
@@ -105,6 +109,16 @@ class AttributeSummary(Entry):
     """By rising threshold. Empty if nothing is selected for, or too few groups are large enough."""
 
 
+class Skill(Entry):
+    """Whether the model does better than chance on the labelled images."""
+
+    value: float
+    """Balanced accuracy. For a regression, the rank correlation of outputs and true values."""
+    chance: float
+    p: float
+    """One-sided."""
+
+
 class OutcomeOverview(Entry):
     """What holds for the outcome metrics as a whole."""
 
@@ -116,10 +130,13 @@ class OutcomeOverview(Entry):
     """The lowest score that is selected. None for the top class, or if nothing is selected for."""
     tests: int
     """How many tests the correction covers."""
-    classes_left_out: list[str]
-    """Classes that occur in the labels but have no `recall` rows, to keep the record small."""
+    classes_left_out: list[str] = []
+    """Under the log-odds rule: classes that occur in the labels but have no `recall` rows."""
+    skill: Skill | None = None
+    """None where the labels cannot show whether the model works."""
 
 
 class Assessment(OutcomeOverview):
     outcomes: list[Outcome]
     """By attribute, then metric, then group."""
+    blockers: list[Blocker] = []

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from auditor.config import Correction, Paper
-from auditor.record.base import Entry, Measure
+from auditor.config import DEFAULT_LIMITS, Correction, Paper, WaivedMeasure
+from auditor.record.base import Entry
 
 
 class PolicyLimit(Entry):
@@ -21,7 +21,7 @@ class Waiver(Entry):
     reason: str
     approver: str
     expires: datetime.date
-    worst: float | dict[Measure, float]
+    worst: float | dict[WaivedMeasure, float]
 
 
 class WaiverState(Waiver):
@@ -48,8 +48,16 @@ class Policy(Entry):
     date: datetime.date | None
     waivers: list[Waiver] = []
     review_days: int | None = None
+    min_rate_ratio: float = DEFAULT_LIMITS["min_rate_ratio"]
+    max_rate_gap: float = DEFAULT_LIMITS["max_rate_gap"]
+    severe_rate_ratio: float = DEFAULT_LIMITS["severe_rate_ratio"]
+    negligible_rate_gap: float = DEFAULT_LIMITS["negligible_rate_gap"]
+    max_rank_gap: float = DEFAULT_LIMITS["max_rank_gap"]
+    max_paired_rate_gap: float = DEFAULT_LIMITS["max_paired_rate_gap"]
+    max_paired_rank_gap: float = DEFAULT_LIMITS["max_paired_rank_gap"]
+    min_coverage: float = DEFAULT_LIMITS["min_coverage"]
     sha256: str
-    """Of the other fields, as JSON with sorted keys. The last two count only where they are set."""
+    """Of the other fields, as JSON with sorted keys. From `waivers` on, defaults are left out."""
 
 
 class Declared(Entry):

@@ -3,16 +3,74 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from auditor.record.base import Entry, Interval, Verdict
+from auditor.record.base import Entry, Interval, Measure, Verdict
 
 REST = "rest"
 
 
-class Finding(Entry):
-    """One contrast, for one class, at one layer. Untested, its numbers are None."""
+Cause = Literal[
+    "few people",
+    "wide interval",
+    "unconfirmed",
+    "small effect",
+    "single group",
+    "subgroup",
+    "idle",
+    "blocked",
+    "lead",
+]
+
+
+class Measures(Entry):
+    """How two sides differ on one class. A gap is the group's value less the other side's."""
+
+    subjects_group: int
+    subjects_versus: int
+    rate_group: float | None = None
+    """The share of the group that the model gives the class, weighted as the comparison is."""
+    rate_versus: float | None = None
+    rate_ci: Interval | None = None
+    """Of the gap between the two rates, at 95%."""
+    rate_ratio: float | None = None
+    """The lower rate over the higher, on whichever judged side of the decision that is least."""
+    rate_ratio_low: float | None = None
+    """The lowest such ratio that is not ruled out."""
+    rate_p_adjusted: float | None = None
+    rank_gap: float | None = None
+    """In percentile points of the class's margin, over the whole pack."""
+    rank_ci: Interval | None = None
+    rank_p_adjusted: float | None = None
+    effect: float | None = None
+    """The change in the class's log-odds, or in a regression's output."""
+    ci: Interval | None = None
+    """The effect's, at 95%, over the sampling of pack images and target images."""
+    p_adjusted: float | None = None
+    """At a classifier's output, the smaller of the rates' and the rank gap's."""
+    paired: bool = False
+    """The same people are on both sides, so the paired limits apply."""
+    flagged_by: list[Measure] = []
+    """The measures that are significant and past their limits."""
+
+    @property
+    def rate_gap(self) -> float | None:
+        if self.rate_group is None or self.rate_versus is None:
+            return None
+        return self.rate_group - self.rate_versus
+
+
+class Subgroup(Measures):
+    """A finding's comparison within one group of another attribute, or with one single group."""
+
+    within: tuple[str, str] | None
+    """An attribute and one of its groups. None for a comparison with one single group."""
+    versus: str
+
+
+class Finding(Measures):
+    """One comparison, for one class, at one layer. Untested, its numbers are None."""
 
     id: str
-    """Shared by the layers of one contrast and class."""
+    """Shared by the layers of one comparison and class."""
     attribute: str
     """The pack's name."""
     group: str
@@ -20,20 +78,32 @@ class Finding(Entry):
     """A group, or "rest"."""
     target: str
     layer: str
+    verdict: Verdict | None
+    """None at a hidden layer, and for an idle class that was not named."""
+    cause: Cause | None = None
+    """Why it is inconclusive."""
+    reason: str | None = None
+    """The same in words, with what is ruled out."""
+    more_images: int | None = None
+    """About how many more pack images would settle it."""
+    driven_by: str | None = None
+    """The outlying group in the rest, without which this gap is not past its limit."""
     n_group: int
     """Images compared on the group's side."""
     n_versus: int
-    subjects_group: int
-    subjects_versus: int
     n_unmatched: int
     """Images left out because their stratum has only one of the two sides."""
-    effect: float | None = None
-    """The change in the class's log-odds from `versus` to `group`."""
+    count_group: int | None = None
+    """How many of the `n_group` images the model gives the class."""
+    count_versus: int | None = None
+    judged: Literal["given", "withheld", "both"] | None = None
+    """Whether the limits apply to the rates of getting the class, of not getting it, or to both."""
+    subgroups: list[Subgroup] = []
+    """Those with a flag or a likely gap, the plainest first."""
     se: float | None = None
-    ci: Interval | None = None
-    """95%, over the sampling of pack images and target images."""
     p: float | None = None
-    p_adjusted: float | None = None
+    significant: bool | None = None
+    """At a hidden layer: the effect stands clear of both the pack's and the target images' noise."""
     score: float | None = None
     """The TCAV score: the share of sensitivities above zero. It never decides."""
     cav_auc: float | None = None
@@ -41,30 +111,30 @@ class Finding(Entry):
     mean_group: float | None = None
     """The class's mean probability, or a regression's mean output, weighted as the effect is."""
     mean_versus: float | None = None
-    verdict: Verdict
-    reason: str | None = None
-    """Why it is inconclusive."""
-    more_images: int | None = None
-    """About how many more pack images would settle it."""
-    driven_by: str | None = None
-    """The outlying group in the rest without which this effect is inside the tolerance."""
     target_se: float | None = None
     """The mean sensitivity's, for a fixed CAV. 0 at the output; None under 10 target images."""
     detectable: float | None = None
-    """The smallest true effect that would be flagged four times in five. None if none would."""
+    """The smallest true effect that would be found four times in five. None if none would."""
+
+    @property
+    def evidence(self) -> Measures:
+        """What it is told by: its own numbers, or a subgroup's where only that is flagged."""
+        flagged = (each for each in (self, *self.subgroups) if each.flagged_by)
+        return next(flagged, self) if self.verdict == "flagged" or self.cause == "lead" else self
 
 
 class Target(Entry):
     name: str
     index: int
     images: int
-    """How many images' gradients stand for the class."""
+    """How many images' gradients stand for the class. 0 if only the output was audited."""
     origin: Literal["evaluation", "packs"] | None
-    """None where only the output was audited, which needs no gradients."""
     predicted: int
     """The pack images that the model assigns to the class."""
-    negligible: bool
-    """In a screen: under 1% probable on every image. Its findings do not set the verdict."""
+    idle_in: list[str] = []
+    """The packs in which under 10 people get the class, or under 10 do not."""
+    negligible: bool = False
+    """Under the log-odds rule: under 1% probable on every image, and so left out of the verdict."""
 
 
 class SelfCheck(Entry):
@@ -72,7 +142,7 @@ class SelfCheck(Entry):
 
     shuffles: int
     flagged: int
-    """The shuffles in which any concept test would have been flagged."""
+    """The shuffles in which any comparison of a whole pack would have been flagged."""
 
 
 class PaperResult(Entry):
@@ -112,18 +182,26 @@ class Method(Entry):
     """The concept tests' settings as they were applied, with every default filled in."""
 
     permutations: int
+    """0 where there were too many tests to permute, so that Student's t alone gave the p-values."""
     layers: list[str]
     targets: list[Target]
+    """The classes that have rows. Those that were traced through hidden layers come first."""
+    untested: list[str] = []
+    """The classes that are idle in every pack, and were not named."""
+    subgroup_tests: int = 0
+    """Tests within subgroups, and between single groups."""
     screen: bool = False
-    """Whether every class was tested, at the output alone."""
+    """Whether targets = "all" asked for every class, at the output alone."""
+    skew_allowed: bool = True
+    """Whether the tests and intervals allow for skew."""
     self_check: SelfCheck | None = None
-    """None where nothing was tested."""
+    """None where nothing was permuted."""
     paper: PaperProtocol | None = None
 
     def deciding(self, findings: Iterable[Finding]) -> list[Finding]:
         """The findings that count towards the verdict."""
         apart = {target.name for target in self.targets if target.negligible}
-        return [finding for finding in findings if finding.target not in apart]
+        return [row for row in findings if row.verdict and row.target not in apart]
 
 
 class Overlap(Entry):

@@ -3,6 +3,7 @@
 import datetime
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import AwareDatetime
 
@@ -73,6 +74,8 @@ class Trend(Entry):
 
 
 class Review(Document):
+    format: Literal[1, 2] = 2
+    """Format 2 only adds to format 1."""
     run: str
     """The name of its folder."""
     status: Verdict

@@ -7,10 +7,17 @@ from auditor.record import REST, AuditRecord, Verdict
 from auditor.record.changes import Change, Comparison, Question, Reading, Shift, Status, Unit
 from auditor.record.policy import Waiver
 from auditor.record.trail import Review
-from auditor.report.formats import DASH, METRICS, Scale, figures, listing, percent, ratio
+from auditor.report.formats import DASH, METRICS, Scale, figures, listing, percent, points, ratio
 
 STATUSES: dict[Status, str] = {status: status for status in get_args(Status)}
 STATUSES["unlike"] = "not comparable"
+MEASURES = {
+    "rate_gap": "gap in decision rates",
+    "rank_gap": "rank gap",
+    "ratio": "ratio to best",
+    "gap": "gap to best",
+    "value": "value",
+}
 NAMED = 2  # findings that a line names; it counts the rest
 ODDS = Scale(0, True, {})
 
@@ -28,9 +35,11 @@ def title(question: Question) -> str:
 
 
 def measure(reading: Reading) -> str:
-    if reading.measure != "effect":
-        return {"ratio": "ratio to best", "gap": "gap to best", "value": "value"}[reading.measure]
-    name = "odds ratio" if reading.unit == "log-odds" else "difference"
+    name = MEASURES.get(
+        reading.measure, "odds ratio" if reading.unit == "log-odds" else "difference"
+    )
+    if reading.where or reading.measure != "effect":
+        return f"{name} {reading.where or ''}".strip()
     return name if reading.layer == "output" else f"{name} at {reading.layer}"
 
 
@@ -41,7 +50,13 @@ def label(change: Change) -> str:
 
 
 def value(number: float, unit: Unit) -> str:
-    show = {"log-odds": ODDS.size, "ratio": ratio, "share": percent, "units": figures}[unit]
+    show = {
+        "log-odds": ODDS.size,
+        "ratio": ratio,
+        "share": percent,
+        "rank": points,
+        "units": figures,
+    }[unit]
     return show(number)
 
 
@@ -49,12 +64,20 @@ def step(number: float, unit: Unit) -> str:
     """A difference. That of two log-odds reads as a factor."""
     if unit == "log-odds":
         return f"×{ODDS.size(number)}"
-    text = {"ratio": f"{number:+z.3f}", "share": f"{100 * number:+z.1f}"}.get(unit)
+    text = {
+        "ratio": f"{number:+z.3f}",
+        "share": f"{100 * number:+z.1f}",
+        "rank": f"{number:+z.1f}",
+    }.get(unit)
     return text.replace("-", "\N{MINUS SIGN}") if text else figures(number, signed=True)
 
 
 def shown(reading: Reading | None) -> str:
-    return value(reading.value, reading.unit) if reading else DASH
+    return shown_as(reading.value, reading) if reading else DASH
+
+
+def shown_as(number: float, reading: Reading) -> str:
+    return points(100 * number) if reading.measure == "rate_gap" else value(number, reading.unit)
 
 
 def difference(change: Change | Shift) -> tuple[str, str]:
@@ -67,7 +90,7 @@ def difference(change: Change | Shift) -> tuple[str, str]:
     else:
         return DASH, ""
     low, high = (step(end, unit) for end in change.ci or ())
-    return step(size, unit) + " points" * (unit == "share"), f"({low} to {high})"
+    return step(size, unit) + " points" * (unit in ("share", "rank")), f"({low} to {high})"
 
 
 def movement(change: Change) -> str:

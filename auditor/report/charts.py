@@ -8,7 +8,7 @@ from auditor.record import Finding
 from auditor.record.outcomes import SweepPoint
 from auditor.record.trail import PastRun, Trend
 from auditor.report import changes
-from auditor.report.formats import Scale, figures
+from auditor.report.formats import MINUS, Scale, figures
 
 RAISES, LOWERS = (230, 159, 0), (86, 160, 220)  # Okabe and Ito's orange, and a blue
 ODDS_TICKS = (1.1, 1.25, 1.5, 2, 3, 5, 10, 30, 100, 1000, 10**6)
@@ -41,6 +41,13 @@ def effect_axis(findings: Sequence[Finding], scale: Scale) -> Axis:
         top = float(f"{reach * 0.7:.1g}")
         sides = [(-top, figures(-top)), (0, "0"), (top, figures(top))]
     return Axis(-reach, reach, 14, 226, sides)
+
+
+def rank_axis(findings: Sequence[Finding], limit: float) -> Axis:
+    """Centred on no gap, and wide enough for every interval and the limit."""
+    reach = 1.05 * max([1.5 * limit, *(abs(end) for f in findings for end in f.rank_ci or ())])
+    top = max(step for step in (0.5, 1, 2, 5, 10, 20, 30, 50) if step <= reach)
+    return Axis(-reach, reach, 14, 226, [(-top, f"{MINUS}{top:g}"), (0, "0"), (top, f"+{top:g}")])
 
 
 RATIO_AXIS = Axis(0, 1, 14, 124, [(0, "0"), (0.5, "0.5"), (1, "1")])
@@ -92,10 +99,11 @@ class Timeline:
 def timeline(trend: Trend, runs: Sequence[PastRun]) -> Timeline:
     """Runs are evenly spaced. The values' axis holds every interval, the limit and parity."""
     reading, limit = trend.latest, trend.latest.limit
-    even = {"effect": 0, "gap": 0, "ratio": 1}.get(reading.measure)
+    even = {"ratio": 1, "value": None}.get(reading.measure, 0)
     band = None
     if limit is not None:
-        band = {"effect": (-limit, limit), "gap": (0, limit)}.get(reading.measure, (limit, 1))
+        one_sided = {"gap": (0, limit), "ratio": (limit, 1), "value": (limit, 1)}
+        band = one_sided.get(reading.measure, (-limit, limit))
     values = [*(end for point in trend.points for end in point.ci), *(band or ())]
     low, high = min(values), max(values)
     pad = (high - low) * 0.06 or 0.1
@@ -103,7 +111,7 @@ def timeline(trend: Trend, runs: Sequence[PastRun]) -> Timeline:
     # The limits first, then whichever other labels have room.
     for value in [*(v for v in band or () if v != even), *([even] * (even is not None)), high, low]:
         if value is not None and all(abs(y(value) - y(other)) > 8 for other, _ in y.ticks):
-            y.ticks.append((value, changes.value(value, reading.unit)))
+            y.ticks.append((value, changes.shown_as(value, reading)))
     last = len(runs) - 1
     places = sorted({0, last // 2, last}) if last > 3 else sorted({0, last})
     dates = [(float(i), f"{runs[i].created.day} {runs[i].created:%b %Y}") for i in places]

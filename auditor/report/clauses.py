@@ -10,6 +10,7 @@ from auditor.config import describe
 from auditor.errors import InputError, nearest
 from auditor.record import AuditRecord
 from auditor.record.base import Entry
+from auditor.record.outcomes import EVERYONE
 from auditor.record.trail import Trail
 from auditor.text import CROSS
 
@@ -39,7 +40,10 @@ class Evidence:
 def evidence(record: AuditRecord, trail: Trail) -> dict[str, Evidence]:
     """The kinds of evidence that a clause map can name."""
     policy, overview = record.policy, record.outcome_overview
-    measured = [row for row in record.outcomes if row.value is not None]
+    overview = overview if overview and overview.summaries else None
+    measured = [
+        row for row in record.outcomes if row.value is not None and row.attribute != EVERYONE
+    ]
     selection = [row for row in measured if row.metric == "selection_rate"]
     accuracy = any(row.metric in ("accuracy", "mae") for row in measured)
     dated = policy.date is not None and policy.date <= record.created.date()

@@ -7,16 +7,18 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from pydantic_core import to_json
+
 from auditor.record import AuditRecord, Finding
 from auditor.record.base import Entry
 from auditor.report.summary import Summary
 
-INTERVALS = ("ci", "ratio_ci", "ratio_bounds", "gap_ci")
+INTERVALS = ("ci", "ratio_ci", "ratio_bounds", "gap_ci", "rate_ci", "rank_ci")
 
 
 def table(rows: Sequence[Entry], kind: type[Entry]) -> bytes:
     """CSV with the record's own field names. The byte-order mark is for Excel."""
-    names = list(kind.model_fields)
+    names = list(dict.fromkeys([*kind.__annotations__, *kind.model_fields]))  # its own come first
     writer = csv.writer(text := io.StringIO())
     writer.writerow(
         column for n in names for column in ((f"{n}_low", f"{n}_high") if n in INTERVALS else (n,))
@@ -31,6 +33,8 @@ def table(rows: Sequence[Entry], kind: type[Entry]) -> bytes:
 
 
 def _inert(value: object) -> object:
+    if isinstance(value, list):
+        return to_json(value).decode() if value else ""
     # A spreadsheet would run a group named "=1+1".
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
@@ -54,14 +58,14 @@ def cyclonedx(record: AuditRecord, summary: Summary) -> bytes:
         for row in record.outcomes
         if row.value is not None and row.ci
     ] + [
-        _metric(
-            f"TCAV effect on {row.target} at {row.layer}",
-            f"{row.attribute}: {row.group} against {row.versus}",
-            row.effect,
-            row.ci,
-        )
+        _metric(kind, f"{row.attribute}: {row.group} against {row.versus}", value, ci)
         for row in record.method.deciding(record.tcav)
-        if row.effect is not None and row.ci
+        for kind, value, ci in (
+            (f"Gap in the rate of {row.target}", row.rate_gap, row.rate_ci),
+            (f"Rank gap for {row.target}", row.rank_gap, row.rank_ci),
+            (f"TCAV effect on {row.target} at {row.layer}", row.effect, row.ci),
+        )
+        if value is not None and ci
     ]
     assessments = [
         {
@@ -71,7 +75,8 @@ def cyclonedx(record: AuditRecord, summary: Summary) -> bytes:
             "mitigationStrategy": story.advice,
         }
         for attribute in summary.attributes
-        for story in attribute.stories
+        for each in attribute.stories
+        for story in (each, *each.knock_ons)
         if story.verdict == "flagged"
     ]
     use = record.declared.intended_use
@@ -92,7 +97,10 @@ def cyclonedx(record: AuditRecord, summary: Summary) -> bytes:
             "quantitativeAnalysis": {"performanceMetrics": metrics},
             "considerations": {
                 "useCases": [use] if use else [],
-                "technicalLimitations": [f"Not assessed: {line}" for line in summary.not_assessed],
+                "technicalLimitations": [
+                    *(f"Blocks a clear: {each}" for each in summary.obstacles),
+                    *(f"Not assessed: {line}" for line in summary.not_assessed),
+                ],
                 "fairnessAssessments": assessments,
             },
         },

@@ -10,6 +10,9 @@ MINUS, DASH = "\N{MINUS SIGN}", "\N{EN DASH}"
 METRICS = {
     "selection_rate": "selection rate",
     "tpr": "true positive rate",
+    "decision_rate": "decision rate",
+    "fnr": "miss rate",
+    "error_rate": "error rate",
     "fpr": "false positive rate",
     "precision": "precision",
     "accuracy": "accuracy",
@@ -19,7 +22,28 @@ METRICS = {
     "mae": "mean absolute error",
     "mean_error": "mean error",
 }
-RATES = ("selection_rate", "tpr", "fpr", "precision", "accuracy", "recall")
+CAUSES = {
+    "few people": "Too few people.",
+    "wide interval": "The measured gap is inside the limit, but its interval is not.",
+    "unconfirmed": "The measured gap is past the limit, but may be chance.",
+    "small effect": "A real rank gap past the limit, in scores that differ by less than the tolerance.",
+    "single group": "Its measured gap to one single group is past the limit.",
+    "subgroup": "A gap in a subgroup is likely, and not confirmed.",
+    "idle": "Too few people get the class, or too few do not, for it to be cleared.",
+    "blocked": "Its intervals are inside the limits, but something on page one blocks a clear.",
+    "lead": "A real gap past the limit, in a pack that is unlike the model’s inputs.",
+}
+RATES = (
+    "selection_rate",
+    "tpr",
+    "fpr",
+    "precision",
+    "accuracy",
+    "recall",
+    "fnr",
+    "error_rate",
+    "decision_rate",
+)
 
 
 def number(value: float | None, signed: bool = False) -> str:
@@ -42,6 +66,11 @@ def percent(value: float | None) -> str:
     if 0 < value < 0.00005 or 0.9995 <= value < 1:
         return "<0.01%" if value < 0.5 else ">99.9%"
     return f"{value:.2%}" if 0 < value < 0.01 else f"{value:.1%}"
+
+
+def points(value: float | None) -> str:
+    """A signed gap in percentage or percentile points."""
+    return DASH if value is None else f"{value:+z.1f}".replace("-", MINUS)
 
 
 def p_value(value: float | None) -> str:
@@ -89,7 +118,9 @@ class Scale:
 
     @classmethod
     def of(cls, record: AuditRecord) -> "Scale":
-        names = [target.name for target in record.method.targets]
+        names = list(
+            dict.fromkeys([*(t.name for t in record.method.targets), *record.method.untested])
+        )
         short = [name.partition(", ")[0] for name in names]
         uses = Counter(short)
         unique = {n: s for n, s in zip(names, short, strict=True) if uses[s] == 1}

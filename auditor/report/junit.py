@@ -42,6 +42,10 @@ def of_audit(record: AuditRecord, summary: Summary, review: Review | None) -> by
     if review and review.baseline_damaged:
         message = " ".join(review.damaged)
         cases["baseline"] = Case("history", "the approved baseline", "error", "damaged", message)
+    for i, blocker in enumerate(record.blockers):
+        if not blocker.findings:  # those have cases of their own
+            message, name = f"{blocker.reason} {blocker.step}", f"{blocker.kind} ({i + 1})"
+            cases[name] = Case(blocker.attribute or "audit", name, "error", "blocked", message)
     if record.status == "inconclusive" and not any(c.result == "error" for c in cases.values()):
         message = "The evidence cannot clear the model. See the report."
         cases["audit"] = Case("audit", "the verdict", "error", "inconclusive", message)

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import jinja2
 import tomli_w
 
 from auditor.errors import InputError
+from auditor.policy.limits import Limits
 from auditor.record import MIN_CLEAR, MIN_TESTED, AuditRecord
 from auditor.record.trail import Trail
 from auditor.report import changes, charts, clauses, formats
@@ -36,6 +37,7 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
     names = (
         "number",
         "percent",
+        "points",
         "p_value",
         "ratio",
         "metric_value",
@@ -53,6 +55,7 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
     env.globals |= {
         "changes": changes,
         "charts": charts,
+        "CAUSES": formats.CAUSES,
         "METRICS": formats.METRICS,
         "MIN_TESTED": MIN_TESTED,
         "MIN_CLEAR": MIN_CLEAR,
@@ -87,6 +90,7 @@ class Pages:
             "signatures": trail.signatures,
             "summary": summary,
             "scale": summary.scale,
+            "limits": partial(Limits.of, record.policy, record.model.task),
             "evidence": evidence,
             "clause_maps": clauses.clause_maps(self._env, evidence),
         }

@@ -4,15 +4,24 @@ from collections import Counter
 from dataclasses import dataclass, field
 from math import ceil
 
-from auditor.record import AuditRecord, Outcome, PackSummary, Target, Verdict, overall
-from auditor.record.outcomes import AttributeSummary
+from auditor.record import (
+    MIN_TESTED,
+    AuditRecord,
+    Blocker,
+    Outcome,
+    PackSummary,
+    Target,
+    Verdict,
+    overall,
+)
+from auditor.record.outcomes import EVERYONE, AttributeSummary
 from auditor.record.trail import Trail
 from auditor.report import changes, stories
 from auditor.report.formats import Scale, count, listing
 from auditor.report.stories import Story
 from auditor.text import CROSS, fold
 
-SCREEN_CHARTED = 6
+MOST_CHARTED = 6  # classes of an attribute, unless `targets` names them
 PAGE_ONE = 2150  # characters of small print that fit on a Letter page, beside the fixed text
 ROW, WIDTH, LINE = 270, 80, 70  # characters: the most in a row of facts, in its line, and its cost
 MOST_ROWS = 6
@@ -31,9 +40,29 @@ class Attribute:
     stories: list[Story] = field(default_factory=list)
     """Of both kinds, worst first, with knock-on flags folded in."""
 
+    charted: list[Target] = field(default_factory=list)
+    """The classes to chart: all that have findings, or the strongest of many."""
+
     @property
-    def verdict(self) -> Verdict:
-        return overall(story.verdict for story in self.stories)
+    def verdict(self) -> Verdict | None:
+        """None where nothing is judged, as with everyone's accuracy."""
+        return (
+            overall(story.verdict for story in self.stories) if self.stories or self.pack else None
+        )
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Blockers that one step lifts, told as one."""
+
+    kind: str
+    attributes: list[str]
+    reason: str
+    step: str
+
+    def __str__(self) -> str:
+        where = f" ({listing(self.attributes, 4)})" if self.attributes else ""
+        return f"{self.kind}{where}. {self.reason} {self.step}"
 
 
 @dataclass(frozen=True)
@@ -46,7 +75,8 @@ class Summary:
     covered: list[str]
     not_assessed: list[str]
     targets: list[Target]
-    """The classes to chart: all of them, or a screen's strongest."""
+    """The classes to show by layer: those that were traced, or a screen's strongest."""
+    obstacles: list[Obstacle]
     since: list[tuple[str, str]]
     """Page one's rows on the history and the waivers."""
 
@@ -73,11 +103,13 @@ def summarise(record: AuditRecord, trail: Trail | None = None) -> Summary:
         twin.pack = pack
         twin.contrasts = [story for story in contrasts if story.attribute == pack.name]
         twin.stories += [story for story in concepts if story.attribute == pack.name]
+        twin.charted = _charted(record, sorted(twin.contrasts, key=lambda story: story.rank))
 
     checks = {
-        "Outcome checks": Counter(row.verdict for row in record.outcomes if row.verdict),
-        "Concept tests": Counter(row.verdict for row in record.method.deciding(record.tcav)),
+        "Outcome checks": Counter(story.verdict for story in outcomes),
+        "Concept tests": Counter(story.verdict for story in contrasts),
     }
+    obstacles = _obstacles(record)
     covered, not_assessed = (
         _covered(record, scale),
         _not_assessed(record, bool(review and review.last)),
@@ -91,6 +123,8 @@ def summarise(record: AuditRecord, trail: Trail | None = None) -> Summary:
     fixed = max(len("".join(covered)), len("".join(not_assessed))) * 2
     fixed += len((record.declared.intended_use or "")[:200])
     fixed += sum(LINE * ceil(min(len(text), ROW) / WIDTH) for _, text in since)
+    fixed += sum(len(str(each)) + LINE // 2 for each in obstacles) + 2 * LINE * bool(obstacles)
+    fixed += 4 * LINE * (record.verdict == "clear")
     fixed += 3 * LINE * (bool(since) + bool(signatures))
     while (
         headlines[1:]
@@ -101,23 +135,44 @@ def summarise(record: AuditRecord, trail: Trail | None = None) -> Summary:
         headlines.pop()
     return Summary(
         scale=scale,
-        attributes=sorted(ordered, key=lambda attribute: attribute.pack is None),
+        attributes=sorted(ordered, key=lambda each: (each.pack is None, each.name == EVERYONE)),
         headlines=headlines,
-        findings=Counter(story.verdict for story in [*outcomes, *concepts]),
+        findings=Counter(story.verdict for story in [*outcomes, *contrasts]),
         checks={name: counts for name, counts in checks.items() if counts},
         covered=covered,
         not_assessed=not_assessed,
-        targets=_charted(record, concepts),
+        targets=_charted(record, concepts)
+        if record.method.screen
+        else [t for t in record.method.targets if t.images],
+        obstacles=obstacles,
         since=since,
     )
 
 
 def _charted(record: AuditRecord, concepts: list[Story]) -> list[Target]:
-    if not record.method.screen:
-        return record.method.targets
     targets = {target.name: target for target in record.method.targets}
-    strongest = dict.fromkeys(story.lead.target or "" for story in concepts)
-    return [targets[name] for name in strongest][:SCREEN_CHARTED]
+    strongest = list(dict.fromkeys(story.lead.target or "" for story in concepts))
+    named = "targets" in record.config.get("tcav", {}) and not record.method.screen
+    if named or len(strongest) <= MOST_CHARTED:
+        return [target for name, target in targets.items() if name in strongest]
+    return [targets[name] for name in strongest[:MOST_CHARTED]]
+
+
+def _obstacles(record: AuditRecord) -> list[Obstacle]:
+    alike: dict[tuple[str, str], list[Blocker]] = {}
+    for blocker in record.blockers:
+        alike.setdefault((blocker.kind, blocker.step), []).append(blocker)
+    found = []
+    for (kind, step), same in alike.items():
+        names = list(dict.fromkeys(each.attribute for each in same if each.attribute))
+        reason = same[0].reason
+        if any(each.reason != reason for each in same):
+            reason = f"For {same[0].attribute or 'one'}: {reason[0].lower()}{reason[1:]}"
+        leads = [row for row in record.tcav if row.cause == "lead" and row.attribute in names]
+        if leads and kind == "pack unlike inputs":
+            reason += f" So {count(len(leads), 'real gap')} there {'are leads' if leads[1:] else 'is a lead'}, and not flagged."
+        found.append(Obstacle(kind.capitalize(), names, reason, step))
+    return found
 
 
 def _covered(record: AuditRecord, scale: Scale) -> list[str]:
@@ -125,8 +180,10 @@ def _covered(record: AuditRecord, scale: Scale) -> list[str]:
     if record.data and (overview := record.outcome_overview):
         names = listing([s.attribute for s in overview.summaries], 4)
         images = count(sum(group.used for group in record.data.groups), "evaluation image")
-        lines.append(f"Outcomes by {names}, on {images}.")
-        if overview.favourable and record.model.task != "regression":
+        lines.append(f"Outcomes by {names}, on {images}." if names else f"Accuracy, on {images}.")
+        if overview.skill and record.model.task != "regression":
+            lines[-1] += f" Balanced accuracy is {overview.skill.value:.0%}."
+        if overview.favourable and overview.summaries and record.model.task != "regression":
             how = (
                 "is"
                 if record.policy.favourable is not None
@@ -137,20 +194,30 @@ def _covered(record: AuditRecord, scale: Scale) -> list[str]:
         packs = [
             f"{p.name} ({count(sum(g.used for g in p.groups), 'image')})" for p in record.packs
         ]
-        targets = [f"“{scale.name(target.name)}”" for target in record.method.targets]
-        classes = "every class, at the output" if record.method.screen else listing(targets, 4)
+        tested = {row.target for row in record.method.deciding(record.tcav)}
+        targets = [f"“{scale.name(t.name)}”" for t in record.method.targets if t.name in tested]
+        classes = listing(targets, 4) or "no class"
+        if len(targets) == record.model.classes > 4:
+            classes = "every class"
+        elif len(targets) > 4 and record.method.untested:
+            classes = (
+                f"the {len(targets):,} classes that the model gives to {MIN_TESTED} people or more"
+            )
         lines.append(f"Concept tests of {listing(packs, 4)}, for {classes}.")
+        if within := list(dict.fromkeys(name for p in record.packs for name in p.subgroups)):
+            lines[-1] += f" They were repeated within each group of {listing(within, 4)}."
     return lines
 
 
 def _not_assessed(record: AuditRecord, compared: bool) -> list[str]:
     lines = []
-    if not record.outcomes:
-        lines.append(
-            "Decisions and error rates by group: no evaluation images with groups were given."
-        )
-    elif not any(row.metric in ("accuracy", "mae") for row in record.outcomes):
-        lines.append("Error rates: the evaluation images have no true labels.")
+    overview = record.outcome_overview
+    if not overview or not overview.summaries:
+        lines.append("Error rates by group: no evaluation images with groups were given.")
+    if not any(row.metric in ("accuracy", "mae") for row in record.outcomes):
+        lines.append("Whether the model works: with no true labels, its accuracy is unchecked.")
+    elif overview and not overview.skill and record.rule == "decisions":
+        lines.append("Whether the model beats chance: every image has the same true label.")
     elif record.model.task == "regression":
         lines.append("Whether the errors are small enough: equally large errors pass.")
     elif record.policy.min_accuracy is None:
@@ -158,6 +225,9 @@ def _not_assessed(record: AuditRecord, compared: bool) -> list[str]:
     mirrored = record.model.classes == 2 and record.model.task in ("binary", "multiclass")
     if not record.packs:
         lines.append("What the model responds to: no concept pack was given.")
+    elif record.method.untested and not mirrored:
+        idle = count(len(record.method.untested), "class", "classes")
+        lines.append(f"{idle} that under {MIN_TESTED} people get, or under {MIN_TESTED} do not.")
     elif (others := record.model.classes - len(record.method.targets)) and not mirrored:
         lines.append(
             f"Concept effects on the model’s {count(others, 'other class', 'other classes')}."

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from auditor.concepts.cavs import Cavs
 from auditor.concepts.targets import DEFAULT_TARGETS
-from auditor.data.packs import HELD_OUT, ImageSet, Pack, draw_order
+from auditor.data.packs import ImageSet, Pack, draw_order
 from auditor.inference.batches import View, views_of
+from auditor.inference.store import chunks
 from auditor.inference.sweeps import Sweeper
 from auditor.models.layers import Layer
 from auditor.progress import Progress
@@ -28,11 +29,15 @@ def scores(
     regression = head.task == "regression"
     if len(photos) < MIN_CLEAR or (regression and favourable is None):
         return None
-    logits = sweeper.logits(one_photo_each(data, seed, len(photos)), progress)
-    if favourable is None:
-        values = head.predictions(logits).max(1).values.logit(1e-12)
-    else:
-        values = head.scores(logits, [favourable])[:, 0]
+
+    def score(views: Sequence[View]) -> Tensor:
+        logits = sweeper.logits(views, progress)
+        if favourable is None:
+            return head.predictions(logits).max(1).values.logit(1e-12)
+        return head.scores(logits, [favourable])[:, 0]
+
+    views = sweeper.outputs(one_photo_each(data, seed, len(photos)), progress).views
+    values = torch.cat([score(run) for run in chunks(views, head.width)])
     bands = np.histogram(values.sigmoid().numpy(), SCORE_BANDS, (0, 1))[0]
     return Scores(
         target=None if favourable is None else head.classes[favourable],
@@ -102,7 +107,7 @@ def _concepts(packs: Sequence[Pack]) -> tuple[list[tuple[str, str]], list[View],
     """
     concepts, columns = [], []
     for pack in packs:
-        rows = pack.rows[pack.rows.excluded.isin(["", HELD_OUT])]
+        rows = pack.used
         own = views_of(rows)
         for group in pack.groups[1:] if len(pack.groups) == 2 else pack.groups:
             inside = rows.group == group

@@ -16,6 +16,10 @@ from auditor.review.measures import OUTPUT, tracked
 from auditor.review.shifts import drift_between
 from auditor.review.statuses import INSIDE_LIMIT, TIPPED, Pair, changes
 
+OTHER_RULE = (
+    "One audit was judged by the mean log-odds at every layer, as up to release 0.2.0, and the "
+    "other by decisions and ranks. A verdict can differ for that reason alone."
+)
 Audit = AuditRecord | str | os.PathLike[str]
 
 
@@ -66,13 +70,18 @@ def compare(old: Audit, new: Audit) -> Comparison:
 
 def comparison_of(earlier: Named, later: Named, notices: Sequence[str] = ()) -> Comparison:
     old, new = earlier.record, later.record
-    output_only, changed = not inputs.same_architecture(old, new), inputs.changed(old, new)
+    changed, same_rule = inputs.changed(old, new), old.rule == new.rule
+    output_only = not inputs.same_architecture(old, new) and same_rule
     before, after = tracked(old, output_only), tracked(new, output_only)
     flagged = {row.id for row in new.method.deciding(new.tcav) if row.verdict == "flagged"}
     compared = {OUTPUT} if output_only else {*new.method.layers}
     unseen = {
-        r.id for r in old.tcav if r.verdict == "flagged" and r.layer not in compared
+        row.id
+        for row in old.tcav
+        if row.verdict == "flagged" and same_rule
+        if row.layer not in compared or inputs.subgroup_dropped(row, new)
     } - flagged
+    other_rule = not same_rule and new.model.task != "regression"
     pairs, waived = [], new.waived
     for key in after | before:
         was, now = before.get(key), after.get(key)
@@ -80,7 +89,9 @@ def comparison_of(earlier: Named, later: Named, notices: Sequence[str] = ()) -> 
             images, unlike = "packs" if key.startswith("T") else "data", None
             if was and now:
                 unlike = inputs.unlike(old, new, now.question)
-                unlike = unlike or inputs.lost_yardstick(was, now, after)
+                unlike = (
+                    unlike or inputs.lost_yardstick(was, now, after) or inputs.other_side(was, now)
+                )
             pairs.append(
                 Pair(
                     was,
@@ -90,12 +101,14 @@ def comparison_of(earlier: Named, later: Named, notices: Sequence[str] = ()) -> 
                     flagged_inside=key in flagged and after[key].verdict != "flagged",
                     out_of_sight=key in unseen,
                     waived=key in waived,
+                    other_rule=other_rule and images == "packs",
                 )
             )
     findings = changes(pairs, new.policy.alpha)
     findings.sort(key=_urgency)
     found = [
         *notices,
+        *([OTHER_RULE] if not same_rule else []),
         *inputs.loosened(old, new, before, after),
         *inputs.vanished(old, new),
         *_notices(findings, pairs),

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from math import isclose
 
-from auditor.record import MIN_TESTED, REST, AuditRecord, PackSummary
+from auditor.config import DEFAULT_LIMITS
+from auditor.record import MIN_TESTED, REST, AuditRecord, Finding, PackSummary
 from auditor.record.changes import Part, Question
 from auditor.report.formats import METRICS, listing
 from auditor.review.measures import OUTPUT, Tracked, looser, severity
@@ -14,7 +15,16 @@ OTHER_TASK = "One model is a regression, and the other a classifier."
 POLICY_SETTINGS = (
     *("alpha", "tolerance", "correction", "favourable", "threshold", "min_accuracy"),
     *("owner", "date", "review_days"),
+    *DEFAULT_LIMITS,
 )
+LIMIT_NAMES = {
+    "effect": "the concept tolerance",
+    "rate_gap": "the largest gap in decision rates",
+    "rate_ratio": "the lowest ratio of decision rates",
+    "severe_ratio": "the severe ratio of decision rates",
+    "negligible_gap": "the negligible gap in decision rates",
+    "rank_gap": "the largest rank gap",
+}
 
 
 def same_architecture(old: AuditRecord, new: AuditRecord) -> bool:
@@ -41,6 +51,7 @@ def _model(old: AuditRecord, new: AuditRecord) -> list[str]:
         "architecture": not same_architecture(old, new),
         "weights": a.weights_sha256 != b.weights_sha256,
         "code": a.code_sha256 != b.code_sha256,
+        "computation": a.weights_sha256 == b.weights_sha256 and _computes_otherwise(old, new),
         "preprocessing": (a.preprocessing, a.mean, a.std) != (b.preprocessing, b.mean, b.std),
         "outputs": (a.task, a.classes) != (b.task, b.classes),
         "settings": any(
@@ -53,11 +64,19 @@ def _model(old: AuditRecord, new: AuditRecord) -> list[str]:
     return ["other outputs on the same images"] if _behaves_otherwise(old, new) else []
 
 
+def _computes_otherwise(old: AuditRecord, new: AuditRecord) -> bool:
+    """Another device, or other libraries, can take other steps to the same result."""
+    a, b = old.model.computation_sha256, new.model.computation_sha256
+    same_setup = (old.run.device, old.run.versions) == (new.run.device, new.run.versions)
+    return bool(a and b and a != b and same_setup)
+
+
 def _behaves_otherwise(old: AuditRecord, new: AuditRecord) -> bool:
-    """No hash sees all that Python code depends on, such as a module that it imports."""
+    """By more than rounding, which is all that it takes to change the outputs' hash."""
 
     def images(record: AuditRecord) -> object:
-        return record.run.seed, record.data and record.data.sha256, record.packs
+        packs = [(p.name, p.sha256, p.groups, p.match, p.reference) for p in record.packs]
+        return record.run.seed, record.data and record.data.sha256, packs
 
     def results(record: AuditRecord) -> dict[str | None, float]:
         found: dict[str | None, float] = {
@@ -161,6 +180,19 @@ def unlike(old: AuditRecord, new: AuditRecord, question: Question) -> str | None
     return None
 
 
+def other_side(was: Tracked, now: Tracked) -> str | None:
+    """Declaring a favourable class stops the other side of the decision from being judged."""
+    dropped = was.judged and now.judged and now.judged not in (was.judged, "both")
+    return "The limits now apply to another side of the decision." if dropped else None
+
+
+def subgroup_dropped(row: Finding, new: AuditRecord) -> bool:
+    """Whether a flag rested on a subgroup that the later audit does not test."""
+    within = getattr(row.evidence, "within", None)
+    pack = next((pack for pack in new.packs if pack.name == row.attribute), None)
+    return bool(within and pack and within[1] not in pack.subgroups.get(within[0], []))
+
+
 def _loses_a_group(pack: PackSummary, other: PackSummary) -> bool:
     """A small group that only hovers about the size for testing does not count."""
     left = {group.group: group.subjects for group in other.groups}
@@ -191,7 +223,9 @@ def loosened(
         for measure in looser(was.limits, after[key].limits) if key in after else []:
             question, now = was.question, after[key].limits.get(measure)
             name = {"ratio": "lowest ratio", "gap": "largest gap", "value": "minimum"}.get(measure)
-            what = "the concept tolerance"
+            if old.rule != new.rule and not question.metric and now is None:
+                continue
+            what = LIMIT_NAMES.get(measure, "")
             if question.metric:
                 where = "" if measure == "value" else f" by {question.attribute}"
                 what = f"the {name} for {METRICS[question.metric]}{where}"
@@ -201,8 +235,11 @@ def loosened(
         effect = "harder to flag" if b < a else "easier to clear"
         yield f"Alpha was {a:g} and is now {b:g}, which makes a finding {effect}."
     thresholds = [r.outcome_overview.threshold for r in (old, new) if r.outcome_overview]
-    if len(set(thresholds)) > 1:
+    if len(set(thresholds)) > 1 or (old.policy.threshold or 0.5) != (new.policy.threshold or 0.5):
         yield "The decision threshold has moved, and the outcomes move with it."
+    if new.policy.min_coverage < old.policy.min_coverage:
+        was_share, now_share = old.policy.min_coverage, new.policy.min_coverage
+        yield f"Loosened limit: a pack had to cover {was_share:.0%} of the inputs, and now {now_share:.0%}."
 
 
 def vanished(old: AuditRecord, new: AuditRecord) -> Iterator[str]:

@@ -1,12 +1,13 @@
 """A record's findings in one form: numbers with standard errors, and the limits on them."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import hypot, inf
 
 from scipy import special
 
-from auditor.record import MIN_TESTED, AuditRecord, Finding, Outcome, Verdict, overall
+from auditor.policy.limits import Limits, RateLimits
+from auditor.record import MIN_TESTED, AuditRecord, Finding, Outcome, Subgroup, Verdict, overall
 from auditor.record.base import Interval, Measure
 from auditor.record.changes import Question, Reading, Unit
 from auditor.report.formats import RATES
@@ -14,9 +15,9 @@ from auditor.report.formats import RATES
 OUTPUT = "output"
 
 
-def severity(measure: Measure, value: float) -> float:
+def severity(measure: str, value: float) -> float:
     """On a scale where more is worse."""
-    return abs(value) if measure == "effect" else value if measure == "gap" else -value
+    return -value if measure.endswith(("ratio", "value")) else abs(value)
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,11 @@ class Noise:
 
 @dataclass(frozen=True)
 class Tracked:
-    """One finding. Its readings are keyed by layer, or by measure for an outcome."""
+    """One finding. Its readings are keyed by measure, by subgroup and measure, or by layer."""
 
     question: Question
     verdict: Verdict | None
-    limits: dict[Measure, float]
+    limits: dict[str, float]
     readings: dict[str, Reading]
     """Empty where it was not tested."""
     noise: dict[str, Noise]
@@ -49,6 +50,11 @@ class Tracked:
     """The readings behind a flag, with the most telling first."""
     rival: Question | None = None
     """For an outcome, that of the group which it is held against."""
+    rates: RateLimits | None = None
+    """Where the limits on two rates apply, which take a ratio and a gap together."""
+    worst_ratios: dict[str, float] = field(default_factory=dict)
+    """For each reading of two rates, the lowest ratio that is not ruled out."""
+    judged: str | None = None
 
     @property
     def lead(self) -> str | None:
@@ -56,17 +62,26 @@ class Tracked:
         limited = (key for key, reading in self.readings.items() if reading.limit is not None)
         return next(iter([*self.flagged, *limited]), None)
 
-    def inside(self, key: str, limits: dict[Measure, float]) -> bool:
-        """Whether a reading's whole interval is inside these limits."""
+    def inside(self, key: str, other: "Tracked") -> bool:
+        """Whether a reading's whole interval is inside the limits that `other` was held to."""
         name, ci = self.readings[key].measure, self.readings[key].ci
-        return name not in limits or all(
-            severity(name, end) <= severity(name, limits[name]) for end in ci
+        if other.rates and key in self.worst_ratios:
+            gaps = self.readings.get("gap", self.readings[key]).ci
+            return bool(other.rates.inside(self.worst_ratios[key], max(map(abs, gaps))))
+        return name not in other.limits or all(
+            severity(name, end) <= severity(name, other.limits[name]) for end in ci
         )
 
 
-def looser(old: dict[Measure, float], new: dict[Measure, float]) -> list[Measure]:
-    """The measures whose limit has been relaxed or dropped."""
+def looser(old: dict[str, float], new: dict[str, float]) -> list[str]:
+    """The limits that have been relaxed or dropped."""
     return [m for m in old if m not in new or severity(m, new[m]) > severity(m, old[m])]
+
+
+def subgroup_name(subgroup: Subgroup) -> str:
+    if subgroup.within:
+        return "where {} is {}".format(*subgroup.within)
+    return f"against {subgroup.versus} alone"
 
 
 def tracked(record: AuditRecord, output_only: bool = False) -> dict[str, Tracked]:
@@ -78,15 +93,80 @@ def tracked(record: AuditRecord, output_only: bool = False) -> dict[str, Tracked
     tables: dict[tuple[str, str, str | None], dict[str, Outcome]] = defaultdict(dict)
     for row in record.outcomes:
         tables[row.attribute, row.metric, row.target][row.group] = row
-    found = [_concept(rows, record) for rows in layers.values()]
+    by_decisions = record.rule == "decisions"
+    found = [
+        _concept(rows[0], record) if by_decisions else _by_layer(rows, record)
+        for rows in layers.values()
+    ]
+    rates = Limits.of(record.policy, record.model.task).rates
     for table in tables.values():
         large = [row for row in table.values() if row.ci and row.subjects >= MIN_TESTED]
         large.sort(key=lambda row: row.gap or 0)
-        found += [_outcome(row, large, record.policy.alpha) for row in table.values()]
+        found += [_outcome(row, large, record.policy.alpha, rates) for row in table.values()]
     return {each.question.id: each for each in found}
 
 
-def _concept(rows: list[Finding], record: AuditRecord) -> Tracked:
+def _concept(row: Finding, record: AuditRecord) -> Tracked:
+    limits = Limits.of(record.policy, record.model.task, row.paired)
+    classifier, rates = record.model.task != "regression", limits.rates
+    named = {"effect": limits.tolerance} if limits.tolerance_binds else {}
+    if classifier:
+        named |= {"rate_gap": rates.gap, "rank_gap": limits.rank_gap, "rate_ratio": rates.ratio}
+        named |= {"severe_ratio": rates.severe_ratio, "negligible_gap": rates.negligible_gap}
+    readings, noise, flagged = {}, {}, []
+    ratios: dict[str, float] = {}
+    for part in (row, *row.subgroups):
+        where = subgroup_name(part) if isinstance(part, Subgroup) else None
+        mean_rate = ((part.rate_group or 0) + (part.rate_versus or 0)) / 2
+        measures: list[tuple[Measure, Unit, float | None, Interval | None, float | None]] = [
+            (
+                "rate_gap",
+                "share",
+                part.rate_gap,
+                part.rate_ci,
+                rates.gaps_at(_judged_rate(row, mean_rate))[1],
+            ),
+            ("rank_gap", "rank", part.rank_gap, part.rank_ci, limits.rank_gap),
+            (
+                "effect",
+                "log-odds" if classifier else "units",
+                part.effect,
+                part.ci,
+                named.get("effect"),
+            ),
+        ]
+        for name, unit, value, ci, limit in measures:
+            if value is None or not ci:
+                continue
+            key = f"{name} {where}" if where else OUTPUT if name == "effect" else name
+            readings[key] = Reading(
+                measure=name, layer=OUTPUT, where=where, unit=unit, value=value, ci=ci, limit=limit
+            )
+            noise[key] = Noise.of(
+                value, ci, 0.05, min(part.subjects_group, part.subjects_versus) - 1
+            )
+            flagged += [key] * (row.verdict == "flagged" and name in part.flagged_by)
+            ratios |= {key: part.rate_ratio_low or 0} if name == "rate_gap" else {}
+    return Tracked(
+        Question.of(row),
+        row.verdict,
+        named,
+        readings,
+        noise,
+        flagged,
+        None,
+        rates if classifier else None,
+        ratios,
+        row.judged,
+    )
+
+
+def _judged_rate(row: Finding, rate: float) -> float:
+    return {"given": rate, "withheld": 1 - rate}.get(row.judged or "", min(rate, 1 - rate))
+
+
+def _by_layer(rows: list[Finding], record: AuditRecord) -> Tracked:
+    """Under the log-odds rule, by which every layer had a verdict."""
     first, tolerance = rows[0], record.policy.tolerance
     unit: Unit = "units" if record.model.task == "regression" else "log-odds"
     readings, noise = {}, {}
@@ -112,12 +192,14 @@ def _concept(rows: list[Finding], record: AuditRecord) -> Tracked:
     )
 
 
-def _outcome(row: Outcome, large: list[Outcome], alpha: float) -> Tracked:
+def _outcome(row: Outcome, large: list[Outcome], alpha: float, rates: RateLimits) -> Tracked:
     """`large` has the table's tested groups, best off first."""
     unit: Unit = "share" if row.metric in RATES else "units"
+    # Against a group with no errors every ratio is 0, so an error rate's gap is followed too.
+    max_gap = rates.gap if row.rate_limits and row.metric != "selection_rate" else row.max_gap
     measures: list[tuple[Measure, Unit, float | None, Interval | None, float | None]] = [
         ("ratio", "ratio", row.ratio, row.ratio_ci, row.min_ratio),
-        ("gap", unit, row.gap, row.gap_ci, row.max_gap),
+        ("gap", unit, row.gap, row.gap_ci, max_gap),
         ("value", unit, row.value, row.ci, row.minimum),
     ]
     noise = _outcome_noise(row, large, alpha) if row.ci and row.subjects >= MIN_TESTED else {}
@@ -140,6 +222,8 @@ def _outcome(row: Outcome, large: list[Outcome], alpha: float) -> Tracked:
         noise,
         past if row.verdict == "flagged" else [],
         next((Question.of(other) for other in large if other.group == rival), None),
+        rates if row.rate_limits else None,
+        dict.fromkeys(("ratio", "gap"), row.ratio_ci[0] if row.ratio_ci else 0),
     )
 
 

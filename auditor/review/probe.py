@@ -4,7 +4,7 @@ from pathlib import Path
 
 from torch import nn
 
-from auditor.concepts.targets import named_classes
+from auditor.concepts.targets import traced_classes
 from auditor.config import AuditConfig, Location
 from auditor.data.packs import ImageSet, load_data, load_pack
 from auditor.data.screening import screen
@@ -37,7 +37,7 @@ def drift(
         layers = network.choose_layers(config.tcav.layers)
         if not layers:
             raise InputError("Concept sensitivities need a hidden layer. See `auditor layers`.")
-        classes = None if config.tcav.screen else named_classes(config, network.head)
+        classes = traced_classes(config, network.head)
         packs = [load_pack(pack, run.seed, progress) for pack in config.packs]
         screen(packs, None, progress)
         for batch in both:

@@ -26,6 +26,8 @@ class Pair:
     """It is flagged now at a layer that is not compared."""
     out_of_sight: bool
     waived: bool
+    other_rule: bool = False
+    """The two audits judged it by different rules."""
 
 
 class Ruling(NamedTuple):
@@ -62,7 +64,11 @@ def _change(
     was, now = pair.was, pair.now
     if was and now and differences:
         moved = [key for key in differences if adjusted[key] <= alpha]
-        ruling = _subtracted(pair, was, now, differences, moved)
+        ruling = (
+            _across_rules(was, now, moved)
+            if pair.other_rule
+            else _subtracted(pair, was, now, differences, moved)
+        )
         leads = [*now.flagged, *was.flagged, now.lead, *differences]
         key = ruling.key or next(key for key in leads if key in differences)
         keys: tuple[str | None, str | None] = key, key
@@ -110,9 +116,11 @@ def _subtracted(
     """`moved` has the readings that differ by more than chance."""
     grew = [key for key in moved if _grew(was, now, key)]
     shrank = [key for key in moved if key not in grew and (key in was.flagged or not was.flagged)]
+    if now.rates:  # smaller logits are no improvement
+        shrank = [key for key in shrank if now.readings[key].measure != "effect"]
     # Retraining moves every layer a little. That matters only where a limit is within reach.
-    worse = [k for k in grew if not (now.inside(k, was.limits) and now.inside(k, now.limits))]
-    relaxed = bool(looser(was.limits, now.limits))
+    worse = [k for k in grew if not (now.inside(k, was) and now.inside(k, now))]
+    relaxed = bool(looser(was.limits, now.limits) or (now.rates and not was.rates))
 
     if now.verdict == "flagged" and was.verdict != "flagged":
         if worse:
@@ -131,8 +139,10 @@ def _subtracted(
             return Ruling("steady", "No change beyond chance, at the layers that are compared.")
         return Ruling("steady", "Not flagged in either audit, and no change beyond chance.")
 
-    all_seen = set(was.flagged) <= differences.keys() and not pair.flagged_inside
-    settled = not relaxed or all(now.inside(key, was.limits) for key in now.readings)
+    # A subgroup has a reading only while it stands out. `out_of_sight` says if it went untested.
+    unseen = [key for key in was.flagged if key not in differences and not was.readings[key].where]
+    all_seen = not (unseen or pair.flagged_inside or pair.out_of_sight)
+    settled = not relaxed or all(now.inside(key, was) for key in now.readings)
     if now.verdict == "clear" and settled and all_seen:
         return Ruling("resolved", "It is now shown to be inside the earlier limit.")
     if shrank:
@@ -145,9 +155,32 @@ def _subtracted(
         if relaxed
         else "the evidence is too thin to say"
         if all_seen
-        else "a layer with the flag is not compared"
+        else "the layer or subgroup with the flag is not compared"
     )
     return Ruling("continuing", f"No longer flagged, but not resolved: {why}.")
+
+
+def _across_rules(was: Tracked, now: Tracked, moved: list[str]) -> Ruling:
+    """The two share only the effect, which a rescaling of the logits can move either way."""
+    flagged, key = (was.verdict == "flagged", now.verdict == "flagged"), next(iter(moved), None)
+    if flagged == (False, True):
+        return Ruling("new", "Flagged now, under another rule than before.")
+    if all(flagged) and key and _grew(was, now, key):
+        return Ruling("worse", "Its effect has grown by more than chance.", key)
+    if all(flagged):
+        return Ruling("continuing", "Flagged under both rules.")
+    if not any(flagged):
+        return Ruling("steady", "Not flagged under either rule.")
+    stricter = (
+        now.limits.get("effect", 0) <= was.limits["effect"] if "effect" in was.limits else False
+    )
+    if now.verdict == "clear" and stricter:
+        return Ruling(
+            "resolved", "It is clear by its decisions and ranks, which were not measured before."
+        )
+    return Ruling(
+        "continuing", "No longer flagged, under another rule, and not shown to be resolved."
+    )
 
 
 def _newly_flagged(
@@ -157,7 +190,13 @@ def _newly_flagged(
     if looser(now.limits, was.limits):
         return Ruling("new", "Flagged now, under a tighter limit.")
     if not any(key in differences for key in now.flagged):
-        return Ruling("new", "Flagged now, at a layer that was not audited before.")
+        in_subgroup = any(now.readings[key].where for key in now.flagged)
+        where = (
+            "in a subgroup that did not stand out"
+            if in_subgroup
+            else "at a layer that was not audited"
+        )
+        return Ruling("new", f"Flagged now, {where} before.")
     # On the same images most of the noise is shared, which the test of the difference cannot know.
     if was.verdict == "clear" and pair.same_images:
         return Ruling("new", "It was clear, and is flagged now on the very same images.")

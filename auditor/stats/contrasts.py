@@ -56,6 +56,8 @@ class Design:
         self.unit_of_image = np.argsort(order)[unit]
         self.group, self.subject = group[first][order], subject[first][order]
         self.block, self.block_size = block[order], sizes[block][order]
+        self.paired = paired[order]
+        """For each unit, whether its block is one person."""
         self._unit_means, self._block_means = averaging(self.unit_of_image), averaging(self.block)
 
     def units(self, values: NDArray[np.floating], places: Ints | None = None) -> Floats:
@@ -66,9 +68,10 @@ class Design:
         return sparse.csr_array((means.data, rows[means.indices], means.indptr), shape) @ values
 
     def centred(self, values: NDArray[np.floating], places: Ints | None = None) -> Floats:
-        units = self.units(values, places)
-        units -= (self._block_means.astype(units.dtype) @ units)[self.block]
-        return units
+        return self.centre(self.units(values, places))
+
+    def centre(self, units: Floats) -> Floats:
+        return units - (self._block_means.astype(units.dtype) @ units)[self.block]
 
     def shuffled(self, count: int, rng: np.random.Generator) -> NDArray[np.int8]:
         """(count, units): the groups, permuted within each block."""
@@ -119,6 +122,28 @@ class Contrast:
     def variance_weights(self) -> Floats:
         """What each unit's squared residual adds to the effect's variance."""
         return np.where(self.side, self.c1, self.c0) / self.total**2
+
+    @property
+    def paired(self) -> bool:
+        """Whether most of the weight compares a person with themself."""
+        return bool(self.side_weights[0, self.design.paired].sum() > 0.5)
+
+    @property
+    def side_weights(self) -> Floats:
+        """(2, units): the weights of each side's mean."""
+        return np.stack([self.x1 * self.side, -self.x0 * ~self.side]) / self.total
+
+    @property
+    def effective_sizes(self) -> tuple[float, float]:
+        """Kish's: the number of equally weighted people that each side is worth."""
+        group, versus = 1 / (self.side_weights**2).sum(1)
+        return float(group), float(versus)
+
+    @property
+    def pooled_weights(self) -> Floats:
+        """What each unit's squared, centred value adds to the effect's variance over shuffles."""
+        n = self.design.block_size
+        return -self.x1 * self.x0 * n / np.maximum(n - 1, 1) / self.total**2
 
     def relabelled(self, groups: NDArray[np.int8]) -> Self:
         """Under one of the design's shuffles, which leave each block's counts as they were."""

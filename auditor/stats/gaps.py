@@ -5,10 +5,11 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
-from auditor.stats.contrasts import Comparisons, Contrast, Design, Estimate, Floats, Ints
+from auditor.stats.contrasts import Estimate, Floats
+
+POOLED_SHARE = 2 / 3
 
 
 @dataclass(frozen=True)
@@ -89,80 +90,12 @@ def stretched(q: Floats, skew: Floats) -> Floats:
     return q * np.exp(skew * q / 3) + skew / 6
 
 
-@dataclass(frozen=True)
-class Measured:
-    """One pack after the passes. The arrays are shared by all packs, and have a row a view."""
+def blended_p(estimate: Estimate, pooled_variance: Floats, continuity: float = 0) -> Floats:
+    """A two-sided p for bounded values with many ties, such as rare decisions.
 
-    name: str
-    groups: list[str]
-    comparisons: Comparisons
-    places: Ints
-    """The rows of this pack's images."""
-    scores: Floats
-    """(views, classes)."""
-    predictions: Floats
-    products: NDArray[np.float32]
-    """(views, hidden layers, gradients)."""
-    columns: list[Ints]
-    """For each class, its gradients."""
-    sketches: list[NDArray[np.float32]]
-    """For each layer, (views, features)."""
-
-
-class Gauge:
-    """Measures any contrast of one pack. A test is a class and a layer, with the output last."""
-
-    def __init__(self, pack: Measured) -> None:
-        self.pack = pack
-        self._shape = (pack.scores.shape[1], pack.products.shape[1] + 1)
-        self._last: tuple[Design, Floats, Floats] | None = None
-
-    @cached_property
-    def values(self) -> Floats:
-        """(images, tests): mean gradient times activation; at the output, the score itself."""
-        pack = self.pack
-        values = np.empty((len(pack.places), *self._shape))
-        values[:, :, -1] = pack.scores[pack.places]
-        for k, columns in enumerate(pack.columns):
-            values[:, k, :-1] = pack.products[:, :, columns].mean(2, np.float64)[pack.places]
-        return values.reshape(len(values), -1)
-
-    def __call__(self, contrast: Contrast) -> Gaps:
-        centred, spreads = self._prepared(contrast.design)
-        pack, estimate = self.pack, contrast.fit(centred)
-        if not pack.columns:
-            return Gaps.plain(estimate)
-        # At the output every image has the same sensitivity: the gap itself.
-        variance, shared = np.zeros((2, *self._shape))
-        df, score = np.full(self._shape, np.inf), (estimate.effect > 0).reshape(self._shape) * 1.0
-        weights = np.zeros(len(pack.products), np.float32)
-        weights[pack.places] = contrast.image_weights()
-        sensitivities = np.tensordot(weights, pack.products, 1)  # (layers, gradients)
-        for k, columns in enumerate(pack.columns):
-            own, n = sensitivities[:, columns].astype(np.float64), len(columns)
-            variance[k, :-1], df[k, :-1] = own.var(1, ddof=1) / n, n - 1
-            score[k, :-1] = (own > 0).mean(1)
-        # Each unit's spread over the target images, less what the effect itself puts there.
-        c, x = contrast.variance_weights, contrast.x
-        spread = np.tensordot(c, spreads, 1)
-        shared[:, :-1] = np.maximum(spread - c @ x**2 * variance[:, :-1], 0)
-        return Gaps(
-            estimate.effect,
-            Noise(estimate.se, estimate.df),
-            Noise(np.sqrt(variance).ravel(), df.ravel()),
-            shared.ravel(),
-            estimate.third,
-            score.ravel().astype(np.float64),
-        )
-
-    def _prepared(self, design: Design) -> tuple[Floats, Floats]:
-        """The centred values, and for each unit, class and hidden layer the variance of a mean over
-        the target images. The last design's are kept, since its contrasts come in a row."""
-        if not self._last or self._last[0] is not design:
-            pack = self.pack
-            spreads = np.empty((len(design.group), len(pack.columns), pack.products.shape[1]))
-            for k, layer in np.ndindex(spreads.shape[1:]):
-                own = pack.products[:, layer].take(pack.columns[k], 1)
-                spreads[:, k, layer] = design.centred(own, pack.places).var(1, ddof=1) / len(own.T)
-            self._last = design, design.centred(self.values), spreads
-        return self._last[1:]
+    Welch's variance vanishes when a small group has no events, and the pooled one is too small when
+    it has several. This blend of the two is close to the likelihood ratio test in both tails.
+    """
+    variance = POOLED_SHARE * pooled_variance + (1 - POOLED_SHARE) * estimate.se**2
+    t = np.maximum(np.abs(estimate.effect) - continuity, 0) / np.sqrt(variance + 1e-24)
+    return 2 * special.stdtr(estimate.df, -t)

@@ -1,6 +1,8 @@
 """How well a CAV tells its two sides apart, on subjects that it has not seen."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +10,7 @@ from scipy import special
 
 from auditor.stats.contrasts import Contrast, Floats, Ints
 
+SEPARATION_ALPHA = 0.01
 SPLITS = 5  # one alone can move the AUC by 0.1
 
 
@@ -16,6 +19,20 @@ class Separation:
     auc: float
     p: float
     """One-sided, against chance."""
+
+
+def separations(
+    contrasts: Sequence[Contrast],
+    features: np.ndarray,
+    places: Ints | None,
+    rng: np.random.Generator,
+) -> list[Separation]:
+    """`features` has a row for each image, or for each of `places`."""
+    found = []
+    for design, same in groupby(contrasts, lambda contrast: contrast.design):
+        units = design.units(features, places)
+        found += [separation(contrast, units, rng) for contrast in same]
+    return found
 
 
 def separation(contrast: Contrast, units: Floats, rng: np.random.Generator) -> Separation:

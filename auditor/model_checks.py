@@ -1,0 +1,68 @@
+"""Whether the model works and was read as it is served. If not, no finding can be clear."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from auditor.config import AuditConfig
+from auditor.data.packs import ImageSet
+from auditor.evaluation import Evaluation
+from auditor.inference.outputs import Outputs
+from auditor.inference.store import chunks
+from auditor.models.network import Network
+from auditor.policy import blockers as say
+from auditor.record import Blocker
+from auditor.record.outcomes import Assessment
+
+PROVEN = 0.001  # the p-value at which labels outweigh weights that look random
+
+
+def blockers(
+    network: Network,
+    outputs: Outputs,
+    images: Sequence[ImageSet],
+    evaluation: Evaluation,
+    assessment: Assessment | None,
+    config: AuditConfig,
+) -> Iterator[Blocker]:
+    """`outputs` are those of every image that was audited."""
+    skill, regression = assessment and assessment.skill, network.head.task == "regression"
+    if network.source.untrained:
+        yield say.random_weights()
+    elif not (skill and skill.p <= PROVEN) and network.looks_untrained:
+        yield say.untrained_head()
+    elif skill and skill.p > config.policy.alpha:
+        yield say.no_skill(skill, regression)
+    elif not skill and outputs.views:
+        yield from _signs_of_life(outputs, evaluation, config)
+    if network.task_guessed:
+        yield say.unknown_task(network.head.width)
+    # A published model's own crop is part of it. Any other was a guess.
+    crop = (
+        None
+        if network.source.published and not config.model.preprocess
+        else network.preprocess.crop
+    )
+    if crop and (share := _cropped(images, crop)) > say.MOST_CROPPED:
+        yield say.unasked_crop(share)
+
+
+def _signs_of_life(
+    outputs: Outputs, evaluation: Evaluation, config: AuditConfig
+) -> Iterator[Blocker]:
+    regression, least = outputs.head.task == "regression", say.LEAST_SPREAD
+    if regression:  # whose units may be small
+        least *= min(config.policy.tolerance or 0, 1)
+    varies, spread = regression, 0.0
+    for run in chunks(range(len(outputs.head.classes)), len(outputs.views)):
+        varies = varies or bool(np.ptp(outputs.given(run, evaluation.rule) * 1, axis=0).any())
+        spread = max(spread, float(outputs.scores(run).std(0).max()))
+        if varies and spread > least:
+            return
+    yield say.flat_scores(spread) if varies else say.constant_decision()
+
+
+def _cropped(images: Sequence[ImageSet], crop: float) -> float:
+    """The share of the average photo that is cut off, in the set that loses most."""
+    ratios = [each.used.aspect.to_numpy(float) / crop for each in images if len(each.used)]
+    return max((float(1 - np.minimum(r, 1 / r).mean()) for r in ratios), default=0)

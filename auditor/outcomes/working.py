@@ -1,0 +1,68 @@
+"""What the labels say of the model itself: whether it beats chance, and in which class order."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from auditor.outcomes.predictions import Photos, Predictions
+from auditor.policy import blockers
+from auditor.record import MIN_TESTED, Blocker
+from auditor.record.outcomes import Skill
+
+
+def skill(predictions: Predictions, photos: Photos, people: np.ndarray) -> Skill | None:
+    """None unless the labels have two values or more."""
+    known = photos.scored & ~np.isnan(photos.label)
+    photos, people = photos.take(known), people[known]
+    if predictions.task == "regression":
+        return _correlation(photos, people)
+    if predictions.task != "multilabel":
+        found = [_balanced(photos.label, photos.decided(predictions), people)]
+    else:
+        tags = photos.labelled_classes(predictions)
+        sides = ((photos.true(predictions, k), photos.given(predictions, k)) for k in tags)
+        found = [_balanced(true, given, people) for true, given in sides]
+    if not (measured := [each for each in found if each]):
+        return None
+    # The mean of several labels' standard errors holds however the labels correlate.
+    value, chance, se = np.mean(measured, 0)
+    return Skill(value=value, chance=chance, p=special.ndtr((chance - value) / se) if se else 1)
+
+
+def _balanced(true: np.ndarray, given: np.ndarray, people: np.ndarray) -> tuple[float, ...]:
+    """Balanced accuracy, what a model that ignored the image would get, and its standard error."""
+    rows = pd.DataFrame({"true": true * 1.0, "person": people, "right": true == given})
+    recall = rows.groupby(["true", "person"]).right.mean().groupby("true").agg(["mean", "size"])
+    if len(recall) < 2:
+        return ()
+    share = pd.Series(given * 1.0).value_counts(normalize=True).reindex(recall.index, fill_value=0)
+    variance = (share * (1 - share) / recall["size"]).sum() / len(recall) ** 2
+    return recall["mean"].mean(), share.mean(), variance**0.5
+
+
+def _correlation(photos: Photos, people: np.ndarray) -> Skill | None:
+    means = pd.DataFrame({"true": photos.label, "given": photos.score}).groupby(people).mean()
+    if means.true.nunique() < 2:
+        return None
+    value = means.rank().corr().iloc[0, 1] if means.given.nunique() > 1 else 0.0
+    return Skill(value=value, chance=0, p=special.ndtr(-value * (len(means) - 1) ** 0.5))
+
+
+def class_order(predictions: Predictions, photos: Photos) -> Iterator[Blocker]:
+    """An output that mostly goes to another class's images, and seldom to its own."""
+    if predictions.task not in ("binary", "multiclass"):
+        return
+    known = photos.scored & ~np.isnan(photos.label)
+    true, given = photos.label[known].astype(int), photos.decided(predictions)[known]
+    size = len(predictions.classes)
+    labelled, predicted = (np.bincount(each, minlength=size) for each in (true, given))
+    right = np.bincount(true[true == given], minlength=size)
+    pairs, counts = np.unique(true * size + given, return_counts=True)
+    meant, output = np.divmod(pairs, size)
+    most = (2 * counts > labelled[meant]) & (2 * counts > predicted[output])
+    better = (counts >= MIN_TESTED) & (counts >= 3 * right[meant])
+    vacant = 2 * right[output] <= labelled[output]
+    for i in np.flatnonzero((meant != output) & most & better & vacant)[:1]:
+        yield blockers.class_order(predictions.classes[output[i]], predictions.classes[meant[i]])
