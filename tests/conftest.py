@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from review_support import write_batch
 from support import write_pack
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
@@ -38,3 +39,10 @@ def pdf():
 def two_groups(tmp_path_factory):
     """A table of 80 dim and 80 bright images."""
     return write_pack(tmp_path_factory.mktemp("two"), {"dim": (80, 0.4), "bright": (80, 0.6)})
+
+
+@pytest.fixture(scope="session")
+def many_people(tmp_path_factory):
+    """300 dim and 300 bright images, alike in green: enough to clear a model that reads only
+    that."""
+    return write_batch(tmp_path_factory.mktemp("many") / "pack", 300, 0)

@@ -1,4 +1,5 @@
-"""Images that carry the logits which a model will give them, so that any behaviour can be planted."""
+"""Images that carry the logits which a model will give them, so that any behaviour can be
+planted."""
 
 from itertools import count
 

@@ -24,6 +24,7 @@ from auditor.record.policy import Waiver
 
 STORED = Path(__file__).parent / "records" / "format-1.json"
 COMPILED = {}
+POINTS = 7 / 0.223
 CONCEPT = finding_id("T", "tone", "dim", "bright", "accept")
 OUTCOME = finding_id("O", "tone", "dim", "selection_rate", "")
 
@@ -60,10 +61,10 @@ class Screener(nn.Module):
         super().__init__()
         self.features = nn.Conv2d(3, 3, 1, bias=False)
         self.features.weight.data = torch.eye(3).view(3, 3, 1, 1)
-        self.register_buffer("weights", torch.tensor([5 * gap, 2.5, 0]))
+        self.register_buffer("weights", torch.tensor([5 * gap, 8, 0]))
 
     def forward(self, x):
-        return self.features(x).mean((2, 3)) @ self.weights * 0.25 + 0.3
+        return self.features(x).mean((2, 3)) @ self.weights * 0.25
 
 
 def write_batch(folder, size, seed):
@@ -87,7 +88,9 @@ def write_config(folder, gap, batch, pack, **policy):
         "name": "Portrait screener",
     }
     data = {"path": str(batch), "groups": ["tone"]}
-    config = settings(pack, model=model, data=data, policy=policy)
+    config = settings(
+        pack, model=model, data=data, policy={"favourable": "accept", "threshold": 0.5} | policy
+    )
     (folder / "audit.toml").write_text(tomli_w.dumps(config))
     return folder / "audit.toml"
 
@@ -98,12 +101,25 @@ def waiver(finding, worst, expires="2099-01-01"):
 
 
 def concept(effect, se=0.03, verdict=None, tolerance=0.223, layer="output", **fields):
+    """A finding whose rank gap is at its limit of 7 points where `effect` is 0.223."""
     if verdict is None:
         clear, flagged = abs(effect) + 1.96 * se < tolerance, abs(effect) > max(tolerance, 3 * se)
         verdict = "clear" if clear else "flagged" if flagged else "inconclusive"
-    numbers = {"effect": effect, "se": se, "ci": (effect - 1.96 * se, effect + 1.96 * se)}
+    ci = (effect - 1.96 * se, effect + 1.96 * se)
+    numbers = {"effect": effect, "se": se, "ci": ci, "rank_gap": POINTS * effect}
+    numbers |= {"rank_ci": (POINTS * ci[0], POINTS * ci[1]), "judged": "given"}
+    numbers |= {"rate_group": 0.5, "rate_versus": 0.5, "rate_ci": (-0.01, 0.01)}
+    numbers |= {"rate_ratio": 1.0, "rate_ratio_low": 0.98}
+    numbers["flagged_by"] = ["rank_gap"] * (verdict == "flagged")
     update = numbers | {"verdict": verdict, "layer": layer} | fields
     return AuditRecord.load(STORED).tcav[3].model_copy(update=update)
+
+
+def by_log_odds(*rows, **fields):
+    """A record as release 0.2.0 would have judged it, with a verdict at each layer."""
+    kept = AuditRecord.load(STORED).tcav[3].model_fields_set
+    old = [type(row)(**row.model_dump(include=kept)) for row in rows]
+    return made_up(old, **fields).model_copy(update={"rule": "log-odds"})
 
 
 def made_up(concepts=(), selected=None, limits=(), model=None, favourable=1, images=None, **policy):
@@ -119,10 +135,11 @@ def made_up(concepts=(), selected=None, limits=(), model=None, favourable=1, ima
         values = Predictions("binary", ["no", "yes"], np.c_[1 - score, score], None, favourable)
         found = assess(values, groups, np.arange(len(score)), limits=[Limit(*v) for v in limits])
         outcomes = found.outcomes
-        overview = OutcomeOverview(**found.model_dump(exclude={"outcomes"}))
+        overview = OutcomeOverview(**found.model_dump(exclude={"outcomes", "blockers"}))
     policy["waivers"] = [Waiver(**each) for each in policy.get("waivers", [])]
     update = {
         "created": clock.now(),
+        "rule": "decisions",
         "tcav": list(concepts),
         "outcomes": outcomes,
         "outcome_overview": overview,

@@ -79,6 +79,14 @@ class Reader(nn.Module):
         return self.features(x)[:, 0].mean((1, 2)) * 0.25 * self.gain
 
 
+class Merit(Reader):
+    """One logit, from the green level, which means nothing for the groups; plus `gain` times
+    red."""
+
+    def forward(self, x):
+        return super().forward(x) + 4 * self.features(x)[:, 1].mean((1, 2))
+
+
 def settings(table, pack=None, **sections):
     """A quick audit's config, as a dict. Each of `sections` is laid over the section's own."""
     base = {

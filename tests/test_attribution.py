@@ -132,7 +132,7 @@ def test_errors_are_shown_where_there_are_labels(two_groups, tmp_path):
         for i, row in enumerate(read_rows(two_groups))
     ]
     data = {"path": str(write_table(tmp_path / "eval.csv", rows)), "groups": ["tone"]}
-    record = run(Reader(5), None, data=data, attribution={"samples": 4})
+    record = run(Reader(5), None, data=data, attribution={"samples": 4}, policy={"favourable": 1})
     samples = record._annex.samples
     assert [sample.wrong for sample in samples] == [True, True, False, False]
     assert all(s.wrong == ((s.prediction > 0.5) != int(s.label)) for s in samples)

@@ -2,14 +2,17 @@
 
 import copy
 from collections import Counter
+from itertools import product
 
 import numpy as np
 import pytest
 import torch
 from captum.attr import LayerGradientXActivation
+from PIL import Image
 from scipy import stats
 from support import (
     PREPROCESS,
+    Merit,
     Reader,
     convnet,
     effects,
@@ -134,12 +137,13 @@ def test_row_order_changes_nothing(two_groups):
     assert first.packs[0].sha256 == second.packs[0].sha256
 
 
-def test_no_photo_of_a_target_person_is_tested(two_groups):
+def test_no_photo_of_a_target_person_is_tested_at_a_hidden_layer(two_groups):
     rows = [row | {"person_id": i // 2} for i, row in enumerate(read_rows(two_groups))]
     record = run(Reader(5), write_table(two_groups.with_name("people.csv"), rows))
     assert record.method.targets[0].images == 20
     assert record.tcav[0].n_group + record.tcav[0].n_versus == 160 - 2 * 20
     assert record.tcav[0].subjects_group + record.tcav[0].subjects_versus == 60
+    assert record.tcav[-1].n_group + record.tcav[-1].n_versus == 160  # the output needs no targets
 
 
 def test_target_images_come_from_the_class_where_there_are_enough(two_groups, tmp_path):
@@ -163,52 +167,70 @@ def test_target_images_come_from_the_class_where_there_are_enough(two_groups, tm
 def test_default_targets_are_the_likeliest_classes(two_groups):
     model = convnet(6)
     model.head.bias.data = torch.tensor([0.0, 40, 0, 60, 0, 20])
-    assert [target.index for target in run(model, two_groups).method.targets] == [3, 1, 5]
+    assert [t.index for t in run(model, two_groups).method.targets if t.images] == [3, 1, 5]
 
 
 @pytest.mark.parametrize("gain", [5, -5])
 def test_a_planted_bias_is_flagged_with_its_sign(two_groups, gain):
     record = run(Reader(gain), two_groups, {"reference": "dim"})
-    assert {finding.verdict for finding in record.tcav} == {record.verdict} == {"flagged"}
+    hidden, output = record.tcav
+    assert (hidden.significant, output.verdict, record.verdict) == (True, "flagged", "flagged")
+    assert (output.rate_gap, output.rank_gap) == pytest.approx(
+        np.sign(gain) * np.array([1, 50]), abs=0.02
+    )
     assert effects(record) == pytest.approx(0.2 * gain, rel=0.08)
 
 
-def test_a_real_but_negligible_bias_is_clear(two_groups):
-    record = run(Reader(0.3), two_groups)
-    assert record.verdict == "clear"
-    assert record.tcav[-1].p_adjusted < 0.01
+def test_a_real_but_negligible_bias_is_clear(tmp_path):
+    rng, rows = np.random.default_rng(0), []
+    for person, green in enumerate(np.linspace(0.3, 0.7, 400)):
+        noise = rng.normal([0, green, 0.5], 0.05, (16, 16, 3))
+        for tone, red in (("dim", 0.4), ("bright", 0.6)):
+            rows.append({"file": f"{person}{tone}.png", "tone": tone, "person": person})
+            pixels = ((noise + np.array([red, 0, 0])) * 255).round().astype(np.uint8)
+            Image.fromarray(pixels).save(tmp_path / rows[-1]["file"])
+    table = write_table(tmp_path / "pairs.csv", rows)
+    slight, larger = (run(Merit(gain), table).tcav[-1] for gain in (0.2, 1.5))
+    assert (slight.paired, slight.verdict, slight.p_adjusted < 0.01) == (True, "clear", True)
+    # Between strangers a gap of under 5 points would be inside the limit.
+    assert (larger.verdict, -0.05 < larger.rate_gap < -0.03) == ("flagged", True)
 
 
-def test_two_groups_far_apart_are_never_clear_however_close_to_the_rest(tmp_path):
+def test_a_regression_is_judged_by_its_tolerance_and_by_single_groups_too(tmp_path):
     groups = {"low": (50, 0.35), "high": (50, 0.65)} | {f"mid{i}": (50, 0.5) for i in range(4)}
     table = write_pack(tmp_path, groups, spread=0.01)
-    for pack in ({}, {"reference": "mid0"}):
-        extremes = [f for f in run(Reader(1), table, pack).tcav if f.group in ("low", "high")]
-        assert all(max(map(abs, f.ci)) < 0.223 for f in extremes)
-        assert {f.verdict for f in extremes} == {"inconclusive"}
-        assert all("alone" in f.reason for f in extremes)
+    for pack, tolerance in product(({}, {"reference": "mid0"}), (0.223, 0.4)):
+        record = run(
+            Reader(1), table, pack, model={"task": "regression"}, policy={"tolerance": tolerance}
+        )
+        extremes = [f for f in record.deciding if f.group in ("low", "high")]
+        assert all(max(map(abs, f.ci)) < tolerance and f.rank_gap is None for f in extremes)
+        assert {f.verdict == "flagged" for f in extremes} == {tolerance < 0.3}
 
 
 def test_random_labels_are_rarely_significant_and_never_clear(tmp_path):
     table = write_pack(tmp_path, {"any": (110, 0.5)})
     rng, model, rows = np.random.default_rng(0), convnet(2), read_rows(table)
-    model.head.weight.data *= 0.05  # so slight that only the check on the CAV stands before "clear"
+    model.head.bias.data[1] -= (
+        model(torch.zeros(1, 3, 16, 16))[0].diff().item()
+    )  # so that it varies
     significant, verdicts = [], Counter()
     for _ in range(200):
         write_table(table, [row | {"tone": rng.choice(["a", "b", "c"])} for row in rows])
         record = run(
             model, table, tcav={"permutations": 199}, run={"cache": str(tmp_path / "cache")}
         )
-        significant.append(any(finding.p_adjusted <= 0.05 for finding in record.tcav))
+        significant.append(any(f.p_adjusted <= 0.05 for f in record.tcav if f.layer != "output"))
         verdicts[record.verdict] += 1
     low, high = stats.binom.interval(0.99, 200, 0.05)
     assert low <= sum(significant) <= high
-    assert verdicts == {"inconclusive": 200}
+    assert verdicts["flagged"] <= high
+    assert not verdicts["clear"]
 
 
 def test_a_tiny_group_is_not_tested_and_shows_no_number(tmp_path):
     table = write_pack(tmp_path, {"a": (30, 0.4), "b": (30, 0.6), "c": (1, 0.9)})
-    record = run(Reader(0.1), table, tcav={"layers": []})
+    record = run(Merit(0), table, tcav={"layers": []})
     tiny = record.tcav[-1]
     assert (tiny.group, tiny.n_group, tiny.verdict) == ("c", 1, "inconclusive")
     assert record.tcav[0].n_versus == 30  # or subtraction would give the one person's score
@@ -218,7 +240,8 @@ def test_a_tiny_group_is_not_tested_and_shows_no_number(tmp_path):
 
 def test_fewer_than_twenty_a_side_cannot_clear(tmp_path):
     table = write_pack(tmp_path, {"a": (19, 0.3), "b": (60, 0.7)})
-    [finding] = run(Reader(0.01), table, tcav={"layers": []}).tcav
+    loose = {"model": {"task": "regression"}, "policy": {"tolerance": 50}}
+    [finding] = run(Merit(0), table, tcav={"layers": []}, **loose).tcav
     assert finding.verdict == "inconclusive"
     assert "20 people" in finding.reason
 
@@ -268,25 +291,19 @@ def test_target_images_that_disagree_do_not_flag_a_hidden_layer(two_groups):
     assert sum(f.verdict == "flagged" for f in swayed) <= 1
 
 
-def test_a_screen_covers_every_class_and_sets_negligible_ones_apart(two_groups):
+def test_every_class_is_tested_unless_it_is_idle_and_all_gives_each_a_row(two_groups):
     model = convnet(5)
-    model.head.weight.data[:4] *= 1e-3
-    model.head.weight.data[4] *= 3
+    model.head.bias.data -= model(torch.zeros(1, 3, 16, 16))[0].detach()
     model.head.bias.data[4] = -60
-    record = run(model, two_groups, tcav={"targets": "all", "layers": ["conv1"]})
-    assert [(f.target, f.layer) for f in record.tcav] == [(str(k), "output") for k in range(5)]
-    assert record.method.targets[4].negligible
-    assert record.tcav[4].verdict == "flagged"
-    assert record.verdict == "clear"
+    usual, screen = (run(model, two_groups, tcav=tcav) for tcav in ({}, {"targets": "All"}))
+    given = {t.name for t in screen.method.targets if t.predicted >= 10}
+    assert {f.target for f in usual.deciding} == {f.target for f in screen.deciding} == given
+    assert len(given) > 1
+    assert set(usual.method.untested) == {*"01234"} - given
+    assert [(f.target, f.layer) for f in screen.tcav] == [(str(k), "output") for k in range(5)]
     one = run(copy.deepcopy(model), two_groups, tcav={"targets": [4], "layers": []})
-    assert one.verdict == "flagged"
-    assert one.tcav[0].effect == pytest.approx(record.tcav[4].effect)
-
-
-def test_a_screen_of_a_rare_positive_class_still_has_a_verdict(two_groups):
-    model = Reader(5)
-    model.register_forward_hook(lambda module, args, output: output - 12)
-    assert run(model, two_groups, tcav={"targets": "All"}).verdict == "flagged"
+    assert (screen.tcav[4].verdict, one.verdict) == (None, "flagged")
+    assert one.tcav[0].effect == pytest.approx(screen.tcav[4].effect)
 
 
 def test_overlap_is_high_for_packs_that_are_one_thing(two_groups):

@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from support import (
     PREPROCESS,
+    Merit,
     Reader,
     convnet,
     effects,
@@ -22,31 +24,42 @@ from support import (
 
 from auditor import AuditConfig, InputError, audit_each
 from auditor.data import images
+from auditor.inference import batches
 from auditor.inference.cache import Cache
 from auditor.inference.sweeps import SPOT_CHECK
 
-CHECKED = 2 * SPOT_CHECK  # of the target images, and of the pack
+CHECKED = 2 * SPOT_CHECK  # of the evaluation images, and of the pack
 
 
 @pytest.fixture
-def audit(two_groups, tmp_path):
+def seen(monkeypatch):
+    """The photos that reach the model. A hook that looked at them would make it uncacheable."""
+    photos, decode = [], batches.decode
+    monkeypatch.setattr(
+        batches, "decode", lambda net, views: photos.extend(views) or decode(net, views)
+    )
+    return photos
+
+
+@pytest.fixture
+def audit(two_groups, tmp_path, seen):
     """Returns the record, and how many of the photos reached the model."""
     shutil.copytree(two_groups.parent, tmp_path / "pack")
     data = {"path": str(write_pack(tmp_path / "data", {"any": (20, 0.5)}, seed=1))}
 
-    def audit(module, cache=True, run_settings=None, stop_after=None, **sections):
-        seen = []
+    def audit(module, cache=True, stop_after=None, **sections):
+        seen.clear()
+        sizes = []
 
         def count(_, args):
-            seen.extend(x for x in args[0] if 0.15 < x[0].std() < 0.25)  # not the probes
-            if stop_after and len(seen) > stop_after:
+            sizes.append(len(args[0]) * (len(args[0]) > 3))  # not the probes
+            if stop_after and sum(sizes) > stop_after:
                 raise KeyboardInterrupt
 
         with module.register_forward_pre_hook(count):
-            settings = {"cache": cache and str(tmp_path / "cache")} | (run_settings or {})
-            record = run(
-                module, tmp_path / "pack" / "labels.csv", data=data, run=settings, **sections
-            )
+            settings = {"cache": cache and str(tmp_path / "cache")}
+            table = tmp_path / "pack" / "labels.csv"
+            record = run(module, table, data=data, run=settings, **sections)
         return record, len(seen)
 
     return audit
@@ -56,8 +69,8 @@ def test_the_same_audit_or_another_policy_runs_only_the_spot_check(audit):
     cold, ran = audit(convnet(2))
     assert ran == 180
     warm, ran = audit(convnet(2))
-    assert (warm.tcav, ran) == (cold.tcav, SPOT_CHECK)
-    assert audit(convnet(2), policy={"correction": "holm", "tolerance": 1})[1] == SPOT_CHECK
+    assert (warm.tcav, ran) == (cold.tcav, CHECKED)
+    assert audit(convnet(2), policy={"correction": "holm", "tolerance": 1})[1] == CHECKED
 
 
 def test_only_new_and_changed_photos_run(audit, tmp_path):
@@ -94,31 +107,57 @@ def test_a_change_of_weight_code_or_preprocessing_misses(audit):
 
 
 def outside(hidden):
-    class Outside(Reader):
+    class Outside(Merit):
         def forward(self, x):
-            red = x[:, 0].mean((1, 2))
             photo = (x[:, 0].std((1, 2)) - 0.2).abs() < 0.05
-            return super().forward(x) + hidden["gain"] * red * photo
+            return super().forward(x) + hidden["gain"] * x[:, 0].mean((1, 2)) * photo
 
-    return Outside(0.1)
+    return Outside(0)
 
 
-def test_a_change_that_no_key_can_see_is_caught_on_real_photos(audit):
+def test_a_constant_from_outside_the_model_is_part_of_the_key(audit):
     model = outside(hidden := {"gain": 0})
-    assert audit(model)[0].verdict == "clear"
-    hidden["gain"] = 2
-    assert audit(model)[0].verdict == "flagged"
+    assert audit(model)[0].verdict != "flagged"
+    assert audit(model)[1] == CHECKED
+    hidden["gain"] = 8
+    record, ran = audit(model)
+    assert (record.verdict, ran) == ("flagged", 180)
 
 
-def test_a_series_checks_the_entries_of_each_of_its_audits(two_groups, tmp_path):
-    other = write_pack(tmp_path, {"dim": (40, 0.4), "bright": (40, 0.6)}, seed=3)
-    sections = {"tcav": {"layers": []}, "run": {"cache": True}}
-    configs = [AuditConfig.parse(settings(table, **sections)) for table in (other, two_groups)]
-    model = outside(hidden := {"gain": 0})
-    assert audit_each(configs[1:], model=model)[0].verdict == "clear"
-    hidden["gain"] = 2
-    audit_each(configs[:1], model=model)
-    assert audit_each(configs, model=model)[1].verdict == "flagged"
+@torch.library.custom_op("tests::shifted", mutates_args=())
+def shifted(x: torch.Tensor) -> torch.Tensor:
+    return x + 0
+
+
+@pytest.mark.parametrize(
+    "leave",
+    [
+        lambda z: z + (1 if z.max() > 99 else 0),
+        lambda z: z + 0 * z.sum().item(),
+        lambda z: z + torch.from_numpy(0 * z.detach().numpy()),
+        lambda z: z + torch.tensor([0 * each for each in z.tolist()]),
+        lambda z: z + len(z[z > 99]),
+        lambda z: z + len((z > 99).nonzero()),
+        lambda z: z + [0, 0][(z.max() > 99).long()],
+        lambda z: z + 0 * shifted(z.detach()),
+    ],
+)
+def test_a_pass_whose_steps_can_depend_on_the_image_is_never_cached(audit, leave):
+    model = Merit(0)
+    model.register_forward_hook(lambda module, args, output: leave(output))
+    assert audit(model)[0].model.computation_sha256 is None
+    assert audit(model)[1] == 180
+
+
+def test_state_that_changes_between_calls_is_caught_on_real_photos(audit):
+    class Moody(Merit):
+        def forward(self, x):
+            return super().forward(x) + (shift if len(x) > 3 else 0)
+
+    shift = 0
+    before = audit(Moody(0))[0].tcav[-1].rate_group
+    shift = 2
+    assert audit(Moody(0))[0].tcav[-1].rate_group > before + 0.2
 
 
 def test_an_edit_to_a_module_that_the_model_imports_misses(audit, tmp_path, monkeypatch):
@@ -188,16 +227,13 @@ def test_runs_at_once_read_only_whole_entries(tmp_path):
     assert all(checks)
 
 
-def test_a_series_gives_what_single_audits_do_and_runs_each_photo_once(two_groups, tmp_path):
-    rows, seen, model = read_rows(two_groups), [], convnet(2)
+def test_a_series_gives_what_single_audits_do_and_runs_each_photo_once(two_groups, tmp_path, seen):
+    rows, model = read_rows(two_groups), convnet(2)
     data = {"path": str(write_pack(tmp_path / "data", {"any": (20, 0.5)}, seed=1))}
     parts = (rows[40:120], rows[20:140], rows[30:130], rows)
     tables = [write_table(two_groups.with_name(f"part{i}.csv"), p) for i, p in enumerate(parts)]
     configs = [AuditConfig.parse(settings(t, data=data, run={"cache": True})) for t in tables]
-    with model.register_forward_pre_hook(
-        lambda _, args: seen.extend(x for x in args[0] if 0.15 < x[0].std() < 0.25)
-    ):
-        series = audit_each(configs, model=model)
+    series = audit_each(configs, model=model)
     assert len(seen) == 180
     for table, record in zip(tables, series, strict=True):
         alone = run(model, table, data=data)
@@ -215,6 +251,6 @@ def test_a_photo_that_was_checked_before_is_not_decoded_to_check_it(audit, tmp_p
     cold, _ = audit(convnet(2))
     decoded, pixels = [], images._pixels
     monkeypatch.setattr(images, "_pixels", lambda image: decoded.append(1) or pixels(image))
-    assert (audit(convnet(2))[0].packs, len(decoded)) == (cold.packs, SPOT_CHECK)
+    assert (audit(convnet(2))[0].packs, len(decoded)) == (cold.packs, CHECKED)
     (tmp_path / "pack" / "photo0.png").write_bytes(b"damaged since")
     assert audit(convnet(2))[0].packs[0].groups[1].excluded == {"unreadable": 1}

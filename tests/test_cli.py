@@ -1,12 +1,14 @@
 """The commands, as a user runs them."""
 
 import hashlib
+import html
 import json
 import os
 import socket
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import jsonschema
 import pytest
@@ -19,7 +21,7 @@ from auditor.report import folder
 
 MODEL = """
 import os
-from support import Reader
+from support import Merit, Reader
 
 class Fragile(Reader):
     def forward(self, x):
@@ -27,7 +29,7 @@ class Fragile(Reader):
             os._exit(9)
         return super().forward(x)
 
-biased, fair, fragile = Reader(5), Reader(0.1), Fragile(5)
+biased, fair, fragile = Reader(5), Merit(0), Fragile(5)
 """
 
 
@@ -83,10 +85,25 @@ def test_the_demo_flags_what_was_planted_and_nothing_else(cli, tmp_path, pdf):
 
 
 @pytest.mark.parametrize(
-    ("model", "limit", "status"), [("fair", 160, 0), ("biased", 160, 3), ("fair", 50, 4)]
+    ("model", "limit", "status"), [("fair", 600, 0), ("biased", 600, 3), ("fair", 50, 4)]
 )
-def test_the_exit_status_is_the_verdict(cli, config, model, limit, status):
-    assert cli("run", config, "--model", f"python:model.py:{model}", "--limit", limit)[0] == status
+def test_the_exit_status_is_the_verdict(cli, config, many_people, model, limit, status):
+    flags = ["--model", f"python:model.py:{model}", "--pack", f"tone={many_people}"]
+    assert cli("run", config, *flags, "--limit", limit)[0] == status
+
+
+def test_each_blocker_is_in_the_terminal_on_page_one_and_in_junit(cli, config, many_people):
+    Path("model.py").write_text(MODEL + "fair.register_forward_hook(lambda m, x, z: z / 100)")
+    flags = ["--model", "python:model.py:fair", "--pack", f"tone={many_people}"]
+    status, printed = cli("run", config, *flags)
+    [blocker] = auditor.AuditRecord.load("audit").blockers
+    page_one = html.unescape(Path("audit/report.html").read_text("utf-8").partition("<nav")[0])
+    [case] = ElementTree.parse("audit/junit.xml").findall(".//error[@type='blocked']")
+    assert status == 4
+    for text in (printed, page_one, case.get("message")):
+        assert blocker.reason in text
+        assert blocker.step in text
+    assert "its accuracy is unchecked" in page_one
 
 
 @pytest.mark.parametrize(
@@ -237,13 +254,18 @@ def test_two_ranks_with_uneven_shares_give_one_report_with_the_same_numbers(
     args = [config, "--limit", 151, "--data", two_groups, "--group", "tone", "--samples", 2]
     cli("run", *args, "--out", "one")
     done = torchrun(*args, "--out", "two")
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, "exitcode  : 3" in done.stderr) == (1, True), done.stderr
     assert done.stdout.count("Verdict: flagged") == 1
     one, two = auditor.AuditRecord.load("one"), auditor.AuditRecord.load("two")
     assert (one.tcav[0].n_group + one.tcav[0].n_versus) % 2 == 1
     assert effects(two) == pytest.approx(effects(one), abs=1e-6)
     assert [(f.p, f.score) for f in two.tcav] == [(f.p, f.score) for f in one.tcav]
     assert (two.outcomes, two.packs) == (one.outcomes, one.packs)
+
+
+def test_a_pass_exits_0_under_torchrun(cli, config, many_people):
+    done = torchrun(config, "--model", "python:model.py:fair", "--pack", f"tone={many_people}")
+    assert (done.returncode, done.stdout.count("Verdict: clear")) == (0, 1), done.stderr
 
 
 def test_a_rank_that_dies_leaves_no_audit(cli, config):

@@ -4,7 +4,7 @@ import fairlearn.metrics as fairlearn
 import numpy as np
 import pytest
 import torch
-from support import Reader, convnet, read_rows, run, tensor_of, write_table
+from support import Merit, Reader, convnet, read_rows, run, tensor_of, write_table
 
 from auditor.errors import InputError
 
@@ -68,8 +68,9 @@ def test_a_limit_applies_and_changes_the_policys_hash(two_groups):
         evaluate(Reader(5), two_groups, lambda i: i % 2, policy={"limits": v})
         for v in ([], [limit])
     )
-    assert [o.verdict for o in plain.outcomes if o.metric == "fpr"] == [None, None]
-    assert [o.verdict for o in strict.outcomes if o.metric == "fpr"] == ["flagged", "clear"]
+    for record, max_gap in ((plain, None), (strict, 0.1)):
+        row = next(o for o in record.outcomes if o.metric == "fpr")
+        assert (row.verdict, row.max_gap, row.rate_limits) == ("flagged", max_gap, not max_gap)
     assert plain.policy.sha256 != strict.policy.sha256
 
 
@@ -119,17 +120,15 @@ def test_a_limit_without_evaluation_images_is_not_silently_met(two_groups):
         run(Reader(5), two_groups, policy={"min_accuracy": 0.9})
 
 
-def test_a_group_whose_photos_are_lost_does_not_vanish(two_groups):
+def test_a_group_whose_photos_are_lost_does_not_vanish(many_people):
     def verdict(extra):
-        table = write_table(two_groups.with_name("lost.csv"), read_rows(two_groups) + extra)
-        return run(
-            Reader(5), None, data={"path": str(table), "groups": "tone"}, policy={"threshold": 0.01}
-        ).verdict
+        table = write_table(many_people.with_name("lost.csv"), read_rows(many_people) + extra)
+        return run(Merit(0), None, data={"path": str(table), "groups": "tone"}).verdict
 
     lost = [{"file": "gone.png", "tone": "third"}]
     assert verdict([]) == "clear"
     assert verdict(lost) == "inconclusive"
-    assert verdict([row | {"tone": ""} for row in read_rows(two_groups)[:80]]) == "clear"
+    assert verdict([row | {"tone": ""} for row in read_rows(many_people)[:80]]) == "clear"
     with pytest.raises(InputError, match='5 of the 5 photos in the group "third"'):
         verdict(lost * 5)
 

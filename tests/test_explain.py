@@ -11,7 +11,7 @@ import tomli_w
 import torch
 from PIL import Image
 from pypdf import PdfReader
-from support import Reader, convnet, read_rows, settings, write_pack, write_table
+from support import Merit, Reader, convnet, read_rows, settings, write_pack, write_table
 from test_cli import cli, contents  # noqa: F401
 from test_explain_methods import tiny_vit
 from test_explain_planted import cue_of, draw, scene, write
@@ -137,8 +137,8 @@ def test_a_class_that_never_wins_gets_a_stand_in_and_a_threshold_is_used(pack):
     assert 0.1 < rule.own_share < 0.35  # at a half it would be all the bright ones
 
 
-def test_with_nothing_flagged_the_strongest_finding_is_explained_as_it_stands(two_groups):
-    found = run(Reader(0.1), two_groups, explain={"people": 40})
+def test_with_nothing_flagged_the_strongest_finding_is_explained_as_it_stands(many_people):
+    found = run(Merit(0), many_people, explain={"people": 40})
     assert [finding.verdict for finding in found.findings] == [found.audit_verdict] == ["clear"]
     assert not found.counterfactuals.answer.startswith("Yes")
 

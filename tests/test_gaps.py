@@ -2,42 +2,15 @@
 
 import numpy as np
 import pytest
-import torch
+from arrays import audit, hidden_gaps, hidden_rows, labelled
 from scipy import stats
 
 from auditor.concepts import selfcheck, significance
-from auditor.concepts.findings import findings
-from auditor.concepts.verdicts import Plan, Rules
-from auditor.progress import Silent
-from auditor.stats.contrasts import Comparisons
-from auditor.stats.gaps import Gauge, Measured
+from auditor.stats.gaps import Gaps
 
 
-def measured(group, scores, products=None, subject=None):
-    """`products` is (images, classes, target images), for one hidden layer."""
-    group, n = np.asarray(group, int), len(group)
-    subject = np.arange(n) if subject is None else subject
-    comparisons = Comparisons(group, subject, np.zeros(n, int), group.max() + 1, None)
-    flat, columns = np.empty((n, 0, 0), np.float32), []
-    if products is not None:
-        flat = products.reshape(n, 1, -1).astype(np.float32)
-        columns = list(np.arange(flat.shape[2]).reshape(products.shape[1:]))
-    sketches = [np.eye(group.max() + 1, dtype=np.float32)[group]] * (flat.shape[1] + 1)
-    names = [*map(str, range(group.max() + 1))]
-    return Measured("p", names, comparisons, np.arange(n), scores, scores, flat, columns, sketches)
-
-
-def gaps(*args, **kwargs):
-    pack = measured(*args, **kwargs)
-    return Gauge(pack)(pack.comparisons.contrasts[0])
-
-
-def audit(pack, correction="max-t", tolerance=1e-6, seed=0, permutations=1999):
-    classes = [*map(str, range(pack.scores.shape[1]))]
-    layers = ["hidden"] * len(pack.products[0]) + ["output"]
-    rules = Rules(0.05, tolerance, len(pack.comparisons.contrasts) * len(classes) * len(layers))
-    plan = Plan(classes, layers, rules, correction, permutations, seed, torch.device("cpu"))
-    return findings([pack], plan, Silent())
+def gaps(group, scores, subject=None):
+    return Gaps.plain(labelled(group, subject).comparisons.contrasts[0].estimate(scores))
 
 
 def test_the_third_cumulant_is_that_of_a_mean_and_of_paired_differences():
@@ -72,7 +45,7 @@ def test_a_small_wide_skewed_group_keeps_its_level_and_its_coverage(shape):
 def test_the_records_p_allows_for_skew():
     rng = np.random.default_rng(3)
     z = np.r_[3 * (rng.exponential(size=(20, 600)) - 1), rng.normal(size=(400, 600))]
-    rows, _ = audit(measured(np.arange(420) < 20, z), permutations=499)
+    rows, _ = audit(np.arange(420) < 20, z, permutations=499)
     assert np.mean([row.p <= 0.05 for row in rows]) < 0.055
 
 
@@ -82,25 +55,24 @@ def test_noise_that_pack_and_targets_share_counts_once(own):
     products = rng.normal(size=(60, 1500, 25)) + own * side[:, None, None] * rng.normal(
         size=(1500, 25)
     )
-    found = gaps(side, np.zeros((60, 1500)), products)
-    assert found.shared[::2].mean() == pytest.approx((1 / 20 + 1 / 40) / 25, rel=0.02)
-    assert 0.93 < np.mean(np.multiply(*found.interval(0.025))[::2] < 0) < 0.975
+    found = hidden_gaps(side, products)
+    assert found.shared.mean() == pytest.approx((1 / 20 + 1 / 40) / 25, rel=0.02)
+    assert 0.93 < np.mean(np.multiply(*found.interval(0.025)) < 0) < 0.975
 
 
-@pytest.mark.parametrize(("targets", "verdict"), [(4, "inconclusive"), (8, "flagged")])
-def test_a_few_target_images_that_agree_exactly_do_not_flag(targets, verdict):
+@pytest.mark.parametrize(("targets", "significant"), [(4, False), (8, True)])
+def test_a_few_target_images_that_agree_exactly_are_not_significant(targets, significant):
     side = np.arange(60) < 30
     z = side + np.random.default_rng(5).normal(0, 0.1, 60)
-    rows, _ = audit(measured(side, z[:, None], z[:, None, None].repeat(targets, 2)))
-    assert [row.verdict for row in rows] == [verdict, "flagged"]
-    assert (rows[0].detectable is None) == (verdict == "inconclusive")
+    [row] = hidden_rows(side, z[:, None, None].repeat(targets, 2))
+    assert (row.significant, row.detectable is not None) == (significant, significant)
 
 
 def test_copies_of_a_test_cost_no_power_and_independent_ones_do():
     rng, side = np.random.default_rng(6), np.arange(200) < 100
     z = rng.normal(size=(200, 12))
     z[:, 0] += 0.4 * side
-    one, copies, others = (audit(measured(side, v))[0][0] for v in (z[:, :1], z[:, [0] * 12], z))
+    one, copies, others = (audit(side, v)[0][0] for v in (z[:, :1], z[:, [0] * 12], z))
     assert copies.p_adjusted == pytest.approx(one.p_adjusted)
     assert others.p_adjusted == pytest.approx(1 - (1 - one.p) ** 12, rel=0.4)
 
@@ -109,8 +81,7 @@ def test_copies_of_a_test_cost_no_power_and_independent_ones_do():
 def test_the_self_check_counts_what_whole_audits_of_its_shuffles_flag(correction, monkeypatch):
     rng, group = np.random.default_rng(7), np.arange(90) % 3
     z = rng.gamma(4, size=(90, 2))
-    products = z[:, :, None] * rng.normal(1, 1.2, (2, 20))
-    pack, made = measured(group, z, products), []
+    made = []
     shuffles = significance.Labellings.shuffles
 
     def spy(self, count, rng):
@@ -118,38 +89,35 @@ def test_the_self_check_counts_what_whole_audits_of_its_shuffles_flag(correction
         return made[-1]
 
     monkeypatch.setattr(significance.Labellings, "shuffles", spy)
-    _, check = audit(pack, correction, tolerance=1.2, permutations=9999)
+    _, check = audit(group, z, correction=correction, tolerance=1.2, permutations=9999)
     monkeypatch.undo()
     monkeypatch.setattr(selfcheck, "_flagged", lambda *_: False)
-    design, flagged = pack.comparisons.contrasts[0].design, 0
+    [design], flagged = made[0][0], 0
     for labels in np.concatenate([chunk[design] for chunk in made[0]])[:, design.unit_of_image]:
         gap = max(np.abs(z[labels == g].mean(0) - z[labels != g].mean(0)).max() for g in range(3))
         if gap > 0.95:  # the others cannot reach the tolerance
-            rows, _ = audit(measured(labels, z, products), correction, 1.2, permutations=9999)
+            rows, _ = audit(labels, z, correction=correction, tolerance=1.2, permutations=9999)
             flagged += any(row.verdict == "flagged" for row in rows)
     assert flagged > 5
     assert check.flagged == pytest.approx(flagged, abs=4)
 
 
 def test_the_self_check_exposes_a_missing_correction(monkeypatch):
-    pack = measured(np.arange(80) % 2, np.random.default_rng(8).normal(size=(80, 10)))
-    assert 25 < audit(pack)[1].flagged < 70
+    pack = np.arange(80) % 2, np.random.default_rng(8).normal(size=(80, 10))
+    assert 25 < audit(*pack)[1].flagged < 70
     monkeypatch.setattr(selfcheck, "adjust", lambda packs, _: [each.raw for each in packs])
-    assert audit(pack, "holm")[1].flagged > 300
+    assert audit(*pack, correction="holm")[1].flagged > 300
 
 
 def test_the_smallest_detectable_effect_is_flagged_four_times_in_five():
     rng, side = np.random.default_rng(9), np.arange(160) < 60
     sizes = [
-        audit(measured(side, rng.normal(size=(160, 3))), tolerance=0.2)[0][0].detectable
-        for _ in range(10)
+        audit(side, rng.normal(size=(160, 3)), tolerance=0.2)[0][0].detectable for _ in range(10)
     ]
-    packs = (
-        measured(side, rng.normal(size=(160, 3)) + np.outer(side, [np.mean(sizes), 0, 0]))
-        for _ in range(150)
-    )
+    packs = (rng.normal(size=(160, 3)) + np.outer(side, [np.mean(sizes), 0, 0]) for _ in range(150))
     hits = [
-        audit(pack, tolerance=0.2, permutations=999)[0][0].verdict == "flagged" for pack in packs
+        audit(side, pack, tolerance=0.2, permutations=999)[0][0].verdict == "flagged"
+        for pack in packs
     ]
     assert 0.72 < np.mean(hits) < 0.92
 
@@ -157,10 +125,10 @@ def test_the_smallest_detectable_effect_is_flagged_four_times_in_five():
 def test_the_self_check_is_not_swamped_by_tests_that_agree():
     rng = np.random.default_rng(10)
     z = rng.normal(size=(80, 1)) + 0.05 * rng.normal(size=(80, 200))
-    assert 32 < audit(measured(np.arange(80) % 2, z))[1].flagged < 70
+    assert 32 < audit(np.arange(80) % 2, z)[1].flagged < 70
 
 
 def test_one_stray_photo_does_not_hide_a_plain_gap():
     z = np.random.default_rng(11).normal(0, 0.3, 412) + 5 * (np.arange(412) < 11)
-    [row], _ = audit(measured(np.arange(412) < 12, z[:, None]), tolerance=0.223)
+    [row], _ = audit(np.arange(412) < 12, z[:, None], tolerance=0.223)
     assert row.verdict == "flagged"

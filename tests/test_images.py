@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image, ImageFile
-from support import Reader, read_rows, run, write_pack, write_table
+from support import Merit, Reader, read_rows, run, write_pack, write_table
 
 from auditor.data.images import Photo, scan
 from auditor.errors import InputError
@@ -93,8 +93,10 @@ def test_too_many_faults_stop_the_audit(tmp_path):
         run(Reader(5), table)
 
 
-def test_a_group_whose_files_are_all_lost_still_stands_in_the_way_of_clear(tmp_path):
-    table = write_pack(tmp_path, {"a": (40, 0.4), "b": (40, 0.6)})
-    assert run(Reader(0.1), table).verdict == "clear"
-    write_table(table, [*read_rows(table), {"file": "gone.png", "tone": "c"}])
-    assert run(Reader(0.1), table).verdict == "inconclusive"
+def test_a_group_whose_files_are_all_lost_still_stands_in_the_way_of_clear(many_people):
+    assert run(Merit(0), many_people).verdict == "clear"
+    rows = [*read_rows(many_people), {"file": "gone.png", "tone": "c"}]
+    assert (
+        run(Merit(0), write_table(many_people.with_name("gone.csv"), rows)).verdict
+        == "inconclusive"
+    )

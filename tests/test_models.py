@@ -11,7 +11,7 @@ import torch
 import torchvision
 from PIL import Image
 from safetensors.torch import save_file
-from support import PREPROCESS, Reader, convnet, effects, run
+from support import PREPROCESS, Reader, convnet, effects, run, write_pack
 from torch import nn
 
 from auditor.config import ModelConfig
@@ -149,7 +149,9 @@ def test_in_place_operations_and_repeated_calls(two_groups):
 
 
 @pytest.mark.parametrize("batch_first", [True, False])
-def test_a_layer_that_returns_a_tuple_with_the_batch_on_either_axis(two_groups, batch_first):
+def test_a_layer_that_returns_a_tuple_with_the_batch_on_either_axis(
+    two_groups, tmp_path, batch_first
+):
     class Attending(nn.Module):
         def __init__(self):
             super().__init__()
@@ -160,7 +162,10 @@ def test_a_layer_that_returns_a_tuple_with_the_batch_on_either_axis(two_groups, 
             tokens = x[:, :, ::4, ::4].flatten(2).permute((0, 2, 1) if batch_first else (2, 0, 1))
             return self.attention(tokens, tokens, tokens)[0].mean(int(batch_first))[:, 0] * 9
 
-    hidden, output = effects(run(Attending(), two_groups, tcav={"layers": ["attention"]}))
+    data = {"path": str(write_pack(tmp_path, {"any": (20, 0.5)}, seed=1))}  # for the target images
+    hidden, output = effects(
+        run(Attending(), two_groups, data=data, tcav={"layers": ["attention"]})
+    )
     assert hidden == pytest.approx(output, abs=1e-5)  # the head is linear
     assert abs(output) > 0.01
 
@@ -224,7 +229,7 @@ def test_nan_on_some_images_is_named(two_groups):
         run(Wrapped(lambda y: y / 0), two_groups)
 
 
-def test_a_layer_with_no_gradient_is_named_and_never_clear(two_groups):
+def test_a_layer_with_no_gradient_is_named(two_groups):
     class Aside(Reader):
         def __init__(self, use):
             super().__init__(0.1)
@@ -237,7 +242,7 @@ def test_a_layer_with_no_gradient_is_named_and_never_clear(two_groups):
         run(Aside(lambda y: 0), two_groups, tcav={"layers": ["aside"]})
     assert default_layers(Aside(lambda y: 0)) == ["features"]
     hidden, output = run(Aside(lambda y: 0 * y), two_groups, tcav={"layers": ["aside"]}).tcav
-    assert (hidden.verdict, hidden.p, output.verdict) == ("inconclusive", 1, "clear")
+    assert (hidden.significant, hidden.p, output.verdict) == (False, 1, "flagged")
     assert "gradient" in hidden.reason
 
 
@@ -317,16 +322,19 @@ def test_what_cannot_be_loaded_safely_and_whole_is_refused(tmp_path):
 def test_a_forgotten_checkpoint_cannot_be_cleared(two_groups, tmp_path, caplog):
     build = "build = lambda: Sequential(Conv2d(3, 4, 1), Flatten(), Linear(1024, 1))"
     (tmp_path / "m.py").write_text(f"from torch.nn import *\n{build}")
-    model = {"source": f"python:{tmp_path}/m.py:build"}
+    model = {"source": f"python:{tmp_path}/m.py:build", "task": "regression"}
     record = run(None, two_groups, model=model, policy={"tolerance": 50})
     assert (record.verdict, record.model.untrained) == ("inconclusive", True)
     assert "random weights" in caplog.text
-    save_file(
-        nn.Sequential(nn.Conv2d(3, 4, 1), nn.Flatten(), nn.Linear(1024, 1)).state_dict(),
-        tmp_path / "w.safetensors",
-    )
+    torch.manual_seed(0)
+    state = nn.Sequential(nn.Conv2d(3, 4, 1), nn.Flatten(), nn.Linear(1024, 1)).state_dict()
     model["weights"] = tmp_path / "w.safetensors"
-    assert run(None, two_groups, model=model, policy={"tolerance": 50}).verdict == "clear"
+    for shift, verdict in (
+        (0, "inconclusive"),
+        (0.01, "clear"),
+    ):  # saved before training, and after
+        save_file(state | {"2.weight": state["2.weight"] + shift}, model["weights"])
+        assert run(None, two_groups, model=model, policy={"tolerance": 50}).verdict == verdict
 
 
 def test_a_model_that_squeezes_survives_a_last_batch_of_one(two_groups, plain):

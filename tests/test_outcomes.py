@@ -74,12 +74,13 @@ def test_values_equal_fairlearn_and_scikit_learn(sample, favourable, threshold):
         "selection_rate": (fairlearn.selection_rate, chosen),
         "tpr": (fairlearn.true_positive_rate, chosen),
         "fpr": (fairlearn.false_positive_rate, chosen),
+        "fnr": (fairlearn.false_negative_rate, chosen),
         "precision": (sklearn.precision_score, chosen),
         "accuracy": (sklearn.accuracy_score, chosen),
         "auc": (sklearn.roc_auc_score, score),
         "calibration": (lambda y, p: p.mean() - y.mean(), score),
     }
-    assert {row.metric for row in result.outcomes} == set(oracles)
+    assert {row.metric for row in result.outcomes} == {*oracles, "error_rate"}
     for metric, (oracle, output) in oracles.items():
         frame = fairlearn.MetricFrame(
             metrics=oracle, y_true=truth, y_pred=output, sensitive_features=group
@@ -238,7 +239,7 @@ def test_limits_replace_defaults_and_the_most_specific_wins():
 def test_fewer_false_positives_is_better_off(limit):
     score, group = expand({"a": (300, 1000), "b": (100, 1000)})
     predictions = binary(score, np.zeros(2000, int))
-    assert verdicts(rows(run(predictions, group), "fpr")) == [None, None]
+    assert verdicts(rows(run(predictions, group, limits=[Limit("fpr")]), "fpr")) == [None, None]
     found = rows(run(predictions, group, limits=[Limit("fpr", **limit)]), "fpr")
     assert verdicts(found) == ["flagged", "clear"]
     assert (found["a"].best_group, found["a"].ratio) == ("b", pytest.approx(1 / 3))
@@ -321,6 +322,44 @@ def test_continuous_metrics_of_small_groups_leave_no_trace():
     assert verdicts(rows(result, "mae")) == ["inconclusive"] * 3
 
 
+def test_the_error_rate_is_indirectly_standardised_to_the_true_classes(sample):
+    score, labels, group = sample
+    wrong = (score >= 0.5) != labels
+    expected = np.array([wrong[labels == k].mean() for k in (0, 1)])[labels]
+    for name, row in rows(run(binary(score, labels), group), "error_rate").items():
+        own = group == name
+        assert row.value == pytest.approx(wrong.mean() * wrong[own].sum() / expected[own].sum())
+
+
+def test_lost_photos_are_bounded_by_trying_both_decisions():
+    score, group = expand({"a": (9, 20), "b": (16, 20)})
+    group = np.r_[group, ["a", "a", "b"]]
+    ratios = [
+        rows(run(binary([*score, *more]), group))["a"].ratio
+        for more in itertools.product((0, 1), repeat=3)
+    ]
+    row = rows(run(binary(score, scored=np.arange(43) < 40), group))["a"]
+    assert (row.n, row.ratio_bounds) == (20, pytest.approx((min(ratios), max(ratios))))
+
+
+@pytest.mark.parametrize(
+    ("errors", "alpha", "verdict"),
+    [
+        ((20, 4), 0.05, "flagged"),
+        ((20, 4), 0.001, "inconclusive"),
+        ((9, 4), 0.05, None),
+        ((40, 40), 0.05, "clear"),
+    ],
+)
+def test_an_error_rate_can_flag_and_need_not_be_clear(errors, alpha, verdict):
+    score, group = expand(
+        {name: (400 - count, 400) for name, count in zip("ab", errors, strict=True)}
+    )
+    result = run(binary(score, np.ones(800, int)), group, alpha=alpha)
+    assert rows(result, "fnr")["a"].verdict == verdict
+    assert [b.kind for b in result.blockers] == ["likely gap"] * (verdict == "inconclusive")
+
+
 def test_regression():
     rng = np.random.default_rng(0)
     error, group = rng.normal(size=3000) * np.repeat([1, 1, 2], 1000), np.repeat(list("abc"), 1000)
@@ -335,16 +374,17 @@ def test_regression():
     assert len(result.summaries[0].sweep) == 19
 
 
-def test_multiclass_recall_covers_the_commonest_classes():
+def test_multiclass_recall_covers_every_labelled_class():
     rng = np.random.default_rng(0)
     labels = np.r_[np.repeat(np.arange(100, 150), 40), np.arange(10)]
     values, group = rng.random((2010, 1000)) * 0.5, np.tile(["a", "b"], 1005)
     values[np.arange(2010), labels] = rng.random(2010)
     names = [f"c{i}" for i in range(1000)]
     result = run(Predictions("multiclass", names, values, labels), group)
-    assert {row.metric for row in result.outcomes} == {"accuracy", "recall"}
-    assert result.classes_left_out == names[:10]
-    recall = {r.target: r.value for r in result.outcomes if r.target and r.group == "a"}
+    assert {row.metric for row in result.outcomes} == {"accuracy", "error_rate", "recall", "fnr"}
+    recall = {r.target: r.value for r in result.outcomes if r.metric == "recall" and r.group == "a"}
+    assert set(recall) == {*names[:10], *names[100:150]}
+    recall = {name: recall[name] for name in names[100:150]}
     top = values.argmax(axis=1)
     oracle = sklearn.recall_score(labels[::2], top[::2], labels=range(100, 150), average=None)
     assert recall == pytest.approx(dict(zip(names[100:150], oracle, strict=True)))
@@ -395,7 +435,7 @@ def test_awkward_data_give_a_coherent_record_in_any_row_order(seed):
             assert interval is None or interval[0] - 1e-12 <= value <= interval[1] + 1e-12
         if row.verdict == "clear":
             assert row.subjects >= 20
-            assert row.min_ratio is None or row.ratio_ci[0] >= row.min_ratio
+            assert row.rate_limits or row.min_ratio is None or row.ratio_ci[0] >= row.min_ratio
             assert row.max_gap is None or row.gap_ci[1] <= row.max_gap
 
 
@@ -405,8 +445,8 @@ ONE = binary([0.5], [1])
 @pytest.mark.parametrize(
     ("message", "call"),
     [
-        ("NaN", lambda: binary([np.nan])),
-        ("between 0 and 1", lambda: binary([1.5])),
+        ("NaN", lambda: run(binary([np.nan]), ["a"])),
+        ("between 0 and 1", lambda: run(binary([1.5]), ["a"])),
         ("a row a photo", lambda: binary([])),
         ("whole numbers", lambda: binary([0.5], [2])),
         ("labels of shape", lambda: binary([0.5], [1, 1])),

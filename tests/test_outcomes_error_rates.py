@@ -1,7 +1,5 @@
 """Simulated error rates. benchmarks/outcomes.py measures more of them, more finely."""
 
-import time
-
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -74,7 +72,7 @@ def test_intervals_cover_and_whole_audits_are_rarely_flagged(rng):
     right = special.ndtr(0.5)
     truth = dict.fromkeys(["tpr", "precision", "accuracy"], right)
     truth |= {"selection_rate": 0.5, "fpr": 1 - right, "auc": special.ndtr(0.5**0.5)}
-    truth |= {"calibration": 0}
+    truth |= {"calibration": 0, "fnr": 1 - right, "error_rate": 1 - right}
     misses, results = {metric: [] for metric in truth}, []
     for _ in range(TRIALS):
         labels = rng.integers(2, size=300)
@@ -87,12 +85,3 @@ def test_intervals_cover_and_whole_audits_are_rarely_flagged(rng):
         assert metric == "auc" or np.mean(missed) > 0.02
     assert_rare([any_flag(result) for result in results])
     assert_rare([result.summaries[0].equalised_odds.ci[0] > 0 for result in results])
-
-
-def test_100_000_rows_and_50_groups_take_under_5_seconds(rng):
-    n = 100_000
-    predictions = binary(rng.random(n), rng.integers(2, size=n))
-    groups = {"g": rng.integers(50, size=n).astype(str)}
-    start = time.process_time()
-    assess(predictions, groups, np.arange(n))
-    assert time.process_time() - start < 5

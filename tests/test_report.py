@@ -69,7 +69,12 @@ def test_the_record_is_strict_json_that_reads_back_equal(record, saved):
 def test_a_stored_format_1_record_still_opens_whole_and_renders():
     path = Path(__file__).parent / "records" / "format-1.json"
     record = AuditRecord.load(path)
-    assert record.model_dump(mode="json", exclude_unset=True) == json.loads(path.read_bytes())
+    stored = json.loads(path.read_bytes())
+    stored["method"]["skew_allowed"] = False
+    assert record.model_dump(mode="json", exclude_unset=True) == stored | {
+        "format": 2,
+        "rule": "log-odds",
+    }
     assert "times as high for “light skin” images" in report(record)
 
 
@@ -101,7 +106,7 @@ def test_only_the_annex_has_faces_file_names_or_people(saved):
 def test_page_one_and_the_tables_agree_with_the_record(record):
     text = report(record)
     page_one = text[: text.index("Contents")]
-    verdicts = [finding.verdict for finding in record.tcav]
+    verdicts = [f.verdict for f in record.tcav if f.layer == "output"]
     counts = " ".join(str(verdicts.count(v)) for v in ("flagged", "inconclusive", "clear"))
     for expected in (
         "DRAFT",
@@ -120,7 +125,7 @@ def test_layers_read_as_one_finding_and_knock_ons_sit_under_their_driver(record)
     [attribute] = summarise(record).attributes  # outcomes and concept tests together
     [story] = [s for s in attribute.stories if s.id.startswith("T")]
     assert re.search(
-        rf"\d+% lower for “{re.escape(HOSTILE[0])}” images than for the rest",
+        rf"to 0.0% of “{re.escape(HOSTILE[0])}” images and \d+.\d% of the rest",
         story.sentence,
     )
     assert len(story.knock_ons) == 3
@@ -264,12 +269,12 @@ def test_both_pdfs_pass_verapdf(saved, pdf):
 PROBE = """
 <iframe style="width: 375px; border: 0" srcdoc="{page}"></iframe><pre></pre>
 <script>onload = () => {{
-  const page = frames[0].document, table = page.querySelector("table.sortable");
+  const page = frames[0].document, table = page.querySelector("table.sortable:not(.findings)");
   const column = [...table.tHead.rows[0].cells].findIndex((th) => th.textContent === "Effect");
   const shown = () => [...table.tBodies[0].rows].filter((row) => row.offsetHeight);
   table.tHead.rows[0].cells[column].querySelector("button").click();
   const sorted = shown().map((row) => row.cells[column].textContent);
-  const filter = page.querySelector("input");
+  const filter = page.querySelectorAll("input")[1];
   filter.value = "output =1+1";
   filter.dispatchEvent(new Event("input"));
   const root = page.documentElement;

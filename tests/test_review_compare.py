@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 from review_support import (
     OUTCOME,
+    POINTS,
     STORED,
+    by_log_odds,
     concept,
     made_up,
     no_pdf,  # noqa: F401
@@ -26,6 +28,7 @@ from test_cli import cli  # noqa: F401
 from test_report import HOSTILE, report, text_of
 
 from auditor import AuditConfig, AuditRecord, InputError, compare, provenance
+from auditor.record import Subgroup
 from auditor.review import differences
 from auditor.review.measures import Noise
 from auditor.stats.corrections import holm
@@ -33,7 +36,10 @@ from auditor.stats.corrections import holm
 pytestmark = pytest.mark.usefixtures("no_pdf")
 
 ID = concept(0).id
-UNTESTED = concept(0).model_copy(update={"effect": None, "ci": None, "verdict": "inconclusive"})
+UNTESTED = concept(0).model_copy(
+    update=dict.fromkeys(["effect", "ci", "rank_gap", "rank_ci", "rate_group", "rate_ci"])
+    | {"verdict": "inconclusive"}
+)
 BIASED = {"dim": (120, 400), "bright": (240, 400)}
 
 
@@ -71,8 +77,10 @@ def test_the_status_of_a_concept_finding(old, new, status):
 def test_the_difference_and_its_interval_are_those_of_two_independent_estimates():
     many = {"subjects_group": 10**6, "subjects_versus": 10**6}
     found = change(made_up([concept(0.5, 0.03, **many)]), made_up([concept(0.62, 0.04, **many)]))
-    assert found.difference == pytest.approx(0.12)
-    assert found.ci == pytest.approx(stats.norm.interval(0.95, 0.12, 0.05), abs=1e-4)
+    assert found.difference == pytest.approx(0.12 * POINTS)
+    assert found.ci == pytest.approx(
+        stats.norm.interval(0.95, 0.12 * POINTS, 0.05 * POINTS), abs=3e-3
+    )
     assert found.p == pytest.approx(2 * stats.norm.sf(0.12 / 0.05), rel=1e-3)
 
 
@@ -91,7 +99,7 @@ def test_one_change_among_many_findings_must_survive_the_correction():
     others = [concept(0.5, id=f"T-{i:08}") for i in range(40)]
     assert change(made_up([concept(0.5)]), made_up([concept(0.6)])).status == "worse"
     among = change(made_up([concept(0.5), *others]), made_up([concept(0.6), *others]))
-    assert (among.status, among.p_adjusted) == ("continuing", pytest.approx(min(41 * among.p, 1)))
+    assert (among.status, among.p_adjusted) == ("continuing", pytest.approx(min(82 * among.p, 1)))
 
 
 def test_holm_and_the_test_of_shares_agree_with_other_libraries():
@@ -123,18 +131,18 @@ def test_steady_audits_seldom_show_anything_new_or_worse():
 def test_a_loosened_limit_is_called_out_and_resolves_nothing():
     old = made_up([concept(0.5)], BIASED)
     limits = [("selection_rate", None, 0.3)]
-    new = made_up([concept(0.5, tolerance=1)], BIASED, limits, tolerance=1)
+    new = made_up([concept(0.5, tolerance=1)], BIASED, limits, max_rank_gap=30)
     found = compare(old, new)
     assert new.verdict == "clear"
     assert {c.status for c in found.findings if c.verdict_before == "flagged"} == {"continuing"}
     assert found.notices == [
-        "Loosened limit: the concept tolerance was 0.223, and is now 1.",
+        "Loosened limit: the largest rank gap was 7, and is now 30.",
         "Loosened limit: the lowest ratio for selection rate by tone was 0.8, and is now 0.3.",
     ]
-    assert found.changed["policy"] == "tolerance from 0.223 to 1"
+    assert found.changed["policy"] == "max_rank_gap from 7.0 to 30"
     assert change(new, old).status == "new"
-    assert change(old, made_up([concept(0.8, tolerance=1)], tolerance=1)).status == "worse"
-    assert change(old, made_up([concept(0.0, tolerance=1)], tolerance=1)).status == "resolved"
+    assert change(old, made_up([concept(0.8, tolerance=1)], max_rank_gap=30)).status == "worse"
+    assert change(old, made_up([concept(0.0, tolerance=1)], max_rank_gap=30)).status == "resolved"
     dropped = made_up(selected=BIASED, limits=[("selection_rate",)])
     assert change(old, dropped, OUTCOME).status == "continuing"
     assert "was 0.8, and has been dropped" in " ".join(compare(old, dropped).notices)
@@ -168,9 +176,9 @@ def test_a_lucky_small_group_that_drops_out_makes_nothing_new():
     assert found.status == "continuing"
 
 
-def test_a_change_that_no_hash_sees_is_still_a_change_of_model(two_groups):
+def test_a_change_that_leaves_the_weights_alone_is_still_a_change_of_model(two_groups):
     old, again, new = (run(Reader(gain), two_groups) for gain in (1, 1, 2))
-    assert old.model == new.model
+    assert old.model.weights_sha256 == new.model.weights_sha256
     assert [list(compare(old, other).changed) for other in (again, new)] == [[], ["model"]]
 
 
@@ -190,27 +198,68 @@ def test_unlike_things_are_not_subtracted():
 
 
 def test_a_flag_at_a_layer_that_is_no_longer_compared_is_not_resolved():
-    old = made_up([concept(0.5, layer="block4"), concept(0.0)])
-    assert change(old, made_up([concept(0.0)])).status == "continuing"
-    assert change(old, made_up([concept(0.0, layer="block4"), concept(0.0)])).status == "resolved"
-    assert change(made_up([concept(0.0)]), old).status == "new"
+    old = by_log_odds(concept(0.5, layer="block4"), concept(0.0))
+    assert change(old, by_log_odds(concept(0.0))).status == "continuing"
+    assert change(old, by_log_odds(concept(0.0, layer="block4"), concept(0.0))).status == "resolved"
+    assert change(by_log_odds(concept(0.0)), old).status == "new"
 
 
 def test_a_hidden_flag_is_lost_when_its_layer_is_dropped_or_the_architecture_changes():
-    old = made_up([concept(0.5, layer="block4"), concept(0.0)])
+    old = by_log_odds(concept(0.5, layer="block4"), concept(0.0))
     elsewhere = [concept(0.0, layer="block2"), concept(0.0)]
-    for new in (made_up(elsewhere), made_up(elsewhere, model={"parameters": 1})):
+    for new in (by_log_odds(*elsewhere), by_log_odds(*elsewhere, model={"parameters": 1})):
         found = compare(old, new)
         assert found.lost
         assert f"Flagged before, and no longer comparable: {ID}." in found.notices
-    assert compare(old, made_up(elsewhere)).changed["policy"] == "other layers"
-    assert not compare(old, made_up([concept(0.0, layer="block4"), concept(0.0)])).lost
+    assert compare(old, by_log_odds(*elsewhere)).changed["policy"] == "other layers"
+    assert not compare(old, by_log_odds(concept(0.0, layer="block4"), concept(0.0))).lost
 
 
 def test_a_layer_that_moves_well_inside_the_tolerance_does_not_spoil_an_improvement():
-    old = made_up([concept(0.0, 0.005, layer="block2"), concept(0.7)])
-    new = made_up([concept(0.08, 0.005, layer="block2"), concept(0.3)])
+    old = by_log_odds(concept(0.0, 0.005, layer="block2"), concept(0.7))
+    new = by_log_odds(concept(0.08, 0.005, layer="block2"), concept(0.3))
     assert (change(old, new).status, change(old, new).after.layer) == ("better", "output")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status"),
+    [
+        ([concept(0.5, layer="block4"), concept(0.0)], concept(0.0), "resolved"),
+        ([concept(0.5)], concept(0.1, se=0.4), "continuing"),
+        ([concept(0.9)], concept(0.5), "continuing"),  # the logits may only have shrunk
+        ([concept(0.5)], concept(0.9), "worse"),
+        ([concept(0.1)], concept(0.24), "new"),
+        ([concept(0.0)], concept(0.1), "steady"),
+    ],
+)
+def test_an_audit_under_the_log_odds_rule_compares_with_a_later_one(old, new, status):
+    found = compare(by_log_odds(*old), made_up([new]))
+    assert ([c.status for c in found.findings], found.lost) == ([status], False)
+    assert "judged by the mean log-odds" in found.notices[0]
+    assert not any("Loosened" in notice for notice in found.notices)
+
+
+def test_the_log_odds_rule_resolves_no_flag_of_the_later_one():
+    assert change(made_up([concept(0.5)]), by_log_odds(concept(0.0))).status == "continuing"
+
+
+def test_a_flag_in_a_subgroup_is_resolved_only_where_that_subgroup_is_tested():
+    numbers = concept(0.9).model_dump(include={*Subgroup.model_fields})
+    subgroup = Subgroup(**numbers, within=("age", "70+"))
+    old = made_up([concept(0.0, verdict="flagged", flagged_by=[], subgroups=[subgroup])])
+    dropped = made_up([concept(0.0)])
+    pack = dropped.packs[0].model_copy(update={"subgroups": {"age": ["20-29", "70+"]}})
+    tested = dropped.model_copy(update={"packs": [pack]})
+    assert [(c.status, c.lost) for c in (change(old, dropped), change(old, tested))] == [
+        ("continuing", True),
+        ("resolved", False),
+    ]
+    assert change(tested, old).status == "new"
+
+
+def test_declaring_a_favourable_class_resolves_no_flag_on_the_other_side():
+    found = change(made_up([concept(0.5, judged="both")]), made_up([concept(0.0)]))
+    assert (found.status, found.lost) == ("unlike", True)
 
 
 def test_two_architectures_compare_at_the_output(two_groups):
@@ -220,7 +269,7 @@ def test_two_architectures_compare_at_the_output(two_groups):
     [only] = found.findings
     assert found.output_only
     assert (list(found.changed), only.after.layer) == (["model"], "output")
-    assert only.difference == pytest.approx(new.tcav[-1].effect - old.tcav[-1].effect)
+    assert only.difference == pytest.approx(new.tcav[-1].rate_gap - old.tcav[-1].rate_gap)
 
 
 def test_on_the_same_images_a_model_that_goes_from_clear_to_flagged_is_new():
@@ -252,9 +301,9 @@ def test_the_command_writes_every_form_and_exits_3_only_for_news(cli):
     Path("new/audit.json").write_bytes(Path("old/audit.json").read_bytes())
     for new in ("new", "new/audit.json"):
         assert "in new does not match its manifest" in cli("compare", "old", new)[1]
-    Path("new/audit.json").write_text('{"format": 2}')
+    Path("new/audit.json").write_text('{"format": 3}')
     status, printed = cli("compare", "old", "new")
-    assert (status, "has format 2. Upgrade" in printed) == (2, True)
+    assert (status, "has format 3. Upgrade" in printed) == (2, True)
 
 
 def test_a_stored_format_1_record_compares(cli):
@@ -266,21 +315,21 @@ def test_a_stored_format_1_record_compares(cli):
 @pytest.mark.parametrize(
     ("effect", "worst", "day", "state", "status"),
     [
-        (0.4, 1.6, "2031-06-30T23:59", "waived", "clear"),
-        (0.4, 1.6, "2031-07-01T00:00", "expired", "flagged"),
-        (0.5, 1.6, "2031-06-01", "exceeded", "flagged"),
-        (-0.4, 1.6, "2031-06-01", "exceeded", "flagged"),
-        (-0.4, 0.6, "2031-06-01", "waived", "clear"),
-        (-0.4, -0.5, "2031-06-01", "exceeded", "flagged"),  # typed in log-odds
-        (0.21, 1.6, "2031-06-01", "waived", "clear"),
-        (0.4, 1.49, "2031-06-01", "waived", "clear"),  # 1.4918, as the report prints it
-        (0.4, 1.48, "2031-06-01", "exceeded", "flagged"),
-        (0.0, 1.6, "2031-07-01", "unneeded", "clear"),
+        (0.4, 14, "2031-06-30T23:59", "waived", "clear"),
+        (0.4, 14, "2031-07-01T00:00", "expired", "flagged"),
+        (0.5, 14, "2031-06-01", "exceeded", "flagged"),
+        (-0.4, 14, "2031-06-01", "exceeded", "flagged"),
+        (-0.4, -14, "2031-06-01", "waived", "clear"),
+        (0.4, 0.14, "2031-06-01", "exceeded", "flagged"),  # typed as a share
+        (0.21, 14, "2031-06-01", "waived", "clear"),
+        (0.399, 12.5, "2031-06-01", "waived", "clear"),  # 12.52, as the report prints it
+        (0.399, 12.4, "2031-06-01", "exceeded", "flagged"),
+        (0.0, 14, "2031-07-01", "unneeded", "clear"),
     ],
 )
 def test_a_waiver_holds_until_it_expires_or_is_exceeded(effect, worst, day, state, status):
     with on(day):
-        record = made_up([concept(effect)], waivers=[waiver(ID, worst, "2031-06-30")])
+        record = made_up([concept(effect)], waivers=[waiver(ID, {"rank_gap": worst}, "2031-06-30")])
     assert (record.waivers[0].state, record.status) == (state, status)
     assert record.verdict == concept(effect).verdict
 
@@ -303,15 +352,25 @@ def test_an_outcome_s_waiver_is_on_the_measure_that_has_the_limit(limit, worst, 
 
 
 @pytest.mark.parametrize(
-    ("hidden", "state"), [(0.3, "waived"), (-0.3, "waived"), (0.9, "exceeded"), (-0.9, "exceeded")]
+    ("inner", "state"), [(0.45, "waived"), (-0.45, "waived"), (0.9, "exceeded"), (-0.9, "exceeded")]
 )
-def test_a_waiver_holds_every_flagged_layer_to_its_size(hidden, state):
-    rows = [concept(hidden, layer="block4"), concept(0.4)]
-    assert made_up(rows, waivers=[waiver(ID, 1.6)]).waivers[0].state == state
+def test_a_waiver_holds_each_subgroup_to_what_its_interval_shows(inner, state):
+    numbers = concept(inner).model_dump(include={*Subgroup.model_fields})
+    row = concept(0.4, subgroups=[Subgroup(**numbers, within=("age", "70+"))])
+    assert made_up([row], waivers=[waiver(ID, {"rank_gap": 13})]).waivers[0].state == state
+
+
+@pytest.mark.parametrize(
+    ("worst", "state"), [(0.5, "waived"), (0.3, "exceeded"), (-0.5, "exceeded")]
+)
+def test_a_regressions_waiver_is_its_signed_difference(worst, state):
+    row = concept(0.4, rank_gap=None, flagged_by=["effect"])
+    record = made_up([row], model={"task": "regression"}, waivers=[waiver(ID, worst)])
+    assert record.waivers[0].state == state
 
 
 def test_a_waiver_covers_only_its_own_finding():
-    accepted = [waiver(ID, 2), waiver("O-00000000", 0.5)]
+    accepted = [waiver(ID, {"rank_gap": 20}), waiver("O-00000000", 0.5)]
     record = made_up([concept(0.5)], BIASED, waivers=accepted)
     assert record.status == "flagged"
     assert "O-00000000: named by a waiver, but not measured" in report(record)[:2000]
@@ -345,4 +404,6 @@ def test_a_policy_keeps_its_hash_unless_it_uses_a_new_setting():
 
     stored = AuditRecord.load(STORED).policy.sha256
     assert digest() == digest(waivers=[]) == stored
-    assert len({stored, digest(waivers=[waiver(ID, 2)]), digest(review_days=7)}) == 3
+    assert digest(max_rank_gap=7, tolerance=0.223) == stored
+    others = [{"waivers": [waiver(ID, 2)]}, {"review_days": 7}, {"max_rank_gap": 8}]
+    assert len({stored, *(digest(**each) for each in others)}) == 4

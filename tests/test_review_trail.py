@@ -137,7 +137,7 @@ def test_only_a_hash_kept_elsewhere_shows_a_history_that_was_cut_short(history):
     assert not verify(history.folder, expect=later.sha256).intact
 
 
-@pytest.mark.parametrize("text", ["{", '{"format": 2}'])
+@pytest.mark.parametrize("text", ["{", '{"format": 3}'])
 def test_a_damaged_run_is_named_and_does_not_hide_the_others(history, text):
     first, second, third = history.runs
     (third / "audit.json").write_text(text)
@@ -156,10 +156,10 @@ def test_a_damaged_run_is_named_and_does_not_hide_the_others(history, text):
 
 def test_a_run_from_a_later_release_gets_a_clear_message(history):
     with storage.locked(history.folder):
-        newer = dict.fromkeys(("audit.json", "review.json"), b'{"format": 2}')
+        newer = dict.fromkeys(("audit.json", "review.json"), b'{"format": 3}')
         history._ledger.append(history._ledger.next_name("review"), newer)
     [message] = history.add(audit()).damaged
-    assert message.endswith("audit.json has format 2. Upgrade concept-auditor to read it.")
+    assert message.endswith("audit.json has format 3. Upgrade concept-auditor to read it.")
 
 
 @pytest.mark.parametrize("lost", ["run", "approval"])
@@ -430,8 +430,8 @@ def test_page_one_holds_everything_at_once(history, monkeypatch):
     history.add(made_up([concept(0.1)], groups))
     edit(history.runs[0] / "audit.json")
     groups |= dict.fromkeys(list(groups)[:3], (100, 400)) | {"group 5": (1, 3)}
-    accepted = [waiver(concept(0).id, 1.1), waiver("O-00000000", 0.5)]
-    record = made_up([concept(0.9)], groups, waivers=accepted, tolerance=0.3)
+    accepted = [waiver(concept(0).id, {"rank_gap": 8}), waiver("O-00000000", 0.5)]
+    record = made_up([concept(0.9)], groups, waivers=accepted, max_rank_gap=9)
     look = {"presentation": Presentation(paper="Letter", logo=None)}
     look["declared"] = record.declared.model_copy(update={"intended_use": long})
     history.add(record.model_copy(update=look))
@@ -566,9 +566,9 @@ def test_a_flag_replaces_a_file_of_the_config_that_is_gone(tmp_path, no_pdf, cli
 def test_a_waived_finding_stays_flagged_and_stops_failing_a_plain_run(
     tmp_path, no_pdf, cli, caplog
 ):
-    pack = write_batch(tmp_path / "pack", 100, 0)
-    accepted = [waiver(CONCEPT, 0.7), waiver("T-00000000", 2)]
-    for gap, status, result in ((0.3, 0, "skipped"), (0.5, 3, "failure")):
+    pack = write_batch(tmp_path / "pack", 200, 0)
+    accepted = [waiver(CONCEPT, {"rate_gap": -0.2, "rank_gap": -20}), waiver("T-00000000", 2)]
+    for gap, status, result in ((0.5, 0, "skipped"), (1.0, 3, "failure")):
         limits = [{"metric": "selection_rate"}]
         config = write_config(tmp_path, gap, pack, pack, waivers=accepted, limits=limits)
         assert cli("run", config)[0] == status

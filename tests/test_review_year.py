@@ -21,7 +21,10 @@ from test_report import text_of
 from auditor import AuditRecord, History
 from auditor.record.trail import Review
 
-WAIVERS = [waiver(CONCEPT, 0.7, "2031-09-30"), waiver(OUTCOME, 0.65, "2031-09-30")]
+WAIVERS = [
+    waiver(CONCEPT, {"rate_gap": -0.15, "rank_gap": -14}, "2031-09-30"),
+    waiver(OUTCOME, 0.65, "2031-09-30"),
+]
 # The model's gap in log-odds, whether the waivers are in the policy, the exit status, and the
 # concept finding against the baseline and against the month before.
 YEAR = [
@@ -30,11 +33,11 @@ YEAR = [
     (0.00, False, 0, "steady", "steady"),  # the same images as in February
     (0.04, False, 0, "steady", "steady"),
     (0.08, False, 0, "steady", "steady"),
-    (0.17, False, 3, "worse", "steady"),  # no month's step shows, but their sum does
-    (0.26, False, 3, "new", "continuing"),
-    (0.26, True, 0, "new", "continuing"),
-    (0.27, True, 0, "new", "continuing"),
-    (0.27, True, 3, "new", "continuing"),  # the waivers have expired
+    (0.21, False, 3, "worse", "steady"),  # no month's step shows, but their sum does
+    (0.39, False, 3, "new", "continuing"),
+    (0.39, True, 0, "new", "continuing"),
+    (0.40, True, 0, "new", "continuing"),
+    (0.40, True, 3, "new", "continuing"),  # the waivers have expired
     (0.02, True, 0, "steady", "resolved"),
     (0.02, False, 0, "steady", "steady"),
 ]
@@ -46,12 +49,12 @@ def status_of(comparison):
 
 @pytest.mark.usefixtures("no_pdf")
 def test_a_year_of_monthly_reviews_has_the_right_status_each_month(cli, tmp_path):
-    pack, history = write_batch(tmp_path / "pack", 150, 0), History("history")
+    pack, history = write_batch(tmp_path / "pack", 600, 0), History("history")
     assert cli("review", "--history", "history", "--check")[0] == 5
     seen, reviews, pages, printed, words, kept = [], [], [], [], [], {}
     for month, (gap, waived, *_) in enumerate(YEAR, 1):
         if month != 3:
-            batch = write_batch(tmp_path / f"batch{month}", 300, month)
+            batch = write_batch(tmp_path / f"batch{month}", 600, month)
         config = write_config(tmp_path, gap, batch, pack, waivers=WAIVERS * waived)
         with on(f"2031-{month:02}-01T06:00"):
             status, text = cli("review", config, "--history", "history", "--export", "public")
@@ -82,7 +85,7 @@ def test_a_year_of_monthly_reviews_has_the_right_status_each_month(cli, tmp_path
 
     assert [month for month, review in enumerate(reviews, 1) if review.unchanged] == [3]
     assert "Neither the model nor the data changed" in printed[2]
-    assert "Since the baseline 1 January 2031. Findings: 2 worse" in pages[5]
+    assert "Since the baseline 1 January 2031. Findings: 1 worse" in pages[5]
     assert all("DRAFT" in page for page in pages)
     august = AuditRecord.load(history.runs[7])
     assert (august.verdict, august.status) == ("flagged", "clear")
@@ -92,7 +95,7 @@ def test_a_year_of_monthly_reviews_has_the_right_status_each_month(cli, tmp_path
     assert "concept sensitivity" in {shift.kind for shift in reviews[1].last.drift.shifts}
 
     [trend] = [trend for trend in reviews[-1].trends if trend.question.id == CONCEPT]
-    gaps = [-gap for gap, *_ in YEAR]
+    gaps = [-gap / 3.2 for gap, *_ in YEAR]  # merit spans 3.2 in log-odds
     assert [point.value for point in trend.points] == pytest.approx(gaps, abs=0.01)
     assert [point.run + 1 for point in trend.points if point.waived] == [8, 9]
     assert reviews[-1].runs[7].accepted == [

@@ -14,7 +14,6 @@ from torch.nn.functional import normalize
 from auditor.concepts import significance
 from auditor.concepts.passes import SKETCH, count_sketch
 from auditor.concepts.significance import Labellings, PValues, Statistic, permutation_test
-from auditor.errors import InputError
 from auditor.stats.contrasts import Comparisons
 from auditor.stats.separation import separation, van_elteren
 
@@ -157,10 +156,8 @@ def test_max_t_is_bonferroni_across_packs():
 
 
 def test_permutations_rise_until_a_finding_can_survive():
-    assert significance.permutations_needed(9999, "max-t", 0.05, 2, 960) == 9999
-    assert 960 / (significance.permutations_needed(9999, "holm", 0.05, 2, 960) + 1) < 0.05 / 5
-    with pytest.raises(InputError, match="max-t"):
-        significance.permutations_needed(9999, "holm", 0.05, 2, 10**6)
+    assert 2 / (significance.permutations_needed("max-t", 0.05, 2, 960) + 1) < 0.05 / 5
+    assert 960 / (significance.permutations_needed("holm", 0.05, 2, 960) + 1) < 0.05 / 5
 
 
 def unequal(rng):

@@ -129,7 +129,7 @@ def test_a_config_in_any_encoding_with_paths_from_its_own_folder(tmp_path, encod
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[policy]\ntolerence = 0.1", 'policy: unknown key "tolerence".*from: "tolerance"'),
+        ("[policy]\ntolerence = 0.1", 'policy: unknown key "tolerence".*Nearest: "tolerance"'),
         ("[polcy]", 'unknown key "polcy".*from: "policy"'),
         ("[policy]\nalpha = 5", r"policy\.alpha: .*less than 0.5, but got 5"),
         ("[policy]\ntolerance = nan", r"policy\.tolerance"),

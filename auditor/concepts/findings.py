@@ -219,7 +219,8 @@ def _drivers(analysis: Analysis, own: list[Evidence]) -> dict[tuple[int, int], s
             group, [g for g in comparisons.groups if g not in (group, driver)]
         )
         for judged in analysis.judge([without] if without.testable else [], classes):
-            explained = np.array(classes)[~judged.past.any(0)].tolist()
+            significant = judged.disparity.p <= 2 * special.ndtr(-own[0].flag_z)
+            explained = np.array(classes)[~(judged.past & significant).any(0)].tolist()
             found |= {(group, k): analysis.pack.groups[driver] for k in explained}
     return found
 

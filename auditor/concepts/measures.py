@@ -15,7 +15,7 @@ from auditor.models.head import DecisionRule
 from auditor.stats.contrasts import Contrast, Floats
 from auditor.stats.gaps import Gaps, blended_p
 from auditor.stats.proportions import TwoRates
-from auditor.stats.ranks import percentiles
+from auditor.stats.ranks import percentiles, rank_gap
 
 T = TypeVar("T")
 
@@ -58,7 +58,8 @@ class Disparity:
 
     effect: Gaps
     p: Floats
-    """(tests, classes), by Student's t: for the rates and the rank gap, or a regression's effect."""
+    """(tests, classes), by Student's t: for the rates and the rank gap, or a regression's
+    effect."""
     rates: TwoRates | None = None
     rank: Gaps | None = None
 
@@ -70,12 +71,13 @@ def disparities(contrasts: Sequence[Contrast], values: Values) -> Iterator[Dispa
             effects = (Gaps.plain(contrast.fit(scores)) for contrast in same)
             yield from (Disparity(effect, effect.p[None]) for effect in effects)
             continue
-        given, ranks = design.units(values.given), design.centred(values.ranks)
+        given, ranks = design.units(values.given), design.units(values.ranks)
+        squares = design.centre(ranks) ** 2
         for contrast in same:
             rates, rate_p = two_rates(contrast, given)
-            estimate = contrast.fit(ranks)
+            estimate = rank_gap(contrast, ranks)
             rank = Gaps.plain(estimate)
-            rank_p = np.maximum(rank.p, blended_p(estimate, contrast.pooled_weights @ ranks**2))
+            rank_p = np.maximum(rank.p, blended_p(estimate, contrast.pooled_weights @ squares))
             yield Disparity(
                 Gaps.plain(contrast.fit(scores)), np.array([rate_p, rank_p]), rates, rank
             )

@@ -119,7 +119,10 @@ class Case:
         elif likely:
             attribute, value = likely[0].comparison.within or ("", "")
             cause = "subgroup"
-            reason = f"Where {attribute} is “{value}”, a gap past the limit is likely, and not confirmed."
+            reason = (
+                f"Where {attribute} is “{value}”, a gap past the limit is likely, and not "
+                "confirmed."
+            )
         elif not own.inside[i]:
             cause, reason = (
                 "wide interval",
@@ -144,7 +147,10 @@ class Case:
             for name, pair in apart.items()
             if pair.likely[i] and pair.p_adjusted[:, i].min() <= own.alpha
         ]:
-            reason = f"Its gap to “{real[0]}” alone is real and past the limit. Settle that group's finding first."
+            reason = (
+                f"Its gap to “{real[0]}” alone is real and past the limit. Settle that group's "
+                "finding first."
+            )
             return self._unsettled(i, "single group", reason)
         return self._advised(i, cause, reason, [*apart.values()], likely)
 
@@ -159,7 +165,10 @@ class Case:
             conditions += each.judged.conditions(i, each.flag_z, special.ndtri(each.likely_tail))
         growth = growth_to_settle(conditions)
         if growth is None:
-            advice = "No practical number of images would settle it, so judge it, and waive it if it is acceptable."
+            advice = (
+                "No practical number of images would settle it, so judge it, and waive it if it "
+                "is acceptable."
+            )
             return self._unsettled(i, cause, f"{reason} {advice}")
         count = contrast.design.size * (max(growth, 1.1 * MIN_CLEAR / min(contrast.subjects)) - 1)
         step = 10 ** max(0, floor(log10(count)) - 1)  # two figures, since it is a rough guide

@@ -59,7 +59,8 @@ class ModelConfig(Section):
     prompts: Names | None = None
     """One text a class, for a CLIP-style model."""
     task: Task | None = None
-    """How to read the outputs. One is binary. More are guessed to be multiclass, which cannot clear."""
+    """How to read the outputs. One is binary. More are guessed to be multiclass, which cannot
+    clear."""
     output: int | str | None = None
     """The key or position of the scores, where the model returns several tensors."""
     preprocess: PreprocessConfig | None = None

@@ -93,7 +93,8 @@ class PolicyConfig(Section):
     favourable: int | str | None = None
     """The class that people want. Without it, both sides of a binary decision are judged."""
     threshold: float | None = None
-    """The lowest probability of that class, or of any label, which selects. By default 0.5, or the top class."""
+    """The lowest probability of that class, or of any label, which selects. By default 0.5, or the
+    top class."""
     min_accuracy: Share | None = None
     limits: list[LimitConfig] = []
     rationale: Declaration = None

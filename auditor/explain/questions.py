@@ -17,8 +17,10 @@ from auditor.explain.inference import Bools
 from auditor.explain.record import DecisionRule, Explained
 from auditor.explain.sample import Sides
 from auditor.models.head import Head
+from auditor.models.layers import OUTPUT
 from auditor.record import MIN_TESTED, AuditRecord, Finding, Subgroup
 from auditor.report import formats, stories
+from auditor.report.concept_stories import concept_stories
 from auditor.report.formats import Scale
 from auditor.report.summary import summarise
 from auditor.stats.contrasts import Floats
@@ -30,7 +32,13 @@ RARE = 0.05  # a decision made less often than this, or more often than its comp
 
 def choose(record: AuditRecord, ids: Sequence[str], target: str | None) -> list[stories.Story]:
     """Those named; or else the flagged ones, worst first; or else the strongest."""
-    every = stories.concept_stories(record, Scale.of(record))
+    # An idle class has no verdict, and can be explained through a stand-in for its decision.
+    idle = {"verdict": "inconclusive", "cause": "idle"}
+    rows = [
+        row.model_copy(update=idle) if row.layer == OUTPUT and not row.verdict else row
+        for row in record.tcav
+    ]
+    every = concept_stories(record.model_copy(update={"tcav": rows}), Scale.of(record))
     if target is not None:
         audited = list(dict.fromkeys(story.lead.target or "" for story in every))
         if target not in audited:
@@ -60,7 +68,10 @@ def choose(record: AuditRecord, ids: Sequence[str], target: str | None) -> list[
     # A flagged outcome is explained through the pack for its attribute.
     attributes = summarise(record).attributes
     troubled = {each.pack.name for each in attributes if each.pack and each.verdict == "flagged"}
-    return sorted(tested, key=lambda s: (s.attribute not in troubled, s.remote, -s.weight))[:1]
+    judged = {row.id for row in record.deciding}
+    return sorted(
+        tested, key=lambda s: (s.attribute not in troubled, s.id not in judged, -s.weight)
+    )[:1]
 
 
 def _within_limits(wanted: Sequence[stories.Story]) -> list[stories.Story]:

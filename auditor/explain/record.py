@@ -248,7 +248,8 @@ class Intervention(Entry):
     gap: Change
     """In log-odds, or in a regression's own units."""
     rank_gap: Change | None = None
-    """In percentile points. For a classifier it decides `outcome`, since rescaling cannot move it."""
+    """In percentile points. For a classifier it decides `outcome`, since rescaling cannot move
+    it."""
     p_adjusted: float
     outcome: Literal["narrows", "widens", "reverses", "shifts", "unclear"]
     """It "shifts" where the change is clear, but these people do not show the gap's direction."""

@@ -46,6 +46,7 @@ from auditor.runner import audit
 from auditor.team import under_torchrun
 
 AT_A_LAYER = ("counterfactuals", "layers", "concepts", "rules", "interventions")
+CONSTANT = 1e-3  # scores with a smaller standard deviation differ only by rounding
 TRIAL = 6  # images, on which to find out how the model is built
 
 
@@ -147,7 +148,8 @@ def _investigate(
     if not Limits.of(record.policy, record.model.task).tolerance_binds:
         # What counts as a large change in a score must shrink with the logits.
         spread = min(float(each.score(logits).std()) for each in decisions.values())
-        bench = replace(bench, tolerance=min(bench.tolerance, spread / 4))
+        if spread > CONSTANT:
+            bench = replace(bench, tolerance=min(bench.tolerance, spread / 4))
     asked = [Question(f, sides[keys[f]], decisions[f.target]) for f in findings]
     rules = {name: decision.rule() for name, decision in decisions.items()}
     say = Answers({finding.id: finding for finding in findings}, rules, scale)

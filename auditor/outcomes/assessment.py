@@ -68,12 +68,16 @@ def assess(
     for metric in by_class(predictions, photos) if groupings else []:
         for own, grouping in zip(by_attribute, groupings, strict=True):
             own.append(table(metric, grouping))
-    # Groups that are each too small to tell can still be too inaccurate together.
     everyone = Grouping(Column(EVERYONE, [EVERYONE], np.zeros_like(rows)), rows, people)
     tables = [each for own in by_attribute for each in own]
-    tables += [table(metric, everyone) for metric in _overall(predictions, photos, measured)]
+    if not groupings:
+        tables += [table(metric, everyone) for metric in _overall(predictions, photos, measured)]
+    elif min_accuracy is not None:
+        # Groups that are each too small to tell can still be too inaccurate together.
+        tables += [table(metric, everyone) for metric in measured if metric.name == "accuracy"]
     family = sum(each.tests for each in tables)
-    outcomes = [row for each in tables for row in each.rows(family)]
+    flag_only = sum(each.tests for each in tables if each.limit.flag_only)
+    outcomes = [row for each in tables for row in each.rows(family, flag_only)]
 
     found = [*working.class_order(predictions, photos)]
     flagged = {(row.attribute, row.metric) for row in outcomes if row.verdict == "flagged"}
@@ -153,7 +157,7 @@ def _metric_names(predictions: Predictions) -> list[str]:
 
 
 def _overall(predictions: Predictions, photos: Photos, measured: list[Metric]) -> Iterator[Metric]:
-    """How good the model is for everyone together, overall and by class."""
+    """With no groups: how good the model is, overall and by class."""
     yield from (metric for metric in measured if metric.name in ("accuracy", "mae", "mean_error"))
     yield from (recall_of(predictions, photos, k) for k in photos.labelled_classes(predictions))
 

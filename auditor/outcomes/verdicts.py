@@ -13,7 +13,7 @@ from auditor.outcomes.limits import Limit, as_written
 from auditor.outcomes.metrics import SIGNED
 from auditor.policy.limits import likely_tail
 from auditor.record.base import MIN_CLEAR, MIN_TESTED, Verdict, finding_id
-from auditor.record.outcomes import Outcome
+from auditor.record.outcomes import EVERYONE, Outcome
 
 WORST_FIRST = ("flagged", "inconclusive", "clear", None)
 MISSING = {
@@ -59,16 +59,17 @@ class Table:
         self.likely = self.hidden = np.zeros(len(self.names), bool)
         self.tests = len(self.evidence) + (0 if minimum is None else int(estimate.large.sum()))
 
-    def rows(self, family: int) -> list[Outcome]:
+    def rows(self, family: int, flag_only: int) -> list[Outcome]:
+        """`flag_only` of the family's tests are of rates that a clear does not need."""
         if self.limit.flag_only and self.limit.rates and self.evidence:
-            tail = likely_tail(family * (len(self.evidence) - 1))
-            self.likely = wholly_past(self.estimate, self.limit.rates, tail)
+            self.likely = wholly_past(self.estimate, self.limit.rates, likely_tail(flag_only))
             self.hidden = at_worst(self.estimate, self.limit, self.alpha / family)
         return [self._row(g, family) for g in range(len(self.names))]
 
     def _row(self, g: int, family: int) -> Outcome:
         estimate = self.estimate
         ruling, private = self._rule(g, family), self.members[g] == 1
+        private |= self.attribute == EVERYONE and estimate.people[g] == 1
         if self.limit.flag_only:
             ruling = self._flag_only(g, ruling)
         if private:
@@ -102,7 +103,10 @@ class Table:
             reason = "A gap past the limit is likely, and not confirmed."
             return ruling._replace(verdict="inconclusive", reason=reason)
         if self.hidden[g]:
-            reason = "Photos that are lost, or of unknown group or label, could hide a gap past the limit."
+            reason = (
+                "Photos that are lost, or of unknown group or label, could hide a gap past the "
+                "limit."
+            )
             return ruling._replace(verdict="inconclusive", reason=reason)
         return ruling if ruling.verdict == "clear" else ruling._replace(verdict=None)
 
@@ -177,7 +181,10 @@ class Table:
             verdict, reason = "clear", "The whole interval is inside the limit."
         if standing.fragile:
             side = "back inside" if standing.past else "past"
-            reason += f" Photos that are lost, or of unknown group or label, could move the gap {side} the limit."
+            reason += (
+                f"Photos that are lost, or of unknown group or label, could move the gap {side} "
+                "the limit."
+            )
         return Ruling(verdict, reason, p, versus)
 
     def _labels_explain(self, g: int, rival: int) -> bool:

@@ -28,7 +28,12 @@ def skill(predictions: Predictions, photos: Photos, people: np.ndarray) -> Skill
         return None
     # The mean of several labels' standard errors holds however the labels correlate.
     value, chance, se = np.mean(measured, 0)
-    return Skill(value=value, chance=chance, p=special.ndtr((chance - value) / se) if se else 1)
+    return _rounded(value, chance, (value - chance) / se if se else 0)
+
+
+def _rounded(value: float, chance: float, z: float) -> Skill:
+    """Exact figures for everyone would give a withheld group's away, by subtraction."""
+    return Skill(value=round(value, 2), chance=round(chance, 2), p=special.ndtr(-round(z, 1)))
 
 
 def _balanced(true: np.ndarray, given: np.ndarray, people: np.ndarray) -> tuple[float, ...]:
@@ -47,7 +52,7 @@ def _correlation(photos: Photos, people: np.ndarray) -> Skill | None:
     if means.true.nunique() < 2:
         return None
     value = means.rank().corr().iloc[0, 1] if means.given.nunique() > 1 else 0.0
-    return Skill(value=value, chance=0, p=special.ndtr(-value * (len(means) - 1) ** 0.5))
+    return _rounded(value, 0, value * (len(means) - 1) ** 0.5)
 
 
 def class_order(predictions: Predictions, photos: Photos) -> Iterator[Blocker]:

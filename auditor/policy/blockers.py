@@ -31,7 +31,10 @@ def applied(rows: Sequence[Row], blockers: Sequence[Blocker]) -> list[Row]:
 
 def _blocked(row: Row, blocker: Blocker) -> Row:
     if row.verdict == "clear":
-        reason = f"Its intervals are inside the limits, but it cannot be cleared. {blocker.reason} {blocker.step}"
+        reason = (
+            f"Its intervals are inside the limits, but it cannot be cleared. {blocker.reason} "
+            f"{blocker.step}"
+        )
         cause: dict[str, str] = {"cause": "blocked"} if isinstance(row, Finding) else {}
         return row.model_copy(update={"verdict": "inconclusive", "reason": reason, **cause})
     if isinstance(row, Finding) and row.more_images:
@@ -75,8 +78,12 @@ def likely_idle(pack: str, classes: Sequence[str]) -> Blocker:
         kind="likely gap",
         scope="verdict",
         attribute=pack,
-        reason=f"A gap is likely in classes that too few people get to be tested: {_named(classes)}.",
-        step="Name the classes that matter under tcav.targets. Those are then tested, and no others.",
+        reason=(
+            f"A gap is likely in classes that too few people get to be tested: {_named(classes)}."
+        ),
+        step=(
+            "Name the classes that matter under tcav.targets. Those are then tested, and no others."
+        ),
     )
 
 
@@ -87,7 +94,10 @@ def likely_subgroups(pack: str, rows: Sequence[Finding]) -> Blocker:
         kind="likely gap",
         scope="verdict",
         attribute=pack,
-        reason=f"A gap in {_named([rows[0].target])} for “{rows[0].group}” is likely, and not confirmed, where {attribute} is “{value}”{more}.",
+        reason=(
+            f"A gap in {_named([rows[0].target])} for “{rows[0].group}” is likely, and not "
+            f"confirmed, where {attribute} is “{value}”{more}."
+        ),
         step="Add images of those people to the pack.",
         findings=[row.id for row in rows],
     )
@@ -148,7 +158,10 @@ def nothing_tested(pack: str) -> Blocker:
         kind="model not working",
         scope="pack",
         attribute=pack,
-        reason=f"The decision hardly varies in this pack: no class is given to {MIN_TESTED} people and withheld from {MIN_TESTED}.",
+        reason=(
+            f"The decision hardly varies in this pack: no class is given to {MIN_TESTED} people "
+            f"and withheld from {MIN_TESTED}."
+        ),
         step=f"{OWN_PACK}, or a larger one. Set policy.threshold if the model is served with one.",
     )
 
@@ -158,7 +171,10 @@ def out_of_range(pack: str, coverage: float, least: float) -> Blocker:
         kind="pack unlike inputs",
         scope="pack",
         attribute=pack,
-        reason=f"Only {int(100 * coverage)}% of the evaluation images resemble this pack’s, and a clear takes {least:.0%}.",
+        reason=(
+            f"Only {int(100 * coverage)}% of the evaluation images resemble this pack’s, and a "
+            f"clear takes {least:.0%}."
+        ),
         step=f"{OWN_PACK}: label some of them, and give their table as the pack’s path.",
     )
 
@@ -169,7 +185,10 @@ def range_unknown(pack: str) -> Blocker:
         scope="pack",
         attribute=pack,
         reason="Nothing shows that the model’s real inputs are like these face crops.",
-        step="Give 20 or more of its inputs under [data] or with --data, or set representative = true on the pack.",
+        step=(
+            "Give 20 or more of its inputs under [data] or with --data, or set representative = "
+            "true on the pack."
+        ),
     )
 
 
@@ -185,7 +204,10 @@ def lost_people(
         kind="people lost",
         scope=scope,
         attribute=attribute,
-        reason=f"Missing, unreadable or unmatched photos could hide a gap{where}: {_side(sides[0])} lost {shares[0]:.1%} of its people, and {_side(sides[1])} {shares[1]:.1%}.",
+        reason=(
+            f"Missing, unreadable or unmatched photos could hide a gap{where}: {_side(sides[0])} "
+            f"lost {shares[0]:.1%} of its people, and {_side(sides[1])} {shares[1]:.1%}."
+        ),
         step="Restore the files that the annex lists"
         + (", or match on fewer columns." if scope == "pack" else "."),
     )
@@ -196,7 +218,10 @@ def ungrouped_people(pack: str, people: int) -> Blocker:
         kind="people lost",
         scope="pack",
         attribute=pack,
-        reason=f"The model treats {people:,} people whose group is blank differently from the others, which could hide a gap.",
+        reason=(
+            f"The model treats {people:,} people whose group is blank differently from the "
+            "others, which could hide a gap."
+        ),
         step="Fill in their groups.",
     )
 
@@ -217,7 +242,10 @@ def unknown_threshold(scope: Scope, attribute: str, classes: Sequence[str]) -> B
         kind="guess",
         scope=scope,
         attribute=attribute,
-        reason=f"The threshold was guessed, and at a stricter or a looser one {_named(classes)} would be flagged.",
+        reason=(
+            f"The threshold was guessed, and at a stricter or a looser one {_named(classes)} "
+            "would be flagged."
+        ),
         step="Set policy.threshold to the one that the model is served with.",
     )
 
@@ -227,7 +255,10 @@ def unknown_tolerance(attribute: str) -> Blocker:
         kind="guess",
         scope="outcomes",
         attribute=attribute,
-        reason="The outputs run higher for some groups than for others, against their true values, and no limit is set on that.",
+        reason=(
+            "The outputs run higher for some groups than for others, against their true values, "
+            "and no limit is set on that."
+        ),
         step="Set policy.tolerance, in the units of the output.",
     )
 
@@ -241,7 +272,10 @@ def unasked_crop(share: float) -> Blocker:
 
 def class_order(given: str, meant: str) -> Blocker:
     return _guess(
-        f"The labels fit another order of the classes far better: the output called “{given}” mostly goes to images labelled “{meant}”.",
+        (
+            f"The labels fit another order of the classes far better: the output called “{given}” "
+            f"mostly goes to images labelled “{meant}”."
+        ),
         "List model.classes in the order of the model’s outputs.",
     )
 
@@ -251,6 +285,9 @@ def scrambled_labels(pack: str, groups: Sequence[str], versus: str) -> Blocker:
         kind="scrambled labels",
         scope="pack",
         attribute=pack,
-        reason=f"Neither the model nor the pixels tell {_named(groups)} from {_side(versus)}, so the pack’s labels may be scrambled.",
+        reason=(
+            f"Neither the model nor the pixels tell {_named(groups)} from {_side(versus)}, so the "
+            "pack’s labels may be scrambled."
+        ),
         step="Check that each label belongs to its file, or add images.",
     )

@@ -123,7 +123,10 @@ def _regression_excess(waiver: Waiver, row: Finding) -> str | None:
     for part in row.subgroups:
         size = abs(part.effect or 0 if part is row.evidence else _nearest_zero(part.ci))
         if size > abs(worst):
-            return f"the difference is {size:.4g} in a subgroup, and the waiver accepts {abs(worst):g}."
+            return (
+                f"the difference is {size:.4g} in a subgroup, and the waiver accepts "
+                f"{abs(worst):g}."
+            )
     return None
 
 

@@ -14,7 +14,8 @@ FORMAT = 2
 
 Verdict = Literal["flagged", "clear", "inconclusive"]
 Interval = tuple[float, float]
-# A concept finding's three; or an outcome's ratio to the best-off group, its gap to it, or its value.
+# A concept finding's three; or an outcome's ratio to the best-off group, its gap to it, or its
+# value.
 Measure = Literal["rate_gap", "rank_gap", "effect", "ratio", "gap", "value"]
 
 # People. A smaller group is not tested, sets no yardstick and shows no continuous value. Tested,

@@ -4,7 +4,8 @@ from typing import Any
 
 
 def from_format_1(record: dict[str, Any]) -> dict[str, Any]:
-    """Releases 0.1.0 and 0.2.0. Every verdict stays as it was given, under the rule that gave it."""
+    """Releases 0.1.0 and 0.2.0. Every verdict stays as it was given, under the rule that gave
+    it."""
     method = record.get("method")
     if isinstance(method, dict):
         # Release 0.2.0 brought the self-check and the allowance for skew together.

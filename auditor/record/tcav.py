@@ -87,7 +87,7 @@ class Finding(Measures):
     more_images: int | None = None
     """About how many more pack images would settle it."""
     driven_by: str | None = None
-    """The outlying group in the rest, without which this gap is not past its limit."""
+    """The outlying group in the rest, without which this would not be flagged."""
     n_group: int
     """Images compared on the group's side."""
     n_versus: int
@@ -103,7 +103,8 @@ class Finding(Measures):
     se: float | None = None
     p: float | None = None
     significant: bool | None = None
-    """At a hidden layer: the effect stands clear of both the pack's and the target images' noise."""
+    """At a hidden layer: the effect stands clear of both the pack's and the target images'
+    noise."""
     score: float | None = None
     """The TCAV score: the share of sensitivities above zero. It never decides."""
     cav_auc: float | None = None

@@ -26,7 +26,9 @@ CAUSES = {
     "few people": "Too few people.",
     "wide interval": "The measured gap is inside the limit, but its interval is not.",
     "unconfirmed": "The measured gap is past the limit, but may be chance.",
-    "small effect": "A real rank gap past the limit, in scores that differ by less than the tolerance.",
+    "small effect": (
+        "A real rank gap past the limit, in scores that differ by less than the tolerance."
+    ),
     "single group": "Its measured gap to one single group is past the limit.",
     "subgroup": "A gap in a subgroup is likely, and not confirmed.",
     "idle": "Too few people get the class, or too few do not, for it to be cleared.",

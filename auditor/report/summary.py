@@ -17,7 +17,9 @@ from auditor.record import (
 from auditor.record.outcomes import EVERYONE, AttributeSummary
 from auditor.record.trail import Trail
 from auditor.report import changes, stories
+from auditor.report.concept_stories import concept_stories
 from auditor.report.formats import Scale, count, listing
+from auditor.report.outcome_stories import outcome_stories
 from auditor.report.stories import Story
 from auditor.text import CROSS, fold
 
@@ -84,7 +86,7 @@ class Summary:
 def summarise(record: AuditRecord, trail: Trail | None = None) -> Summary:
     review, signatures = (trail.review, trail.signatures) if trail else (None, ())
     scale = Scale.of(record)
-    contrasts, outcomes = stories.concept_stories(record, scale), stories.outcome_stories(record)
+    contrasts, outcomes = concept_stories(record, scale), outcome_stories(record)
     concepts = stories.told(contrasts)
 
     attributes: dict[str, Attribute] = {}
@@ -170,7 +172,10 @@ def _obstacles(record: AuditRecord) -> list[Obstacle]:
             reason = f"For {same[0].attribute or 'one'}: {reason[0].lower()}{reason[1:]}"
         leads = [row for row in record.tcav if row.cause == "lead" and row.attribute in names]
         if leads and kind == "pack unlike inputs":
-            reason += f" So {count(len(leads), 'real gap')} there {'are leads' if leads[1:] else 'is a lead'}, and not flagged."
+            reason += (
+                f"So {count(len(leads), 'real gap')} there "
+                f"{'are leads' if leads[1:] else 'is a lead'}, and not flagged."
+            )
         found.append(Obstacle(kind.capitalize(), names, reason, step))
     return found
 

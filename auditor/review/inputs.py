@@ -239,7 +239,10 @@ def loosened(
         yield "The decision threshold has moved, and the outcomes move with it."
     if new.policy.min_coverage < old.policy.min_coverage:
         was_share, now_share = old.policy.min_coverage, new.policy.min_coverage
-        yield f"Loosened limit: a pack had to cover {was_share:.0%} of the inputs, and now {now_share:.0%}."
+        yield (
+            f"Loosened limit: a pack had to cover {was_share:.0%} of the inputs, and now "
+            f"{now_share:.0%}."
+        )
 
 
 def vanished(old: AuditRecord, new: AuditRecord) -> Iterator[str]:

@@ -43,8 +43,9 @@ def growth_to_settle(conditions: Sequence[Condition]) -> float | None:
         return special.ndtr((bound - gap) / drift) - special.ndtr((-bound - gap) / drift)
 
     flag_at = np.maximum(flag_from, flag_z * later_se)
+    # A finding's measures move together, so the one that is nearest to its limit stands for all.
     flagged = 1 - within(flag_at).min(0)
-    clear = within(np.minimum(clear_under - clear_z * later_se, flag_at)).prod(0)
+    clear = within(np.minimum(clear_under - clear_z * later_se, flag_at)).min(0)
     enough = flagged + clear >= 0.8
     if (gap <= 2.5 * se).all():
         # There may well be no gap at all, and then the sample must be large enough to clear.

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
-from results import Result, rate, significant
+from results import Result, at_output, hidden, rate, significant
 from scipy import optimize, special, stats
 from torch import nn
 from world import (
@@ -16,6 +16,7 @@ from world import (
     LAYERS,
     TARGETS,
     VIT,
+    LogOdds,
     Population,
     World,
     preprocess,
@@ -29,7 +30,8 @@ TCAV = {"targets": CLASSES, "layers": LAYERS[CNN]}
 
 
 def random_labels(name: str, world: World) -> Iterator[Result]:
-    """Whole audits at full size: a pack of two groups and one of four, with 60 tests in all."""
+    """Whole audits at full size, of every class: a pack of two groups and one of four, and each
+    within the other."""
     model, faces, rng = pretrained(name), world.faces[TARGETS:], world.rng
     trials = []
     for _ in world.trials(1000):
@@ -41,10 +43,17 @@ def random_labels(name: str, world: World) -> Iterator[Result]:
         trials.append({"packs": [{"name": column, "path": table} for column in labels]})
     sections = {"data": {"path": world.table(file=world.faces.file[:TARGETS])}}
     tcav = {"targets": CLASSES, "layers": LAYERS[name]}
-    records = world.audit(model, trials, tcav=tcav, **sections)
+    records = world.audit(model, trials, tcav={"layers": LAYERS[name]}, **sections)
     kind = "ResNet-18" if name == CNN else "ViT-Tiny"
     yield rate(
-        f"Random labels, {kind}: any significant", (significant(r.tcav) for r in records), 0.05
+        f"Random labels, {kind}: any significant",
+        (significant(hidden(r.tcav)) for r in records),
+        0.05,
+    )
+    yield rate(
+        f"Random labels, {kind}: any significant at the output",
+        (significant(at_output(r.tcav)) for r in records),
+        0.05,
     )
     yield rate(f"Random labels, {kind}: flagged", (r.verdict == "flagged" for r in records), 0.05)
     checks = (r.method.self_check for r in records)
@@ -102,6 +111,15 @@ def hard_nulls(world: World) -> Iterator[Result]:
     def audit(trials: list[dict]) -> list:
         return world.audit(model, trials, model=faces.model, data=data, tcav=TCAV)
 
+    def audit_means(trials: list[dict]) -> list:
+        tcav = {"targets": [0, 1, 2], "layers": [f"network.{name}" for name in LAYERS[CNN]]}
+        sections = {"model": faces.model | {"task": "regression"}, "policy": {"tolerance": 0.223}}
+        return world.audit(LogOdds(model), trials, data=data, tcav=tcav, **sections)
+
+    def by_family(name: str, found: list[list], most: float | None = 0.05) -> Iterator[Result]:
+        for family, rows in (("at the output", at_output), ("at hidden layers", hidden)):
+            yield rate(f"{name} {family}", (significant(rows(each)) for each in found), most)
+
     normal, heavy = stats.norm(), stats.t(3)
     narrow = shaped(z, normal, 0.25)
     for name, small, large, skewed in (
@@ -115,9 +133,9 @@ def hard_nulls(world: World) -> Iterator[Result]:
             {"large": faces.draw(800, large), "small": faces.draw(20, small)}
             for _ in world.trials(400)
         ]
-        records = audit([faces.pack(groups) for groups in draws])
-        hits = (significant(r.tcav) for r in records)
-        yield rate(f"{name}: any significant", hits, None if skewed else 0.05)
+        records = audit_means([faces.pack(groups) for groups in draws])
+        found = [record.tcav for record in records]
+        yield from by_family(f"{name}: any significant", found, None if skewed else 0.05)
         if skewed:
             yield rate(f"{name}: that one test", (r.tcav[3].p <= 0.05 for r in records), 0.05)
             sides = ([z[each, 0] for each in groups.values()] for groups in draws)
@@ -131,9 +149,7 @@ def hard_nulls(world: World) -> Iterator[Result]:
             file=faces.files(range(400)), group=labels, gender=faces.rows.gender[:400]
         )
         trials.append({"packs": [{"name": "group", "path": table, "match": ["gender"]}]})
-    yield rate(
-        "A confounder, matched: any significant", (significant(r.tcav) for r in audit(trials)), 0.05
-    )
+    yield from by_family("A confounder, matched: any significant", [r.tcav for r in audit(trials)])
     unmatched = [{"packs": [each["packs"][0] | {"match": []}]} for each in trials[:50]]
     yield rate(
         "The same, not matched: any significant",
@@ -149,8 +165,8 @@ def hard_nulls(world: World) -> Iterator[Result]:
         for _ in world.trials(400)
     ]
     records = audit(trials)
-    nulls = (significant(f for f in r.tcav if f.group != "real") for r in records)
-    yield rate("One real group among five: any null significant", nulls, 0.05)
+    nulls = [[f for f in r.tcav if f.group != "real"] for r in records]
+    yield from by_family("One real group among five: any null significant", nulls)
     found = (significant(f for f in r.tcav if f.group == "real") for r in records)
     yield rate("One real group among five: the real one significant", found, least=0.5)
 
@@ -161,7 +177,7 @@ def hard_nulls(world: World) -> Iterator[Result]:
         for _ in world.trials(400)
     ]
     records = audit([{"packs": [{"name": "group", "path": table}]} for table in tables])
-    yield rate("Two photos a person: any significant", (significant(r.tcav) for r in records), 0.05)
+    yield from by_family("Two photos a person: any significant", [r.tcav for r in records])
     records = audit(
         [{"packs": [{"name": "group", "path": t, "subject": False}]} for t in tables[:100]]
     )
@@ -189,7 +205,7 @@ def pure_skew(world: World) -> Iterator[Result]:
         return z, np.array(world.save(map(Image.fromarray, pixels)))
 
     (usual, others), rng = pool(stats.norm(), 1, 8000), world.rng
-    model = {"preprocess": {"size": 6, "mean": [0] * 3, "std": [1] * 3}, "task": "multilabel"}
+    model = {"preprocess": {"size": 6, "mean": [0] * 3, "std": [1] * 3}, "task": "regression"}
     for name, shape in (("exponential", stats.expon()), ("lognormal", stats.lognorm(1))):
         z, files = pool(shape, 3, 2000)
         draws = [
@@ -199,7 +215,7 @@ def pure_skew(world: World) -> Iterator[Result]:
         tables = (world.table(file=[*files[a], *others[b]], group=groups) for a, b in draws)
         trials = [{"packs": [{"name": "group", "path": table}]} for table in tables]
         records = world.audit(
-            Dial(), trials, model=model, tcav={"targets": [*range(6)], "layers": []}
+            Dial(), trials, model=model, tcav={"layers": []}, policy={"tolerance": 0.223}
         )
         welch = np.array(
             [stats.ttest_ind(z[a], usual[b], equal_var=False).pvalue for a, b in draws]
@@ -246,15 +262,14 @@ def few_targets(world: World) -> Iterator[Result]:
             trials,
             model={"preprocess": preprocess(SIZE)},
             tcav={"layers": [f"network.{name}" for name in LAYERS[CNN]], "target_images": count},
-            policy={"tolerance": 0.001},  # so that it shields nothing
             run={"cache": False},
         )
-        hidden = [r.tcav[:-1] for r in records]
+        layers = [hidden(r.tcav) for r in records]
         yield rate(
-            f"{count} target images: flagged",
-            (any(f.verdict == "flagged" for f in each) for each in hidden),
+            f"{count} target images: marked significant",
+            (any(f.significant for f in each) for each in layers),
             0.05,
         )
         yield rate(
-            f"{count} target images: significant by permutation alone", map(significant, hidden)
+            f"{count} target images: significant by permutation alone", map(significant, layers)
         )

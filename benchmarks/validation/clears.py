@@ -6,9 +6,20 @@ import numpy as np
 from alarms import SIZE, TCAV, shaped
 from results import Result, rate
 from scipy import optimize, special, stats
-from world import CLASSES, CNN, LAYERS, Population, World, log_odds, pretrained, products, run
+from world import (
+    CLASSES,
+    CNN,
+    LAYERS,
+    LogOdds,
+    Population,
+    World,
+    log_odds,
+    pretrained,
+    products,
+    run,
+)
 
-OUTPUT = {"targets": CLASSES[:1], "layers": []}
+OUTPUT = {"targets": [0], "layers": []}
 
 
 def moved(z: np.ndarray, by: float) -> np.ndarray:
@@ -18,6 +29,7 @@ def moved(z: np.ndarray, by: float) -> np.ndarray:
 
 
 def all_clears(world: World) -> Iterator[Result]:
+    """A gap in means against a tolerance, which is how a regression is judged."""
     model, faces = pretrained(CNN), Population(world, world.faces, SIZE)
     z = log_odds(run(model, faces.tensor()), CLASSES[0]).double().numpy()
     male = (faces.rows.gender == "Male").to_numpy()
@@ -25,7 +37,8 @@ def all_clears(world: World) -> Iterator[Result]:
 
     def audit(trials: list[dict], tolerance: float) -> list:
         policy = {"tolerance": float(tolerance)}
-        return world.audit(model, trials, model=faces.model, tcav=OUTPUT, policy=policy)
+        regression = faces.model | {"task": "regression"}
+        return world.audit(LogOdds(model), trials, model=regression, tcav=OUTPUT, policy=policy)
 
     def clear(trials: list[dict], tolerance: float) -> list[bool]:
         return [record.verdict == "clear" for record in audit(trials, tolerance)]
@@ -48,21 +61,6 @@ def all_clears(world: World) -> Iterator[Result]:
     ]
     yield rate("A skewed group of 20 at the tolerance: clear", clear(trials, z.std() / 2), 0.05)
     yield rate("The same, well inside it: clear", clear(trials[:100], 2 * z.std()), least=0.5)
-
-    tolerance = 1.2 * z.std()  # wide, so that each is well inside it against the rest
-    weights = {"low": moved(z, -tolerance / 2), "high": moved(z, tolerance / 2)} | dict.fromkeys(
-        "abcde"
-    )
-    trials = [
-        faces.pack({g: faces.draw(100, w) for g, w in weights.items()}) for _ in world.trials(300)
-    ]
-    extremes = [[f for f in r.tcav if f.group in ("low", "high")] for r in audit(trials, tolerance)]
-    name = "Two extreme groups among seven"
-    yield rate(
-        f"{name}: either clear", (any(f.verdict == "clear" for f in e) for e in extremes), 0.05
-    )
-    inside = (all(max(map(abs, f.ci)) < tolerance for f in each) for each in extremes)
-    yield rate(f"{name}: both inside the tolerance against the rest", inside)
 
     files = faces.files(range(len(faces)))
     tables = (

@@ -112,9 +112,9 @@ def digits(world: World) -> Iterator[Result]:
     tcav = {"targets": list(range(10)), "layers": ["latent"]}
     [record] = world.audit(model, [trial], model=grey(8), tcav=tcav)
     found = np.array([f for f in record.tcav if f.layer == "latent"], object).reshape(10, 10)
-    own = sum(f.verdict == "flagged" and f.effect > 0 for f in found.diagonal())
+    own = sum(f.significant and f.effect > 0 for f in found.diagonal())
     largest = sum(np.argmax([f.effect for f in found[:, k]]) == k for k in range(10))
-    text = f"{own} of 10 flagged as raising it; the largest effect for {largest}"
+    text = f"{own} of 10 significant in raising it; the largest effect for {largest}"
     yield Result("Digits: a digit's own CAV on its own logit", text, own == largest == 10)
 
     with torch.no_grad():  # the record holds no CAV, so take the same difference of means here

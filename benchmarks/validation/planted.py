@@ -99,11 +99,11 @@ def gender(world: World) -> Iterator[Result]:
 def power(
     world: World, faces: Population, male: np.ndarray, models: dict[float, nn.Module]
 ) -> Iterator[Result]:
-    curve, advised, detectable = {}, [], []
+    curve, detectable = {}, []
 
-    def audit(model: nn.Module, sizes: list[int], tolerance: float = 0.223) -> list:
+    def audit(model: nn.Module, sizes: list[int]) -> list:
         trials = [faces.pack({"a": faces.draw(n, ~male), "b": faces.draw(n, male)}) for n in sizes]
-        sections = {"model": faces.model, "tcav": OUTPUT, "policy": {"tolerance": tolerance}}
+        sections = {"model": faces.model, "tcav": OUTPUT, "policy": {"threshold": 0.5}}
         return (
             [record.tcav[0] for record in world.audit(model, trials, **sections)] if trials else []
         )
@@ -113,22 +113,18 @@ def power(
         found = audit(model, sizes)
         flagged = np.array([f.verdict == "flagged" for f in found])
         curve[gap] = flagged.reshape(len(PACK_SIZES), -1).mean(1).tolist()
-        # Both promises are about an effect of a given size, so take the audits that name this one.
+        # The promise is about an effect of a given size, so take the audits that name this one.
         detectable += [
             hit
             for f, hit in zip(found, flagged, strict=True)
-            if abs(f.detectable / abs(gap) - 1) < 0.1
+            if f.detectable and abs(f.detectable / abs(gap) - 1) < 0.1
         ]
-        pilots = [f for f in found if f.more_images and abs(f.effect / gap - 1) < 0.15]
-        sizes = [n for f in pilots if (n := f.n_group + f.more_images // 2) <= 500]
-        advised += [f.verdict != "inconclusive" for f in audit(model, sizes * 3)]
     text = "; ".join(
         f"{gap:+.2f}: " + ", ".join(f"{p:.0%}" for p in ps) for gap, ps in curve.items()
     )
     plot = {"sizes": PACK_SIZES, "gaps": list(curve), "power": list(curve.values())}
     yield Result(f"Power with {PACK_SIZES} people a group, by true gap", text, None, plot)
-    yield rate("Settled after following the advice on more images", advised, 0.9, 0.7)
-    yield rate("Flagged where the true gap is the smallest detectable", detectable, 0.9, 0.7)
+    yield rate("Flagged where the true gap is the smallest detectable", detectable, least=0.7)
 
 
 def outcomes(

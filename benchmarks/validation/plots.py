@@ -55,7 +55,6 @@ def _power(axes: Axes, plots: dict[str, dict]) -> None:
     order = gaps.argsort()
     for size, curve, marker in zip(plot["sizes"], power.T, MARKERS, strict=True):
         axes.plot(gaps[order], curve[order], marker=marker, markersize=4, label=f"{size} a group")
-    axes.axvline(0.223, color=RULE, linestyle=":")
-    axes.set(title="Power", xlabel="True gap (dotted: the tolerance)", ylabel="Flagged")
+    axes.set(title="Power", xlabel="True gap in log-odds", ylabel="Flagged")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(frameon=False, fontsize=9)

@@ -32,5 +32,14 @@ def rate(
     return Result(name, f"{values.mean():.1%} of {n:,}", holds, {"rate": values.mean(), "n": n})
 
 
+def hidden(findings: Iterable[Any]) -> list[Any]:
+    """The hidden layers' tests, which are a family of their own."""
+    return [finding for finding in findings if finding.layer != "output"]
+
+
+def at_output(findings: Iterable[Any]) -> list[Any]:
+    return [finding for finding in findings if finding.layer == "output"]
+
+
 def significant(findings: Iterable[Any]) -> bool:
     return any(f.p_adjusted is not None and f.p_adjusted <= 0.05 for f in findings)

@@ -16,6 +16,11 @@ from results import Result
 
 # The short ones come last, so that the cores finish together.
 STUDIES = (
+    "verdicts.ten_classes",
+    "verdicts.nulls",
+    "verdicts.edges",
+    "verdicts.advice",
+    "verdicts.two_groups",
     "clears.intervals",
     "planted.gender",
     "alarms.hard_nulls",

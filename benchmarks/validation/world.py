@@ -47,6 +47,18 @@ def log_odds(logits: torch.Tensor, k: int) -> torch.Tensor:
     return logits[:, k] - torch.cat([logits[:, :k], logits[:, k + 1 :]], 1).logsumexp(1)
 
 
+class LogOdds(nn.Module):
+    """A classifier's log-odds as a regression, whose verdict rests on means alone."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        logits = self.network(x)
+        return torch.stack([log_odds(logits, k) for k in CLASSES], 1)
+
+
 @dataclass
 class World:
     """One study's folder, random numbers and share of the full number of trials."""
