@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from auditor.review.verification import verify
     from auditor.runner import audit, audit_each
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "AuditConfig",
     "AuditRecord",
