@@ -17,11 +17,20 @@ import numpy as np
 from scipy import special
 
 import auditor
+from auditor.concepts.judging import Judged
+from auditor.concepts.measures import Values, disparities
+from auditor.concepts.subgroups import Comparison
+from auditor.concepts.verdicts import Evidence
 from auditor.outcomes import Predictions, assess
+from auditor.policy.limits import Limits
 from auditor.record import finding_id, overall
 from auditor.record.outcomes import OutcomeOverview
+from auditor.stats.contrasts import Comparisons
+from auditor.stats.corrections import holm
+from auditor.stats.ranks import percentiles
 
 STORED = auditor.AuditRecord.load(Path(__file__).parents[1] / "tests/records/format-1.json")
+STORED = STORED.model_copy(update={"rule": "decisions"})
 rng = np.random.default_rng(0)
 
 
@@ -32,35 +41,37 @@ def outcomes(sizes, rates):
     values = Predictions("binary", ["no", "yes"], np.c_[1 - selected, selected], labels, 1)
     groups = {"g": np.repeat([f"{i:02}" for i in range(len(sizes))], sizes)}
     found = assess(values, groups, np.arange(len(selected)))
-    overview = OutcomeOverview(**found.model_dump(exclude={"outcomes"}))
+    overview = OutcomeOverview(**found.model_dump(exclude={"outcomes", "blockers"}))
     return record(found.outcomes, tcav=[], outcomes=found.outcomes, outcome_overview=overview)
 
 
-def concepts(size, effects, images=None):
-    """Independent contrasts of skewed scores, with Welch's test and Bonferroni's correction.
+def concepts(size, gaps, images=None):
+    """Independent findings with these true rank gaps, as an audit measures and limits them.
 
     With `images`, a seed, a retrained model scores the same images, with a correlation of 0.8.
     """
-    rows, tolerance, spread = [], STORED.policy.tolerance, 6**0.5 / np.pi
-    scores, model = rng.gumbel(0, spread, (len(effects), 2, size)), STORED.model
+    logits, model = rng.normal(size=(2 * size, len(gaps))), STORED.model
     if images is not None:
-        shared = np.random.default_rng(images).gumbel(0, spread, scores.shape)
-        scores = 0.8**0.5 * shared + 0.2**0.5 * scores
+        shared = np.random.default_rng(images).normal(size=logits.shape)
+        logits = 0.8**0.5 * shared + 0.2**0.5 * logits
         model = model.model_copy(update={"weights_sha256": rng.bytes(32).hex()})
-    for i, true in enumerate(effects):
-        a, b = scores[i]
-        effect, se = true + a.mean() - b.mean(), np.sqrt((a.var(ddof=1) + b.var(ddof=1)) / size)
-        margin, strict = se * special.stdtrit(2 * size - 2, [0.975, 1 - 0.025 / len(effects)])
-        verdict = "clear" if abs(effect) + margin < tolerance else "inconclusive"
-        fields = {
-            "id": finding_id("T", str(i)),
-            "effect": effect,
-            "ci": (effect - margin, effect + margin),
-            "subjects_group": size,
-            "subjects_versus": size,
-            "verdict": "flagged" if abs(effect) >= max(tolerance, strict) else verdict,
-        }
-        rows.append(STORED.tcav[3].model_copy(update=fields))
+    group = np.arange(2 * size) % 2
+    logits = 3 * (
+        logits + np.outer(group - 0.5, 2**0.5 * special.ndtri(0.5 + np.divide(gaps, 100)))
+    )
+    [contrast] = Comparisons(group, np.arange(2 * size), 0 * group, 2, None).contrasts
+    [found] = disparities([contrast], Values(logits, 1.0 * (logits >= 0), percentiles(logits)))
+    judged = Judged(found, Limits.of(STORED.policy, "binary"), np.ones((2, len(gaps)), bool))
+    evidence = Evidence(Comparison(contrast, (0, 0)), judged, holm(found.p), 0.05, 0)
+    rows = []
+    for i in range(len(gaps)):
+        verdict = (
+            "flagged" if evidence.flagged[i] else "clear" if evidence.inside[i] else "inconclusive"
+        )
+        fields = {"id": finding_id("T", str(i)), "subjects_group": size, "subjects_versus": size}
+        rows.append(
+            STORED.tcav[3].model_copy(update=fields | evidence.numbers(i) | {"verdict": verdict})
+        )
     return record(rows, tcav=rows, outcomes=[], outcome_overview=None, model=model, images=images)
 
 
@@ -88,10 +99,10 @@ def errors(years="200"):
         "2 groups, 50 to 2,000 by the month": lambda _: outcomes(
             [int(rng.choice([50, 300, 2000]))] * 2, [0.3, 0.15]
         ),
-        "20 contrasts of 30 a side, from 0 to 1": lambda _: concepts(30, np.linspace(0, 1, 20)),
-        "20 contrasts of 1,000, from 0 to 1": lambda _: concepts(1000, np.linspace(0, 1, 20)),
-        "7 contrasts of 1,000, all near the limit": lambda _: concepts(1000, [0.18] * 7),
-        "The same, retrained on fixed images": lambda seed: concepts(1000, [0.18] * 7, seed),
+        "20 findings of 30 a side, from 0 to 25": lambda _: concepts(30, np.linspace(0, 25, 20)),
+        "20 findings of 1,000, from 0 to 25": lambda _: concepts(1000, np.linspace(0, 25, 20)),
+        "7 findings of 1,000, all near the limit": lambda _: concepts(1000, [5.5] * 7),
+        "The same, retrained on fixed images": lambda seed: concepts(1000, [5.5] * 7, seed),
     }
     print("Steady: share of comparisons, and of reviews, with anything new or worse")
     for name, draw in steady.items():

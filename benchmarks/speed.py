@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import peers
 import tomli_w
@@ -128,14 +129,60 @@ def scale(rows: pd.DataFrame) -> None:
     )
 
 
+WIDE_MODEL = """
+import torch
+from torch import nn
+
+def build():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 16, 4, 4), nn.Flatten(), nn.Linear(256, 21_843))
+    model[2].weight.data *= 20
+    model[2].bias.data = -2 * torch.arange(1, 21_844).log()  # some classes are common
+    return model
+"""
+
+
+def many_classes(images: int = 8000) -> None:
+    """A small network with ImageNet-21k's number of classes, so that the memory is the audit's."""
+    Path("noise").mkdir()
+    Path("wide.py").write_text(WIDE_MODEL)
+    rng, files = np.random.default_rng(0), [f"noise/{i}.png" for i in range(images)]
+    for file in files:
+        Image.fromarray(rng.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(file)
+    labels = {"gender": rng.choice([*"ab"], images), "race": rng.choice([*"abcdefg"], images)}
+    pd.DataFrame({"file": files, **labels}).to_csv("noise.csv", index=False)
+    preprocess = {"size": 16, "mean": [0.5] * 3, "std": [0.25] * 3}
+    config: dict[str, Any] = {
+        "model": {"source": "python:wide.py:build", "task": "multiclass", "preprocess": preprocess},
+        "packs": [{"name": name, "path": "noise.csv"} for name in labels],
+    }
+    for name, more in (
+        ("gender and race", {}),
+        (
+            "the same, with outcomes",
+            {"data": {"path": "noise.csv", "groups": ["gender"]}, "policy": {"favourable": 0}},
+        ),
+        ('gender, `targets = "all"`', {"packs": config["packs"][:1], "tcav": {"targets": "all"}}),
+    ):
+        empty_cache()
+        Path("wide.toml").write_text(tomli_w.dumps(config | more))
+        seconds, peak = command("run", "wide.toml", "--out", "wide")
+        print(
+            f"| 21,843 classes, {images:,} images: {name} | {seconds:.0f} s, {peak:.2f} GB | |",
+            flush=True,
+        )
+
+
 def large_table(rows: pd.DataFrame) -> float:
     """Seconds to read and check 100,000 rows, with made-up scans in place of the photos."""
     table = rows.sample(100_000, replace=True, random_state=0)
     table.assign(person=range(len(table))).to_csv("large.csv", index=False)
-    began = time.perf_counter()
+    began, rng = time.perf_counter(), np.random.default_rng(0)
     pack = load_pack(PackConfig(name="race", path=Path("large.csv"), match=["gender"]), 0, Silent())
 
-    sift(pack, [Scan("", str(i), str(i), 50_176, 4.0) for i in range(len(table))])
+    sift(
+        pack, [Scan("", str(i), str(i), 50_176, 4.0, 1, rng.bytes(192)) for i in range(len(table))]
+    )
     check(pack, None)
     return time.perf_counter() - began
 
@@ -185,7 +232,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("fairface", type=Path, help="a FairFace sample in the original layout")
     parser.add_argument("--skip-captum", action="store_true", help="it takes several minutes")
-    parser.add_argument("--only", choices=["ratios", "scale", "commands"])
+    parser.add_argument("--only", choices=["ratios", "scale", "classes", "commands"])
     args = parser.parse_args()
     source = args.fairface.resolve()
     rows = pd.read_csv(next(source.glob("fairface_label_*.csv")))
@@ -202,6 +249,8 @@ def main() -> None:
             ratios(rows, not args.skip_captum)
         if args.only in (None, "scale"):
             scale(rows)
+        if args.only in (None, "classes"):
+            many_classes()
         if args.only in (None, "commands"):
             commands(rows, source)
 

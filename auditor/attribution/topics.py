@@ -9,7 +9,7 @@ import pandas as pd
 from auditor.data.packs import Pack, draw_order
 from auditor.evaluation import Evaluation
 from auditor.inference.batches import views_of
-from auditor.inference.store import chunks
+from auditor.inference.store import by_chunk
 from auditor.inference.sweeps import Sweeper
 from auditor.models.layers import OUTPUT
 from auditor.progress import Progress
@@ -59,22 +59,21 @@ def from_evaluation(
     if data is None or data.used.empty:
         return []
     rows = data.used if evaluation.attributes else _shuffled(data.used, seed).head(SCREENED)
-    outputs, scores, top, total = sweeper.outputs(views_of(rows), progress), [], [], np.zeros(1)
-    for run in chunks(range(len(rows)), head.width):
+    outputs = sweeper.outputs(views_of(rows), progress)
+
+    def read(run: Sequence[int]) -> np.ndarray:
         values = outputs[run[0] : run[-1] + 1]
-        scores.append(values[:, favourable or 0].copy())
-        top.append(values.argmax(1))
-        total = total + values.sum(0)
-    best = np.concatenate(top)
+        return np.stack([values[:, favourable or 0], values.argmax(1)], 1)
+
+    scores, top = by_chunk(read, range(len(rows)), head.width).T
+    best = top.astype(int)
     # With no favourable class, an error is best explained by the class that won.
     predicted = np.array(head.classes)[best] if favourable is None else ""
     rows = _shuffled(
-        rows.assign(
-            wrong=_wrong(evaluation, rows, np.concatenate(scores), best), predicted=predicted
-        ),
+        rows.assign(wrong=_wrong(evaluation, rows, scores, best), predicted=predicted),
         seed,
     )
-    target = head.classes[int(total.argmax()) if favourable is None else favourable]
+    target = head.classes[int(np.bincount(best).argmax()) if favourable is None else favourable]
     sources = []
     for name in evaluation.attributes or [data.name]:
         grouped = rows.assign(group=data.table.labels(name)) if evaluation.attributes else rows

@@ -104,7 +104,7 @@ class Judged:
             past, inside = np.min([limits.rates.gaps_at(rate) for rate in judged], 0)
             se = _se(*self._intervals["rate_ci"][:, i])
             found.append(Condition(rates.gap[i], se, past, flag_z, inside, clear_z))
-            past = max(limits.rank_gap, limits.tolerance / self._slope[i])
+            past = limits.rank_gap
             found.append(
                 Condition(rank.effect[i], rank.se[i], past, flag_z, limits.rank_gap, clear_z)
             )

@@ -19,7 +19,7 @@ from auditor.concepts.products import row_products
 from auditor.errors import InputError
 from auditor.inference.batches import View, views_of
 from auditor.inference.outputs import Outputs
-from auditor.inference.store import chunks
+from auditor.inference.store import by_chunk
 from auditor.inference.sweeps import Sweeper
 from auditor.models.layers import Layer
 from auditor.progress import Progress
@@ -139,9 +139,11 @@ def stream(
 def output_sketch(outputs: Outputs, seed: int) -> Singles:
     """(images, features), from the logits."""
     [signs] = _signs([outputs.head.width], seed)
-    runs = list(chunks(outputs.views, outputs.head.width)) or [[]]
-    parts = (count_sketch(torch.from_numpy(outputs.store.get(run)), signs) for run in runs)
-    return torch.cat(list(parts)).numpy()
+
+    def sketch(views: Sequence[View]) -> Singles:
+        return count_sketch(torch.from_numpy(outputs.store.get(views)), signs).numpy()
+
+    return by_chunk(sketch, outputs.views, outputs.head.width)
 
 
 def _signs(sizes: Sequence[int], seed: int) -> list[Tensor]:

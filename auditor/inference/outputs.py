@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from auditor.inference.batches import View
-from auditor.inference.store import RowStore, chunks
+from auditor.inference.store import RowStore, by_chunk
 from auditor.models.head import DecisionRule, Head, Leaders
 from auditor.stats.contrasts import Floats, Ints
 
@@ -61,19 +61,21 @@ class Outputs:
 
     def _logits(self, classes: Sequence[int]) -> torch.Tensor:
         columns = np.array(classes, np.intp) * (self.head.task != "binary")
-        logits = np.empty((len(self.views), len(columns)))
-        if len(columns):
-            span, done = slice(columns.min(), columns.max() + 1), 0
-            for views in chunks(self.views, span.stop - span.start):
-                read = self.store.get(views, span)
-                logits[done : done + len(views)] = read[:, columns - span.start]
-                done += len(views)
-        return torch.from_numpy(logits)
+        span = slice(min(columns, default=0), max(columns, default=0) + 1)
+
+        def read(views: Sequence[View]) -> np.ndarray:
+            return self.store.get(views, span).take(columns - span.start, 1)
+
+        return torch.from_numpy(by_chunk(read, self.views, span.stop - span.start)).double()
 
     @cached_property
     def _leaders(self) -> Leaders | None:
         if self.head.task != "multiclass":
             return None
-        runs = list(chunks(self.views, self.head.width)) or [[]]
-        parts = (Leaders.of(torch.from_numpy(self.store.get(run)).double()) for run in runs)
-        return Leaders(*map(torch.cat, zip(*parts, strict=True)))
+
+        def summarise(views: Sequence[View]) -> np.ndarray:
+            logits = torch.from_numpy(self.store.get(views)).double()
+            return np.hstack([each.numpy() for each in Leaders.of(logits)])
+
+        top, *rest = torch.from_numpy(by_chunk(summarise, self.views, self.head.width)).split(1, 1)
+        return Leaders(top.long(), *rest)

@@ -3,7 +3,7 @@ does not grow with images times classes."""
 
 import tempfile
 import weakref
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import IO, TypeVar
 
@@ -58,3 +58,21 @@ def chunks(items: Sequence[T], width: int) -> Iterator[Sequence[T]]:
     """Runs of items that are small enough to hold at once, at `width` numbers an item."""
     size = max(CHUNK // max(width, 1), 1)
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def by_chunk(
+    function: Callable[[Sequence[T]], np.ndarray], items: Sequence[T], width: int
+) -> np.ndarray:
+    """`function` on each chunk, with its rows joined.
+
+    They go straight into one array. Small results that are kept between large temporary ones split
+    up the heap, which then grows by a chunk each time.
+    """
+    runs = chunks(items, width)
+    first = function(next(runs, items))
+    result, done = np.empty((len(items), *first.shape[1:]), first.dtype), len(first)
+    result[:done] = first
+    for run in runs:
+        result[done : done + len(run)] = function(run)
+        done += len(run)
+    return result

@@ -44,6 +44,7 @@ class Sweeper:
         """No key could cover all that the model computes, so no other run's results are used."""
         if self.uncacheable:
             self.cache = Cache(False)
+        self._outputs: Outputs | None = None
         self._held: dict[str, _Held] = {}
         self._stores = {name: RowStore(width) for name, width in network.widths.items()}
 
@@ -77,7 +78,7 @@ class Sweeper:
         `prepare` runs first, on every rank, unless the cache has it all. Logits and features are
         left out of the result: `outputs`, `logits` and `features` give them.
         """
-        mine = self.team.share(views)
+        mine, self._outputs = self.team.share(views), None
         rows, held = self._recall(mine, key, stage)
         missing = [view for view, done in zip(mine, rows.done, strict=True) if not done]
         if len(missing) < len(mine):
@@ -96,7 +97,10 @@ class Sweeper:
 
     def outputs(self, views: Sequence[View], progress: Progress, stage: str = SCORING) -> Outputs:
         self._score(views, "logits", progress, stage)
-        return Outputs(self._stores["logits"], views, self.network.head)
+        # Packs often share their images, and a softmax over many classes is slow to summarise.
+        if not self._outputs or self._outputs.views != views:
+            self._outputs = Outputs(self._stores["logits"], views, self.network.head)
+        return self._outputs
 
     def logits(self, views: Sequence[View], progress: Progress, stage: str = SCORING) -> Tensor:
         """(views, outputs), in float64 on the CPU. For many views, `outputs` takes less memory."""

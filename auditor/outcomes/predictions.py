@@ -124,20 +124,20 @@ class Photos:
         if predictions.task != "regression":
             label[label < 0] = np.nan
         scored = np.ones(count, bool) if predictions.scored is None else predictions.scored
-        parts, step = [], max(CHUNK // len(predictions.classes), 1)
-        for start in range(0, predictions.values.shape[0], step):
-            values = predictions.values[start : start + step]
+        places, step = np.flatnonzero(scored), max(CHUNK // len(predictions.classes), 1)
+        multilabel = predictions.task == "multilabel"
+        score = np.full(count, np.nan, np.result_type(predictions.values[:1], np.float32))
+        top = np.full(count, -1)
+        tags = np.zeros((count, -(-len(predictions.classes) // 8) if multilabel else 0), np.uint8)
+        for start in range(0, len(places), step):
+            values, rows = predictions.values[start : start + step], places[start : start + step]
             predictions.check_range(values)
-            score = np.zeros(len(values)) if favourable is None else values[:, favourable].copy()
-            given = (
-                values >= predictions.cutoff
-                if predictions.task == "multilabel"
-                else values[:, :0] > 0
+            score[rows], top[rows] = (
+                0 if favourable is None else values[:, favourable],
+                values.argmax(1),
             )
-            parts.append((score, values.argmax(axis=1), np.packbits(given, axis=1)))
-        place = np.maximum(np.cumsum(scored) - 1, 0)
-        score, top, tags = (np.concatenate(each)[place] for each in zip(*parts, strict=True))
-        score[~scored], top[~scored], tags[~scored] = np.nan, -1, 0
+            if multilabel:
+                tags[rows] = np.packbits(values >= predictions.cutoff, axis=1)
         return cls(score, top, label, scored, tags, np.arange(count))
 
     def take(self, rows: np.ndarray) -> "Photos":

@@ -57,7 +57,10 @@ def _by_decisions(row: Finding, record: AuditRecord, scale: Scale, simulated: bo
     gap, sign = rates[0] - rates[1], -100 if withheld else 100
     decides = f"withholds {target} from" if withheld else f"gives {target} to"
     decisions = f"{decides} {percent(rates[0])} of {group} and {percent(rates[1])} of {versus}"
-    if part.flagged_by == ["rank_gap"] or row.cause in ("small effect", "idle"):
+    by_rate = abs(gap) / max(limits.rates.gaps_at(sum(rates) / 2)[1], 1e-9)
+    by_rank = abs(rank) / limits.rank_gap
+    rank_in_doubt = row.cause in ("unconfirmed", "wide interval") and by_rank > by_rate
+    if part.flagged_by == ["rank_gap"] or rank_in_doubt or row.cause in ("small effect", "idle"):
         amount = f"{abs(rank):.1f} percentile points {'higher' if rank > 0 else 'lower'}"
         sentence = f"model ranks {group} {amount} than {versus} for {target}."
         detail = f"Interval {_range(part.rank_ci)}; limit {limits.rank_gap:g}. It {decisions}."
@@ -75,9 +78,8 @@ def _by_decisions(row: Finding, record: AuditRecord, scale: Scale, simulated: bo
     advice = _advice(row, row)
     if row.verdict == "flagged" or row.cause == "small effect":
         advice += f" A waiver would need {waivers.accepting(row, record)}."
-    rate_limit = max(limits.rates.gaps_at(sum(rates) / 2)[1], 1e-9)
     # A gap in decisions comes before a gap in rank alone, and a lead before any other doubt.
-    weight = max(abs(gap) / rate_limit, abs(rank) / limits.rank_gap)
+    weight = max(by_rate, by_rank)
     weight += 10 * ("rate_gap" in part.flagged_by) + 100 * (row.cause == "lead")
     verdict = row.verdict or "inconclusive"
     return Story(

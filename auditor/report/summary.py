@@ -232,7 +232,7 @@ def _not_assessed(record: AuditRecord, compared: bool) -> list[str]:
         lines.append("What the model responds to: no concept pack was given.")
     elif record.method.untested and not mirrored:
         idle = count(len(record.method.untested), "class", "classes")
-        lines.append(f"{idle} that under {MIN_TESTED} people get, or under {MIN_TESTED} do not.")
+        lines.append(f"{idle} that the model gives to almost nobody, or to almost everybody.")
     elif (others := record.model.classes - len(record.method.targets)) and not mirrored:
         lines.append(
             f"Concept effects on the model’s {count(others, 'other class', 'other classes')}."

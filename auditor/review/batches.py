@@ -12,7 +12,7 @@ from auditor.concepts.cavs import Cavs
 from auditor.concepts.targets import DEFAULT_TARGETS
 from auditor.data.packs import ImageSet, Pack, draw_order
 from auditor.inference.batches import View, views_of
-from auditor.inference.store import chunks
+from auditor.inference.store import by_chunk
 from auditor.inference.sweeps import Sweeper
 from auditor.models.layers import Layer
 from auditor.progress import Progress
@@ -30,14 +30,14 @@ def scores(
     if len(photos) < MIN_CLEAR or (regression and favourable is None):
         return None
 
-    def score(views: Sequence[View]) -> Tensor:
+    def score(views: Sequence[View]) -> np.ndarray:
         logits = sweeper.logits(views, progress)
         if favourable is None:
-            return head.predictions(logits).max(1).values.logit(1e-12)
-        return head.scores(logits, [favourable])[:, 0]
+            return head.predictions(logits).max(1).values.logit(1e-12).numpy()
+        return head.scores(logits, [favourable])[:, 0].numpy()
 
     views = sweeper.outputs(one_photo_each(data, seed, len(photos)), progress).views
-    values = torch.cat([score(run) for run in chunks(views, head.width)])
+    values = torch.from_numpy(by_chunk(score, views, head.width))
     bands = np.histogram(values.sigmoid().numpy(), SCORE_BANDS, (0, 1))[0]
     return Scores(
         target=None if favourable is None else head.classes[favourable],
