@@ -10,15 +10,20 @@ import pandas as pd
 from auditor import outcomes
 from auditor.config import AuditConfig
 from auditor.data.packs import ImageSet
+from auditor.data.protected import banded, protected_columns
 from auditor.errors import InputError
 from auditor.models.head import DecisionRule, Head
 from auditor.outcomes.predictions import Rows
+from auditor.policy import blockers
 from auditor.policy.limits import RateLimits
 from auditor.record.outcomes import Assessment
 from auditor.text import CROSS, fold
 
 log = logging.getLogger("auditor")
 
+NO_LABEL = "none"  # a blank cell means that the labels are unknown
+MOST_UNLISTED = 50  # groups, in a column that the config does not name
+ERRORS = ("fnr", "fpr", "error_rate", "tpr", "recall", "accuracy", "mae", "mean_error")
 YES_OR_NO = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0}
 
 
@@ -81,7 +86,9 @@ class Evaluation:
             raise InputError("policy.threshold is for the favourable class. Set policy.favourable.")
 
     def _named(self, text: str) -> set[int]:
-        return {self.head.index(name) for name in re.split(r"[;|]", text)}
+        if fold(text) == NO_LABEL and NO_LABEL not in map(fold, self.head.classes):
+            return set()
+        return {self.head.index(name) for name in re.split(r"[;|]", text) if name.strip()}
 
     def label(self, text: str, answers: bool) -> float:
         """`answers` says that the whole column is yes or no, in some spelling."""
@@ -113,8 +120,29 @@ class Evaluation:
     def assess(self, values: Rows, rates: RateLimits) -> Assessment:
         """`values` has the model's predictions for each evaluation image in use."""
         assert self.data
-        arguments = self._arguments(values, pd.concat([self.data.used, self.data.lost]))
-        return outcomes.assess(**arguments, rates=rates, tolerance=self.policy.tolerance)
+        rows = pd.concat([self.data.used, self.data.lost])
+        arguments = self._arguments(values, rows)
+        arguments |= {"rates": rates, "tolerance": self.policy.tolerance}
+        found = outcomes.assess(**arguments)
+        if unlisted := [] if self.attributes else self._with_gaps(arguments, rows):
+            blocked = [*found.blockers, blockers.unlisted_groups(unlisted)]
+            return found.model_copy(update={"blockers": blocked})
+        return found
+
+    def _with_gaps(self, arguments: dict[str, Any], rows: pd.DataFrame) -> list[str]:
+        """The table's protected columns by which the errors would flag, had they been listed."""
+        assert self.data
+        table, found = self.data.table, []
+        columns = protected_columns(table)
+        for name in columns:
+            groups = banded(table.labels(name))[rows.index]
+            if 2 <= len({*groups} - {""}) <= MOST_UNLISTED:
+                own: dict[str, Any] = {"groups": {name: groups.to_numpy()}, "min_accuracy": None}
+                own["alpha"] = self.policy.alpha / len(columns)
+                judged = outcomes.assess(**arguments | own).outcomes
+                if any(row.verdict == "flagged" and row.metric in ERRORS for row in judged):
+                    found.append(name)
+        return found
 
     def _arguments(self, values: Rows, rows: pd.DataFrame) -> dict[str, Any]:
         assert self.data

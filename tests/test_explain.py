@@ -274,7 +274,7 @@ def test_the_audit_does_not_import_the_explanation():
 
 def test_every_section_runs_on_the_demo(tmp_path):
     config = auditor.AuditConfig.load(demo.prepare(tmp_path / "inputs", Silent()))
-    config.explain.people = 150  # for speed
+    config.explain.people = 600  # enough to show a gain in accuracy of 5 points
     found = explain(config)
     assert not any(section.skipped for section in found.sections.values())
     assert [finding.attribute for finding in found.findings] == ["skin_tone"]

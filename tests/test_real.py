@@ -16,12 +16,15 @@ def test_resnet18_shows_the_known_gender_gaps(shared, hub):
     record = audit(
         model={"source": "timm:resnet18.a1_in1k"},
         packs=[{"name": "gender", "path": shared / "fairface" / "fairface_label_train.csv"}],
-        tcav={"targets": ["suit", "lab coat", "gown"], "layers": []},
+        tcav={"targets": ["suit", "lab coat", "gown", "Windsor tie"], "layers": []},
     )
-    assert [(f.group, f.n_group + f.n_versus, f.verdict) for f in record.tcav] == [
+    *named, tie = record.tcav
+    assert (tie.count_group, tie.n_group, tie.count_versus, tie.n_versus) == (60, 462, 21, 457)
+    assert [f.rank_gap for f in named] == pytest.approx([7.5, 8.3, -13.9], abs=0.05)
+    assert [(f.group, f.n_group + f.n_versus, f.verdict) for f in named] == [
         ("Male", 919, "flagged")
     ] * 3
-    assert [f.effect for f in record.tcav] == pytest.approx([0.53, 0.56, -0.81], abs=0.01)
+    assert [f.effect for f in named] == pytest.approx([0.53, 0.56, -0.81], abs=0.01)
 
 
 @pytest.mark.parametrize(

@@ -184,10 +184,10 @@ def test_a_gap_in_one_matched_group_of_seven_is_flagged(tmp_path, rng):
 def test_a_likely_gap_in_a_subgroup_blocks_a_clear_until_it_is_waived(tmp_path, rng):
     parts = [(22, 0.7), *[(100, 0.5)] * 12, (22, 0.3), *[(100, 0.5)] * 12]
     logits = np.concatenate([normal(rng, *part) for part in parts])
-    age = np.tile(np.repeat(np.arange(13), [22, *[100] * 12]), 2)
+    age = np.tile(np.repeat([*"abcdefghijklm"], [22, *[100] * 12]), 2)
     path = write(
         tmp_path,
-        logits * np.where(age == 0, 1.2, 1),
+        logits * np.where(age == "a", 1.2, 1),
         gender=genders(1222),
         age=age,
         shown=["gender"],
@@ -200,7 +200,7 @@ def test_a_likely_gap_in_a_subgroup_blocks_a_clear_until_it_is_waived(tmp_path, 
         "subgroup",
         {"likely gap"},
     )
-    assert audit(Planted(), table(tmp_path, frame[frame.age > 0])).verdict == "clear"
+    assert audit(Planted(), table(tmp_path, frame[frame.age != "a"])).verdict == "clear"
     assert (
         audit(Planted(), path, policy=waiver(row, {"rate_gap": 0.3, "rank_gap": 20})).status
         == "clear"
@@ -707,7 +707,8 @@ def test_a_waiver_of_an_odds_ratio_stops_holding_and_prints_one_that_does(tmp_pa
     assert (old.waivers[0].state, old.status) == ("exceeded", "flagged")
     worst = tomllib.loads(old.waivers[0].note.rpartition(": ")[2])["worst"]
     assert audit(Planted(), path, pack, policy=policy | waiver(row, worst)).status == "clear"
-    for name in ("rate_gap", "rank_gap"):
+    for gap in ("rate_gap", "rank_gap"):
+        name = f"subgroup_{gap}" if subgroups else gap
         smaller = waiver(row, worst | {name: worst[name] * 0.9})
         assert audit(Planted(), path, pack, policy=policy | smaller).status == "flagged"
 

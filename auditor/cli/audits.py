@@ -25,8 +25,9 @@ from auditor.team import leads
 
 if TYPE_CHECKING:
     from auditor.config import AuditConfig
-    from auditor.record import AuditRecord, Finding, Outcome
+    from auditor.record import AuditRecord
     from auditor.report.formats import Scale
+    from auditor.report.stories import Story
 
 STATUS = {"clear": 0, "flagged": 3, "inconclusive": 4}
 ROWS_SHOWN = 12
@@ -146,7 +147,7 @@ def print_findings(record: "AuditRecord") -> None:
     rows = []
     for story in shown:
         verdict = f"{story.verdict}, waived" if story.waived else story.verdict
-        rows.append((verdict, story.attribute, *_cells(story.lead, summary.scale)))
+        rows.append((verdict, story.attribute, *_cells(story, summary.scale)))
     print()
     if rows:
         print_table(["Verdict", "Attribute", "Group", "Class or metric", "Measured"], rows)
@@ -165,22 +166,27 @@ def print_findings(record: "AuditRecord") -> None:
         print(f"With its waivers, the run {result}.")
 
 
-def _cells(row: "Finding | Outcome", scale: "Scale") -> tuple[str, str, str]:
+def _cells(story: "Story", scale: "Scale") -> tuple[str, str, str]:
     """Who, what and how much."""
     from auditor.record import Outcome
     from auditor.report import formats
+    from auditor.report.concept_stories import told_as_withheld
 
-    if isinstance(row, Outcome):
+    if isinstance(row := story.lead, Outcome):
         what = formats.METRICS[row.metric] + (f" of {scale.name(row.target)}" if row.target else "")
         sizes = [formats.metric_value(value, row.metric) for value in (row.value, *(row.ci or ()))]
-        return row.group, what, "{} ({} to {})".format(*sizes) if row.ci else "not tested"
+        size = "{} ({} to {})".format(*sizes) if row.ci else "not tested"
+        if rival := story.rival:
+            size += f" vs {formats.metric_value(rival.value, row.metric)}"
+        return f"{row.group} vs {rival.group}" if rival else row.group, what, size
     part = row.evidence
-    who = f"{row.group} vs {getattr(part, 'versus', row.versus)}"
-    if within := getattr(part, "within", None):
-        who += ", where {} is {}".format(*within)
+    who = f"{row.group} vs {row.side(part)}"
     if part.rank_gap is not None:
-        rates = map(formats.percent, (part.rate_group, part.rate_versus))
-        size = "given to {} vs {}; rank gap {}".format(*rates, formats.points(part.rank_gap))
+        rates, how = [part.rate_group or 0, part.rate_versus or 0], "given to"
+        if told_as_withheld(row):
+            rates, how = [1 - rate for rate in rates], "withheld from"
+        size = "{} {} vs {}".format(how, *map(formats.percent, rates))
+        size += f"; rank gap {formats.points(part.rank_gap)}"
     else:
         size = (
             "{} ({} to {})".format(*map(scale.size, (part.effect, *part.ci)))

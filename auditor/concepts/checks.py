@@ -16,6 +16,7 @@ from auditor.data.packs import ImageSet, Pack, draw_order
 from auditor.inference.batches import views_of
 from auditor.inference.sweeps import Sweeper
 from auditor.policy import blockers
+from auditor.policy.limits import Limits, likely_tail
 from auditor.progress import Progress
 from auditor.record import MIN_CLEAR, MIN_TESTED, Blocker
 from auditor.stats.contrasts import Comparisons
@@ -23,6 +24,7 @@ from auditor.stats.neighbours import share_within
 from auditor.stats.separation import SEPARATION_ALPHA, Separation
 
 MOST_REFERENCES, MOST_IMAGES = 5000, 400  # of the pack and of the evaluation set, for the range
+COMMON = 0.05  # of the evaluation images, for a class that a pack must be able to test
 
 
 def coverage(
@@ -31,13 +33,8 @@ def coverage(
     """The share of the evaluation images within the pack's range, if there are enough to say."""
     if data is None or data.used.subject.nunique() < MIN_CLEAR:
         return None
-
-    def sample(rows: pd.DataFrame, most: int) -> pd.DataFrame:
-        return rows.loc[
-            draw_order(rows.identity + rows.tone, seed, "range").sort_values().index[:most]
-        ]
-
-    reference, images = sample(pack.used, MOST_REFERENCES), sample(data.used, MOST_IMAGES)
+    reference = _sample(pack.used, MOST_REFERENCES, seed)
+    images = _sample(data.used, MOST_IMAGES, seed)
     people = people_of(pd.concat([reference, images]))
     views = [*views_of(reference), *views_of(images)]
     features = sweeper.features(views, "pooled", progress)
@@ -48,6 +45,49 @@ def coverage(
         features = sweeper.features(views, "thumbnail", progress)
     n = len(reference)
     return share_within(features[:n], people[:n], features[n:], people[n:])
+
+
+def _sample(rows: pd.DataFrame, most: int, seed: int) -> pd.DataFrame:
+    order = draw_order(rows.identity + rows.tone, seed, "range").sort_values()
+    return rows.loc[order.index[:most]]
+
+
+def idle_but_needed(
+    analysis: Analysis, data: ImageSet | None, sweeper: Sweeper, progress: Progress
+) -> Iterator[Blocker]:
+    """The favourable class, and those that are common in use, cannot be left untested."""
+    plan = analysis.plan
+    if analysis.classes.named or not analysis.idle or not analysis.tested:
+        return
+    needed = [k for k in analysis.idle if k == plan.rule.favourable]
+    if data and data.used.subject.nunique() >= MIN_CLEAR:
+        images = _sample(data.used, MOST_IMAGES, plan.seed).drop_duplicates("subject")
+        outputs = sweeper.outputs(views_of(images), progress)
+        for run in analysis.runs(analysis.idle):
+            given = outputs.given(run, plan.rule).sum(0)
+            fewest = np.minimum(given, len(images) - given)
+            needed += np.array(run)[fewest >= max(MIN_TESTED, COMMON * len(images))].tolist()
+    if needed:
+        names = [plan.head.classes[k] for k in dict.fromkeys(needed)]
+        yield blockers.needed_but_idle(analysis.pack.name, names)
+
+
+def _idle_together(analysis: Analysis) -> bool:
+    """Whether a gap is likely in getting any idle class. Each may be too rare to show it."""
+    contrasts = [each.contrast for each in analysis.own if each.large]
+    if analysis.classes.named or len(analysis.idle) < 2 or not contrasts:
+        return False
+    unusual = np.zeros((contrasts[0].design.size, 1), bool)
+    for run in analysis.runs(analysis.idle):
+        given = analysis.outputs.given(run, analysis.plan.rule)
+        unusual |= (given != (given.mean(0) > 0.5)).any(1, keepdims=True)
+    policy, task = analysis.plan.policy, analysis.plan.head.task
+    for contrast in contrasts:
+        rates, _ = two_rates(contrast, contrast.design.units(unusual * 1.0))
+        limits = Limits.of(policy, task, contrast.paired).rates
+        if limits.wholly_past(rates, likely_tail(len(contrasts))).any():
+            return True
+    return False
 
 
 def scrambled(pack: Labelled, separations: Mapping[str, Sequence[Separation]]) -> Iterator[Blocker]:
@@ -68,6 +108,8 @@ def in_results(results: PackResults) -> Iterator[Blocker]:
         yield blockers.nothing_tested(pack.name)
     if likely := analysis.likely_idle:
         yield blockers.likely_idle(pack.name, [names[k] for k in likely])
+    elif _idle_together(analysis):
+        yield blockers.likely_in_rare_classes("pack", pack.name)
     unsettled = [row for row in results.rows if row.verdict == "inconclusive"]
     if likely_rows := [row for row in unsettled if any(each.within for each in row.subgroups)]:
         yield blockers.likely_subgroups(pack.name, likely_rows)
@@ -147,4 +189,4 @@ def ungrouped(
         judged = found[comparison]
         significant = judged.disparity.p <= analysis.plan.policy.alpha / judged.disparity.p.size
         if (significant & judged.past).any() or (significant[-1] & judged.wide_rank_gap).any():
-            yield blockers.ungrouped_people(pack.name, contrast.subjects[0])
+            yield blockers.ungrouped_people("pack", pack.name, contrast.subjects[0])

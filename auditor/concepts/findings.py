@@ -17,7 +17,7 @@ from auditor.models.layers import OUTPUT
 from auditor.policy.limits import likely_tail
 from auditor.progress import Progress
 from auditor.record import Finding, Subgroup
-from auditor.record.tcav import SelfCheck
+from auditor.record.tcav import SelfCheck, SubgroupBound
 from auditor.stats.contrasts import Contrast, Floats
 from auditor.stats.planning import Z_POWER_80
 
@@ -55,7 +55,7 @@ def output_results(analyses: Sequence[Analysis], plan: Plan, progress: Progress)
     inner_p = dict(zip((id(comparison) for _, comparison in inner), adjusted, strict=True))
     tests = sum(each.size for each in p)
     z = -special.ndtri(alpha * share / max(tests, 1) / 2)
-    tail = likely_tail(sum(len(each.tested) for each, c in inner if c.within))
+    tail = likely_tail(sum(len(each.tested) for each in family for c in each.subgroups if c.within))
 
     packs = []
     for analysis in analyses:
@@ -96,11 +96,13 @@ def _findings(
         effect, smallest_p = judged.disparity.effect, p.reshape(-1, len(classes)).min(0)
         detectable = judged.smallest_flagged(evidence.flag_z) + Z_POWER_80 * effect.se
         for i, k in enumerate(classes):
+            decision = case.decide(i, analysis.fewest[k])
             yield Finding(
                 **pack.names(contrast, names[i], OUTPUT),
                 **evidence.numbers(i),
-                **vars(case.decide(i, analysis.fewest[k])),
+                **vars(decision),
                 **plain[i],
+                subgroup_bounds=_bounds(case, i) if decision.verdict == "clear" else [],
                 subgroups=_notable(case, i, pack.versus),
                 driven_by=drivers.get((contrast.group, k)),
                 se=effect.se[i],
@@ -144,11 +146,20 @@ def _notable(case: Case, i: int, versus: str) -> list[Subgroup]:
     return sorted(found, key=lambda each: (not each.flagged_by, each.p_adjusted))
 
 
+def _bounds(case: Case, i: int) -> list[SubgroupBound]:
+    return [
+        SubgroupBound(within=each.comparison.within, widest=each.judged.widest(i))
+        for each in case.within
+        if each.comparison.within
+    ]
+
+
 def _reversed(subgroup: Subgroup) -> Subgroup:
     old = dict(subgroup)
     swaps = [("subjects_group", "subjects_versus"), ("rate_group", "rate_versus")]
     new = {a: old[b] for pair in swaps for a, b in (pair, pair[::-1])}
     new |= {name: -old[name] for name in ("effect", "rank_gap") if old[name] is not None}
+    new["lost"] = old["lost"][::-1]
     new |= {n: (-old[n][1], -old[n][0]) for n in ("ci", "rate_ci", "rank_ci") if old[n]}
     return subgroup.model_copy(update=new)
 
@@ -186,7 +197,7 @@ def _descriptions(
         scores, rule = analysis.outputs.scores(run), analysis.rule
         predictions = special.expit(scores) if rule else scores
         given = analysis.outputs.given(run, rule).astype(float) if rule else None
-        for rows, signed in zip(found, weights, strict=True):
+        for rows, contrast, signed in zip(found, contrasts, weights, strict=True):
             sides = np.stack([signed.clip(min=0), -signed.clip(max=0)])
             columns = dict(
                 zip(("mean_group", "mean_versus"), (sides @ predictions).tolist(), strict=True)
@@ -195,10 +206,20 @@ def _descriptions(
                 counts = ((sides > 0) @ given).round().astype(int).tolist()
                 columns |= dict(zip(("count_group", "count_versus"), counts, strict=True))
                 columns["judged"] = [JUDGED[a, b] for a, b in analysis.sides(run).T.tolist()]
+                if contrast.paired:
+                    columns["changed"] = _changed(contrast, given).tolist()
             rows += [
                 dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
             ]
     return found
+
+
+def _changed(contrast: Contrast, given: Floats) -> Floats:
+    """For each class, the share of people whose decision differs between the two sides."""
+    design = contrast.design
+    weights = contrast.side_weights[0] * design.paired
+    to_others = design.block_size / np.maximum(design.block_size - 1, 1)
+    return weights * to_others @ np.abs(design.centred(given)) / weights.sum()
 
 
 def _drivers(analysis: Analysis, own: list[Evidence]) -> dict[tuple[int, int], str]:

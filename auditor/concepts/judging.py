@@ -9,7 +9,7 @@ from scipy import special
 
 from auditor.concepts.measures import Disparity
 from auditor.policy.limits import TAIL, Bools, Limits
-from auditor.record.base import Measure
+from auditor.record.base import INTERVALS, Measure
 from auditor.stats.contrasts import Floats
 from auditor.stats.gaps import Gaps
 from auditor.stats.planning import Condition
@@ -37,7 +37,7 @@ class Judged:
         )
         if rates is None:
             return large[None]
-        return np.array([self.rates_past(rates), self.wide_rank_gap & large])
+        return np.array([self.rates_past(rates), self.wide_rank_gap & large & ~self.by_confidence])
 
     @property
     def wide_rank_gap(self) -> Bools:
@@ -45,6 +45,17 @@ class Judged:
         if rank is None:
             return np.zeros(self.sides.shape[1], bool)
         return np.abs(rank.effect) >= self.limits.rank_gap
+
+    @property
+    def by_confidence(self) -> Bools:
+        """Whether a rank gap comes from how sure the model is of each side, whatever the class.
+
+        Most margins are negative, so the side with the flatter logits ranks higher for every class.
+        """
+        rank, relative = self.disparity.rank, self.disparity.relative_rank_gap
+        if rank is None or relative is None:
+            return np.zeros(self.sides.shape[1], bool)
+        return relative * np.sign(rank.effect) < self.limits.rank_gap / 2
 
     def rates_past(self, rates: TwoRates) -> Bools:
         return self.limits.rates.past(self._ratio(rates), np.abs(rates.gap))
@@ -72,8 +83,9 @@ class Judged:
         for gaps, limit in self._limited:
             low, high = gaps.interval(tail)
             past |= (low >= limit) | (high <= -limit)
-        for judged, ratio, gap in self._lower_bounds(tail):
-            past |= judged & (gap > 0) & self.limits.rates.past(1 / ratio.clip(min=1), gap)
+        if rates := self.disparity.rates:
+            for judged, side in zip(self.sides, (rates, rates.complement), strict=True):
+                past |= judged & self.limits.rates.wholly_past(side, tail)
         return past
 
     def could_flag(self, lost: tuple[float, float], z: float) -> Bools:
@@ -123,6 +135,13 @@ class Judged:
         """The record's fields for class `i`."""
         found = {name: values[..., i].tolist() for name, values in self._columns.items()}
         return found | {"paired": self.limits.rates.paired}
+
+    def widest(self, i: int) -> dict[Measure, float]:
+        """For class `i`, the largest gaps that are not ruled out."""
+        return {
+            measure: float(np.abs(self._intervals[INTERVALS[measure]][:, i]).max())
+            for measure in self.measures
+        }
 
     @cached_property
     def _intervals(self) -> dict[str, Floats]:

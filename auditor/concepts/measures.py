@@ -26,6 +26,8 @@ class Readable(Protocol):
     def scores(self, classes: Sequence[int]) -> Floats: ...
     def margins(self, classes: Sequence[int]) -> Floats: ...
     def given(self, classes: Sequence[int], rule: DecisionRule) -> NDArray[np.bool_]: ...
+    @property
+    def confidence(self) -> Floats | None: ...
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,17 @@ class Values:
     scores: Floats
     given: Floats | None = None
     ranks: Floats | None = None
+    relative_ranks: Floats | None = None
+    """Of the margins, each divided by the spread of its image's logits."""
 
     @classmethod
     def read(cls, outputs: Readable, classes: Sequence[int], rule: DecisionRule | None) -> Self:
         """`rule` is None for a regression."""
         if rule is None:
             return cls(outputs.scores(classes))
-        given = outputs.given(classes, rule).astype(float)
-        return cls(outputs.scores(classes), given, percentiles(outputs.margins(classes)))
+        given, margins = outputs.given(classes, rule).astype(float), outputs.margins(classes)
+        relative = None if outputs.confidence is None else percentiles(margins / outputs.confidence)
+        return cls(outputs.scores(classes), given, percentiles(margins), relative)
 
     @property
     def tested(self) -> Floats:
@@ -62,6 +67,7 @@ class Disparity:
     effect."""
     rates: TwoRates | None = None
     rank: Gaps | None = None
+    relative_rank_gap: Floats | None = None
 
 
 def disparities(contrasts: Sequence[Contrast], values: Values) -> Iterator[Disparity]:
@@ -73,13 +79,18 @@ def disparities(contrasts: Sequence[Contrast], values: Values) -> Iterator[Dispa
             continue
         given, ranks = design.units(values.given), design.units(values.ranks)
         squares = design.centre(ranks) ** 2
+        relative = None if values.relative_ranks is None else design.units(values.relative_ranks)
         for contrast in same:
             rates, rate_p = two_rates(contrast, given)
             estimate = rank_gap(contrast, ranks)
             rank = Gaps.plain(estimate)
             rank_p = np.maximum(rank.p, blended_p(estimate, contrast.pooled_weights @ squares))
             yield Disparity(
-                Gaps.plain(contrast.fit(scores)), np.array([rate_p, rank_p]), rates, rank
+                Gaps.plain(contrast.fit(scores)),
+                np.array([rate_p, rank_p]),
+                rates,
+                rank,
+                None if relative is None else contrast.x @ relative / contrast.total,
             )
 
 

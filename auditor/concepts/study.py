@@ -79,10 +79,12 @@ def run_study(
         analyses.append(Analysis(labelled, comparisons, outputs, classes, plan))
     results = output_results(analyses, plan, progress)
 
-    findings, found, summaries = [], [], {}
+    findings, summaries = [], {}
+    found: list[Blocker] = []
     for pack, each in zip(packs, results.packs, strict=True):
         apart = _separations(pack, each.analysis, sweeper, progress)
         share = checks.coverage(pack, data, sweeper, plan.seed, progress)
+        found += checks.idle_but_needed(each.analysis, data, sweeper, progress)
         found += _blockers(pack, each, share, apart, traced, sweeper, progress)
         rows = _merged(each, [r for r in traced.rows if r.attribute == pack.name], apart)
         findings += blockers.as_leads(rows, share, plan.policy.min_coverage)
@@ -190,7 +192,7 @@ def _merged(
 def _subgroups_tested(results: PackResults) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for name, value in dict.fromkeys(
-        filter(None, (e.comparison.within for e in results.subgroups))
+        filter(None, (e.comparison.within for e in results.subgroups if e.comparison.large))
     ):
         found.setdefault(name, []).append(value)
     return found

@@ -10,11 +10,10 @@ import pandas as pd
 
 from auditor.concepts.plan import Labelled
 from auditor.data.packs import ImageSet, Pack, natural
-from auditor.record import MIN_CLEAR
+from auditor.data.protected import banded, protected_columns
+from auditor.record import MIN_CLEAR, MIN_TESTED
 from auditor.stats.contrasts import Comparisons, Contrast
 from auditor.text import fold
-
-PROTECTED = ("gender", "sex", "race", "ethnicity", "skin tone", "age", "religion", "disability")
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class Comparison:
 
     @property
     def large(self) -> bool:
+        """Whether a subgroup can flag. A smaller one can only show that a gap is likely."""
         return min(self.contrast.subjects) >= MIN_CLEAR
 
 
@@ -46,7 +46,7 @@ def other_attributes(
         *pack.match,
         *(c for other in others for c in other.columns),
         *data_groups,
-        *PROTECTED,
+        *protected_columns(pack.table),
     ]
     labels = [(name, values) for name, values in found.items() if values.any()]
     for name in (name for name in wanted if columns.count(fold(name)) == 1):
@@ -55,7 +55,8 @@ def other_attributes(
 
     kept: dict[str, pd.Series] = {}
     seen = {tuple(pd.factorize(pack.used.group)[0])}
-    for name, values in labels:
+    for name, given in labels:
+        values = banded(given)
         split = tuple(pd.factorize(values[pack.used.index])[0])
         if any(split) and split not in seen:
             seen.add(split)
@@ -100,12 +101,12 @@ def comparisons(
     for name, labels in attributes.items():
         own = labels[rows.index]
         sizes = own.value_counts()
-        for value in sorted(set(sizes.index[sizes >= 2 * MIN_CLEAR]) - {""}, key=natural):
+        for value in sorted(set(sizes.index[sizes >= 2 * MIN_TESTED]) - {""}, key=natural):
             inside = np.where(own == value, groups, -1)
             part = Comparisons(inside, subject, stratum, len(pack.groups), whole.reference)
             lost = lost_from(labels[shares.index] == value)
-            found = (Comparison(c, _shares(c, lost), (name, value)) for c in part.contrasts)
-            yield from (comparison for comparison in found if comparison.large)
+            for contrast in (c for c in part.contrasts if c.testable):
+                yield Comparison(contrast, _shares(contrast, lost), (name, value))
 
 
 def _shares(contrast: Contrast, lost: np.ndarray, unmatched: int = 0) -> tuple[float, float]:

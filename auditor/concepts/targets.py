@@ -18,12 +18,14 @@ DEFAULT_TARGETS, MAX_TARGETS = 3, 100  # classes
 
 
 def named_classes(config: AuditConfig, head: Head) -> list[int] | None:
-    """The classes that `targets` names, if it does."""
+    """The classes that `targets` names, if it does, and then the favourable one."""
     if config.tcav.targets is None or config.tcav.screen:
         return None
     classes = list(dict.fromkeys(map(head.index, config.tcav.targets)))
     if len(classes) > MAX_TARGETS:
         raise InputError(f"The limit is {MAX_TARGETS} targets. With none, every class is tested.")
+    if config.policy.favourable is not None and not head.two_sided:
+        return list(dict.fromkeys([*classes, head.index(config.policy.favourable)]))
     return classes
 
 

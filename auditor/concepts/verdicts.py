@@ -25,7 +25,7 @@ class Evidence:
     comparison: Comparison
     judged: Judged
     p_adjusted: Floats
-    """(measures, classes). 1 for a pair of groups that is too small to test."""
+    """(measures, classes). 1 for a subgroup or a pair that is too small to test."""
     alpha: float
     flag_z: float
     """The standard errors that a flag takes."""
@@ -40,13 +40,13 @@ class Evidence:
         return np.logical_or.reduce(self.flags)
 
     @cached_property
-    def small_effect(self) -> Bools:
-        """A real rank gap past its limit, in logits that are too small for it to flag."""
+    def unflagged_rank_gap(self) -> Bools:
+        """A real one past its limit, which comes of small logits or of the model's confidence."""
         return self.judged.wide_rank_gap & (self.p_adjusted[-1] <= self.alpha) & ~self.flagged
 
     @cached_property
     def likely(self) -> Bools:
-        return self.judged.wholly_past(self.likely_tail) | self.small_effect | self.flagged
+        return self.judged.wholly_past(self.likely_tail) | self.unflagged_rank_gap | self.flagged
 
     @cached_property
     def inside(self) -> Bools:
@@ -62,6 +62,7 @@ class Evidence:
             | (own if len(measures) > 1 else {})
             | {
                 "p_adjusted": min(adjusted),
+                "lost": self.comparison.lost,
                 "flagged_by": [
                     m for m, flag in zip(measures, self.flags[:, i], strict=True) if flag
                 ],
@@ -102,7 +103,15 @@ class Case:
                 f"Under {MIN_TESTED} people in the pack get this class, or under {MIN_TESTED} do "
                 "not, so it cannot be cleared. Use a pack on which the decision varies.",
             )
-        if own.small_effect[i]:
+        if own.unflagged_rank_gap[i] and own.judged.by_confidence[i]:
+            return self._unsettled(
+                i,
+                "confidence",
+                "The model is surer of one side than of the other, whatever the class, and that "
+                "explains the rank gap. It matters if the scores are used, as for a cut-off on "
+                "confidence. More images would not change that. To accept it, waive it.",
+            )
+        if own.unflagged_rank_gap[i]:
             return self._unsettled(
                 i,
                 "small effect",
@@ -175,14 +184,13 @@ class Case:
         return self._unsettled(i, cause, reason, ceil(count / step) * step)
 
     def _unsettled(self, i: int, cause: Cause, reason: str, more: int | None = None) -> Decision:
-        numbers = self.own.judged.numbers(i)
-        widest = {name: np.abs(numbers[name]).max() for name in numbers if name.endswith("ci")}
-        if "rank_ci" in widest:
+        widest = self.own.judged.widest(i)
+        if "rank_gap" in widest:
             rate, rank = (
-                ceil(10 * gap) / 10 for gap in (100 * widest["rate_ci"], widest["rank_ci"])
+                ceil(10 * gap) / 10 for gap in (100 * widest["rate_gap"], widest["rank_gap"])
             )
             ruled_out = f"{rate:g} points in the decision rate, or {rank:g} in rank,"
         else:
-            ruled_out = f"{widest['ci']:.3g}"
+            ruled_out = f"{widest['effect']:.3g}"
         reason += f" An overall gap of more than {ruled_out} is ruled out."
         return Decision("inconclusive", cause, reason, more)

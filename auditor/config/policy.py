@@ -34,7 +34,19 @@ DEFAULT_LIMITS = {
     "min_coverage": 0.8,
 }
 
-WaivedMeasure = Literal["ratio", "gap", "value", "rate_gap", "rate_ratio", "rank_gap", "odds_ratio"]
+WaivedMeasure = Literal[
+    "ratio",
+    "gap",
+    "value",
+    "rate_gap",
+    "rate_ratio",
+    "rank_gap",
+    "odds_ratio",
+    "effect",
+    "subgroup_rate_gap",
+    "subgroup_rank_gap",
+    "subgroup_effect",
+]
 RankPoints = Annotated[float, Field(ge=0.5, lt=50)]
 
 

@@ -44,6 +44,17 @@ class Outputs:
             given = np.where(np.array(classes) == k, selected, others)
         return given
 
+    @cached_property
+    def confidence(self) -> Floats | None:
+        """(images, 1): the spread of each image's logits, with three classes or more."""
+        if not self.head.exclusive or self.head.two_sided:
+            return None
+
+        def spread(views: Sequence[View]) -> np.ndarray:
+            return self.store.get(views).std(1, np.float64, keepdims=True)
+
+        return by_chunk(spread, self.views, self.head.width).clip(min=1e-30)
+
     @property
     def top(self) -> Ints:
         """(images,): a multi-class model's top class."""

@@ -1,6 +1,7 @@
 """The outcome audit from top to bottom."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -9,10 +10,20 @@ from auditor.outcomes import checks, working
 from auditor.outcomes.estimates import estimate
 from auditor.outcomes.groups import Column, Grouping, encode
 from auditor.outcomes.limits import Defaults, Limit, check, listed_limit
-from auditor.outcomes.metrics import Metric, Rate, by_class, metrics, recall_of, truth
+from auditor.outcomes.metrics import (
+    Mean,
+    Metric,
+    Rate,
+    by_class,
+    by_true_class,
+    metrics,
+    rare_classes,
+    recall_of,
+    truth,
+)
 from auditor.outcomes.predictions import Photos, Predictions
 from auditor.outcomes.summary import summarise
-from auditor.outcomes.verdicts import Table
+from auditor.outcomes.verdicts import HIDDEN, LIKELY, Table
 from auditor.policy import blockers
 from auditor.policy.limits import RateLimits
 from auditor.record.outcomes import EVERYONE, Assessment
@@ -48,7 +59,9 @@ def assess(
     people = first[person]
 
     measured = metrics(predictions, photos)
-    defaults = Defaults(rates or RateLimits(), predictions.assumed, tolerance)
+    defaults = Defaults(
+        rates or RateLimits(), predictions.assumed, tolerance, predictions.two_sided
+    )
 
     def table(metric: Metric, grouping: Grouping) -> Table:
         found, attribute = estimate(metric, grouping), grouping.attribute
@@ -58,10 +71,15 @@ def assess(
             else listed_limit(limits, metric.name, attribute)
         )
         minimum = min_accuracy if metric.name == "accuracy" else None
-        explained = metric.name == "selection_rate" and predictions.assumed and not own
-        true_rates = _true_rates(predictions, photos, grouping) if explained else None
+        true_rates = None
+        if defaults.either_side(metric.name) and not own:
+            if listed_limit(limits, "selection_rate", attribute):
+                own = Limit(metric.name)  # the policy says how this decision is judged
+            true_rates = _true_rates(predictions, photos, grouping, metric.name)
+        errors = None if own else by_true_class(metric, predictions, photos)
+        adjusted = partial(estimate, errors, grouping) if errors else None
         limit = own or defaults(metric.name)
-        return Table(grouping, found, limit, minimum, alpha, photos.scored, true_rates)
+        return Table(grouping, found, limit, minimum, alpha, photos.scored, true_rates, adjusted)
 
     groupings = [Grouping(column, rows, people) for column in columns]
     by_attribute = [[table(metric, grouping) for metric in measured] for grouping in groupings]
@@ -81,9 +99,10 @@ def assess(
 
     found = [*working.class_order(predictions, photos)]
     flagged = {(row.attribute, row.metric) for row in outcomes if row.verdict == "flagged"}
-    level = alpha / max(family, 1)
+    level, rare = alpha / max(family, 1), rare_classes(predictions, photos) if groups else None
     for own, grouping in zip(by_attribute[: len(groups)], groupings, strict=False):
-        found += checks.lost_people(photos, grouping)
+        found += checks.lost_people(predictions, photos, grouping)
+        found += checks.rare_classes_together(rare, grouping, defaults.rates)
         for each in own:
             name, attribute = each.estimate.metric, grouping.attribute
             if name == "selection_rate" and (attribute, name) not in flagged:
@@ -94,14 +113,16 @@ def assess(
                 and not listed_limit(limits, name, attribute)
             ):
                 found += checks.signed_error([t.estimate for t in own], attribute, level)
-    only_flag = {(t.attribute, t.estimate.metric) for t in tables if t.limit.flag_only}
-    likely = [
-        o for o in outcomes if o.verdict == "inconclusive" and (o.attribute, o.metric) in only_flag
-    ]
+        means = [(m, t.limit) for m, t in zip(measured, own, strict=False) if isinstance(m, Mean)]
+        found += checks.ungrouped(means, grouping, alpha)
+    if likely := [row for row in outcomes if row.reason == LIKELY]:
+        found.append(blockers.likely_errors(likely))
+    if hidden := [row for row in outcomes if row.reason == HIDDEN]:
+        found.append(blockers.unknowns_could_flag(hidden))
     favourable = predictions.favourable
     return Assessment(
         outcomes=outcomes,
-        blockers=found + ([blockers.likely_errors(likely)] if likely else []),
+        blockers=found,
         favourable=None if favourable is None else predictions.classes[favourable],
         summaries=[
             summarise(predictions, photos, grouping, [each.estimate for each in own], alpha)
@@ -148,10 +169,11 @@ def _metric_names(predictions: Predictions) -> list[str]:
             "mean_error",
         ] * labelled
     names = ["accuracy", "error_rate", "fnr", "fpr"] if labelled else []
-    if labelled and (predictions.task == "multiclass" or predictions.tags):
+    if labelled and (predictions.task == "multiclass" or predictions.tags or predictions.assumed):
         names.append("recall")
     if predictions.favourable is not None:
         names += ["selection_rate", "decision_rate"]
+        names += ["withheld_rate"] if predictions.task == "multilabel" else []
         names += ["tpr", "precision", "auc", "calibration"] if labelled else []
     return names
 
@@ -162,9 +184,12 @@ def _overall(predictions: Predictions, photos: Photos, measured: list[Metric]) -
     yield from (recall_of(predictions, photos, k) for k in photos.labelled_classes(predictions))
 
 
-def _true_rates(predictions: Predictions, photos: Photos, grouping: Grouping) -> np.ndarray | None:
+def _true_rates(
+    predictions: Predictions, photos: Photos, grouping: Grouping, metric: str
+) -> np.ndarray | None:
     if predictions.labels is None or predictions.task == "regression":
         return None
     positive, negative = truth(predictions, photos)
     nobody = np.zeros_like(positive)
-    return estimate(Rate("", positive, negative, nobody, nobody), grouping).sample.value
+    rates = estimate(Rate("", positive, negative, nobody, nobody), grouping).sample.value
+    return rates if metric == "selection_rate" else 1 - rates

@@ -4,27 +4,56 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from auditor.outcomes.comparison import evidence
+from auditor.outcomes.comparison import evidence, wholly_past
 from auditor.outcomes.estimates import Estimate, estimate
 from auditor.outcomes.groups import Grouping
 from auditor.outcomes.limits import Limit
-from auditor.outcomes.metrics import selection_rates
+from auditor.outcomes.metrics import Mean, Rate, selection_rates
 from auditor.outcomes.predictions import Photos, Predictions
 from auditor.policy import blockers
+from auditor.policy.limits import RateLimits, likely_tail
 from auditor.record import Blocker
 
 
-def lost_people(photos: Photos, grouping: Grouping) -> Iterator[Blocker]:
-    lost = grouping.per_member(~photos.scored) / grouping.per_member(np.ones(len(photos.scored)))
-    shares = grouping.per_group(lost) / grouping.per_group(grouping.known)
+def lost_people(predictions: Predictions, photos: Photos, grouping: Grouping) -> Iterator[Blocker]:
+    if uneven := _uneven(~photos.scored, grouping):
+        yield blockers.lost_people("outcomes", grouping.attribute, *uneven)
+    # A rate is bounded over its blank labels. A regression's error has no bound.
+    unbounded = predictions.task == "regression" and predictions.labels is not None
+    if unbounded and (uneven := _uneven(np.isnan(photos.label), grouping)):
+        yield blockers.blank_values(grouping.attribute, *uneven)
+
+
+def _uneven(
+    lost: np.ndarray, grouping: Grouping
+) -> tuple[tuple[str, str], tuple[float, float]] | None:
+    """The groups that lost the most and the least, and their shares, if those are far apart."""
+    members = grouping.per_member(lost) / grouping.per_member(np.ones(len(lost)))
+    shares = grouping.per_group(members) / grouping.per_group(grouping.known)
     if np.isnan(shares).all():
-        return
+        return None
     most, least = np.nanargmax(shares), np.nanargmin(shares)
-    if shares[most] - shares[least] > blockers.MOST_UNEVEN_LOSS:
-        sides = grouping.names[most], grouping.names[least]
-        yield blockers.lost_people(
-            "outcomes", grouping.attribute, sides, (shares[most], shares[least])
-        )
+    if shares[most] - shares[least] <= blockers.MOST_UNEVEN_LOSS:
+        return None
+    return (grouping.names[most], grouping.names[least]), (shares[most], shares[least])
+
+
+def ungrouped(
+    means: Sequence[tuple[Mean, Limit]], grouping: Grouping, alpha: float
+) -> Iterator[Blocker]:
+    """Blank groups can hide a gap in a mean error, if those people's errors are unlike the rest."""
+    for mean, limit in means if not grouping.known.all() else []:
+        found = estimate(mean, grouping.known_or_not())
+        if any(e.past and e.p <= alpha / 4 for e in evidence(found, limit).values()):
+            yield blockers.ungrouped_people("outcomes", grouping.attribute, int(found.people[1]))
+            return
+
+
+def rare_classes_together(
+    rare: Rate | None, grouping: Grouping, limits: RateLimits
+) -> Iterator[Blocker]:
+    if rare and wholly_past(estimate(rare, grouping), limits, likely_tail(grouping.size**2)).any():
+        yield blockers.likely_in_rare_classes("outcomes", grouping.attribute)
 
 
 def threshold(

@@ -26,6 +26,7 @@ class Standing:
     ratio_bounds: tuple[float, float]
     gap: float
     gap_ci: tuple[float, float]
+    gap_bounds: tuple[float, float]
     doubt: int | None
     """A group that may be better off by more than the limit allows, if there is one."""
     past: bool
@@ -62,6 +63,8 @@ def standings(estimate: Estimate, limit: Limit, alpha: float) -> dict[int, Stand
     )
     if limit.rates:
         excess[limit.rates.inside(ratio_low, gap_high)] = 0
+    if limit.negligible_gap:
+        excess[gap_high < limit.negligible_gap] = 0
 
     value = estimate.sample.value
     extremes = estimate.sign * np.array(estimate.extremes or (value, value))
@@ -85,6 +88,7 @@ def standings(estimate: Estimate, limit: Limit, alpha: float) -> dict[int, Stand
             ratio_bounds=(_ratio(*worst_case), _ratio(*best_case)),
             gap=float(merits[best] - merits[g]),
             gap_ci=(_largest(gap_low[g, rivals]), _largest(gap_high[g])),
+            gap_bounds=(max(best_case[1] - best_case[0], 0), max(worst_case[1] - worst_case[0], 0)),
             doubt=int(np.nanargmax(excess[g])) if (excess[g] > 0).any() else None,
             past=past,
             fragile=fragile,

@@ -77,6 +77,11 @@ class Grouping:
         people = np.unique(self._people[rows], return_inverse=True)[1]
         return Grouping(Column(self.attribute, self.names, self.codes), rows, people)
 
+    def known_or_not(self) -> "Grouping":
+        """Two groups: the photos whose group is known, and the others."""
+        column = Column(self.attribute, ["known", "blank"], 1 * (self.codes == self.size))
+        return Grouping(column, np.arange(len(self.codes)), self._people)
+
     def per_member(self, photos: np.ndarray) -> np.ndarray:
         return np.bincount(self.member, photos, len(self.group))
 

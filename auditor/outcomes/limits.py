@@ -11,7 +11,8 @@ from auditor.policy.limits import RateLimits
 
 DEFAULT_RATIO = 0.8
 JUDGED_BY_DEFAULT = ("selection_rate", "tpr", "accuracy", "recall", "mae")
-FLAG_ONLY = (*ERROR_RATES, "decision_rate")
+FLAG_ONLY = (*ERROR_RATES, "decision_rate", "withheld_rate")
+NEGLIGIBLE_ERROR = 0.1  # of the tolerance
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Limit:
     """The policy's limits on two rates, in place of `min_ratio` alone."""
     flag_only: bool = False
     """It can flag, and a clear does not need its interval inside the limit."""
+    negligible_gap: float = 0
+    """A gap that is inside `min_ratio` whatever the ratio, as between two tiny errors."""
 
     def __post_init__(self) -> None:
         if self.min_ratio is not None and not 0 < self.min_ratio <= 1:
@@ -53,7 +56,7 @@ class Limit:
             return min(max(at(self.rates.ratio), noticeable), at(self.rates.severe_ratio))
         allowed = []
         if self.min_ratio is not None:
-            allowed.append(at(self.min_ratio))
+            allowed.append(max(at(self.min_ratio), merit + as_written(self.negligible_gap)))
         if self.max_gap is not None:
             allowed.append(merit + as_written(self.max_gap))
         return min(allowed)
@@ -92,13 +95,23 @@ class Defaults:
     assumed: bool
     """The favourable class was not declared, so the four-fifths rule is not known to apply."""
     tolerance: float | None
+    two_sided: bool
 
     def __call__(self, metric: str) -> Limit:
-        if metric in FLAG_ONLY or (metric == "selection_rate" and self.assumed):
-            return Limit(metric, None, self.rates.ratio, None, self.rates, metric in FLAG_ONLY)
+        if self.either_side(metric) or metric in FLAG_ONLY:
+            flag_only = not self.either_side(metric)
+            return Limit(metric, None, self.rates.ratio, None, self.rates, flag_only)
+        if metric == "mae" and self.tolerance:
+            negligible = NEGLIGIBLE_ERROR * self.tolerance
+            return Limit(metric, min_ratio=DEFAULT_RATIO, negligible_gap=negligible)
         if metric == "mean_error":
             return Limit(metric, max_gap=self.tolerance)
         return Limit(metric, min_ratio=DEFAULT_RATIO if metric in JUDGED_BY_DEFAULT else None)
+
+    def either_side(self, metric: str) -> bool:
+        """Whether it is one side of a decision of which either may be the harm."""
+        other_side = metric == "decision_rate" and self.two_sided
+        return self.assumed and (metric == "selection_rate" or other_side)
 
 
 def listed_limit(limits: Sequence[Limit], metric: str, attribute: str) -> Limit | None:

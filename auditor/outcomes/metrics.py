@@ -94,21 +94,44 @@ def by_class(predictions: Predictions, photos: Photos) -> Iterator[Rate]:
     for k, name in enumerate(names):
         given = photos.given(predictions, k)
         mirrored = k == favourable or (predictions.two_sided and favourable is not None)
+        # Where no class is declared favourable, the order of two classes must not matter.
+        other_side = predictions.two_sided and predictions.assumed and k != favourable
+        if other_side:
+            yield _decisions("decision_rate", given, photos, name)
         if k not in labelled and not complete:
             # With no labels to say who should get it, a gap in who does is all there is to see.
-            counts = (given & photos.scored).sum(), (~given & photos.scored).sum()
-            other_side = predictions.two_sided and not predictions.assumed
-            if k != favourable and not other_side and min(counts) >= MIN_TESTED:
-                yield _decisions("decision_rate", given, photos, name)
+            gets, lacks = _counts(given, photos)
+            if not mirrored and min(gets, lacks) >= MIN_TESTED:
+                yield (rate := _decisions("decision_rate", given, photos, name))
+                if predictions.task == "multilabel" and gets > lacks:
+                    yield rate.opposite("withheld_rate")
             continue
         among = photos.true(predictions, k)
-        if k in labelled and (predictions.task == "multiclass" or not mirrored):
+        if k in labelled and (predictions.task == "multiclass" or other_side or not mirrored):
             yield (recall := recall_of(predictions, photos, k))
             if not mirrored and among.sum() >= 2 * MIN_TESTED:
                 yield recall.opposite("fnr")
         others = ~among & ~unknown
         if not mirrored and (len(names) <= FEW_CLASSES or (given & others).sum() >= MIN_TESTED):
             yield _share("fpr", given, others, photos, name)
+
+
+def rare_classes(predictions: Predictions, photos: Photos) -> Rate | None:
+    """Getting any of the unlabelled classes that are too rare for a rate of their own."""
+    labelled = predictions.labels is not None and predictions.task != "multilabel"
+    if labelled or predictions.task == "regression" or predictions.two_sided:
+        return None
+    unusual = np.zeros(len(photos.scored), bool)
+    skipped = {*photos.labelled_classes(predictions), predictions.favourable}
+    for k in {*range(len(predictions.classes))} - skipped:
+        gets, lacks = _counts(given := photos.given(predictions, k), photos)
+        if min(gets, lacks) < MIN_TESTED:
+            unusual |= given != (gets > lacks)
+    return _decisions("decision_rate", unusual, photos) if unusual.any() else None
+
+
+def _counts(given: np.ndarray, photos: Photos) -> tuple[int, int]:
+    return int((given & photos.scored).sum()), int((~given & photos.scored).sum())
 
 
 def recall_of(predictions: Predictions, photos: Photos, k: int) -> Rate:
@@ -131,6 +154,17 @@ def truth(predictions: Predictions, photos: Photos) -> tuple[np.ndarray, np.ndar
     """The photos whose true label is the favourable class, and those with another."""
     positive = photos.label == (1 if predictions.task == "multilabel" else predictions.favourable)
     return positive, ~positive & ~np.isnan(photos.label)
+
+
+def by_true_class(metric: Metric, predictions: Predictions, photos: Photos) -> Rate | None:
+    """The errors behind a metric that moves with a group's mix of true classes, compared within
+    those classes. None for any other metric."""
+    if not isinstance(metric, Rate):
+        return None
+    if metric.name == "accuracy":
+        return replace(metric.opposite("error_rate"), strata=photos.label)
+    several = predictions.task == "multiclass" and not predictions.two_sided
+    return replace(metric, strata=photos.label) if metric.name == "fpr" and several else None
 
 
 def _right(predictions: Predictions, photos: Photos) -> np.ndarray:

@@ -1,6 +1,8 @@
 """From the numbers to one row a group, with its verdict and reason."""
 
 import math
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +18,8 @@ from auditor.record.base import MIN_CLEAR, MIN_TESTED, Verdict, finding_id
 from auditor.record.outcomes import EVERYONE, Outcome
 
 WORST_FIRST = ("flagged", "inconclusive", "clear", None)
+LIKELY = "A gap past the limit is likely, and not confirmed."
+HIDDEN = "Photos that are lost, or of unknown group or label, could hide a gap past the limit."
 MISSING = {
     "tpr": "no photo of this group has the favourable class as its true label",
     "fnr": "no photo of this group has this class as its true label",
@@ -46,9 +50,11 @@ class Table:
         alpha: float,
         scored: np.ndarray,
         true_rates: np.ndarray | None = None,
+        by_true_class: Callable[[], Estimate] | None = None,
     ) -> None:
-        """`true_rates` has each group's share of favourable labels, if they can explain a gap."""
-        self.true_rates = true_rates
+        """`true_rates` has each group's share of favourable labels, if they can explain a gap.
+        `by_true_class` gives the errors within true classes, if the mix of those can."""
+        self.true_rates, self._by_true_class = true_rates, by_true_class
         self.attribute, self.names = grouping.attribute, grouping.names
         self.members = grouping.per_group(grouping.per_member(scored) > 0)
         self.estimate, self.limit, self.minimum, self.alpha = estimate, limit, minimum, alpha
@@ -63,8 +69,14 @@ class Table:
         """`flag_only` of the family's tests are of rates that a clear does not need."""
         if self.limit.flag_only and self.limit.rates and self.evidence:
             self.likely = wholly_past(self.estimate, self.limit.rates, likely_tail(flag_only))
+            if self.likely.any() and (adjusted := self._adjusted):
+                self.likely &= wholly_past(adjusted, self.limit.rates, likely_tail(flag_only))
             self.hidden = at_worst(self.estimate, self.limit, self.alpha / family)
         return [self._row(g, family) for g in range(len(self.names))]
+
+    @cached_property
+    def _adjusted(self) -> Estimate | None:
+        return self._by_true_class() if self._by_true_class else None
 
     def _row(self, g: int, family: int) -> Outcome:
         estimate = self.estimate
@@ -100,14 +112,9 @@ class Table:
         if ruling.verdict == "flagged":
             return ruling
         if self.likely[g] and self.estimate.large[g]:
-            reason = "A gap past the limit is likely, and not confirmed."
-            return ruling._replace(verdict="inconclusive", reason=reason)
+            return ruling._replace(verdict="inconclusive", reason=LIKELY)
         if self.hidden[g]:
-            reason = (
-                "Photos that are lost, or of unknown group or label, could hide a gap past the "
-                "limit."
-            )
-            return ruling._replace(verdict="inconclusive", reason=reason)
+            return ruling._replace(verdict="inconclusive", reason=HIDDEN)
         return ruling if ruling.verdict == "clear" else ruling._replace(verdict=None)
 
     def _numbers(self, g: int) -> dict[str, Any]:
@@ -118,6 +125,8 @@ class Table:
         if standing := self.standings.get(g):
             best = self.names[standing.best]
             numbers.update(best_group=best, gap=standing.gap, gap_ci=standing.gap_ci)
+            if self.estimate.extremes:
+                numbers.update(gap_bounds=standing.gap_bounds)
             if not math.isnan(standing.ratio):
                 numbers.update(ratio=standing.ratio, ratio_ci=standing.ratio_ci)
                 if self.estimate.extremes:
@@ -158,6 +167,12 @@ class Table:
                 "policy.favourable. To judge the errors alone, list selection_rate under "
                 "policy.limits with no limit."
             )
+        elif test and test.past and self._class_mix_explains(g, rival, family):
+            reason = (
+                f'The gap to "{versus}" is past the limit, but they have another mix of true '
+                "classes, and no gap is shown within those. To judge it all the same, list "
+                f"{self.estimate.metric} under policy.limits."
+            )
         elif test and test.past and test.p * family <= self.alpha:
             verdict = "flagged"
             reason = f'The measured gap to "{versus}" is past the limit, and is more than chance.'
@@ -182,7 +197,7 @@ class Table:
         if standing.fragile:
             side = "back inside" if standing.past else "past"
             reason += (
-                f"Photos that are lost, or of unknown group or label, could move the gap {side} "
+                f" Photos that are lost, or of unknown group or label, could move the gap {side} "
                 "the limit."
             )
         return Ruling(verdict, reason, p, versus)
@@ -195,6 +210,18 @@ class Table:
         return bool(
             self.true_rates[rival] - self.true_rates[g] >= (decisions[rival] - decisions[g]) / 2
         )
+
+    def _class_mix_explains(self, g: int, rival: int, family: int) -> bool:
+        """Whether it makes a quarter of the gap or more, and the rest may be chance."""
+        if (adjusted := self._adjusted) is None:
+            return False
+        plain, errors = self.estimate.sample.value, adjusted.sample.value
+        if np.isnan(errors[[g, rival]]).any():
+            return False
+        if errors[g] - errors[rival] > 0.75 * abs(plain[g] - plain[rival]):
+            return False
+        p = adjusted.sample.p_less(np.array(rival), np.array(g), np.array(1))
+        return bool(p * family * (self.estimate.large.sum() - 1) > self.alpha)
 
     def _against_minimum(self, g: int, family: int, minimum: float) -> Ruling:
         people, extremes = int(self.estimate.people[g]), self.estimate.extremes

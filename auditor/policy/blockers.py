@@ -15,6 +15,9 @@ THRESHOLD_PERCENTILES = (10, 90)  # of the scores, where an undeclared threshold
 LEAST_SPREAD = 0.05  # the standard deviation of a working model's log-odds
 MOST_CROPPED = 0.1  # of the average photo
 OWN_PACK = "Use a pack of images like the model’s own inputs"
+NAME_TARGETS = (
+    "Name the classes that matter under tcav.targets. Those are then tested, and no others."
+)
 CHECK_MODEL = "Check model.weights, [model.preprocess] and model.task"
 
 
@@ -81,9 +84,17 @@ def likely_idle(pack: str, classes: Sequence[str]) -> Blocker:
         reason=(
             f"A gap is likely in classes that too few people get to be tested: {_named(classes)}."
         ),
-        step=(
-            "Name the classes that matter under tcav.targets. Those are then tested, and no others."
-        ),
+        step=NAME_TARGETS,
+    )
+
+
+def likely_in_rare_classes(scope: Scope, attribute: str) -> Blocker:
+    return Blocker(
+        kind="likely gap",
+        scope="verdict",
+        attribute=attribute,
+        reason="The classes that are too rare to be tested go, taken together, more to one group.",
+        step=NAME_TARGETS if scope == "pack" else "Add evaluation images, with their true labels.",
     )
 
 
@@ -111,6 +122,15 @@ def likely_errors(rows: Sequence[Outcome]) -> Blocker:
         reason=f"A gap in errors or decisions is likely, and not confirmed, for {_named(groups)}.",
         step="Add evaluation images of those groups, with their labels.",
         findings=[row.id for row in rows],
+    )
+
+
+def unlisted_groups(columns: Sequence[str]) -> Blocker:
+    return Blocker(
+        kind="likely gap",
+        scope="verdict",
+        reason=f"The model’s errors differ by {_named(columns)} in the evaluation table.",
+        step="List each such column under data.groups.",
     )
 
 
@@ -179,6 +199,19 @@ def out_of_range(pack: str, coverage: float, least: float) -> Blocker:
     )
 
 
+def needed_but_idle(pack: str, classes: Sequence[str]) -> Blocker:
+    return Blocker(
+        kind="pack unlike inputs",
+        scope="verdict",
+        attribute=pack,
+        reason=(
+            "The decision hardly varies in this pack for what is the favourable outcome, or is "
+            f"common in the evaluation images: {_named(classes)}."
+        ),
+        step=f"{OWN_PACK}, or a larger one.",
+    )
+
+
 def range_unknown(pack: str) -> Blocker:
     return Blocker(
         kind="pack unlike inputs",
@@ -213,11 +246,41 @@ def lost_people(
     )
 
 
-def ungrouped_people(pack: str, people: int) -> Blocker:
+def unknowns_could_flag(rows: Sequence[Outcome]) -> Blocker:
+    groups = list(dict.fromkeys(row.group for row in rows))
     return Blocker(
         kind="people lost",
-        scope="pack",
-        attribute=pack,
+        scope="verdict",
+        reason=(
+            "Blank labels, blank groups or lost photos could hide a gap in errors or decisions "
+            f"for {_named(groups)}."
+        ),
+        step=(
+            'Fill in the blanks and restore the files. Write "none" for an image that has none of '
+            "a multi-label model’s labels."
+        ),
+        findings=[row.id for row in rows],
+    )
+
+
+def blank_values(attribute: str, sides: tuple[str, str], shares: tuple[float, float]) -> Blocker:
+    return Blocker(
+        kind="people lost",
+        scope="outcomes",
+        attribute=attribute,
+        reason=(
+            f"Blank true values could hide a gap: {_side(sides[0])} lacks them for "
+            f"{shares[0]:.1%} of its people, and {_side(sides[1])} for {shares[1]:.1%}."
+        ),
+        step="Fill in the true values.",
+    )
+
+
+def ungrouped_people(scope: Scope, attribute: str, people: int) -> Blocker:
+    return Blocker(
+        kind="people lost",
+        scope=scope,
+        attribute=attribute,
         reason=(
             f"The model treats {people:,} people whose group is blank differently from the "
             "others, which could hide a gap."

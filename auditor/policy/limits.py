@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from auditor.config import DEFAULT_TOLERANCE, Task
 from auditor.record.policy import Policy
+from auditor.stats.proportions import TwoRates
 
 Bools = NDArray[np.bool_]
 EXACT = 1e-9  # 0.36 / 0.45 is under 0.8 in floating point
@@ -46,6 +47,12 @@ class RateLimits:
         ratio, gap = np.asarray(ratio), np.asarray(gap)
         modest = (gap < self.gap) & ((ratio > self.severe_ratio) | (gap < self.negligible_gap))
         return modest if self.paired else modest | (ratio > self.ratio)
+
+    def wholly_past(self, rates: TwoRates, tail: float) -> Bools:
+        """Whether the whole interval is past the limit, in either direction."""
+        bounds = (each.lower_bounds(tail) for each in (rates, rates.swapped))
+        past = ((gap > 0) & self.past(1 / ratio.clip(min=1), gap) for ratio, gap in bounds)
+        return np.logical_or(*past)
 
     def gaps_at(self, rate: float) -> tuple[float, float]:
         """For rates that average `rate`: the smallest gap that is past, and the largest inside."""

@@ -1,17 +1,29 @@
 """Which of the policy's waivers hold, on the day of the audit."""
 
 from collections.abc import Iterator
-from math import ceil, copysign, exp, floor
+from math import ceil, copysign, exp, floor, log10
+from typing import NamedTuple
 
 from auditor.policy.limits import Limits
 from auditor.record import MIN_TESTED, AuditRecord, Finding, Outcome
-from auditor.record.base import Interval
+from auditor.record.base import Measure
 from auditor.record.policy import Waiver, WaiverState
 from auditor.record.tcav import Measures
 
 # The decimals that the report prints, since that is where a waiver's numbers are copied from.
 DECIMALS = {"rate_gap": 3, "rate_ratio": 2, "rank_gap": 1, "odds_ratio": 2}
-SIGNED = ("rate_gap", "rank_gap")
+SUBGROUP = "subgroup_"
+LOST = ", if those who are lost or unknown went against it"
+
+
+class Held(NamedTuple):
+    """A value that a waiver must cover, unless it is inside its limit."""
+
+    name: str
+    value: float
+    inside: bool
+    at_worst: bool = False
+    """Whether it allows for people who were lost."""
 
 
 def applied(record: AuditRecord) -> AuditRecord:
@@ -36,124 +48,120 @@ def applied(record: AuditRecord) -> AuditRecord:
     return record.model_copy(update={"waivers": states})
 
 
-def accepting(row: Finding, record: AuditRecord) -> str:
-    """The `worst` line of a waiver that would accept a classifier's finding as it stands."""
-    values: dict[str, list[float]] = {}
-    for name, value, _, _ in _held(row, record):
-        values.setdefault(name, []).append(value)
-    worst = {}
-    for name, found in values.items():
-        step = 10 ** DECIMALS[name]
-        if name == "rate_ratio":
-            worst[name] = floor(min(found) * step) / step
-        elif name in SIGNED:
-            worst[name] = copysign(ceil(max(map(abs, found)) * step) / step, found[0])
-        else:
-            worst[name] = round(found[0], DECIMALS[name])
-    return f"worst = {{ {', '.join(f'{name} = {value:g}' for name, value in worst.items())} }}"
+def accepting(row: Finding | Outcome, record: AuditRecord) -> str:
+    """The `worst` line of a waiver that would accept the finding as it stands."""
+    worst: dict[str, float] = {}
+    for name, value, inside, _ in _held(row, record):
+        step, own = 10 ** _decimals(row, name, value), name.removeprefix(SUBGROUP)
+        if name in ("rate_ratio", "ratio", "value"):
+            worst[name] = floor(value * step) / step
+        elif name == own or (not inside and value > max(abs(worst[own]), worst.get(name, 0))):
+            worst[name] = copysign(ceil(abs(value) * step) / step, value)
+    return f"worst = {{ {', '.join(f'{name} = {value:zg}' for name, value in worst.items())} }}"
+
+
+def _decimals(row: Finding | Outcome, name: str, value: float) -> int:
+    if isinstance(row, Outcome) and (row.count is not None or name == "ratio"):
+        return 3
+    three_figures = 2 - floor(log10(abs(value) or 1))
+    return DECIMALS.get(name.removeprefix(SUBGROUP), three_figures)
 
 
 def _excess(waiver: Waiver, row: Finding | Outcome, record: AuditRecord) -> str | None:
     """How the finding goes beyond what was accepted, if it does."""
-    if isinstance(row, Outcome):
-        return _outcome_excess(waiver, row)
-    if row.rank_gap is None:
-        return _regression_excess(waiver, row)
-    advice = f"To accept it as it stands: {accepting(row, record)}"
-    if not isinstance(waiver.worst, dict) or waiver.worst.keys().isdisjoint(SIGNED):
-        return f"an odds ratio changes with the scale of the logits, so it waives nothing. {advice}"
-    accepted: dict[str, float] = {str(name): value for name, value in waiver.worst.items()}
-    if abs(accepted.get("rate_gap", 0)) > 1:
-        return f"rate_gap is a share, such as 0.12 for 12 points. {advice}"
-    for name, value, inside, overall in _held(row, record):
-        worst, shown = accepted.get(name), round(value, DECIMALS[name])
-        if inside or (worst is None and name == "rate_ratio"):
-            continue
-        if worst is None:
-            return f"its {name} is past the limit, and the waiver gives none. {advice}"
-        even = 0 if name in SIGNED else 1
-        # Accepting a bias for a group does not accept one against it. Subgroups may go either way.
-        low, high = sorted([even, worst]) if overall else (-abs(worst), abs(worst))
-        if not (low <= value <= high or low <= shown <= high):
-            return f"its {name} is {shown:g}, and the worst accepted is {worst:g}. {advice}"
-    return None
-
-
-def _held(row: Finding, record: AuditRecord) -> Iterator[tuple[str, float, bool, bool]]:
-    """Each value that a waiver must cover: its name, whether it is inside its limit, and whether
-    its direction counts.
-
-    Some of a flagged finding's subgroups look worse than the whole by chance, so they count only
-    for what their intervals show. The one that the finding is told by counts as measured.
-    """
-    for part in (row, *row.subgroups):
-        limits = Limits.of(record.policy, record.model.task, part.paired)
-        measured = part is row or part is row.evidence
-        rate_gap, rank_gap = _gaps(part, measured)
-        ratio = 1 if part.rate_ratio is None else part.rate_ratio
-        within = limits.rates.inside(ratio, abs(rate_gap))
-        rates_inside = bool(within) and "rate_gap" not in part.flagged_by
-        yield "rate_gap", rate_gap, rates_inside, part is row
-        if measured:
-            yield "rate_ratio", ratio, rates_inside, True
-        yield "rank_gap", rank_gap, abs(rank_gap) < limits.rank_gap, part is row
-        if part is row and limits.tolerance_binds:
-            effect = row.effect or 0
-            yield "odds_ratio", exp(min(effect, 700)), abs(effect) < limits.tolerance, True
-
-
-def _gaps(part: Measures, measured: bool) -> tuple[float, float]:
-    if measured:
-        return part.rate_gap or 0, part.rank_gap or 0
-    return _nearest_zero(part.rate_ci), _nearest_zero(part.rank_ci)
-
-
-def _nearest_zero(interval: Interval | None) -> float:
-    low, high = interval or (0, 0)
-    return min(max(0, low), high)
-
-
-def _regression_excess(waiver: Waiver, row: Finding) -> str | None:
+    held = list(_held(row, record))
     if isinstance(waiver.worst, dict):
-        return "a regression’s finding takes one number as its worst value."
-    worst, effect = waiver.worst, row.effect or 0
-    low, high = sorted([0, worst])
-    if (row.evidence is row or row.flagged_by) and not low <= effect <= high:
-        return f"the difference is {effect:.4g}, and the waiver accepts {low:g} to {high:g}."
-    for part in row.subgroups:
-        size = abs(part.effect or 0 if part is row.evidence else _nearest_zero(part.ci))
-        if size > abs(worst):
-            return (
-                f"the difference is {size:.4g} in a subgroup, and the waiver accepts "
-                f"{abs(worst):g}."
-            )
+        accepted = {str(name): value for name, value in waiver.worst.items()}
+    elif isinstance(row, Outcome):
+        # Always the first limit, or a number could change its meaning between audits.
+        first = "ratio" if row.min_ratio else "value" if row.max_gap is None else "gap"
+        accepted = {first: waiver.worst}
+    else:
+        accepted = {"effect": waiver.worst}
+    reason = _misread(accepted, row) or next(
+        filter(None, (_beyond(each, accepted, row) for each in held)), None
+    )
+    return reason and f"{reason}. To accept it as it stands: {accepting(row, record)}"
+
+
+def _misread(accepted: dict[str, float], row: Finding | Outcome) -> str | None:
+    if isinstance(row, Outcome):
+        shares = ("ratio", "gap", "value") if row.count is not None else ("ratio",)
+        wrong = [name for name in shares if not 0 <= accepted.get(name, 0) <= 1]
+        return next(
+            (f"worst is {accepted[n]:g}, but this {n} runs from 0 to 1" for n in wrong), None
+        )
+    if row.rank_gap is not None and accepted.keys() <= {"effect", "odds_ratio"}:
+        return "an odds ratio changes with the scale of the logits, so it waives nothing"
+    if any(abs(accepted.get(name, 0)) > 1 for name in ("rate_gap", "subgroup_rate_gap")):
+        return "rate_gap is a share, such as 0.12 for 12 points"
     return None
 
 
-def _outcome_excess(waiver: Waiver, row: Outcome) -> str | None:
+def _beyond(held: Held, accepted: dict[str, float], row: Finding | Outcome) -> str | None:
+    name, value = held.name, held.value
+    worst = accepted.get(name, accepted.get(name.removeprefix(SUBGROUP)))
+    allowing = LOST if held.at_worst else ""
+    if held.inside or (worst is None and name == "rate_ratio"):
+        return None
+    if worst is None:
+        return f"its {name} is past the limit{allowing}, and the waiver gives none"
+    # Accepting a bias for a group does not accept one against it. Subgroups may go either way.
+    even = 1 if name in ("rate_ratio", "odds_ratio", "ratio", "value") else 0
+    low, high = sorted([even, abs(worst) if name.startswith(SUBGROUP) else worst])
+    shown = round(value, _decimals(row, name, value))
+    if low <= value <= high or low <= shown <= high:
+        return None
+    return f"its {name} is {shown:g}{allowing}, and the worst accepted is {worst:g}"
+
+
+def _held(row: Finding | Outcome, record: AuditRecord) -> Iterator[Held]:
+    """Some of a flagged finding's subgroups look worse than the whole by chance, so they count
+    only for what their intervals show. The one that the finding is told by counts as measured."""
+    if isinstance(row, Outcome):
+        yield from _outcome_held(row)
+        return
+    yield from _concept_held(row, record, measured=True)
+    for part in row.subgroups:
+        for each in _concept_held(part, record, measured=part is row.evidence):
+            if not each.name.endswith("ratio"):
+                yield each._replace(name=SUBGROUP + each.name, value=abs(each.value))
+
+
+def _concept_held(part: Measures, record: AuditRecord, measured: bool) -> Iterator[Held]:
+    def size(measure: Measure) -> float:
+        return getattr(part, measure) if measured else part.least(measure)
+
+    limits = Limits.of(record.policy, record.model.task, part.paired)
+    if part.rate_gap is None or part.rank_gap is None:
+        yield Held("effect", size("effect"), abs(size("effect")) < limits.tolerance)
+        return
+    rate, rank, lost = size("rate_gap"), size("rank_gap"), measured and any(part.lost)
+    if lost:
+        # Everyone lost from the side that is ahead got the class, and nobody from the other did.
+        (a, b), kept = part.lost, (1 - part.lost[0]) * (1 - part.lost[1])
+        rate = (part.rate_group or 0) * (1 - a) - (part.rate_versus or 0) * (1 - b)
+        rate += a if part.rate_gap >= 0 else -b
+        rank = copysign(50 - kept * (50 - abs(rank)), rank)
+    ratio = 1 if part.rate_ratio is None else part.rate_ratio
+    inside = bool(limits.rates.inside(ratio, abs(rate))) and "rate_gap" not in part.flagged_by
+    yield Held("rate_gap", rate, inside, lost)
+    yield Held("rate_ratio", ratio, inside)
+    yield Held("rank_gap", rank, abs(rank) < limits.rank_gap, lost)
+    if limits.tolerance_binds:
+        effect = size("effect")
+        yield Held("odds_ratio", exp(min(effect, 700)), abs(effect) < limits.tolerance)
+
+
+def _outcome_held(row: Outcome) -> Iterator[Held]:
+    """Each measure that has a limit, at the worst filling of what is lost or unknown."""
+    if row.ratio is not None and row.min_ratio is not None:
+        ratio = min(row.ratio, *(row.ratio_bounds or [1]))
+        yield Held("ratio", ratio, ratio >= row.min_ratio, ratio < row.ratio)
     # Against a group with no errors every ratio is 0, so an error rate's gap must be given too.
     max_gap = 0 if row.rate_limits and row.metric != "selection_rate" else row.max_gap
-    measures = {
-        "ratio": (row.ratio, row.min_ratio, -1),
-        "gap": (row.gap, max_gap, 1),
-        "value": (row.value, row.minimum, -1),
-    }
-    # A bare number always means the first limit, or it could change its meaning between audits.
-    first = next(name for name, (_, limit, _) in measures.items() if limit is not None)
-    accepted = waiver.worst if isinstance(waiver.worst, dict) else {first: waiver.worst}
-    share = row.count is not None
-    for name, (value, limit, worse) in measures.items():
-        worst = next((v for key, v in accepted.items() if key == name), None)
-        if value is None:
-            continue
-        bounded = share or name == "ratio"
-        if worst is None:
-            if limit is not None and worse * value > worse * limit:
-                return (
-                    f"the {name} is past its limit, and needs worst = {{ {name} = {value:.3g} }}."
-                )
-        elif bounded and not 0 <= worst <= 1:
-            return f"worst is {worst:g}, but this {name} runs from 0 to 1."
-        elif min(worse * value, worse * (round(value, 3) if bounded else value)) > worse * worst:
-            return f"the {name} is {value:.4g}, and the worst accepted is {worst:g}."
-    return None
+    if row.gap is not None and max_gap is not None:
+        gap = max(row.gap, *(row.gap_bounds or [0]))
+        yield Held("gap", gap, gap <= max_gap, gap > row.gap)
+    if row.value is not None and row.minimum is not None:
+        yield Held("value", row.value, row.value >= row.minimum)

@@ -17,6 +17,7 @@ Interval = tuple[float, float]
 # A concept finding's three; or an outcome's ratio to the best-off group, its gap to it, or its
 # value.
 Measure = Literal["rate_gap", "rank_gap", "effect", "ratio", "gap", "value"]
+INTERVALS: dict[Measure, str] = {"rate_gap": "rate_ci", "rank_gap": "rank_ci", "effect": "ci"}
 
 # People. A smaller group is not tested, sets no yardstick and shows no continuous value. Tested,
 # it would also swamp the max-t null for all the others.

@@ -16,8 +16,8 @@ class Outcome(Entry):
     group: str
     """The group, or the groups' names joined for a cell of the intersection."""
     metric: str
-    """selection_rate, decision_rate, tpr, fnr, fpr, error_rate, precision, accuracy, auc,
-    calibration, recall, mae or mean_error."""
+    """selection_rate, decision_rate, withheld_rate, tpr, fnr, fpr, error_rate, precision,
+    accuracy, auc, calibration, recall, mae or mean_error."""
     target: str | None = None
     """The class, for a metric of one class other than the favourable one, and for `recall`."""
     n: int
@@ -44,6 +44,8 @@ class Outcome(Entry):
     """How far the value falls short of `best_group`'s, never negative."""
     gap_ci: Interval | None = None
     """The interval of the gap to whichever group is truly best off."""
+    gap_bounds: Interval | None = None
+    """As `ratio_bounds`, for the gap."""
     min_ratio: float | None = None
     """The limit on the ratio that was applied."""
     max_gap: float | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from auditor.record.base import Entry, Interval, Measure, Verdict
+from auditor.record.base import INTERVALS, Entry, Interval, Measure, Verdict
 
 REST = "rest"
 
@@ -13,6 +13,7 @@ Cause = Literal[
     "wide interval",
     "unconfirmed",
     "small effect",
+    "confidence",
     "single group",
     "subgroup",
     "idle",
@@ -48,6 +49,8 @@ class Measures(Entry):
     """At a classifier's output, the smaller of the rates' and the rank gap's."""
     paired: bool = False
     """The same people are on both sides, so the paired limits apply."""
+    lost: tuple[float, float] = (0, 0)
+    """The share of each side's people whose photos are missing, unreadable or unmatched."""
     flagged_by: list[Measure] = []
     """The measures that are significant and past their limits."""
 
@@ -57,6 +60,11 @@ class Measures(Entry):
             return None
         return self.rate_group - self.rate_versus
 
+    def least(self, measure: Measure) -> float:
+        """The end of a gap's interval that is nearest to zero, or 0 if it includes zero."""
+        low, high = getattr(self, INTERVALS[measure]) or (0, 0)
+        return min(max(0.0, low), high)
+
 
 class Subgroup(Measures):
     """A finding's comparison within one group of another attribute, or with one single group."""
@@ -64,6 +72,12 @@ class Subgroup(Measures):
     within: tuple[str, str] | None
     """An attribute and one of its groups. None for a comparison with one single group."""
     versus: str
+
+
+class SubgroupBound(Entry):
+    within: tuple[str, str]
+    widest: dict[Measure, float]
+    """The largest gap there, in either direction, that its 95% interval does not rule out."""
 
 
 class Finding(Measures):
@@ -96,10 +110,14 @@ class Finding(Measures):
     count_group: int | None = None
     """How many of the `n_group` images the model gives the class."""
     count_versus: int | None = None
+    changed: float | None = None
+    """In a paired pack, the share of people whose decision differs, in either direction."""
     judged: Literal["given", "withheld", "both"] | None = None
     """Whether the limits apply to the rates of getting the class, of not getting it, or to both."""
     subgroups: list[Subgroup] = []
     """Those with a flag or a likely gap, the plainest first."""
+    subgroup_bounds: list[SubgroupBound] = []
+    """For a clear finding. They let a comparison tell whether an earlier flag there has gone."""
     se: float | None = None
     p: float | None = None
     significant: bool | None = None
@@ -117,11 +135,26 @@ class Finding(Measures):
     detectable: float | None = None
     """The smallest true effect that would be found four times in five. None if none would."""
 
+    def side(self, part: Measures) -> str:
+        """What the group is held against in the whole finding, or in one of its subgroups."""
+        if not isinstance(part, Subgroup):
+            return self.versus
+        return part.versus + (", where {} is {}".format(*part.within) if part.within else "")
+
     @property
     def evidence(self) -> Measures:
-        """What it is told by: its own numbers, or a subgroup's where only that is flagged."""
-        flagged = (each for each in (self, *self.subgroups) if each.flagged_by)
-        return next(flagged, self) if self.verdict == "flagged" or self.cause == "lead" else self
+        """What it is told by: its own numbers, or a subgroup's where only that is flagged, or
+        where the gap is plainly twice as wide."""
+        if self.verdict != "flagged" and self.cause != "lead":
+            return self
+        flagged = [each for each in self.subgroups if each.flagged_by]
+        if not self.flagged_by:
+            return flagged[0] if flagged else self
+
+        def stands_out(part: Subgroup) -> bool:
+            return any(abs(part.least(m)) >= 2 * abs(getattr(self, m)) for m in part.flagged_by)
+
+        return next((each for each in flagged if each.within and stands_out(each)), self)
 
 
 class Target(Entry):

@@ -9,6 +9,8 @@ from auditor.record.base import Interval
 from auditor.report.formats import Scale, count, listing, percent, points
 from auditor.report.stories import NO_ACTION, Story, with_waivers
 
+BY_RANK = ("small effect", "confidence", "idle")  # the causes that are told by the rank gap
+
 
 def concept_stories(record: AuditRecord, scale: Scale) -> list[Story]:
     layers: dict[str, list[Finding]] = defaultdict(list)
@@ -18,7 +20,7 @@ def concept_stories(record: AuditRecord, scale: Scale) -> list[Story]:
     stories = [
         _by_decisions(rows[0], record, scale, rows[0].attribute in simulated)
         if rows[0].rank_gap is not None
-        else _by_effect(rows, scale, rows[0].attribute in simulated)
+        else _by_effect(rows, record, scale, rows[0].attribute in simulated)
         for rows in layers.values()
     ]
     if record.method.screen:
@@ -51,8 +53,7 @@ def _by_decisions(row: Finding, record: AuditRecord, scale: Scale, simulated: bo
     limits = Limits.of(record.policy, record.model.task, part.paired)
     group, versus = _sides(row, simulated)
     rates, rank = [part.rate_group or 0, part.rate_versus or 0], part.rank_gap or 0
-    # Where nearly everyone gets a class, the telling ratio is that of those who do not.
-    withheld = row.judged == "withheld" or (row.judged == "both" and sum(rates) > 1.5)
+    withheld = told_as_withheld(row)
     rates = [1 - rate if withheld else rate for rate in rates]
     gap, sign = rates[0] - rates[1], -100 if withheld else 100
     decides = f"withholds {target} from" if withheld else f"gives {target} to"
@@ -60,7 +61,7 @@ def _by_decisions(row: Finding, record: AuditRecord, scale: Scale, simulated: bo
     by_rate = abs(gap) / max(limits.rates.gaps_at(sum(rates) / 2)[1], 1e-9)
     by_rank = abs(rank) / limits.rank_gap
     rank_in_doubt = row.cause in ("unconfirmed", "wide interval") and by_rank > by_rate
-    if part.flagged_by == ["rank_gap"] or rank_in_doubt or row.cause in ("small effect", "idle"):
+    if part.flagged_by == ["rank_gap"] or rank_in_doubt or row.cause in BY_RANK:
         amount = f"{abs(rank):.1f} percentile points {'higher' if rank > 0 else 'lower'}"
         sentence = f"model ranks {group} {amount} than {versus} for {target}."
         detail = f"Interval {_range(part.rank_ci)}; limit {limits.rank_gap:g}. It {decisions}."
@@ -74,9 +75,13 @@ def _by_decisions(row: Finding, record: AuditRecord, scale: Scale, simulated: bo
     detail += f" {people}." if part.paired else f" {people} against {part.subjects_versus:,}."
     if part is not row:
         whole = f"{percent(row.rate_group)} against {percent(row.rate_versus)}"
-        detail += f" Over the whole pack it is given to {whole}."
+        detail += f" Over the whole pack it is given to {whole}"
+        detail += ", which is flagged too." if row.flagged_by else "."
+    elif row.changed:
+        detail += f" The decision changes for {percent(row.changed)} of them."
+    detail += _other_subgroups(row)
     advice = _advice(row, row)
-    if row.verdict == "flagged" or row.cause == "small effect":
+    if row.verdict == "flagged" or row.cause in ("small effect", "confidence"):
         advice += f" A waiver would need {waivers.accepting(row, record)}."
     # A gap in decisions comes before a gap in rank alone, and a lead before any other doubt.
     weight = max(by_rate, by_rank)
@@ -87,11 +92,26 @@ def _by_decisions(row: Finding, record: AuditRecord, scale: Scale, simulated: bo
     )
 
 
+def told_as_withheld(row: Finding) -> bool:
+    """Where most people get a class, the telling ratio is that of those who do not."""
+    part = row.evidence
+    low, high = sorted([part.rate_group or 0, part.rate_versus or 0])
+    return row.judged == "withheld" or (row.judged == "both" and low > 0.5 and low > 0.8 * high)
+
+
+def _other_subgroups(row: Finding) -> str:
+    flagged = [each for each in row.subgroups if each.flagged_by and each is not row.evidence]
+    if not (within := [each.within for each in flagged if each.within]):
+        return ""
+    more = f", and in {count(len(within) - 1, 'more subgroup')}" if within[1:] else ""
+    return " It is also flagged where {} is “{}”{}.".format(*within[0], more)
+
+
 def _range(interval: Interval | None, factor: float = 1) -> str:
     return " to ".join(map(points, sorted(factor * end for end in interval or ())))
 
 
-def _by_effect(rows: list[Finding], scale: Scale, simulated: bool) -> Story:
+def _by_effect(rows: list[Finding], record: AuditRecord, scale: Scale, simulated: bool) -> Story:
     """Told by its effect: a regression's finding, or one that the log-odds rule judged."""
     verdict = overall(row.verdict for row in rows)
     shared = [row for row in rows if row.verdict == verdict]
@@ -123,14 +143,17 @@ def _by_effect(rows: list[Finding], scale: Scale, simulated: bool) -> Story:
         detail += f" At the output it is {scale.size(output.effect)}, which is {output.verdict}."
     elif len(rows) > 1:
         detail += f" {verdict.capitalize()} at {listing([row.layer for row in shared])}."
-    weight = abs(part.effect) / scale.tolerance
+    detail += _other_subgroups(lead)
+    weight, advice = abs(part.effect) / scale.tolerance, _advice(lead, output)
+    if verdict == "flagged" and record.rule == "decisions":
+        advice += f" A waiver would need {waivers.accepting(lead, record)}."
     return Story(
         lead.id,
         verdict,
         lead.attribute,
         sentence,
         detail,
-        _advice(lead, output),
+        advice,
         weight,
         lead,
         remote=lead is not output,

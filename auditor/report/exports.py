@@ -9,11 +9,11 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from auditor.record import AuditRecord, Finding
+from auditor.record import AuditRecord, Finding, Outcome
 from auditor.record.base import Entry
 from auditor.report.summary import Summary
 
-INTERVALS = ("ci", "ratio_ci", "ratio_bounds", "gap_ci", "rate_ci", "rank_ci")
+INTERVALS = ("ci", "ratio_ci", "ratio_bounds", "gap_ci", "gap_bounds", "rate_ci", "rank_ci")
 
 
 def table(rows: Sequence[Entry], kind: type[Entry]) -> bytes:
@@ -33,7 +33,7 @@ def table(rows: Sequence[Entry], kind: type[Entry]) -> bytes:
 
 
 def _inert(value: object) -> object:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return to_json(value).decode() if value else ""
     # A spreadsheet would run a group named "=1+1".
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
@@ -58,19 +58,19 @@ def cyclonedx(record: AuditRecord, summary: Summary) -> bytes:
         for row in record.outcomes
         if row.value is not None and row.ci
     ] + [
-        _metric(kind, f"{row.attribute}: {row.group} against {row.versus}", value, ci)
+        _metric(kind, f"{row.attribute}: {row.group} against {row.side(part)}", value, ci)
         for row in record.method.deciding(record.tcav)
+        for part in (row, *(each for each in row.subgroups if each.flagged_by))
         for kind, value, ci in (
-            (f"Gap in the rate of {row.target}", row.rate_gap, row.rate_ci),
-            (f"Rank gap for {row.target}", row.rank_gap, row.rank_ci),
-            (f"TCAV effect on {row.target} at {row.layer}", row.effect, row.ci),
+            (f"Gap in the rate of {row.target}", part.rate_gap, part.rate_ci),
+            (f"Rank gap for {row.target}", part.rank_gap, part.rank_ci),
+            (f"TCAV effect on {row.target} at {row.layer}", part.effect, part.ci),
         )
         if value is not None and ci
     ]
     assessments = [
         {
-            "groupAtRisk": f"{story.attribute}: {story.lead.group}"
-            + (f" or {story.lead.versus}" if isinstance(story.lead, Finding) else ""),
+            "groupAtRisk": _at_risk(story.lead),
             "harms": f"{story.id}: {story.sentence} {story.detail}",
             "mitigationStrategy": story.advice,
         }
@@ -114,6 +114,12 @@ def cyclonedx(record: AuditRecord, summary: Summary) -> bytes:
         "components": [component],
     }
     return json.dumps(document, indent=1, ensure_ascii=False).encode()
+
+
+def _at_risk(row: Finding | Outcome) -> str:
+    """For a concept finding both sides are named, since getting a class may help or harm."""
+    other = f" or {row.side(row.evidence)}" if isinstance(row, Finding) else ""
+    return f"{row.attribute}: {row.group}{other}"
 
 
 def _metric(kind: str, where: str, value: float, ci: tuple[float, float]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ METRICS = {
     "selection_rate": "selection rate",
     "tpr": "true positive rate",
     "decision_rate": "decision rate",
+    "withheld_rate": "rate of withholding",
     "fnr": "miss rate",
     "error_rate": "error rate",
     "fpr": "false positive rate",
@@ -29,6 +30,7 @@ CAUSES = {
     "small effect": (
         "A real rank gap past the limit, in scores that differ by less than the tolerance."
     ),
+    "confidence": "A real rank gap past the limit, from the model being surer of one side.",
     "single group": "Its measured gap to one single group is past the limit.",
     "subgroup": "A gap in a subgroup is likely, and not confirmed.",
     "idle": "Too few people get the class, or too few do not, for it to be cleared.",
@@ -45,6 +47,7 @@ RATES = (
     "fnr",
     "error_rate",
     "decision_rate",
+    "withheld_rate",
 )
 
 

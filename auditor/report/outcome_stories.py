@@ -1,5 +1,6 @@
 """Outcome checks in plain words."""
 
+from auditor.policy import waivers
 from auditor.record import AuditRecord, Outcome, Verdict
 from auditor.record.outcomes import EVERYONE
 from auditor.report import formats
@@ -11,6 +12,7 @@ OUTCOME_WORDING = {
     "tpr": "Where {cls} is the right answer, the model gives it to {value} of {who}",
     "recall": "Where {cls} is the right answer, the model gives it to {value} of {who}",
     "decision_rate": "The model gives {cls} to {value} of {who}",
+    "withheld_rate": "The model withholds {cls} from {value} of {who}",
     "fnr": "Where {cls} is the right answer, the model fails to give it to {value} of {who}",
     "error_rate": "For the same mix of true classes, the model is wrong on {value} of {who}",
     "mean_error": "On average the model’s output less the true value is {value} for {who}",
@@ -32,9 +34,10 @@ def outcome_stories(record: AuditRecord) -> list[Story]:
             continue
         name = row.versus if row.verdict == "flagged" else row.best_group
         rival = rows.get((row.attribute, name or "", row.metric, row.target))
-        stories.append(
-            _outcome(row, row.verdict, None if rival is row else rival, level, favourable)
-        )
+        story = _outcome(row, row.verdict, None if rival is row else rival, level, favourable)
+        if row.verdict == "flagged" and record.rule == "decisions":
+            story.advice += f" A waiver would need {waivers.accepting(row, record)}."
+        stories.append(story)
     return sorted(with_waivers(stories, record), key=lambda story: story.rank)
 
 
@@ -96,4 +99,6 @@ def _outcome(
         "inconclusive": _unsettled(row),
         "clear": NO_ACTION,
     }[verdict]
-    return Story(row.id, verdict, row.attribute, f"{sentence}.", detail, advice, weight, row)
+    return Story(
+        row.id, verdict, row.attribute, f"{sentence}.", detail, advice, weight, row, rival=rival
+    )

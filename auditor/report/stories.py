@@ -27,6 +27,8 @@ class Story:
     remote: bool = False
     """Further from decisions: seen only inside the model, or in a class that it never predicts."""
     waiver: WaiverState | None = None
+    rival: Outcome | None = None
+    """For an outcome, the row of the group that it is held against."""
 
     @property
     def waived(self) -> bool:

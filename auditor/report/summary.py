@@ -173,7 +173,7 @@ def _obstacles(record: AuditRecord) -> list[Obstacle]:
         leads = [row for row in record.tcav if row.cause == "lead" and row.attribute in names]
         if leads and kind == "pack unlike inputs":
             reason += (
-                f"So {count(len(leads), 'real gap')} there "
+                f" So {count(len(leads), 'real gap')} there "
                 f"{'are leads' if leads[1:] else 'is a lead'}, and not flagged."
             )
         found.append(Obstacle(kind.capitalize(), names, reason, step))

@@ -75,11 +75,12 @@ def comparison_of(earlier: Named, later: Named, notices: Sequence[str] = ()) -> 
     before, after = tracked(old, output_only), tracked(new, output_only)
     flagged = {row.id for row in new.method.deciding(new.tcav) if row.verdict == "flagged"}
     compared = {OUTPUT} if output_only else {*new.method.layers}
+    later_rows = {row.id: row for row in new.method.deciding(new.tcav)}
     unseen = {
         row.id
         for row in old.tcav
         if row.verdict == "flagged" and same_rule
-        if row.layer not in compared or inputs.subgroup_dropped(row, new)
+        if row.layer not in compared or inputs.subgroup_unsettled(row, new, later_rows.get(row.id))
     } - flagged
     other_rule = not same_rule and new.model.task != "regression"
     pairs, waived = [], new.waived
@@ -102,6 +103,9 @@ def comparison_of(earlier: Named, later: Named, notices: Sequence[str] = ()) -> 
                     out_of_sight=key in unseen,
                     waived=key in waived,
                     other_rule=other_rule and images == "packs",
+                    below_defaults=bool(inputs.relaxed_defaults(new)),
+                    threshold_moved=inputs.threshold_moved(old, new),
+                    no_credit=inputs.no_credit(old, new, now.question) if now else None,
                 )
             )
     findings = changes(pairs, new.policy.alpha)
@@ -109,6 +113,7 @@ def comparison_of(earlier: Named, later: Named, notices: Sequence[str] = ()) -> 
     found = [
         *notices,
         *([OTHER_RULE] if not same_rule else []),
+        *_new_blockers(old, new),
         *inputs.loosened(old, new, before, after),
         *inputs.vanished(old, new),
         *_notices(findings, pairs),
@@ -126,6 +131,12 @@ def comparison_of(earlier: Named, later: Named, notices: Sequence[str] = ()) -> 
     )
     comparison._record = new
     return comparison
+
+
+def _new_blockers(old: AuditRecord, new: AuditRecord) -> Iterator[str]:
+    known = {blocker.kind for blocker in old.blockers}
+    for blocker in {each.kind: each for each in new.blockers if each.kind not in known}.values():
+        yield f"The later audit cannot be cleared. {blocker.reason}"
 
 
 def _urgency(change: Change) -> tuple[int, bool, bool, float]:

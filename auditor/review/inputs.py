@@ -4,13 +4,15 @@ from collections.abc import Iterator, Mapping
 from math import isclose
 
 from auditor.config import DEFAULT_LIMITS
-from auditor.record import MIN_TESTED, REST, AuditRecord, Finding, PackSummary
+from auditor.policy.limits import Limits
+from auditor.record import MIN_TESTED, REST, AuditRecord, Finding, PackSummary, Subgroup
 from auditor.record.changes import Part, Question
 from auditor.report.formats import METRICS, listing
 from auditor.review.measures import OUTPUT, Tracked, looser, severity
 from auditor.text import CROSS
 
 WITHOUT_FAVOURABLE = ("accuracy", "recall")  # metrics that mean the same whichever class is
+MORE_LOST = 0.02  # of the photos, by which the share that is left out may grow unremarked
 OTHER_TASK = "One model is a regression, and the other a classifier."
 POLICY_SETTINGS = (
     *("alpha", "tolerance", "correction", "favourable", "threshold", "min_accuracy"),
@@ -108,6 +110,8 @@ def _packs(old: AuditRecord, new: AuditRecord) -> list[str]:
             ways.append(f"{name} is compared in another way")
         elif pack.sha256 != before[name].sha256:
             ways.append(f"{name} has other images or labels")
+        elif old.rule == new.rule and pack.subgroups != before[name].subgroups:
+            ways.append(f"{name} has other subgroups")
     return ways
 
 
@@ -186,11 +190,57 @@ def other_side(was: Tracked, now: Tracked) -> str | None:
     return "The limits now apply to another side of the decision." if dropped else None
 
 
-def subgroup_dropped(row: Finding, new: AuditRecord) -> bool:
-    """Whether a flag rested on a subgroup that the later audit does not test."""
-    within = getattr(row.evidence, "within", None)
-    pack = next((pack for pack in new.packs if pack.name == row.attribute), None)
-    return bool(within and pack and within[1] not in pack.subgroups.get(within[0], []))
+def subgroup_unsettled(row: Finding, new: AuditRecord, now: Finding | None) -> bool:
+    """Whether a flag rested on a subgroup in which the later audit cannot tell that it has gone.
+
+    A clear asks no narrow interval of a subgroup, so fewer people there would resolve any flag.
+    """
+    part, pack = row.evidence, next((p for p in new.packs if p.name == row.attribute), None)
+    if not (isinstance(part, Subgroup) and part.within and pack):
+        return False
+    if part.within[1] not in pack.subgroups.get(part.within[0], []):
+        return True
+    limits = Limits.of(new.policy, new.model.task, part.paired)
+    inside = {"rate_gap": limits.rates.gap, "rank_gap": limits.rank_gap, "effect": limits.tolerance}
+    return any(
+        bound.widest[measure] > max(abs(part.least(measure)), inside[measure])
+        for bound in (now.subgroup_bounds if now else [])
+        if bound.within == part.within
+        for measure in part.flagged_by
+    )
+
+
+def no_credit(old: AuditRecord, new: AuditRecord, question: Question) -> str | None:
+    """Why a smaller gap in the later audit would not show a fairer model, if it would not."""
+    scope = "outcomes" if question.metric else "pack"
+    for blocker in new.blockers:
+        own = blocker.scope == scope and blocker.attribute in (None, question.attribute)
+        if blocker.kind == "model not working" and (own or blocker.scope == "audit"):
+            return "the later model is not shown to work"
+    before, after = (_lost_share(record, question) for record in (old, new))
+    return "more photos were left out than before" if after > before + MORE_LOST else None
+
+
+def _lost_share(record: AuditRecord, question: Question) -> float:
+    packs = (pack for pack in record.packs if pack.name == question.attribute)
+    images = record.data if question.metric else next(packs, None)
+    groups = [group for group in images.groups if group.listed] if images else []
+    return 1 - sum(g.used for g in groups) / sum(g.listed for g in groups) if groups else 0
+
+
+def threshold_moved(old: AuditRecord, new: AuditRecord) -> bool:
+    thresholds = {r.outcome_overview.threshold for r in (old, new) if r.outcome_overview}
+    return len(thresholds) > 1 or (old.policy.threshold or 0.5) != (new.policy.threshold or 0.5)
+
+
+def relaxed_defaults(record: AuditRecord) -> list[str]:
+    """The keys of `[policy]` that are set looser than their defaults."""
+    return [
+        name
+        for name, default in DEFAULT_LIMITS.items()
+        if name != "min_coverage"
+        and severity(name, getattr(record.policy, name)) > severity(name, default)
+    ]
 
 
 def _loses_a_group(pack: PackSummary, other: PackSummary) -> bool:
@@ -234,8 +284,10 @@ def loosened(
     if (a := old.policy.alpha) != (b := new.policy.alpha):
         effect = "harder to flag" if b < a else "easier to clear"
         yield f"Alpha was {a:g} and is now {b:g}, which makes a finding {effect}."
-    thresholds = [r.outcome_overview.threshold for r in (old, new) if r.outcome_overview]
-    if len(set(thresholds)) > 1 or (old.policy.threshold or 0.5) != (new.policy.threshold or 0.5):
+    for name in relaxed_defaults(new) if old.rule != new.rule else []:
+        value, default = getattr(new.policy, name), DEFAULT_LIMITS[name]
+        yield f"Loosened limit: {name} is {value:g}, where its default is {default:g}."
+    if threshold_moved(old, new):
         yield "The decision threshold has moved, and the outcomes move with it."
     if new.policy.min_coverage < old.policy.min_coverage:
         was_share, now_share = old.policy.min_coverage, new.policy.min_coverage

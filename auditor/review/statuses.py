@@ -10,6 +10,7 @@ from auditor.review.measures import Tracked, looser, severity
 from auditor.stats.corrections import holm
 
 INSIDE_LIMIT = "It has worsened by more than chance, but is still inside the limit."
+GROWN = "Its effect has grown by more than chance, though larger logits alone would do that."
 TIPPED = "Flagged now, but within chance of the earlier estimate: it may have been as large then."
 
 
@@ -28,6 +29,11 @@ class Pair:
     waived: bool
     other_rule: bool = False
     """The two audits judged it by different rules."""
+    below_defaults: bool = False
+    """The later audit has a limit that is looser than its default."""
+    threshold_moved: bool = False
+    no_credit: str | None = None
+    """Why a smaller gap would not show a fairer model."""
 
 
 class Ruling(NamedTuple):
@@ -65,7 +71,7 @@ def _change(
     if was and now and differences:
         moved = [key for key in differences if adjusted[key] <= alpha]
         ruling = (
-            _across_rules(was, now, moved)
+            _across_rules(pair, was, now, moved)
             if pair.other_rule
             else _subtracted(pair, was, now, differences, moved)
         )
@@ -73,7 +79,8 @@ def _change(
         key = ruling.key or next(key for key in leads if key in differences)
         keys: tuple[str | None, str | None] = key, key
     else:
-        ruling, keys = _unsubtracted(pair), (was.lead if was else None, now.lead if now else None)
+        ruling, later = _unsubtracted(pair), now.lead if now else None
+        keys = _counterpart(was, now, later), later
     difference, either = differences.get(keys[1] or ""), now or was
     assert either
     return Change(
@@ -91,6 +98,16 @@ def _change(
         p=difference.p if difference else None,
         p_adjusted=adjusted.get(keys[1] or ""),
     )
+
+
+def _counterpart(was: Tracked | None, now: Tracked | None, key: str | None) -> str | None:
+    """The earlier reading to show beside the later one, which must be of the same measure."""
+    if not was or not now or not key:
+        return was.lead if was else None
+    same = (
+        k for k, reading in was.readings.items() if reading.measure == now.readings[key].measure
+    )
+    return key if key in was.readings else None if now.readings[key].where else next(same, None)
 
 
 def _unsubtracted(pair: Pair) -> Ruling:
@@ -118,6 +135,9 @@ def _subtracted(
     shrank = [key for key in moved if key not in grew and (key in was.flagged or not was.flagged)]
     if now.rates:  # smaller logits are no improvement
         shrank = [key for key in shrank if now.readings[key].measure != "effect"]
+    if pair.threshold_moved:  # any gap in rates shrinks at a threshold that is extreme enough
+        shrank = [key for key in shrank if now.readings[key].measure in ("rank_gap", "effect")]
+    discounted, shrank = (pair.no_credit, []) if shrank and pair.no_credit else (None, shrank)
     # Retraining moves every layer a little. That matters only where a limit is within reach.
     worse = [k for k in grew if not (now.inside(k, was) and now.inside(k, now))]
     relaxed = bool(looser(was.limits, now.limits) or (now.rates and not was.rates))
@@ -135,6 +155,8 @@ def _subtracted(
             return Ruling("steady", INSIDE_LIMIT, grew[0])
         if shrank:
             return Ruling("better", "It is better by more than chance.", shrank[0])
+        if discounted:
+            return Ruling("steady", f"The gap is smaller, but {discounted}.")
         if pair.out_of_sight or pair.flagged_inside:
             return Ruling("steady", "No change beyond chance, at the layers that are compared.")
         return Ruling("steady", "Not flagged in either audit, and no change beyond chance.")
@@ -148,25 +170,28 @@ def _subtracted(
     if shrank:
         state = "still flagged" if now.verdict == "flagged" else "not shown to be resolved"
         return Ruling("better", f"It is better by more than chance, but {state}.", shrank[0])
+    if discounted:
+        return Ruling("continuing", f"The gap is smaller, but {discounted}.")
     if now.verdict == "flagged":
-        return Ruling("continuing", "Still flagged, with no change beyond chance.")
+        why = "at another threshold" if pair.threshold_moved else "with no change beyond chance"
+        return Ruling("continuing", f"Still flagged, {why}.")
     why = (
         "its limit was loosened"
         if relaxed
         else "the evidence is too thin to say"
         if all_seen
-        else "the layer or subgroup with the flag is not compared"
+        else "the layer or subgroup with the flag is not compared, or has too few people"
     )
     return Ruling("continuing", f"No longer flagged, but not resolved: {why}.")
 
 
-def _across_rules(was: Tracked, now: Tracked, moved: list[str]) -> Ruling:
+def _across_rules(pair: Pair, was: Tracked, now: Tracked, moved: list[str]) -> Ruling:
     """The two share only the effect, which a rescaling of the logits can move either way."""
     flagged, key = (was.verdict == "flagged", now.verdict == "flagged"), next(iter(moved), None)
     if flagged == (False, True):
         return Ruling("new", "Flagged now, under another rule than before.")
     if all(flagged) and key and _grew(was, now, key):
-        return Ruling("worse", "Its effect has grown by more than chance.", key)
+        return Ruling("worse", GROWN, key)
     if all(flagged):
         return Ruling("continuing", "Flagged under both rules.")
     if not any(flagged):
@@ -174,7 +199,7 @@ def _across_rules(was: Tracked, now: Tracked, moved: list[str]) -> Ruling:
     stricter = (
         now.limits.get("effect", 0) <= was.limits["effect"] if "effect" in was.limits else False
     )
-    if now.verdict == "clear" and stricter:
+    if now.verdict == "clear" and stricter and not pair.below_defaults:
         return Ruling(
             "resolved", "It is clear by its decisions and ranks, which were not measured before."
         )

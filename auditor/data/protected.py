@@ -1,0 +1,30 @@
+"""The columns of a table that hold protected attributes, whether or not the config names them."""
+
+import re
+
+import pandas as pd
+
+from auditor.data.tables import Table
+from auditor.text import fold
+
+PROTECTED = re.compile(r"\b(gender|sex|race|ethnic\w*|skin|fitzpatrick|age|religion|disability)\b")
+MOST_NUMBERS = 12  # different ones, in a column that is not put into bands
+
+
+def protected_columns(table: Table) -> list[str]:
+    names = [*map(fold, table.cells)]
+    return [
+        column
+        for column, name in zip(table.cells, names, strict=True)
+        if PROTECTED.search(name) and names.count(name) == 1
+    ]
+
+
+def banded(labels: pd.Series) -> pd.Series:
+    """Numbers such as ages, as quartiles. Too few people share any one of them to be compared."""
+    numbers = pd.to_numeric(labels[labels != ""], errors="coerce")
+    if numbers.isna().any() or numbers.nunique() <= MOST_NUMBERS:
+        return labels
+    bands = pd.qcut(numbers.rank(), 4, labels=False, duplicates="drop")
+    names = numbers.groupby(bands).agg(lambda each: f"{each.min():g} to {each.max():g}")
+    return bands.map(names).reindex(labels.index, fill_value="").astype(object)
