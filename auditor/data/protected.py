@@ -21,10 +21,13 @@ def protected_columns(table: Table) -> list[str]:
 
 
 def banded(labels: pd.Series) -> pd.Series:
-    """Numbers such as ages, as quartiles. Too few people share any one of them to be compared."""
-    numbers = pd.to_numeric(labels[labels != ""], errors="coerce")
-    if numbers.isna().any() or numbers.nunique() <= MOST_NUMBERS:
+    """Numbers such as ages, as quartiles. Too few people share any one of them to be compared.
+
+    Any other label, such as "90+", stays as it is.
+    """
+    numbers = pd.to_numeric(labels.str.replace(",", "."), errors="coerce").dropna()
+    if numbers.nunique() <= MOST_NUMBERS:
         return labels
     bands = pd.qcut(numbers.rank(), 4, labels=False, duplicates="drop")
     names = numbers.groupby(bands).agg(lambda each: f"{each.min():g} to {each.max():g}")
-    return bands.map(names).reindex(labels.index, fill_value="").astype(object)
+    return bands.map(names).astype(object).reindex(labels.index).fillna(labels)
