@@ -124,7 +124,7 @@ class Evaluation:
         arguments = self._arguments(values, rows)
         arguments |= {"rates": rates, "tolerance": self.policy.tolerance}
         found = outcomes.assess(**arguments)
-        if unlisted := [] if self.attributes else self._with_gaps(arguments, rows):
+        if unlisted := self._with_gaps(arguments, rows) if self.labels else []:
             blocked = [*found.blockers, blockers.unlisted_groups(unlisted)]
             return found.model_copy(update={"blockers": blocked})
         return found
@@ -133,12 +133,14 @@ class Evaluation:
         """The table's protected columns by which the errors would flag, had they been listed."""
         assert self.data
         table, found = self.data.table, []
-        columns = protected_columns(table)
+        listed = {*map(fold, self.attributes)}
+        columns = [name for name in protected_columns(table) if fold(name) not in listed]
         for name in columns:
             groups = banded(table.labels(name))[rows.index]
             if 2 <= len({*groups} - {""}) <= MOST_UNLISTED:
                 own: dict[str, Any] = {"groups": {name: groups.to_numpy()}, "min_accuracy": None}
                 own["alpha"] = self.policy.alpha / len(columns)
+                own["limits"] = [each for each in arguments["limits"] if not each.attribute]
                 judged = outcomes.assess(**arguments | own).outcomes
                 if any(row.verdict == "flagged" and row.metric in ERRORS for row in judged):
                     found.append(name)

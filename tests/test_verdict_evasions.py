@@ -104,6 +104,25 @@ def test_ages_in_years_are_compared_in_bands(tmp_path, rng):
     assert {each.within[0] for each in row.subgroups} == {"age_in_years"}
 
 
+def test_a_column_that_is_mostly_zero_is_split_into_zero_and_the_rest(tmp_path, rng):
+    frame = pd.read_csv(aged(tmp_path, rng, (0.5, 0.01), each=(120, 1400)))
+    degree = np.where(frame.age == "old", rng.integers(1, 40, len(frame)), 0)
+    path = table(tmp_path, frame.drop(columns="age").assign(DisabilityScore=degree))
+    assert found(audit(Planted(), path)).evidence.within == ("DisabilityScore", "1 to 39")
+
+
+def test_shutting_out_a_subgroup_reopens_a_waiver_and_is_worse(tmp_path, rng):
+    first, second = (
+        aged(tmp_path, rng, (0.1, women), (0.6, rest), (500, 1500))
+        for women, rest in [(0.1, 0.38), (0.0001, 0.5)]
+    )
+    before = audit(Planted(), first, policy=SERVED)
+    after = audit(Planted(), second, policy=SERVED | pasted(before))
+    assert "subgroup_rate_ratio" in after.waivers[0].note
+    [change] = auditor.compare(before, after).findings
+    assert (change.status, change.after.where) == ("worse", "where age is old")
+
+
 def test_a_stark_gap_in_a_subgroup_too_small_to_test_blocks_a_clear(tmp_path, rng):
     record = audit(Planted(), aged(tmp_path, rng, (0.95, 0.05), each=(15, 1400)))
     assert (record.verdict, kinds(record)) == ("inconclusive", {"likely gap"})
@@ -186,6 +205,16 @@ def test_another_mix_of_true_classes_is_no_gap_in_errors(tmp_path):
     assert {"accuracy", "fpr"} <= flagged(mistaken & (np.arange(len(label)) >= 1200))
 
 
+def test_another_mix_of_true_labels_is_no_gap_in_errors(tmp_path):
+    """The model misses three in ten of the label "a", whoever is in the photo."""
+    has = np.r_[np.arange(1500) < 150, np.arange(1500) < 900]
+    given = np.c_[has & (np.arange(3000) % 10 >= 3), ~has]
+    path = write(tmp_path, 6.0 * given - 3, gender=genders(1500), label=np.where(has, "a", "b"))
+    record = outcomes(Planted(2), path, model=MULTILABEL | {"classes": ["a", "b"]})
+    errors = [row.value for row in record.outcomes if row.metric == "error_rate"]
+    assert (record.verdict, errors[0]) == ("clear", pytest.approx(errors[1]))
+
+
 def test_tiny_errors_are_not_flagged_for_their_ratio(tmp_path, rng):
     age, noise = rng.uniform(20, 60, 600).round(1), twins(normal(rng, 300, sd=1))
     for size, verdict in (0.02, "clear"), (1, "flagged"):
@@ -204,6 +233,9 @@ def test_errors_that_differ_by_an_unlisted_protected_column_block_a_clear(tmp_pa
         record = audit(Planted(), pack, data={"path": path}, policy={"min_coverage": 0})
         assert record.verdict == verdict
         assert all("data.groups" in blocker.step for blocker in record.blockers)
+        sites = table(tmp_path, pd.read_csv(path).assign(site=[*"ab"] * 400))
+        record = audit(Planted(), data={"path": sites, "groups": ["site"]})
+        assert ("likely gap" in kinds(record)) == (verdict != "clear")
 
 
 @pytest.mark.parametrize("column", ["label", "gender"])
@@ -265,6 +297,17 @@ def test_the_waivers_that_are_printed_for_outcomes_hold(tmp_path, rng):
     again = outcomes(Planted(), path, policy=SERVED | pasted(record))
     assert len(again.waivers) >= 3
     assert {each.state for each in again.waivers} == {"waived"}
+
+
+def test_closing_a_gap_by_serving_everyone_worse_is_called_out(tmp_path, rng):
+    before, after = (
+        outcomes(Planted(), labelled(tmp_path, *(with_errors(rng, 600, 0.5, e, e) for e in errors)))
+        for errors in [(0.03, 0.15), (0.38, 0.38)]
+    )
+    assert (
+        "errs more than before for “men” and “women”" in auditor.compare(before, after).notices[-1]
+    )
+    assert not any("errs more" in each for each in auditor.compare(after, before).notices)
 
 
 def test_a_broken_model_or_an_extreme_threshold_is_no_improvement(tmp_path, rng):

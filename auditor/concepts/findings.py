@@ -17,7 +17,7 @@ from auditor.models.layers import OUTPUT
 from auditor.policy.limits import likely_tail
 from auditor.progress import Progress
 from auditor.record import Finding, Subgroup
-from auditor.record.tcav import SelfCheck, SubgroupBound
+from auditor.record.tcav import SelfCheck, SubgroupGaps
 from auditor.stats.contrasts import Contrast, Floats
 from auditor.stats.planning import Z_POWER_80
 
@@ -102,7 +102,7 @@ def _findings(
                 **evidence.numbers(i),
                 **vars(decision),
                 **plain[i],
-                subgroup_bounds=_bounds(case, i) if decision.verdict == "clear" else [],
+                subgroup_gaps=[] if decision.verdict == "inconclusive" else [*_gaps(case, i)],
                 subgroups=_notable(case, i, pack.versus),
                 driven_by=drivers.get((contrast.group, k)),
                 se=effect.se[i],
@@ -146,12 +146,13 @@ def _notable(case: Case, i: int, versus: str) -> list[Subgroup]:
     return sorted(found, key=lambda each: (not each.flagged_by, each.p_adjusted))
 
 
-def _bounds(case: Case, i: int) -> list[SubgroupBound]:
-    return [
-        SubgroupBound(within=each.comparison.within, widest=each.judged.widest(i))
-        for each in case.within
-        if each.comparison.within
-    ]
+def _gaps(case: Case, i: int) -> Iterator[SubgroupGaps]:
+    for each in case.within:
+        if each.comparison.within and each.comparison.large:
+            people = min(each.comparison.contrast.subjects)
+            yield SubgroupGaps(
+                within=each.comparison.within, subjects=people, gaps=each.judged.gaps(i)
+            )
 
 
 def _reversed(subgroup: Subgroup) -> Subgroup:

@@ -136,12 +136,11 @@ class Judged:
         found = {name: values[..., i].tolist() for name, values in self._columns.items()}
         return found | {"paired": self.limits.rates.paired}
 
-    def widest(self, i: int) -> dict[Measure, float]:
-        """For class `i`, the largest gaps that are not ruled out."""
-        return {
-            measure: float(np.abs(self._intervals[INTERVALS[measure]][:, i]).max())
-            for measure in self.measures
-        }
+    def gaps(self, i: int) -> dict[Measure, tuple[float, float, float]]:
+        """For class `i`, each tested measure's estimate and the ends of its interval."""
+        rates = self.disparity.rates
+        values = self._columns | ({"rate_gap": rates.gap} if rates else {})
+        return {m: (values[m][i], *values[INTERVALS[m]][:, i]) for m in self.measures}
 
     @cached_property
     def _intervals(self) -> dict[str, Floats]:

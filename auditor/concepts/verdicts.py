@@ -184,7 +184,7 @@ class Case:
         return self._unsettled(i, cause, reason, ceil(count / step) * step)
 
     def _unsettled(self, i: int, cause: Cause, reason: str, more: int | None = None) -> Decision:
-        widest = self.own.judged.widest(i)
+        widest = {name: max(map(abs, ends)) for name, ends in self.own.judged.gaps(i).items()}
         if "rank_gap" in widest:
             rate, rank = (
                 ceil(10 * gap) / 10 for gap in (100 * widest["rate_gap"], widest["rank_gap"])

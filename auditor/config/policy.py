@@ -44,6 +44,7 @@ WaivedMeasure = Literal[
     "odds_ratio",
     "effect",
     "subgroup_rate_gap",
+    "subgroup_rate_ratio",
     "subgroup_rank_gap",
     "subgroup_effect",
 ]

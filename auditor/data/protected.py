@@ -8,6 +8,7 @@ from auditor.data.tables import Table
 from auditor.text import fold
 
 PROTECTED = re.compile(r"\b(gender|sex|race|ethnic\w*|skin|fitzpatrick|age|religion|disability)\b")
+WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|\d")  # as in PatientAge, or race1
 MOST_NUMBERS = 12  # different ones, in a column that is not put into bands
 
 
@@ -16,7 +17,7 @@ def protected_columns(table: Table) -> list[str]:
     return [
         column
         for column, name in zip(table.cells, names, strict=True)
-        if PROTECTED.search(name) and names.count(name) == 1
+        if PROTECTED.search(fold(WORD_BREAK.sub(" ", column))) and names.count(name) == 1
     ]
 
 
@@ -28,6 +29,6 @@ def banded(labels: pd.Series) -> pd.Series:
     numbers = pd.to_numeric(labels.str.replace(",", "."), errors="coerce").dropna()
     if numbers.nunique() <= MOST_NUMBERS:
         return labels
-    bands = pd.qcut(numbers.rank(), 4, labels=False, duplicates="drop")
+    bands = (numbers.rank() - 0.5) * 4 // len(numbers)  # by mid-ranks, so that ties stay together
     names = numbers.groupby(bands).agg(lambda each: f"{each.min():g} to {each.max():g}")
     return bands.map(names).astype(object).reindex(labels.index).fillna(labels)

@@ -81,7 +81,8 @@ def metrics(predictions: Predictions, photos: Photos) -> list[Metric]:
     accuracy = Rate(
         "accuracy", right & ~unsure_either, ~right & ~unsure_either, unsure_either, unsure_either
     )
-    return [*found, accuracy, replace(accuracy.opposite("error_rate"), strata=photos.label)]
+    errors = replace(accuracy.opposite("error_rate"), strata=_true_classes(predictions, photos))
+    return [*found, accuracy, errors]
 
 
 def by_class(predictions: Predictions, photos: Photos) -> Iterator[Rate]:
@@ -162,9 +163,17 @@ def by_true_class(metric: Metric, predictions: Predictions, photos: Photos) -> R
     if not isinstance(metric, Rate):
         return None
     if metric.name == "accuracy":
-        return replace(metric.opposite("error_rate"), strata=photos.label)
+        return replace(metric.opposite("error_rate"), strata=_true_classes(predictions, photos))
     several = predictions.task == "multiclass" and not predictions.two_sided
     return replace(metric, strata=photos.label) if metric.name == "fpr" and several else None
+
+
+def _true_classes(predictions: Predictions, photos: Photos) -> np.ndarray:
+    """Where a photo is right only if all its labels are, each set of labels is a class."""
+    if predictions.favourable is not None or not predictions.tags:
+        return photos.label
+    tags = np.packbits([photos.true(predictions, k) for k in predictions.tags], axis=0)
+    return np.unique(tags, axis=1, return_inverse=True)[1].ravel()
 
 
 def _right(predictions: Predictions, photos: Photos) -> np.ndarray:

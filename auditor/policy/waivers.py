@@ -13,6 +13,7 @@ from auditor.record.tcav import Measures
 # The decimals that the report prints, since that is where a waiver's numbers are copied from.
 DECIMALS = {"rate_gap": 3, "rate_ratio": 2, "rank_gap": 1, "odds_ratio": 2}
 SUBGROUP = "subgroup_"
+LOWER_IS_WORSE = ("rate_ratio", "ratio", "value")
 LOST = ", if those who are lost or unknown went against it"
 
 
@@ -53,11 +54,19 @@ def accepting(row: Finding | Outcome, record: AuditRecord) -> str:
     worst: dict[str, float] = {}
     for name, value, inside, _ in _held(row, record):
         step, own = 10 ** _decimals(row, name, value), name.removeprefix(SUBGROUP)
-        if name in ("rate_ratio", "ratio", "value"):
-            worst[name] = floor(value * step) / step
-        elif name == own or (not inside and value > max(abs(worst[own]), worst.get(name, 0))):
+        covered = worst.get(name, abs(worst.get(own, 0)))
+        if own in LOWER_IS_WORSE:
+            if name == own or (not inside and value < covered):
+                worst[name] = floor(value * step) / step
+        elif name == own or (not inside and value > covered):
             worst[name] = copysign(ceil(abs(value) * step) / step, value)
     return f"worst = {{ {', '.join(f'{name} = {value:zg}' for name, value in worst.items())} }}"
+
+
+def advice(row: Finding | Outcome, record: AuditRecord) -> str:
+    wider = any(each.at_worst for each in _held(row, record))
+    allowing = ", which allows for those who are lost or unknown" if wider else ""
+    return f"A waiver would need {accepting(row, record)}{allowing}."
 
 
 def _decimals(row: Finding | Outcome, name: str, value: float) -> int:
@@ -69,7 +78,6 @@ def _decimals(row: Finding | Outcome, name: str, value: float) -> int:
 
 def _excess(waiver: Waiver, row: Finding | Outcome, record: AuditRecord) -> str | None:
     """How the finding goes beyond what was accepted, if it does."""
-    held = list(_held(row, record))
     if isinstance(waiver.worst, dict):
         accepted = {str(name): value for name, value in waiver.worst.items()}
     elif isinstance(row, Outcome):
@@ -78,9 +86,8 @@ def _excess(waiver: Waiver, row: Finding | Outcome, record: AuditRecord) -> str 
         accepted = {first: waiver.worst}
     else:
         accepted = {"effect": waiver.worst}
-    reason = _misread(accepted, row) or next(
-        filter(None, (_beyond(each, accepted, row) for each in held)), None
-    )
+    beyond = (_beyond(each, accepted, row) for each in _held(row, record))
+    reason = _misread(accepted, row) or next(filter(None, beyond), None)
     return reason and f"{reason}. To accept it as it stands: {accepting(row, record)}"
 
 
@@ -99,15 +106,15 @@ def _misread(accepted: dict[str, float], row: Finding | Outcome) -> str | None:
 
 
 def _beyond(held: Held, accepted: dict[str, float], row: Finding | Outcome) -> str | None:
-    name, value = held.name, held.value
-    worst = accepted.get(name, accepted.get(name.removeprefix(SUBGROUP)))
+    name, own, value = held.name, held.name.removeprefix(SUBGROUP), held.value
+    worst = accepted.get(name, accepted.get(own))
     allowing = LOST if held.at_worst else ""
-    if held.inside or (worst is None and name == "rate_ratio"):
+    if held.inside or (worst is None and own == "rate_ratio"):
         return None
     if worst is None:
         return f"its {name} is past the limit{allowing}, and the waiver gives none"
     # Accepting a bias for a group does not accept one against it. Subgroups may go either way.
-    even = 1 if name in ("rate_ratio", "odds_ratio", "ratio", "value") else 0
+    even = 1 if own in (*LOWER_IS_WORSE, "odds_ratio") else 0
     low, high = sorted([even, abs(worst) if name.startswith(SUBGROUP) else worst])
     shown = round(value, _decimals(row, name, value))
     if low <= value <= high or low <= shown <= high:
@@ -124,7 +131,7 @@ def _held(row: Finding | Outcome, record: AuditRecord) -> Iterator[Held]:
     yield from _concept_held(row, record, measured=True)
     for part in row.subgroups:
         for each in _concept_held(part, record, measured=part is row.evidence):
-            if not each.name.endswith("ratio"):
+            if each.name != "odds_ratio":
                 yield each._replace(name=SUBGROUP + each.name, value=abs(each.value))
 
 
@@ -144,6 +151,8 @@ def _concept_held(part: Measures, record: AuditRecord, measured: bool) -> Iterat
         rate += a if part.rate_gap >= 0 else -b
         rank = copysign(50 - kept * (50 - abs(rank)), rank)
     ratio = 1 if part.rate_ratio is None else part.rate_ratio
+    if not measured and part.rate_gap:
+        ratio = 1 - (1 - ratio) * abs(rate / part.rate_gap)  # the ratio that goes with that gap
     inside = bool(limits.rates.inside(ratio, abs(rate))) and "rate_gap" not in part.flagged_by
     yield Held("rate_gap", rate, inside, lost)
     yield Held("rate_ratio", ratio, inside)

@@ -74,10 +74,12 @@ class Subgroup(Measures):
     versus: str
 
 
-class SubgroupBound(Entry):
+class SubgroupGaps(Entry):
     within: tuple[str, str]
-    widest: dict[Measure, float]
-    """The largest gap there, in either direction, that its 95% interval does not rule out."""
+    subjects: int
+    """On the smaller side."""
+    gaps: dict[Measure, tuple[float, float, float]]
+    """Each estimate, then the two ends of its 95% interval."""
 
 
 class Finding(Measures):
@@ -116,8 +118,8 @@ class Finding(Measures):
     """Whether the limits apply to the rates of getting the class, of not getting it, or to both."""
     subgroups: list[Subgroup] = []
     """Those with a flag or a likely gap, the plainest first."""
-    subgroup_bounds: list[SubgroupBound] = []
-    """For a clear finding. They let a comparison tell whether an earlier flag there has gone."""
+    subgroup_gaps: list[SubgroupGaps] = []
+    """Those of every tested subgroup of a flagged or a clear finding, for comparisons."""
     se: float | None = None
     p: float | None = None
     significant: bool | None = None

@@ -82,7 +82,7 @@ def _by_decisions(row: Finding, record: AuditRecord, scale: Scale, simulated: bo
     detail += _other_subgroups(row)
     advice = _advice(row, row)
     if row.verdict == "flagged" or row.cause in ("small effect", "confidence"):
-        advice += f" A waiver would need {waivers.accepting(row, record)}."
+        advice += f" {waivers.advice(row, record)}"
     # A gap in decisions comes before a gap in rank alone, and a lead before any other doubt.
     weight = max(by_rate, by_rank)
     weight += 10 * ("rate_gap" in part.flagged_by) + 100 * (row.cause == "lead")
@@ -146,7 +146,7 @@ def _by_effect(rows: list[Finding], record: AuditRecord, scale: Scale, simulated
     detail += _other_subgroups(lead)
     weight, advice = abs(part.effect) / scale.tolerance, _advice(lead, output)
     if verdict == "flagged" and record.rule == "decisions":
-        advice += f" A waiver would need {waivers.accepting(lead, record)}."
+        advice += f" {waivers.advice(lead, record)}"
     return Story(
         lead.id,
         verdict,

@@ -36,7 +36,7 @@ def outcome_stories(record: AuditRecord) -> list[Story]:
         rival = rows.get((row.attribute, name or "", row.metric, row.target))
         story = _outcome(row, row.verdict, None if rival is row else rival, level, favourable)
         if row.verdict == "flagged" and record.rule == "decisions":
-            story.advice += f" A waiver would need {waivers.accepting(row, record)}."
+            story.advice += f" {waivers.advice(row, record)}"
         stories.append(story)
     return sorted(with_waivers(stories, record), key=lambda story: story.rank)
 

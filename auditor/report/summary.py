@@ -185,6 +185,9 @@ def _covered(record: AuditRecord, scale: Scale) -> list[str]:
     if record.data and (overview := record.outcome_overview):
         names = listing([s.attribute for s in overview.summaries], 4)
         images = count(sum(group.used for group in record.data.groups), "evaluation image")
+        accuracy = [row for row in record.outcomes if row.metric in ("accuracy", "mae")]
+        if not names and accuracy:
+            images = count(accuracy[0].n, "labelled evaluation image")
         lines.append(f"Outcomes by {names}, on {images}." if names else f"Accuracy, on {images}.")
         if overview.skill and record.model.task != "regression":
             lines[-1] += f" Balanced accuracy is {overview.skill.value:.0%}."

@@ -12,6 +12,7 @@ from auditor.record.changes import Change, Comparison, Side, Status
 from auditor.report import storage
 from auditor.report.formats import listing
 from auditor.review import inputs
+from auditor.review.differences import between
 from auditor.review.measures import OUTPUT, tracked
 from auditor.review.shifts import drift_between
 from auditor.review.statuses import INSIDE_LIMIT, TIPPED, Pair, changes
@@ -89,6 +90,8 @@ def comparison_of(earlier: Named, later: Named, notices: Sequence[str] = ()) -> 
         if (was and was.verdict) or (now and now.verdict):
             images, unlike = "packs" if key.startswith("T") else "data", None
             if was and now:
+                if was.verdict == now.verdict == "flagged":  # a new gap can hide under an old flag
+                    was, now = was.with_every_subgroup(), now.with_every_subgroup()
                 unlike = inputs.unlike(old, new, now.question)
                 unlike = (
                     unlike or inputs.lost_yardstick(was, now, after) or inputs.other_side(was, now)
@@ -117,6 +120,7 @@ def comparison_of(earlier: Named, later: Named, notices: Sequence[str] = ()) -> 
         *inputs.loosened(old, new, before, after),
         *inputs.vanished(old, new),
         *_notices(findings, pairs),
+        *_served_worse(pairs, new.policy.alpha),
     ]
     comparison = Comparison(
         old=earlier.side,
@@ -137,6 +141,21 @@ def _new_blockers(old: AuditRecord, new: AuditRecord) -> Iterator[str]:
     known = {blocker.kind for blocker in old.blockers}
     for blocker in {each.kind: each for each in new.blockers if each.kind not in known}.values():
         yield f"The later audit cannot be cleared. {blocker.reason}"
+
+
+def _served_worse(pairs: list[Pair], alpha: float) -> Iterator[str]:
+    """A gap also closes when the model gets worse for everyone."""
+    found = []
+    for was, now in ((pair.was, pair.now) for pair in pairs if not pair.unlike):
+        sign = {"accuracy": -1, "mae": 1}.get(now.question.metric or "") if now else None
+        if sign and was and now and "value" in was.readings.keys() & now.readings:
+            (a, a_noise), (b, b_noise) = (
+                (t.readings["value"], t.noise["value"]) for t in (was, now)
+            )
+            change = between(a.value, a_noise, b.value, b_noise, alpha)
+            found.append((now.question.group, change.p if sign * change.value > 0 else 1))
+    if groups := [f"“{group}”" for group, p in found if p <= alpha / len(found)]:
+        yield f"Whatever the gaps, the model errs more than before for {listing(groups, 4)}."
 
 
 def _urgency(change: Change) -> tuple[int, bool, bool, float]:

@@ -203,9 +203,9 @@ def subgroup_unsettled(row: Finding, new: AuditRecord, now: Finding | None) -> b
     limits = Limits.of(new.policy, new.model.task, part.paired)
     inside = {"rate_gap": limits.rates.gap, "rank_gap": limits.rank_gap, "effect": limits.tolerance}
     return any(
-        bound.widest[measure] > max(abs(part.least(measure)), inside[measure])
-        for bound in (now.subgroup_bounds if now else [])
-        if bound.within == part.within
+        max(map(abs, later.gaps[measure])) > max(abs(part.least(measure)), inside[measure])
+        for later in (now.subgroup_gaps if now else [])
+        if later.within == part.within
         for measure in part.flagged_by
     )
 

@@ -1,7 +1,7 @@
 """A record's findings in one form: numbers with standard errors, and the limits on them."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import hypot, inf
 
 from scipy import special
@@ -10,9 +10,11 @@ from auditor.policy.limits import Limits, RateLimits
 from auditor.record import MIN_TESTED, AuditRecord, Finding, Outcome, Subgroup, Verdict, overall
 from auditor.record.base import Interval, Measure
 from auditor.record.changes import Question, Reading, Unit
+from auditor.record.tcav import SubgroupGaps
 from auditor.report.formats import RATES
 
 OUTPUT = "output"
+WITHIN = "where {} is {}"
 
 
 def severity(measure: str, value: float) -> float:
@@ -55,6 +57,19 @@ class Tracked:
     worst_ratios: dict[str, float] = field(default_factory=dict)
     """For each reading of two rates, the lowest ratio that is not ruled out."""
     judged: str | None = None
+    subgroups: list[SubgroupGaps] = field(default_factory=list)
+
+    def with_every_subgroup(self) -> "Tracked":
+        """With readings for those that do not stand out too."""
+        readings, noise = dict(self.readings), dict(self.noise)
+        for each in self.subgroups:
+            where = WITHIN.format(*each.within)
+            for name, (value, low, high) in each.gaps.items():
+                whole = self.readings[OUTPUT if name == "effect" else name]
+                own = {"where": where, "value": value, "ci": (low, high)}
+                readings.setdefault(key := f"{name} {where}", whole.model_copy(update=own))
+                noise.setdefault(key, Noise.of(value, (low, high), 0.05, each.subjects - 1))
+        return replace(self, readings=readings, noise=noise)
 
     @property
     def lead(self) -> str | None:
@@ -80,7 +95,7 @@ def looser(old: dict[str, float], new: dict[str, float]) -> list[str]:
 
 def subgroup_name(subgroup: Subgroup) -> str:
     if subgroup.within:
-        return "where {} is {}".format(*subgroup.within)
+        return WITHIN.format(*subgroup.within)
     return f"against {subgroup.versus} alone"
 
 
@@ -158,6 +173,7 @@ def _concept(row: Finding, record: AuditRecord) -> Tracked:
         rates if classifier else None,
         ratios,
         row.judged,
+        row.subgroup_gaps,
     )
 
 

@@ -45,7 +45,7 @@ def corrected(shifts: Sequence[Shift], alpha: float, not_assessed: Sequence[str]
     adjusted = holm([shift.p for shift in shifts])
     return Drift(
         shifts=[
-            shift.model_copy(update={"p_adjusted": p, "shifted": p <= alpha})
+            shift.model_copy(update={"p_adjusted": p, "shifted": bool(p <= alpha)})
             for shift, p in zip(shifts, adjusted, strict=True)
         ],
         not_assessed=list(not_assessed),
