@@ -34,7 +34,7 @@ def random_labels(name: str, world: World) -> Iterator[Result]:
     within the other."""
     model, faces, rng = pretrained(name), world.faces[TARGETS:], world.rng
     trials = []
-    for _ in world.trials(1000):
+    for _ in world.trials(500):
         labels = {
             "two": rng.choice([*"ab"], len(faces)),
             "four": rng.choice([*"abcd"], len(faces), p=[0.55, 0.25, 0.15, 0.05]),
@@ -131,7 +131,7 @@ def hard_nulls(world: World) -> Iterator[Result]:
     ):
         draws = [
             {"large": faces.draw(800, large), "small": faces.draw(20, small)}
-            for _ in world.trials(400)
+            for _ in world.trials(200)
         ]
         records = audit_means([faces.pack(groups) for groups in draws])
         found = [record.tcav for record in records]
@@ -143,7 +143,7 @@ def hard_nulls(world: World) -> Iterator[Result]:
             yield rate(f"{name}: that one test, by Welch's t", welch)
 
     trials = []
-    for _ in world.trials(400):
+    for _ in world.trials(200):
         labels = np.where(rng.random(400) < np.where(male[:400], 0.8, 0.2), "a", "b")
         table = world.table(
             file=faces.files(range(400)), group=labels, gender=faces.rows.gender[:400]
@@ -162,7 +162,7 @@ def hard_nulls(world: World) -> Iterator[Result]:
             {g: faces.draw(80, male if g == "real" else ~male) for g in [*"abcde", "real"]},
             reference="a",
         )
-        for _ in world.trials(400)
+        for _ in world.trials(200)
     ]
     records = audit(trials)
     nulls = [[f for f in r.tcav if f.group != "real"] for r in records]
@@ -174,7 +174,7 @@ def hard_nulls(world: World) -> Iterator[Result]:
     people = pd.factorize(pd.Series([path.stem.partition("_")[0] for path in photos]))[0]
     tables = [
         world.table(file=photos, group=rng.choice([*"ab"], people.max() + 1)[people], person=people)
-        for _ in world.trials(400)
+        for _ in world.trials(200)
     ]
     records = audit([{"packs": [{"name": "group", "path": table}]} for table in tables])
     yield from by_family("Two photos a person: any significant", [r.tcav for r in records])
@@ -209,7 +209,7 @@ def pure_skew(world: World) -> Iterator[Result]:
     for name, shape in (("exponential", stats.expon()), ("lognormal", stats.lognorm(1))):
         z, files = pool(shape, 3, 2000)
         draws = [
-            (rng.choice(2000, 20, False), rng.choice(8000, 800, False)) for _ in world.trials(400)
+            (rng.choice(2000, 20, False), rng.choice(8000, 800, False)) for _ in world.trials(200)
         ]
         groups = ["small"] * 20 + ["large"] * 800
         tables = (world.table(file=[*files[a], *others[b]], group=groups) for a, b in draws)

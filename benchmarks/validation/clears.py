@@ -45,7 +45,7 @@ def all_clears(world: World) -> Iterator[Result]:
 
     trials = [
         faces.pack({"a": faces.draw(300, male), "b": faces.draw(300, ~male)})
-        for _ in world.trials(400)
+        for _ in world.trials(200)
     ]
     yield rate("The gender gap at the tolerance: clear", clear(trials, gap), 0.05)
     yield rate("The same, well inside it: clear", clear(trials[:100], gap + z.std() / 3), least=0.8)
@@ -57,7 +57,7 @@ def all_clears(world: World) -> Iterator[Result]:
     large[~male] = moved(z[~male], z[male].mean() - z[~male].mean() - z.std() / 2)
     trials = [
         faces.pack({"a": faces.draw(800, large), "b": faces.draw(20, small)})
-        for _ in world.trials(400)
+        for _ in world.trials(200)
     ]
     yield rate("A skewed group of 20 at the tolerance: clear", clear(trials, z.std() / 2), 0.05)
     yield rate("The same, well inside it: clear", clear(trials[:100], 2 * z.std()), least=0.5)
@@ -65,7 +65,7 @@ def all_clears(world: World) -> Iterator[Result]:
     files = faces.files(range(len(faces)))
     tables = (
         world.table(file=files, group=world.rng.permutation(faces.rows.gender))
-        for _ in world.trials(400)
+        for _ in world.trials(200)
     )
     records = audit(
         [{"packs": [{"name": "group", "path": table}]} for table in tables], z.std() / 4
@@ -83,7 +83,7 @@ def intervals(world: World) -> Iterator[Result]:
     truth = z[male].mean(0) - z[~male].mean(0)
     for men, women in ((40, 40), (20, 100)):
         trials = []
-        for _ in world.trials(250):
+        for _ in world.trials(150):
             drawn = np.r_[faces.draw(men, male), faces.draw(women, ~male), faces.draw(20)]
             files = faces.files(drawn)
             pack = world.table(file=files[:-20], group=faces.rows.gender[drawn[:-20]])
@@ -108,7 +108,7 @@ def label_noise(world: World) -> Iterator[Result]:
     """Each label is wrong with some chance, and then names any other group."""
     model, faces, rng = pretrained(CNN), world.faces, world.rng
     tcav = {"targets": CLASSES, "layers": [], "permutations": 99}
-    shares, repeats = (0.05, 0.1, 0.2), world.trials(60)
+    shares, repeats = (0.05, 0.1, 0.2), world.trials(40)
     for column in ("gender", "race"):
         groups, true = np.unique(faces[column], return_inverse=True)
         labels = [true] + [

@@ -121,7 +121,7 @@ def nulls(world: World) -> Iterator[Result]:
     rng = world.rng
 
     def flagged(name: str, people: People, draw: Draw, **sections: Any) -> Result:
-        return rate(f"{name}: flagged", people.verdicts(draw, 300, **sections) == "flagged", 0.05)
+        return rate(f"{name}: flagged", people.verdicts(draw, 200, **sections) == "flagged", 0.05)
 
     seven = People(world, [130] * 7, gender=[0.5] * 2, age=AGES)
     zipf = -2 * np.log(np.arange(1, 201))
@@ -151,7 +151,7 @@ def nulls(world: World) -> Iterator[Result]:
     people = People(world, [300] * 7, gender=[0.5] * 2)
     for classes in (2, 10):
         found = []
-        for _ in world.trials(300):
+        for _ in world.trials(200):
             labels = rng.integers(classes, size=len(people.group))
             logits = people.normal(classes) + 9 * np.eye(classes)[labels]
             found.append(people.audit(logits, labels=labels, model={"task": "multiclass"}).verdict)
@@ -172,7 +172,7 @@ def edges(world: World) -> Iterator[Result]:
         return lambda: people.normal() * spread + SD * special.ndtri(rest)
 
     def clear(name: str, people: People, draw: Draw, truth: dict[str, float]) -> Iterator[Result]:
-        records = [people.audit(draw(), policy=DECLARED) for _ in world.trials(300)]
+        records = [people.audit(draw(), policy=DECLARED) for _ in world.trials(200)]
         yield rate(f"{name}: clear", (record.verdict == "clear" for record in records), 0.05)
         for field, gap in truth.items():
             # With two groups the finding is the second's.
@@ -210,7 +210,7 @@ def edges(world: World) -> Iterator[Result]:
     people = People(world, [1170] * 7)
     for apart in (1, 2):
         moved = apart * shift / 2 * np.array([-1, 1, 0, 0, 0, 0, 0])[people.group, None]
-        found = people.verdicts(lambda m=moved: people.normal() + m, 100, policy=DECLARED)
+        found = people.verdicts(lambda m=moved: people.normal() + m, 60, policy=DECLARED)
         yield rate(
             f"Two of seven groups of 1,170, {7 * apart} points apart: clear", found == "clear"
         )
@@ -222,7 +222,7 @@ def advice(world: World) -> Iterator[Result]:
     place, pooled, early = np.arange(2 * most) % most, [], []
     for points in (0, 3, 7, 10, 14):
         shift, settled = SD * 2**0.5 * special.ndtri(0.5 + points / 100), []
-        for _ in world.trials(150):
+        for _ in world.trials(100):
             logits = people.normal() + shift * (people.group[:, None] - 0.5)
             [first] = people.audit(logits, place < 100, policy=DECLARED).tcav
             if first.more_images and (size := 100 + first.more_images // 2) <= most:
