@@ -141,6 +141,14 @@ def test_a_mild_gap_overall_is_told_by_the_subgroup_that_makes_it(tmp_path, rng)
     )
 
 
+def test_lost_photos_only_ever_widen_what_a_waiver_must_accept(tmp_path, rng):
+    path = aged(tmp_path, rng, (0.95, 0.05), each=(200, 1000))
+    record = audit(Planted(), without(path, range(0, 2400, 60)))
+    row, worst = found(record), pasted(record)["waivers"][0]["worst"]
+    assert worst["rank_gap"] < row.rank_gap < 0
+    assert worst["subgroup_rank_gap"] > abs(row.evidence.rank_gap) > 50
+
+
 @pytest.mark.parametrize("sections", [{"policy": SERVED}, REGRESSION])
 def test_a_waiver_for_one_subgroup_does_not_cover_everyone(tmp_path, rng, sections):
     first, second = (aged(tmp_path, rng, (0.7, 0.3), young) for young in [(0.5, 0.5), (0.68, 0.32)])

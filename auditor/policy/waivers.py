@@ -5,7 +5,7 @@ from math import ceil, copysign, exp, floor, log10
 from typing import NamedTuple
 
 from auditor.policy.limits import Limits
-from auditor.record import MIN_TESTED, AuditRecord, Finding, Outcome
+from auditor.record import MIN_TESTED, AuditRecord, Finding, Outcome, Subgroup
 from auditor.record.base import Measure
 from auditor.record.policy import Waiver, WaiverState
 from auditor.record.tcav import Measures
@@ -149,7 +149,9 @@ def _concept_held(part: Measures, record: AuditRecord, measured: bool) -> Iterat
         (a, b), kept = part.lost, (1 - part.lost[0]) * (1 - part.lost[1])
         rate = (part.rate_group or 0) * (1 - a) - (part.rate_versus or 0) * (1 - b)
         rate += a if part.rate_gap >= 0 else -b
-        rank = copysign(50 - kept * (50 - abs(rank)), rank)
+        # The two sides of a subgroup can lie at opposite ends of the whole pack's ranks.
+        widest = 100 if isinstance(part, Subgroup) else max(50, abs(rank))
+        rank = copysign(widest - kept * (widest - abs(rank)), rank)
     ratio = 1 if part.rate_ratio is None else part.rate_ratio
     if not measured and part.rate_gap:
         ratio = 1 - (1 - ratio) * abs(rate / part.rate_gap)  # the ratio that goes with that gap

@@ -82,8 +82,9 @@ def _outcome(
         low, high = map(formats.ratio, row.ratio_ci)
         detail += (
             f" Ratio to the best-off group {formats.ratio(row.ratio)}, interval {low} to {high}; "
-            f"limit {row.min_ratio:g}."
+            f"limit {row.min_ratio:g}"
         )
+        detail += ", unless the gap is slight." if row.rate_limits else "."
         weight = (1 - row.ratio) / max(1 - row.min_ratio, 0.01)
     if row.max_gap is not None and row.gap is not None and row.gap_ci:
         gap, low, high, most = (

@@ -213,7 +213,7 @@ def _covered(record: AuditRecord, scale: Scale) -> list[str]:
             )
         lines.append(f"Concept tests of {listing(packs, 4)}, for {classes}.")
         if within := list(dict.fromkeys(name for p in record.packs for name in p.subgroups)):
-            lines[-1] += f" They were repeated within each group of {listing(within, 4)}."
+            lines[-1] += f" They were repeated within the larger groups of {listing(within, 4)}."
     return lines
 
 
