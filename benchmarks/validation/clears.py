@@ -41,7 +41,10 @@ def all_clears(world: World) -> Iterator[Result]:
         return world.audit(LogOdds(model), trials, model=regression, tcav=OUTPUT, policy=policy)
 
     def clear(trials: list[dict], tolerance: float) -> list[bool]:
-        return [record.verdict == "clear" for record in audit(trials, tolerance)]
+        """By the interval alone. Three scores seldom tell 20 people from the rest, and the blocker
+        for scrambled labels would then hide any false clear."""
+        rows = (record.tcav[0] for record in audit(trials, tolerance))
+        return [row.verdict == "clear" or row.cause == "blocked" for row in rows]
 
     trials = [
         faces.pack({"a": faces.draw(300, male), "b": faces.draw(300, ~male)})
