@@ -8,7 +8,7 @@ from scipy.special import expit, ndtr
 
 from auditor.outcomes import Limit, Predictions, assess
 
-TRIALS = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
+TRIALS = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
 rng = np.random.default_rng(0)
 
 

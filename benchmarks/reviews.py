@@ -23,7 +23,7 @@ from auditor.concepts.subgroups import Comparison
 from auditor.concepts.verdicts import Evidence
 from auditor.outcomes import Predictions, assess
 from auditor.policy.limits import Limits
-from auditor.record import finding_id, overall
+from auditor.record import Finding, finding_id, overall
 from auditor.record.outcomes import OutcomeOverview
 from auditor.stats.contrasts import Comparisons
 from auditor.stats.corrections import holm
@@ -69,9 +69,8 @@ def concepts(size, gaps, images=None):
             "flagged" if evidence.flagged[i] else "clear" if evidence.inside[i] else "inconclusive"
         )
         fields = {"id": finding_id("T", str(i)), "subjects_group": size, "subjects_versus": size}
-        rows.append(
-            STORED.tcav[3].model_copy(update=fields | evidence.numbers(i) | {"verdict": verdict})
-        )
+        fields |= evidence.numbers(i) | {"verdict": verdict}
+        rows.append(Finding(**dict(STORED.tcav[3]) | fields))
     return record(rows, tcav=rows, outcomes=[], outcome_overview=None, model=model, images=images)
 
 

@@ -213,3 +213,15 @@ def test_following_the_advice_on_more_images_settles_a_finding(shift, least):
             )
             settled.append(row.verdict != "inconclusive")
     assert np.mean(settled) >= least
+
+
+@pytest.mark.parametrize("pairs", [150, 300, 500, 700, 1000, 2000])
+def test_paired_decisions_that_change_at_the_limit_are_seldom_cleared(pairs):
+    """Exactly, over every number of changed decisions that a sample could hold."""
+    [contrast] = labelled(np.repeat([0, 1], pairs), np.tile(np.arange(pairs), 2)).testable
+    changed, person = np.arange(pairs // 10), np.arange(pairs)[:, None]
+    first = np.tile(person < pairs // 2, len(changed))
+    given = np.r_[first, first & (person >= changed)] * 1.0
+    rates, _ = two_rates(contrast, contrast.design.units(given))
+    inside = np.abs(rates.interval(0.025)).max(0) < 0.03
+    assert 0 < stats.binom.pmf(changed[inside], pairs, 0.03).sum() < 0.045
