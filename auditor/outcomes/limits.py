@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 
 from auditor.errors import InputError, nearest
 from auditor.outcomes.metrics import ERROR_RATES, SIGNED
@@ -62,6 +63,7 @@ class Limit:
         return min(allowed)
 
 
+@lru_cache
 def as_written(number: float) -> Fraction:
     """4/5 for 0.8, which as a float is a little more."""
     return Fraction(str(number))
