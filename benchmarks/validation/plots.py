@@ -26,11 +26,12 @@ def draw(results: Sequence[Result], path: Path) -> None:
 def _alarms(axes: Axes, plots: dict[str, dict]) -> None:
     rows = {}
     for model in ("ResNet-18", "ViT-Tiny"):
-        rows[f"This tool, {model}"] = f"Random labels, {model}: any significant"
+        rows[f"This tool, flagged, {model}"] = f"Random labels, {model}: flagged"
+        rows[f"This tool's TCAV, {model}"] = f"Random labels, {model}: any significant"
         for test in ("The paper's", "tensorflow/tcav's"):
             rows[f"{test}, {model}"] = f"{test} t-test, 10 runs, {model}: any significant"
     rates = [plots[name]["rate"] for name in rows.values()]
-    bars = axes.barh(list(rows), rates, color=[OURS, THEIRS, THEIRS] * 2)
+    bars = axes.barh(list(rows), rates, color=[OURS, OURS, THEIRS, THEIRS] * 2)
     axes.bar_label(bars, [f"{rate:.1%}" for rate in rates], padding=4)
     axes.axvline(0.05, color=RULE, linestyle=":")
     axes.set(title="False alarms on random labels", xlabel="Audits with one", xlim=(0, 1))
