@@ -29,7 +29,7 @@ from auditor.data.packs import load_pack
 from auditor.data.screening import sift
 from auditor.progress import Silent
 
-ROUNDS = 7
+ROUNDS = 3
 
 
 def timed(work: Callable[[], object]) -> float:

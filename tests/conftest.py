@@ -6,6 +6,8 @@ from review_support import write_batch
 from support import write_pack
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
+# The hub's client overflows on a timeout of years, which some machines set.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "300"
 
 
 @pytest.fixture(autouse=True)

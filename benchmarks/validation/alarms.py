@@ -61,7 +61,8 @@ def random_labels(name: str, world: World) -> Iterator[Result]:
         f"Random labels, {kind}: the self-check's mean", (c.flagged / c.shuffles for c in checks)
     )
 
-    for runs, audits in ((10, 60), (100, 5)):
+    slow = [(100, 5)] if world.share >= 1 else []
+    for runs, audits in [(10, 60), *slow]:
         some = [{"packs": each["packs"][:1]} for each in trials[: len(world.trials(audits))]]
         records = world.audit(model, some, tcav=tcav | {"paper_runs": runs}, **sections)
         for test, field in (
