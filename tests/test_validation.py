@@ -8,8 +8,8 @@ STUDY = Path(__file__).parents[1] / "benchmarks" / "validation" / "run.py"
 
 
 def test_a_slice_of_the_study_holds(shared, hub):
-    studies = ["alarms.random_cnn", "clears.all_clears", "known.digits"]
+    studies = ["alarms.random_cnn", "clears.all_clears", "alarms.few_targets", "known.digits"]
     command = [sys.executable, STUDY, shared, "--share", "0.1", "--only", *studies]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("| holds |") == 10
+    assert done.stdout.count("| holds |") == 14
