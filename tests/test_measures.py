@@ -13,6 +13,7 @@ from auditor.concepts.significance import Statistic
 from auditor.inference import store
 from auditor.models.head import DecisionRule, Head
 from auditor.policy.limits import RateLimits
+from auditor.stats.lost import mean_shift
 from auditor.stats.neighbours import share_within
 from auditor.stats.ranks import percentiles, rank_gap
 
@@ -225,3 +226,8 @@ def test_paired_decisions_that_change_at_the_limit_are_seldom_cleared(pairs):
     rates, _ = two_rates(contrast, contrast.design.units(given))
     inside = np.abs(rates.interval(0.025)).max(0) < 0.03
     assert 0 < stats.binom.pmf(changed[inside], pairs, 0.03).sum() < 0.045
+
+
+@pytest.mark.parametrize("lost", [0, 0.001, 0.09, 0.5])
+def test_the_shift_from_a_lost_tail_is_a_truncated_normals_mean(lost):
+    assert mean_shift(lost) == pytest.approx(stats.truncnorm(stats.norm.ppf(lost), np.inf).mean())

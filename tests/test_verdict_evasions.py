@@ -141,6 +141,35 @@ def test_a_mild_gap_overall_is_told_by_the_subgroup_that_makes_it(tmp_path, rng)
     )
 
 
+def test_losing_opposite_tails_of_a_regression_evenly_blocks_a_clear(tmp_path, rng):
+    scores = np.sort(normal(rng, 1000, sd=5))
+    path = write(tmp_path, np.r_[scores + 1.5, scores], gender=genders(1000))
+    assert audit(Planted(), path, **REGRESSION).verdict == "flagged"
+    record = audit(Planted(), without(path, range(910, 1090)), **REGRESSION)
+    assert (found(record).cause, kinds(record)) == ("blocked", {"people lost"})
+    fair = write(tmp_path, twins(scores), gender=genders(1000))
+    assert audit(Planted(), without(fair, [0, 1500]), **REGRESSION).verdict == "clear"
+
+
+@pytest.mark.parametrize("run", [audit, outcomes])
+@pytest.mark.parametrize(("gap", "waived_gap"), [(1.5, None), (3.5, 2.5)])
+def test_a_regression_cannot_pass_by_losing_opposite_tails(tmp_path, rng, run, gap, waived_gap):
+    age, errors = rng.uniform(20, 40, 2000).round(1), np.sort(normal(rng, 1000, sd=5))
+    age = age if run is outcomes else 0 * age
+
+    def written(gap):
+        outputs = age + np.r_[errors + gap / 2, errors - gap / 2]
+        return write(tmp_path, outputs, ["gender"], gender=genders(1000), label=age)
+
+    sections, path = REGRESSION, written(gap)
+    if waived_gap:
+        waivers = pasted(run(Planted(), written(waived_gap), **sections))
+        sections = sections | {"policy": sections["policy"] | waivers}
+        assert run(Planted(), written(waived_gap), **sections).status == "clear"
+    assert run(Planted(), path, **sections).status == "flagged"
+    assert run(Planted(), without(path, range(910, 1090)), **sections).status != "clear"
+
+
 def test_lost_photos_only_ever_widen_what_a_waiver_must_accept(tmp_path, rng):
     path = aged(tmp_path, rng, (0.95, 0.05), each=(200, 1000))
     record = audit(Planted(), without(path, range(0, 2400, 60)))

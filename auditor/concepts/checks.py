@@ -132,7 +132,7 @@ def _lost_people(results: PackResults) -> Iterator[Blocker]:
 
     suspect = [c for c in analysis.own if uneven(c) or could_wake_a_class(c)]
     for each in (*results.own, *results.subgroups):
-        hidden = each.judged.could_flag(each.comparison.lost, each.flag_z) & ~each.flagged
+        hidden = each.judged.could_flag(each.comparison, each.flag_z) & ~each.flagged
         if each.comparison.large and (hidden & ~each.judged.past.any(0)).any():
             suspect.append(each.comparison)
     if suspect:

@@ -8,10 +8,12 @@ import numpy as np
 from scipy import special
 
 from auditor.concepts.measures import Disparity
+from auditor.concepts.subgroups import Comparison
 from auditor.policy.limits import TAIL, Bools, Limits
 from auditor.record.base import INTERVALS, Measure
 from auditor.stats.contrasts import Floats
 from auditor.stats.gaps import Gaps
+from auditor.stats.lost import widest_mean_gap, widest_rank_gap
 from auditor.stats.planning import Condition
 from auditor.stats.proportions import TwoRates
 
@@ -88,19 +90,24 @@ class Judged:
                 past |= judged & self.limits.rates.wholly_past(side, tail)
         return past
 
-    def could_flag(self, lost: tuple[float, float], z: float) -> Bools:
-        """Whether it would be flagged, at `z` standard errors, if these shares of each side had
-        been lost because of what the model gave them."""
+    def could_flag(self, comparison: Comparison, z: float) -> Bools:
+        """Whether it would be flagged, at `z` standard errors, if the missing people were the ones
+        who would widen the gap most."""
+        lost, effect = comparison.lost, self.disparity.effect
         rates, rank, found = self.disparity.rates, self.disparity.rank, np.zeros_like(self.past[0])
-        if rates is None or rank is None or not any(lost):
+        if not any(lost):
             return found
+        if rates is None or rank is None:
+            widest = widest_mean_gap(effect.effect, effect.se, comparison.contrast.subjects, lost)
+            return widest >= np.maximum(self.limits.tolerance, z * effect.se)
         (a, b), (low, high) = lost, rates.interval(TAIL)
         se = np.sqrt((_se(low, high) ** 2 + a / rates.sizes[0] + b / rates.sizes[1]) / 1.1)
         for to_group, to_versus in ((a, 0), (0, b)):
             group, versus = rates.group * (1 - a) + to_group, rates.versus * (1 - b) + to_versus
             filled = TwoRates(group, versus, rates.sizes, rates.correlation)
             found |= self.rates_past(filled) & (np.abs(filled.gap) >= z * se)
-        widest = 50 - (1 - a) * (1 - b) * (50 - np.abs(rank.effect))
+        whole_pack = not comparison.within and comparison.other is None
+        widest = widest_rank_gap(rank.effect, lost, whole_pack)
         found |= widest >= np.maximum(self.limits.rank_gap, z * rank.se)
         return found
 

@@ -18,7 +18,7 @@ from auditor.record import Blocker
 def lost_people(predictions: Predictions, photos: Photos, grouping: Grouping) -> Iterator[Blocker]:
     if uneven := _uneven(~photos.scored, grouping):
         yield blockers.lost_people("outcomes", grouping.attribute, *uneven)
-    # A rate is bounded over its blank labels. A regression's error has no bound.
+    # A rate is bounded over its blank labels. A regression's errors can be of any size.
     unbounded = predictions.task == "regression" and predictions.labels is not None
     if unbounded and (uneven := _uneven(np.isnan(photos.label), grouping)):
         yield blockers.blank_values(grouping.attribute, *uneven)

@@ -10,6 +10,7 @@ from auditor.outcomes.groups import Grouping
 from auditor.outcomes.metrics import LESS_IS_BETTER, SIGNED, Mean, Metric, Ranking, Rate
 from auditor.outcomes.sampling import Bounds, Means, Shares
 from auditor.record.base import MIN_TESTED
+from auditor.stats.lost import mean_shift
 
 
 @dataclass(frozen=True)
@@ -160,9 +161,15 @@ def _mean(mean: Mean, grouping: Grouping) -> Estimate:
     if mean.name == "calibration":
         squares += 1  # One confident mistake, which a sample from a good model can easily lack.
     variance = np.where(people < MIN_TESTED, np.nan, squares / (people - 1))
+    positive, extremes = mean.name not in SIGNED, None
+    blank = grouping.per_member(~labelled)
+    if (lost := grouping.per_group(blank / (blank + photos))).any():
+        reach = np.sqrt(variance) * mean_shift(lost / grouping.per_group(grouping.known))
+        extremes = (value - reach).clip(min=0 if positive else -np.inf), value + reach
     return Estimate(
         mean.name,
-        Means(value, people, variance, positive=mean.name not in SIGNED),
+        Means(value, people, variance, positive),
+        extremes=extremes,
         photos=grouping.photos(labelled),
         people=people,
         unlabelled=grouping.photos(~labelled),

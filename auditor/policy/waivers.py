@@ -9,6 +9,7 @@ from auditor.record import MIN_TESTED, AuditRecord, Finding, Outcome, Subgroup
 from auditor.record.base import Measure
 from auditor.record.policy import Waiver, WaiverState
 from auditor.record.tcav import Measures
+from auditor.stats.lost import widest_mean_gap, widest_rank_gap
 
 # The decimals that the report prints, since that is where a waiver's numbers are copied from.
 DECIMALS = {"rate_gap": 3, "rate_ratio": 2, "rank_gap": 1, "odds_ratio": 2}
@@ -140,18 +141,25 @@ def _concept_held(part: Measures, record: AuditRecord, measured: bool) -> Iterat
         return getattr(part, measure) if measured else part.least(measure)
 
     limits = Limits.of(record.policy, record.model.task, part.paired)
+    lost = measured and any(part.lost)
     if part.rate_gap is None or part.rank_gap is None:
-        yield Held("effect", size("effect"), abs(size("effect")) < limits.tolerance)
+        effect = size("effect")
+        if lost and part.ci:
+            se, people = (
+                (part.ci[1] - part.ci[0]) / 3.92,
+                (part.subjects_group, part.subjects_versus),
+            )
+            effect = copysign(float(widest_mean_gap(effect, se, people, part.lost)), effect)
+        yield Held("effect", effect, abs(effect) < limits.tolerance, lost)
         return
-    rate, rank, lost = size("rate_gap"), size("rank_gap"), measured and any(part.lost)
+    rate, rank = size("rate_gap"), size("rank_gap")
     if lost:
         # Everyone lost from the side that is ahead got the class, and nobody from the other did.
-        (a, b), kept = part.lost, (1 - part.lost[0]) * (1 - part.lost[1])
+        a, b = part.lost
         rate = (part.rate_group or 0) * (1 - a) - (part.rate_versus or 0) * (1 - b)
         rate += a if part.rate_gap >= 0 else -b
-        # The two sides of a subgroup can lie at opposite ends of the whole pack's ranks.
-        widest = 100 if isinstance(part, Subgroup) else max(50, abs(rank))
-        rank = copysign(widest - kept * (widest - abs(rank)), rank)
+        widest = widest_rank_gap(rank, part.lost, not isinstance(part, Subgroup))
+        rank = copysign(float(widest), rank)
     ratio = 1 if part.rate_ratio is None else part.rate_ratio
     if not measured and part.rate_gap:
         ratio = 1 - (1 - ratio) * abs(rate / part.rate_gap)  # the ratio that goes with that gap
