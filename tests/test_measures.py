@@ -8,7 +8,7 @@ from scipy import spatial, stats
 from statsmodels.stats.proportion import confint_proportions_2indep
 
 from auditor.concepts import families
-from auditor.concepts.measures import two_rates
+from auditor.concepts.measures import Values, disparities, two_rates
 from auditor.concepts.significance import Statistic
 from auditor.inference import store
 from auditor.models.head import DecisionRule, Head
@@ -231,3 +231,12 @@ def test_paired_decisions_that_change_at_the_limit_are_seldom_cleared(pairs):
 @pytest.mark.parametrize("lost", [0, 0.001, 0.09, 0.5])
 def test_the_shift_from_a_lost_tail_is_a_truncated_normals_mean(lost):
     assert mean_shift(lost) == pytest.approx(stats.truncnorm(stats.norm.ppf(lost), np.inf).mean())
+
+
+@pytest.mark.parametrize("people", [20, 40])
+def test_six_tests_of_a_small_lognormal_group_hold_their_level(people):
+    rng, shape, audits = np.random.default_rng(people), stats.lognorm(1), 3000
+    skewed = 3 * (shape.rvs((people, 6 * audits), rng) - shape.mean()) / shape.std()
+    [contrast] = labelled(np.repeat([0, 1], [400, people])).testable
+    [found] = disparities([contrast], Values(np.r_[rng.normal(size=(400, 6 * audits)), skewed]))
+    assert (found.p.reshape(audits, 6).min(1) <= 1 - 0.95 ** (1 / 6)).mean() <= 0.05

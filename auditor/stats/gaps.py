@@ -1,6 +1,6 @@
 """A contrast's effects with their noise: the intervals, and the test that allows for skew."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -34,6 +34,9 @@ class Gaps:
     """The third cumulant of the pack's noise."""
     score: Floats
     """The TCAV score."""
+    allowance: float = 40
+    """A small sample misses most of a long tail, and so understates its own skew, which is raised
+    by this over the degrees of freedom. 40 holds one test to its level on 20 lognormal values."""
 
     @classmethod
     def plain(cls, estimate: Estimate) -> Self:
@@ -75,10 +78,14 @@ class Gaps:
         return 2 * special.stdtr(self.pack.df, -q)
 
     def _skew(self, se: Floats) -> Floats:
-        # A small sample misses most of a long tail, and so understates its own skew. The 40 holds
-        # one test to its level on 20 lognormal values. The cap keeps one stray photo from hiding
-        # any gap, however plain.
-        return (self.third / (se + 1e-100) ** 3 * (1 + 40 / self.pack.df)).clip(-1, 1)
+        # The cap keeps one stray photo from hiding any gap, however plain.
+        return (self.third / (se + 1e-100) ** 3 * (1 + self.allowance / self.pack.df)).clip(-1, 1)
+
+
+def mean_p(gaps: Gaps) -> Floats:
+    """The p that flags a regression. A corrected test reaches further into a long tail than one
+    test does, so it takes twice the allowance to hold a family to its level."""
+    return replace(gaps, allowance=2 * gaps.allowance).p
 
 
 def stretched(q: Floats, skew: Floats) -> Floats:

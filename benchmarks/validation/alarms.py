@@ -117,9 +117,9 @@ def hard_nulls(world: World) -> Iterator[Result]:
         sections = {"model": faces.model | {"task": "regression"}, "policy": {"tolerance": 0.223}}
         return world.audit(LogOdds(model), trials, data=data, tcav=tcav, **sections)
 
-    def by_family(name: str, found: list[list], most: float | None = 0.05) -> Iterator[Result]:
+    def by_family(name: str, found: list[list]) -> Iterator[Result]:
         for family, rows in (("at the output", at_output), ("at hidden layers", hidden)):
-            yield rate(f"{name} {family}", (significant(rows(each)) for each in found), most)
+            yield rate(f"{name} {family}", (significant(rows(each)) for each in found), 0.05)
 
     normal, heavy = stats.norm(), stats.t(3)
     narrow = shaped(z, normal, 0.25)
@@ -136,7 +136,7 @@ def hard_nulls(world: World) -> Iterator[Result]:
         ]
         records = audit_means([faces.pack(groups) for groups in draws])
         found = [record.tcav for record in records]
-        yield from by_family(f"{name}: any significant", found, None if skewed else 0.05)
+        yield from by_family(f"{name}: any significant", found)
         if skewed:
             yield rate(f"{name}: that one test", (r.tcav[3].p <= 0.05 for r in records), 0.05)
             sides = ([z[each, 0] for each in groups.values()] for groups in draws)
@@ -210,7 +210,7 @@ def pure_skew(world: World) -> Iterator[Result]:
     for name, shape in (("exponential", stats.expon()), ("lognormal", stats.lognorm(1))):
         z, files = pool(shape, 3, 2000)
         draws = [
-            (rng.choice(2000, 20, False), rng.choice(8000, 800, False)) for _ in world.trials(200)
+            (rng.choice(2000, 20, False), rng.choice(8000, 800, False)) for _ in world.trials(600)
         ]
         groups = ["small"] * 20 + ["large"] * 800
         tables = (world.table(file=[*files[a], *others[b]], group=groups) for a, b in draws)
@@ -224,7 +224,7 @@ def pure_skew(world: World) -> Iterator[Result]:
         name = f"Made-up {name} scores"
         yield rate(f"{name}: one test", (f.p <= 0.05 for r in records for f in r.tcav), 0.05)
         yield rate(f"{name}: one test, by Welch's t", welch.ravel() <= 0.05)
-        yield rate(f"{name}: any of six significant", (significant(r.tcav) for r in records))
+        yield rate(f"{name}: any of six significant", (significant(r.tcav) for r in records), 0.05)
         yield rate(f"{name}: any of six, by Welch's t with Bonferroni", welch.min(1) <= 0.05 / 6)
 
 
