@@ -130,7 +130,7 @@ def _case(
 
 
 def _notable(case: Case, i: int, versus: str) -> list[Subgroup]:
-    """The subgroups with a flag or a likely gap, each told from the finding's own side."""
+    """The subgroups with a flag or a likely gap, signed from the finding's own group."""
     group, found = case.own.comparison.contrast.group, []
     pairs = [(name, pair) for name, pair in case.pairs.items() if pair and pair.flagged[i]]
     for name, each in [*((versus, each) for each in case.within if each.likely[i]), *pairs]:

@@ -27,7 +27,7 @@ class Judged:
 
     @property
     def measures(self) -> list[Measure]:
-        """Those that are tested, in the order of `past`."""
+        """The measures that are tested, in the order of the rows of `past`."""
         return ["rate_gap", "rank_gap"] if self.disparity.rates else ["effect"]
 
     @cached_property
@@ -80,7 +80,10 @@ class Judged:
         return inside
 
     def wholly_past(self, tail: float) -> Bools:
-        """It asks nothing of a rank gap's effect, which shrinks with the logits."""
+        """Whether a measure's whole interval is past its limit.
+
+        Unlike a flag, a rank gap needs no large effect here, or smaller logits would hide it.
+        """
         past = np.zeros(self.sides.shape[1], bool)
         for gaps, limit in self._limited:
             low, high = gaps.interval(tail)

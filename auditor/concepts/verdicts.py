@@ -41,7 +41,8 @@ class Evidence:
 
     @cached_property
     def unflagged_rank_gap(self) -> Bools:
-        """A real one past its limit, which comes of small logits or of the model's confidence."""
+        """Whether the rank gap is significant and past its limit, and still not flagged: the logits
+        are too small, or the model is only surer of one side."""
         return self.judged.wide_rank_gap & (self.p_adjusted[-1] <= self.alpha) & ~self.flagged
 
     @cached_property
@@ -90,7 +91,8 @@ class Case:
     """Whether each group's own comparison is flagged."""
 
     def decide(self, i: int, fewest: int) -> Decision:
-        """For class `i`, which `fewest` people get, or do not get."""
+        """The verdict for class `i`. `fewest` counts the people who get that class, or those who do
+        not, whichever are fewer."""
         own, pairs = self.own, {name: pair for name, pair in self.pairs.items() if pair}
         # A pair with a group that is flagged already is that group's finding, and no new one.
         news = [p for name, p in pairs.items() if not self.flagged_groups.get(name, own.flagged)[i]]

@@ -124,8 +124,11 @@ def _beyond(held: Held, accepted: dict[str, float], row: Finding | Outcome) -> s
 
 
 def _held(row: Finding | Outcome, record: AuditRecord) -> Iterator[Held]:
-    """Some of a flagged finding's subgroups look worse than the whole by chance, so they count
-    only for what their intervals show. The one that the finding is told by counts as measured."""
+    """The values that a waiver of this finding must cover.
+
+    Some subgroups look worse than the whole by chance, so each counts only for the end of its
+    interval that is nearest to zero. The subgroup that reports quote counts for its estimate.
+    """
     if isinstance(row, Outcome):
         yield from _outcome_held(row)
         return

@@ -145,8 +145,8 @@ class Finding(Measures):
 
     @property
     def evidence(self) -> Measures:
-        """What it is told by: its own numbers, or a subgroup's where only that is flagged, or
-        where the gap is plainly twice as wide."""
+        """The numbers that reports quote. They are a subgroup's if only that subgroup is flagged,
+        or if its gap is plainly twice the overall one, and otherwise the finding's own."""
         if self.verdict != "flagged" and self.cause != "lead":
             return self
         flagged = [each for each in self.subgroups if each.flagged_by]

@@ -9,7 +9,7 @@ from auditor.record.base import Interval
 from auditor.report.formats import Scale, count, listing, percent, points
 from auditor.report.stories import NO_ACTION, Story, with_waivers
 
-BY_RANK = ("small effect", "confidence", "idle")  # the causes that are told by the rank gap
+BY_RANK = ("small effect", "confidence", "idle")  # causes whose sentence gives the rank gap
 
 
 def concept_stories(record: AuditRecord, scale: Scale) -> list[Story]:

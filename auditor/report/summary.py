@@ -55,7 +55,7 @@ class Attribute:
 
 @dataclass(frozen=True)
 class Obstacle:
-    """Blockers that one step lifts, told as one."""
+    """Blockers that the same step lifts, merged into one line of the report."""
 
     kind: str
     attributes: list[str]
