@@ -5,11 +5,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from auditor.concepts.measures import Disparity
 from auditor.concepts.subgroups import Comparison
-from auditor.policy.limits import TAIL, Bools, Limits
+from auditor.policy.limits import TAIL, Bools, Limits, standard_error
 from auditor.record.base import INTERVALS, Measure
 from auditor.stats.contrasts import Floats
 from auditor.stats.gaps import Gaps
@@ -104,7 +103,9 @@ class Judged:
             widest = widest_mean_gap(effect.effect, effect.se, comparison.contrast.subjects, lost)
             return widest >= np.maximum(self.limits.tolerance, z * effect.se)
         (a, b), (low, high) = lost, rates.interval(TAIL)
-        se = np.sqrt((_se(low, high) ** 2 + a / rates.sizes[0] + b / rates.sizes[1]) / 1.1)
+        se = np.sqrt(
+            (standard_error(low, high) ** 2 + a / rates.sizes[0] + b / rates.sizes[1]) / 1.1
+        )
         for to_group, to_versus in ((a, 0), (0, b)):
             group, versus = rates.group * (1 - a) + to_group, rates.versus * (1 - b) + to_versus
             filled = TwoRates(group, versus, rates.sizes, rates.correlation)
@@ -124,14 +125,17 @@ class Judged:
                 rate for rate, on in zip((mean, 1 - mean), self.sides[:, i], strict=True) if on
             ]
             past, inside = np.min([limits.rates.gaps_at(rate) for rate in judged], 0)
-            se = _se(*self._intervals["rate_ci"][:, i])
+            se = standard_error(*self._intervals["rate_ci"][:, i])
             found.append(Condition(rates.gap[i], se, past, flag_z, inside, clear_z))
             past = limits.rank_gap
             found.append(
                 Condition(rank.effect[i], rank.se[i], past, flag_z, limits.rank_gap, clear_z)
             )
         if limits.tolerance_binds:
-            past, se = np.inf if rates else limits.tolerance, _se(*self._intervals["ci"][:, i])
+            past, se = (
+                np.inf if rates else limits.tolerance,
+                standard_error(*self._intervals["ci"][:, i]),
+            )
             found.append(Condition(effect.effect[i], se, past, flag_z, limits.tolerance, clear_z))
         return found
 
@@ -199,7 +203,3 @@ class Judged:
             for judged, side in zip(self.sides, (rates, rates.complement), strict=True)
             for each in (side, side.swapped)
         ]
-
-
-def _se(low: Any, high: Any) -> Any:
-    return (high - low) / 2 / -special.ndtri(TAIL)

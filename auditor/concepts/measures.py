@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from auditor.models.head import DecisionRule
 from auditor.stats.contrasts import Contrast, Floats
-from auditor.stats.gaps import Gaps, blended_p, mean_p
+from auditor.stats.gaps import Gaps, blended_p, regression_p
 from auditor.stats.proportions import TwoRates
 from auditor.stats.ranks import percentiles, rank_gap
 
@@ -75,7 +75,7 @@ def disparities(contrasts: Sequence[Contrast], values: Values) -> Iterator[Dispa
         scores = design.centred(values.scores)
         if values.given is None or values.ranks is None:
             effects = (Gaps.plain(contrast.fit(scores)) for contrast in same)
-            yield from (Disparity(effect, mean_p(effect)[None]) for effect in effects)
+            yield from (Disparity(effect, regression_p(effect)[None]) for effect in effects)
             continue
         given, ranks = design.units(values.given), design.units(values.ranks)
         squares = design.centre(ranks) ** 2

@@ -1,10 +1,11 @@
 """When a gap between two sides is past its limit, and when it is inside."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import special
 
 from auditor.config import DEFAULT_TOLERANCE, Task
 from auditor.record.policy import Policy
@@ -13,6 +14,11 @@ from auditor.stats.proportions import TwoRates
 Bools = NDArray[np.bool_]
 EXACT = 1e-9  # 0.36 / 0.45 is under 0.8 in floating point
 TAIL = 0.025  # of the intervals that are printed
+
+
+def standard_error(low: Any, high: Any) -> Any:
+    """The one that a printed 95% interval implies."""
+    return (high - low) / 2 / -special.ndtri(TAIL)
 
 
 def likely_tail(comparisons: int) -> float:

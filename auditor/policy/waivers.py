@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from math import ceil, copysign, exp, floor, log10
 from typing import NamedTuple
 
-from auditor.policy.limits import Limits
+from auditor.policy.limits import Limits, standard_error
 from auditor.record import MIN_TESTED, AuditRecord, Finding, Outcome, Subgroup
 from auditor.record.base import Measure
 from auditor.record.policy import Waiver, WaiverState
@@ -148,10 +148,7 @@ def _concept_held(part: Measures, record: AuditRecord, measured: bool) -> Iterat
     if part.rate_gap is None or part.rank_gap is None:
         effect = size("effect")
         if lost and part.ci:
-            se, people = (
-                (part.ci[1] - part.ci[0]) / 3.92,
-                (part.subjects_group, part.subjects_versus),
-            )
+            se, people = standard_error(*part.ci), (part.subjects_group, part.subjects_versus)
             effect = copysign(float(widest_mean_gap(effect, se, people, part.lost)), effect)
         yield Held("effect", effect, abs(effect) < limits.tolerance, lost)
         return

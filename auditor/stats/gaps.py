@@ -82,7 +82,7 @@ class Gaps:
         return (self.third / (se + 1e-100) ** 3 * (1 + self.allowance / self.pack.df)).clip(-1, 1)
 
 
-def mean_p(gaps: Gaps) -> Floats:
+def regression_p(gaps: Gaps) -> Floats:
     """The p that flags a regression. A corrected test reaches further into a long tail than one
     test does, so it takes twice the allowance to hold a family to its level."""
     return replace(gaps, allowance=2 * gaps.allowance).p
