@@ -170,6 +170,18 @@ def test_a_regression_cannot_pass_by_losing_opposite_tails(tmp_path, rng, run, g
     assert run(Planted(), without(path, range(910, 1090)), **sections).status != "clear"
 
 
+@pytest.mark.parametrize("run", [audit, outcomes])
+def test_losing_a_regressions_few_wild_outputs_blocks_a_clear(tmp_path, rng, run):
+    age = twins(rng.uniform(20, 30, 1000).round(1))
+    outputs = age + twins(normal(rng, 1000, sd=1))
+    outputs[-40:] += 45
+    path = write(tmp_path, outputs, ["gender"], gender=genders(1000), label=age)
+    assert run(Planted(), path, **REGRESSION).verdict == "flagged"
+    record = run(Planted(), without(path, [*range(960, 1000), *range(1960, 2000)]), **REGRESSION)
+    assert (record.verdict, kinds(record)) == ("inconclusive", {"people lost"})
+    assert all(name in record.blockers[0].reason for name in ("“men”", "“women”"))
+
+
 def test_lost_photos_only_ever_widen_what_a_waiver_must_accept(tmp_path, rng):
     path = aged(tmp_path, rng, (0.95, 0.05), each=(200, 1000))
     record = audit(Planted(), without(path, range(0, 2400, 60)))

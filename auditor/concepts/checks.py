@@ -120,9 +120,7 @@ def in_results(results: PackResults) -> Iterator[Blocker]:
 
 def _lost_people(results: PackResults) -> Iterator[Blocker]:
     analysis, pack = results.analysis, results.analysis.pack
-
-    def uneven(comparison: Comparison) -> bool:
-        return abs(np.subtract(*comparison.lost)) > blockers.MOST_UNEVEN_LOSS
+    regression = analysis.plan.head.task == "regression"
 
     def could_wake_a_class(comparison: Comparison) -> bool:
         """A class may be idle only because the people who get it were lost."""
@@ -130,7 +128,11 @@ def _lost_people(results: PackResults) -> Iterator[Blocker]:
         lost = shares / (1 - shares) * kept
         return bool(analysis.idle) and not analysis.classes.named and lost.max() >= MIN_TESTED / 2
 
-    suspect = [c for c in analysis.own if uneven(c) or could_wake_a_class(c)]
+    suspect = [
+        c
+        for c in analysis.own
+        if blockers.too_many_lost(c.lost, regression) or could_wake_a_class(c)
+    ]
     for each in (*results.own, *results.subgroups):
         hidden = each.judged.could_flag(each.comparison, each.flag_z) & ~each.flagged
         if each.comparison.large and (hidden & ~each.judged.past.any(0)).any():

@@ -16,24 +16,25 @@ from auditor.record import Blocker
 
 
 def lost_people(predictions: Predictions, photos: Photos, grouping: Grouping) -> Iterator[Blocker]:
-    if uneven := _uneven(~photos.scored, grouping):
-        yield blockers.lost_people("outcomes", grouping.attribute, *uneven)
+    regression = predictions.task == "regression" and predictions.labels is not None
+    if found := _too_many(~photos.scored, grouping, regression):
+        yield blockers.lost_people("outcomes", grouping.attribute, *found)
     # A rate is bounded over its blank labels. A regression's errors can be of any size.
-    unbounded = predictions.task == "regression" and predictions.labels is not None
-    if unbounded and (uneven := _uneven(np.isnan(photos.label), grouping)):
-        yield blockers.blank_values(grouping.attribute, *uneven)
+    if regression and (found := _too_many(np.isnan(photos.label), grouping, regression)):
+        yield blockers.blank_values(grouping.attribute, *found)
 
 
-def _uneven(
-    lost: np.ndarray, grouping: Grouping
+def _too_many(
+    lost: np.ndarray, grouping: Grouping, regression: bool
 ) -> tuple[tuple[str, str], tuple[float, float]] | None:
-    """The groups that lost the most and the least, and their shares, if those are far apart."""
+    """The groups that lost the most and the least, and their shares, if those block a clear."""
     members = grouping.per_member(lost) / grouping.per_member(np.ones(len(lost)))
     shares = grouping.per_group(members) / grouping.per_group(grouping.known)
     if np.isnan(shares).all():
         return None
-    most, least = np.nanargmax(shares), np.nanargmin(shares)
-    if shares[most] - shares[least] <= blockers.MOST_UNEVEN_LOSS:
+    # The last of the lowest, so that groups with equal losses are not named twice.
+    most, least = np.nanargmax(shares), len(shares) - 1 - np.nanargmin(shares[::-1])
+    if not blockers.too_many_lost(shares[[most, least]].tolist(), regression):
         return None
     return (grouping.names[most], grouping.names[least]), (shares[most], shares[least])
 

@@ -10,6 +10,9 @@ Row = TypeVar("Row", Finding, Outcome)
 Scope = Literal["pack", "outcomes"]
 
 MOST_UNEVEN_LOSS = 0.05  # of its people, that one side may lose beyond the other
+# A lost person's regression output could be of any size, so an even loss can hide a gap too. This
+# share is about what a sample of 600 people can miss by chance.
+MOST_REGRESSION_LOSS = 0.005
 LEAST_COVERAGE = 0.2  # under this share, a pack's gaps are leads and no flags
 THRESHOLD_PERCENTILES = (10, 90)  # of the scores, where an undeclared threshold might be
 LEAST_SPREAD = 0.05  # the standard deviation of a working model's log-odds
@@ -223,6 +226,12 @@ def range_unknown(pack: str) -> Blocker:
             "true on the pack."
         ),
     )
+
+
+def too_many_lost(shares: Sequence[float], regression: bool) -> bool:
+    """Whether the shares that two sides lost block a clear, whatever was measured on the rest."""
+    uneven = max(shares) - min(shares) > MOST_UNEVEN_LOSS
+    return uneven or (regression and max(shares) > MOST_REGRESSION_LOSS)
 
 
 def lost_people(
