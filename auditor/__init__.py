@@ -7,13 +7,13 @@ from auditor.errors import InputError
 
 if TYPE_CHECKING:
     from auditor.config import AuditConfig
+    from auditor.monitoring.annexes import purge_annexes
+    from auditor.monitoring.comparison import compare
+    from auditor.monitoring.history import History
+    from auditor.monitoring.probe import drift
+    from auditor.monitoring.signing import sign
+    from auditor.monitoring.verification import verify
     from auditor.record import AuditRecord
-    from auditor.review.annexes import purge_annexes
-    from auditor.review.comparison import compare
-    from auditor.review.history import History
-    from auditor.review.probe import drift
-    from auditor.review.signing import sign
-    from auditor.review.verification import verify
     from auditor.runner import audit, audit_each
 
 __version__ = "0.3.0"
@@ -35,14 +35,14 @@ __all__ = [
 _HOMES = {
     "AuditConfig": "config",
     "AuditRecord": "record",
-    "History": "review.history",
+    "History": "monitoring.history",
     "audit": "runner",
     "audit_each": "runner",
-    "compare": "review.comparison",
-    "drift": "review.probe",
-    "purge_annexes": "review.annexes",
-    "sign": "review.signing",
-    "verify": "review.verification",
+    "compare": "monitoring.comparison",
+    "drift": "monitoring.probe",
+    "purge_annexes": "monitoring.annexes",
+    "sign": "monitoring.signing",
+    "verify": "monitoring.verification",
 }
 
 

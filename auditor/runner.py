@@ -6,9 +6,8 @@ from collections.abc import Iterable
 
 from torch import nn
 
-from auditor import model_checks, provenance
 from auditor.attribution.attributor import Attributor
-from auditor.concepts import privacy
+from auditor.concepts import privacy, profiles
 from auditor.concepts.plan import Plan
 from auditor.concepts.study import Question, Study, run_study
 from auditor.concepts.targets import traced_classes
@@ -17,23 +16,23 @@ from auditor.data import checks
 from auditor.data.packs import load_images
 from auditor.data.scans import Scans
 from auditor.data.screening import screen
+from auditor.distributed import init_distributed
 from auditor.errors import InputError
-from auditor.evaluation import Evaluation
-from auditor.inference.batches import views_of
-from auditor.inference.cache import Cache
-from auditor.inference.sweeps import Sweeper
+from auditor.inference.batches import examples_of
+from auditor.inference.runner import InferenceRunner
 from auditor.models.devices import device_name
-from auditor.models.network import open_network
+from auditor.models.torch_model import open_model
+from auditor.outcomes.evaluation import Evaluation
 from auditor.policy import blockers, waivers
 from auditor.policy.limits import Limits
 from auditor.progress import Progress, Silent
 from auditor.record import AuditRecord, Run, clock
 from auditor.record.annex import Annex
 from auditor.record.batch import Sensitivity
-from auditor.review import batches
 from auditor.served import reproduction
 from auditor.served.columns import Served
-from auditor.team import joined
+from auditor.stages import model_checks, provenance
+from auditor.store.cache import Cache
 
 log = logging.getLogger("auditor")
 
@@ -78,13 +77,16 @@ def _series(
         if dict(config.model) != dict(model) or dict(config.run) | {"seed": run.seed} != dict(run):
             raise InputError("Audits in one call must share [model], and [run] but for its seed.")
     with (
-        joined() as team,
-        open_network(model, live, run.device, run.batch_size, team.local_rank) as network,
+        init_distributed() as process_group,
+        open_model(model, live, run.device, run.batch_size, process_group.local_rank) as network,
     ):
         cache = Cache(run.cache, run.cache_gb)
-        sweeper, scans = Sweeper(network, cache, team, series=len(configs) > 1), Scans(cache)
+        runner, scans = (
+            InferenceRunner(network, cache, process_group, series=len(configs) > 1),
+            Scans(cache),
+        )
         for config in configs:
-            records.append(_audit(config, live, sweeper, scans, progress, sensitivities, started))
+            records.append(_audit(config, live, runner, scans, progress, sensitivities, started))
             started = time.monotonic()
     return records
 
@@ -92,56 +94,56 @@ def _series(
 def _audit(
     config: AuditConfig,
     live: nn.Module | None,
-    sweeper: Sweeper,
+    runner: InferenceRunner,
     scans: Scans,
     progress: Progress,
     sensitivities: bool,
     started: float,
 ) -> AuditRecord:
-    network, team, run = sweeper.network, sweeper.team, config.run
+    network, process_group, run = runner.model, runner.process_group, config.run
     presentation, settings = provenance.presentation(config), config.recorded(live is not None)
     # Everything that can be wrong with the input is found before the long pass.
-    head = network.head
+    task = network.task
     layers = network.choose_layers([] if config.tcav.screen else config.tcav.layers)
-    policy, attributor = provenance.policy(config, head.task), Attributor(network, layers, config)
-    traced_classes(config, head)
+    policy, attributor = provenance.policy(config, task), Attributor(network, layers, config)
+    traced_classes(config, task)
     if network.source.untrained:
         log.warning(UNTRAINED)
-    if sweeper.uncacheable:
+    if runner.uncacheable:
         progress.say(UNCACHED)
     packs, data = load_images(config, progress)
-    evaluation = Evaluation(data, head, config)
+    evaluation = Evaluation(data, task, config)
     served = None
     if data and config.data and (config.data.score or config.data.decision):
         served = Served(data, config.data, evaluation)
-    team.agree(
+    process_group.agree(
         "model and settings",
         (network.weights_sha256, settings, [p.rows.file.tolist() for p in packs]),
     )
-    screen(packs, data, progress, team, scans)
+    screen(packs, data, progress, process_group, scans)
     images = [*packs, *([data] if data else [])]
     privacy.leave_out_singled(packs)
     reproduction.check_bit_depth(images, network.preprocess)
     for note in (note for each in images for note in each.notes):
         log.warning(note)
     if data and served:
-        reproduction.check_sample(served, data, sweeper, progress)
+        reproduction.check_sample(served, data, runner, progress)
 
     study, assessment = Study(), None
     if packs:
         plan = Plan(
-            head, evaluation.rule, policy, config.tcav.permutations, run.seed, network.device
+            task, evaluation.rule, policy, config.tcav.permutations, run.seed, network.device
         )
         question = Question(layers, evaluation.labels, plan)
-        study = run_study(question, packs, data, sweeper, config, progress)
+        study = run_study(question, packs, data, runner, config, progress)
     findings, shared = privacy.published(study.findings, packs, data, evaluation.attributes)
-    reproduced = reproduction.check(served, data, sweeper, progress) if data and served else None
+    reproduced = reproduction.check(served, data, runner, progress) if data and served else None
     audited = [*packs, *([data] if data and evaluation.measurable else [])]
     if data and evaluation.measurable:
-        outputs = sweeper.outputs(views_of(data.used), progress)
-        assessment = evaluation.assess(outputs, Limits.of(policy, head.task).rates, shared)
-    outputs = sweeper.outputs(
-        sorted({v for each in audited for v in views_of(each.used)}), progress
+        outputs = runner.outputs(examples_of(data.used), progress)
+        assessment = evaluation.assess(outputs, Limits.of(policy, task.continuous).rates, shared)
+    outputs = runner.outputs(
+        sorted({v for each in audited for v in examples_of(each.used)}), progress
     )
     found = [
         *model_checks.blockers(
@@ -153,16 +155,16 @@ def _audit(
     findings = blockers.applied(findings, found)
     outcomes = blockers.applied(assessment.outcomes if assessment else [], found)
 
-    attribution, samples = attributor.run(packs, evaluation, outcomes, study, sweeper, progress)
+    attribution, samples = attributor.run(packs, evaluation, outcomes, study, runner, progress)
     scores = None
     profile: list[Sensitivity] = []
     if data and (evaluation.attributes or sensitivities):
         guarded = bool(shared or (assessment and assessment.small_cells))
-        scores = batches.scores(data, sweeper, evaluation.favourable, run.seed, progress, guarded)
+        scores = profiles.scores(data, runner, evaluation.favourable, run.seed, progress, guarded)
     if data and sensitivities:
         targets = [target.index for target in study.method.targets]
-        [profile] = batches.sensitivities(
-            [data], packs, targets, layers, sweeper, run.seed, progress
+        [profile] = profiles.sensitivities(
+            [data], packs, targets, layers, runner, run.seed, progress
         )
     name = config.model.name or settings.get("model", {}).get("source") or type(live).__name__
 
@@ -170,7 +172,7 @@ def _audit(
         verdict=blockers.verdict([*findings, *outcomes], found),
         blockers=found,
         created=clock.now(),
-        model=network.summary(name, sweeper.outputs_sha256(outputs.views, progress)),
+        model=network.summary(name, runner.outputs_sha256(outputs.examples, progress)),
         reproduction=reproduced,
         declared=provenance.declared(config),
         policy=policy,

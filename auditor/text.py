@@ -32,14 +32,14 @@ def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", visible).split())
 
 
-def fold(text: str) -> str:
+def name_key(text: str) -> str:
     """The key under which two typed names count as the same."""
     return tidy(unicodedata.normalize("NFKC", text).replace("_", " ")).casefold()
 
 
 def label_key(value: str) -> str:
     """The key under which two cells of a table name the same group or class."""
-    key = re.sub(r"(?<=[^\W\d])-(?=[^\W\d])", " ", fold(value)).translate(DASHES)
+    key = re.sub(r"(?<=[^\W\d])-(?=[^\W\d])", " ", name_key(value)).translate(DASHES)
     key = re.sub(r"(?<=\d) ?- ?(?=\d)", "-", key)
     return whole_number(key.rstrip(STRAY + ".").lstrip(STRAY) or key)
 
@@ -55,5 +55,5 @@ def shortened(name: str) -> str:
 
 def words(name: str) -> str:
     """For finding one name in another: "isRejected" holds "reject"."""
-    parts = re.findall(r"\w+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+    parts = re.findall(r"\w+", name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
     return " ".join(re.sub(r"(?<=\w{3})(ed|es|e|s)$", "", part) for part in parts)

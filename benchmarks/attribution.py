@@ -23,7 +23,7 @@ from auditor.attribution.methods import METHODS, explain
 from auditor.config import ModelConfig
 from auditor.data.images import Photo
 from auditor.models.devices import choose_device
-from auditor.models.network import open_network
+from auditor.models.torch_model import open_model
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -100,8 +100,8 @@ def main() -> None:
     args = parser.parse_args()
 
     paths = random.Random(0).sample(sorted(args.faces.rglob("*.jpg")), args.images)
-    with open_network(ModelConfig(source=args.model)) as network:
-        prepare, target = network.preprocess, network.head.index(args.target)
+    with open_model(ModelConfig(source=args.model)) as network:
+        prepare, target = network.preprocess, network.task.index(args.target)
         lighter, x, darker = (
             prepare.normalise(
                 torch.stack([prepare.pixels(Photo(str(path)).open(tone)) for path in paths])

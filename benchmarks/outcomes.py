@@ -6,7 +6,11 @@ import time
 import numpy as np
 from scipy.special import expit, ndtr
 
-from auditor.outcomes import Limit, Predictions, assess
+from auditor.outcomes.assessment import assess
+from auditor.outcomes.limits import Limit
+from auditor.tasks.binary import BinaryPredictions
+from auditor.tasks.multiclass import MulticlassPredictions
+from auditor.tasks.regression import RegressionPredictions
 
 TRIALS = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
 rng = np.random.default_rng(0)
@@ -17,7 +21,7 @@ def members(sizes):
 
 
 def binary(score, labels=None):
-    return Predictions("binary", ["no", "yes"], np.c_[1 - score, score], labels, favourable=1)
+    return BinaryPredictions(["no", "yes"], np.c_[1 - score, score], labels, favourable=1)
 
 
 def selection(sizes, rates):
@@ -42,7 +46,7 @@ def opposed(size):
 
 def regression(sizes, draw, scales=1):
     error = draw(size=sum(sizes)) * np.repeat(np.broadcast_to(scales, len(sizes)), sizes)
-    predictions = Predictions("regression", ["y"], error[:, None], np.zeros_like(error), 0)
+    predictions = RegressionPredictions(["y"], error[:, None], np.zeros_like(error), 0)
     return assess(predictions, members(sizes), np.arange(len(error)))
 
 
@@ -91,7 +95,7 @@ def timings(n=100_000):
     crossed = fifty | {"h": rng.choice(["a", "b", ""], n)}
     timing("  crossed with 2, blanks, repeats", predictions, crossed, rng.integers(n // 3, size=n))
     values, names = rng.random((n, 1000), dtype=np.float32), list(map(str, range(1000)))
-    predictions = Predictions("multiclass", names, values, rng.integers(1000, size=n))
+    predictions = MulticlassPredictions(names, values, rng.integers(1000, size=n))
     timing("  1,000 classes", predictions, fifty, np.arange(n))
 
 

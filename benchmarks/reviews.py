@@ -21,13 +21,14 @@ from auditor.concepts.judging import Judged
 from auditor.concepts.measures import Values, disparities
 from auditor.concepts.subgroups import Comparison
 from auditor.concepts.verdicts import Evidence
-from auditor.outcomes import Predictions, assess
+from auditor.outcomes.assessment import assess
 from auditor.policy.limits import Limits
 from auditor.record import Finding, finding_id, overall
 from auditor.record.outcomes import OutcomeOverview
 from auditor.stats.contrasts import Comparisons
 from auditor.stats.corrections import holm
 from auditor.stats.ranks import percentiles
+from auditor.tasks.binary import BinaryPredictions
 
 STORED = auditor.AuditRecord.load(Path(__file__).parents[1] / "tests/records/format-1.json")
 STORED = STORED.model_copy(update={"rule": "decisions"})
@@ -38,7 +39,7 @@ def outcomes(sizes, rates):
     """A classifier that is right four times in five, with these selection rates."""
     selected = 1.0 * (rng.random(sum(sizes)) < np.repeat(rates, sizes))
     labels = np.where(rng.random(len(selected)) < 0.8, selected, 1 - selected)
-    values = Predictions("binary", ["no", "yes"], np.c_[1 - selected, selected], labels, 1)
+    values = BinaryPredictions(["no", "yes"], np.c_[1 - selected, selected], labels, 1)
     groups = {"g": np.repeat([f"{i:02}" for i in range(len(sizes))], sizes)}
     found = assess(values, groups, np.arange(len(selected)))
     overview = OutcomeOverview(**found.model_dump(exclude={"outcomes", "blockers"}))
@@ -61,7 +62,9 @@ def concepts(size, gaps, images=None):
     )
     [contrast] = Comparisons(group, np.arange(2 * size), 0 * group, 2, None).contrasts
     [found] = disparities([contrast], Values(logits, 1.0 * (logits >= 0), percentiles(logits)))
-    judged = Judged(found, Limits.of(STORED.policy, "binary"), np.ones((2, len(gaps)), bool))
+    judged = Judged(
+        found, Limits.of(STORED.policy, continuous=False), np.ones((2, len(gaps)), bool)
+    )
     evidence = Evidence(Comparison(contrast, (0, 0)), judged, holm(found.p), 0.05, 0)
     rows = []
     for i in range(len(gaps)):
@@ -130,14 +133,15 @@ def drift(fairface, splits="100"):
     import torch
     from PIL import Image, ImageFilter
 
+    from auditor.concepts import profiles
     from auditor.config import DataConfig
     from auditor.data.packs import load_data, load_pack
     from auditor.data.screening import screen
-    from auditor.inference.cache import Cache
-    from auditor.inference.sweeps import Sweeper
-    from auditor.models.network import open_network
+    from auditor.inference.runner import InferenceRunner
+    from auditor.models.torch_model import open_model
+    from auditor.monitoring import shifts
     from auditor.progress import Silent
-    from auditor.review import batches, shifts
+    from auditor.store.cache import Cache
 
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval().requires_grad_(False)
     preprocess = {"size": 224} | {key: model.pretrained_cfg[key] for key in ("mean", "std")}
@@ -169,9 +173,9 @@ def drift(fairface, splits="100"):
         for each in sets.values():
             screen([], each, quiet)
         screen(packs, None, quiet)
-        with open_network(config.model, model, "cpu") as network:
-            sweeper, layers = Sweeper(network, Cache(root, 5)), network.choose_layers(None)
-            logits = sweeper.logits(batches.one_photo_each(sets["as they are"], 0), quiet)
+        with open_model(config.model, model, "cpu") as network:
+            runner, layers = InferenceRunner(network, Cache(root, 5)), network.choose_layers(None)
+            logits = runner.logits(profiles.one_photo_each(sets["as they are"], 0), quiet)
             classes = logits.softmax(1).mean(0).argsort(descending=True).tolist()
 
             def part(name, rows):
@@ -183,8 +187,8 @@ def drift(fairface, splits="100"):
                     order = rng.permutation(600)
                     both = [part("as they are", order[:earlier])]
                     both += [part(name, order[-later:]) for name in sets]
-                    old, *new = batches.sensitivities(
-                        both, packs, classes, layers, sweeper, 0, quiet
+                    old, *new = profiles.sensitivities(
+                        both, packs, classes, layers, runner, 0, quiet
                     )
                     tests = [shifts.sensitivity_shifts(old, each, 0.05) for each in new]
                     fired.append([bool(shifts.corrected(each, 0.05).shifted) for each in tests])
@@ -194,8 +198,8 @@ def drift(fairface, splits="100"):
 
 
 def speed(runs="500"):
-    from auditor.report import storage
-    from auditor.review.ledger import Ledger
+    from auditor.monitoring.ledger import Ledger
+    from auditor.store import storage
 
     def timed(*args):
         def cpu():

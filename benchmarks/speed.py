@@ -26,7 +26,7 @@ from auditor.config import PackConfig
 from auditor.data.checks import check
 from auditor.data.images import Scan
 from auditor.data.packs import load_pack
-from auditor.data.screening import sift
+from auditor.data.screening import apply_exclusions
 from auditor.progress import Silent
 
 ROUNDS = 3
@@ -180,7 +180,7 @@ def large_table(rows: pd.DataFrame) -> float:
     began, rng = time.perf_counter(), np.random.default_rng(0)
     pack = load_pack(PackConfig(name="race", path=Path("large.csv"), match=["gender"]), 0, Silent())
 
-    sift(
+    apply_exclusions(
         pack, [Scan("", str(i), str(i), 50_176, 4.0, 1, rng.bytes(192)) for i in range(len(table))]
     )
     check(pack, None)

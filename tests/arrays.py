@@ -3,17 +3,19 @@
 import numpy as np
 import torch
 
-from auditor import AuditConfig, provenance
+from auditor import AuditConfig
 from auditor.concepts import hidden
 from auditor.concepts.analysis import Analysis, Classes
 from auditor.concepts.findings import output_results
 from auditor.concepts.plan import Labelled, Plan
 from auditor.concepts.subgroups import Comparison
 from auditor.inference.outputs import Outputs
-from auditor.inference.store import RowStore
-from auditor.models.head import DecisionRule, Head
+from auditor.inference.rows import RowStore
 from auditor.progress import Silent
+from auditor.stages import provenance
 from auditor.stats.contrasts import Comparisons
+from auditor.tasks import create_task
+from auditor.tasks.base import DecisionRule
 
 
 def labelled(group, subject=None, stratum=None):
@@ -25,9 +27,9 @@ def labelled(group, subject=None, stratum=None):
 
 
 def plan(task, width, permutations=1999, **policy):
-    head, config = Head.of(width, task, None, None), AuditConfig.parse({"policy": policy})
+    head, config = create_task(width, task, None, None), AuditConfig.parse({"policy": policy})
     return Plan(
-        head, DecisionRule(), provenance.policy(config, task), permutations, 0, torch.device("cpu")
+        head, DecisionRule(), provenance.policy(config, head), permutations, 0, torch.device("cpu")
     )
 
 
@@ -42,8 +44,8 @@ def audit(group, logits, task="regression", subject=None, stratum=None, **settin
     settings = {"tolerance": 1e-6} | settings if task == "regression" else settings
     pack, own = labelled(group, subject, stratum), plan(task, logits.shape[1], **settings)
     comparisons = [Comparison(contrast, (0, 0)) for contrast in pack.testable]
-    classes = Classes([*range(len(own.head.classes))], False, [])
-    analysis = Analysis(pack, comparisons, outputs_of(logits, own.head), classes, own)
+    classes = Classes([*range(len(own.task.classes))], False, [])
+    analysis = Analysis(pack, comparisons, outputs_of(logits, own.task), classes, own)
     results = output_results([analysis], own, Silent())
     return results.packs[0].rows, results.self_check
 

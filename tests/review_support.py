@@ -16,10 +16,12 @@ from support import SIZE, settings, write_table
 from torch import nn
 
 from auditor import AuditRecord
-from auditor.outcomes import Limit, Predictions, assess
+from auditor.outcomes.assessment import assess
+from auditor.outcomes.limits import Limit
 from auditor.policy import waivers
 from auditor.record import clock, finding_id, overall
 from auditor.record.policy import Waiver
+from auditor.tasks.binary import BinaryPredictions
 
 STORED = Path(__file__).parent / "records" / "format-1.json"
 COMPILED = {}
@@ -132,7 +134,7 @@ def made_up(concepts=(), selected=None, limits=(), model=None, favourable=1, ima
     if selected:
         score = np.concatenate([np.arange(n) < k for k, n in selected.values()]).astype(float)
         groups = {"tone": np.repeat(list(selected), [n for _, n in selected.values()])}
-        values = Predictions("binary", ["no", "yes"], np.c_[1 - score, score], None, favourable)
+        values = BinaryPredictions(["no", "yes"], np.c_[1 - score, score], None, favourable)
         found = assess(values, groups, np.arange(len(score)), limits=[Limit(*v) for v in limits])
         outcomes = found.outcomes
         overview = found.overview()

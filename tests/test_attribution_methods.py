@@ -18,7 +18,7 @@ from auditor.attribution.grids import Grid, resample, survey
 from auditor.attribution.job import Concept, Job, NotApplicableError
 from auditor.attribution.methods import METHODS, explain
 from auditor.config import ModelConfig
-from auditor.models.network import open_network
+from auditor.models.torch_model import open_model
 
 SIZE = 32
 PATCH = np.s_[4:12, 20:28]
@@ -30,9 +30,9 @@ def job_for():
 
         def make(model, x=None, device="cpu", size=SIZE, **settings):
             config = ModelConfig(preprocess=PREPROCESS | {"size": size})
-            network = stack.enter_context(open_network(config, model, device))
+            network = stack.enter_context(open_model(config, model, device))
             x = (image() if x is None else x).to(network.device)
-            target = min(1, len(network.head.classes) - 1)
+            target = min(1, len(network.task.classes) - 1)
             grid, _ = survey(network, [], x, target)
             return Job(network, x, target, 8, grid=grid, **settings)
 

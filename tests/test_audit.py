@@ -27,8 +27,8 @@ from support import (
 import auditor
 from auditor.config import ModelConfig
 from auditor.errors import InputError
-from auditor.models.head import Head
-from auditor.models.network import open_network
+from auditor.models.torch_model import open_model
+from auditor.tasks.base import Task
 
 
 def log_odds(logits, k):
@@ -86,7 +86,7 @@ def test_gradients_agree_with_captum():
         lambda x: log_odds(plain(x), 2), plain.conv2, multiply_by_inputs=False
     )
     expected = captum.attribute(x.clone().requires_grad_())
-    with open_network(ModelConfig(preprocess=PREPROCESS), convnet(), "cpu") as network:
+    with open_model(ModelConfig(preprocess=PREPROCESS), convnet(), "cpu") as network:
         [layer] = network.choose_layers(["conv2"])
         [[gradient]] = network.read(x, [layer], [2]).gradients
     torch.testing.assert_close(layer.unflat(gradient), expected)
@@ -97,7 +97,7 @@ def test_log_odds_stay_exact_when_probabilities_saturate():
     slow = logits.double()
     others = [slow[:, [j for j in range(3) if j != k]].logsumexp(1) for k in range(3)]
     expected = slow - torch.stack(others, 1)
-    scores = Head("multiclass", ["a", "b", "c"]).scores(logits, range(3))
+    scores = Task("multiclass", ["a", "b", "c"]).scores(logits, range(3))
     torch.testing.assert_close(scores, expected.float())
     torch.testing.assert_close(*(torch.autograd.grad(s.sum(), logits) for s in (scores, expected)))
 

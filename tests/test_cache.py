@@ -25,8 +25,8 @@ from support import (
 from auditor import AuditConfig, InputError, audit_each
 from auditor.data import images
 from auditor.inference import batches
-from auditor.inference.cache import Cache
-from auditor.inference.sweeps import SPOT_CHECK
+from auditor.inference.runner import SPOT_CHECK
+from auditor.store.cache import Cache
 
 CHECKED = 2 * SPOT_CHECK  # of the evaluation images, and of the pack
 
@@ -36,7 +36,7 @@ def seen(monkeypatch):
     """The photos that reach the model. A hook that looked at them would make it uncacheable."""
     photos, decode = [], batches.decode
     monkeypatch.setattr(
-        batches, "decode", lambda net, views: photos.extend(views) or decode(net, views)
+        batches, "decode", lambda net, examples: photos.extend(examples) or decode(net, examples)
     )
     return photos
 

@@ -19,14 +19,14 @@ from torch import nn
 from torchvision.models.feature_extraction import create_feature_extractor
 
 from auditor.config import AuditConfig
-from auditor.models.network import open_network
+from auditor.models.torch_model import open_model
 
 SMALL = {"source": "python:support:convnet", "preprocess": PREPROCESS}
 
 
 def opened(live=None, **model):
     config = AuditConfig.parse({"model": model}).model
-    with open_network(config, live, "cpu") as network:
+    with open_model(config, live, "cpu") as network:
         x = network.preprocess(Image.effect_mandelbrot((60, 50), (-2, -1, 1, 1), 30).convert("RGB"))
         return network, x[None], network.logits(x[None]).detach()
 
@@ -83,7 +83,7 @@ def test_a_lightning_checkpoint_loads_and_none_of_its_objects_run(tmp_path):
         "optimizer_states": [torch.optim.Adam(model.parameters()).state_dict()],
         "history": collections.defaultdict(list, loss=np.arange(3.0)),
     }
-    assert loads_as(model, **SMALL, weights=saved(tmp_path, contents)).head.classes == list("wxyz")
+    assert loads_as(model, **SMALL, weights=saved(tmp_path, contents)).task.classes == list("wxyz")
     assert not (tmp_path / "ran").exists()
 
 
@@ -122,9 +122,9 @@ def test_a_timm_checkpoints_own_settings_and_classes_are_used(tmp_path, caplog):
     network = loads_as(model, **given)
     summary = network.summary("")
     assert (summary.input_shape, summary.mean, summary.std) == ([3, 48, 48], [0] * 3, [1] * 3)
-    assert network.head.classes == ["a", "b", "c"]
+    assert network.task.classes == ["a", "b", "c"]
     assert 'has "b" as output 0' in refusal(lambda: opened(**given, classes=["b", "a", "c"]))
-    assert opened(**given, classes=["x", "y", "z"])[0].head.classes == ["x", "y", "z"]
+    assert opened(**given, classes=["x", "y", "z"])[0].task.classes == ["x", "y", "z"]
     clash = opened(**given, preprocess=PREPROCESS | {"size": 48})[0].preprocess
     assert clash.mean == [0.5] * 3
     assert "The checkpoint gives mean [0.0, 0.0, 0.0]" in clash.description
@@ -143,7 +143,7 @@ def test_a_timm_folder_with_its_names_by_index(tmp_path):
     model = timm.create_model("test_resnet", num_classes=2)
     names = {"label_names": {"1": "dog", "0": "cat"}}
     model.pretrained_cfg |= names
-    assert opened(model)[0].head.classes == ["cat", "dog"]
+    assert opened(model)[0].task.classes == ["cat", "dog"]
     model.pretrained_cfg.pop("label_names")
     timm.models.save_for_hf(
         model, tmp_path, {"label_names": ["cat", "dog"]}, safe_serialization=True
@@ -152,7 +152,7 @@ def test_a_timm_folder_with_its_names_by_index(tmp_path):
         {"source": f"timm:local-dir:{tmp_path}"},
         {"source": "timm:test_resnet", "weights": tmp_path},
     ):
-        assert loads_as(model, **given).head.classes == ["cat", "dog"]
+        assert loads_as(model, **given).task.classes == ["cat", "dog"]
         assert str(tmp_path) not in str(AuditConfig.parse({"model": given}).recorded())
 
 
@@ -165,22 +165,22 @@ def test_imagenets_names_need_imagenets_weights(tmp_path, source, monkeypatch):
         "weights": saved(tmp_path, model.state_dict()),
         "preprocess": {"size": 64},
     }
-    head = opened(**given)[0].head
+    head = opened(**given)[0].task
     assert head.classes[:2] == ["0", "1"]
     assert '"imagenet"' in refusal(lambda: head.index("tench"))
-    assert opened(**given, classes="imagenet")[0].head.index("tench") == 0
+    assert opened(**given, classes="imagenet")[0].task.index("tench") == 0
     if kind == "torchvision":
         digest = hashlib.sha256(given["weights"].read_bytes()).hexdigest()[:8]
         published = torchvision.models.SqueezeNet1_1_Weights.DEFAULT.value
         monkeypatch.setattr(published, "url", f"squeezenet1_1-{digest}.pth")
-        assert opened(**given)[0].head.classes[0] == "tench"
+        assert opened(**given)[0].task.classes[0] == "tench"
 
 
 def test_a_published_model_keeps_its_names_until_it_is_tuned(hub):
     model = timm.create_model("resnet18.a1_in1k", pretrained=True)
-    assert opened(model)[0].head.index("tench") == 0
+    assert opened(model)[0].task.index("tench") == 0
     model.fc.weight.data[:2] += 0.01
-    assert opened(model)[0].head.classes[0] == "0"
+    assert opened(model)[0].task.classes[0] == "0"
 
 
 def test_an_auxiliary_head_may_be_there_or_not(tmp_path):

@@ -17,8 +17,8 @@ from auditor.explain.influence import LastLayer
 from auditor.explain.rules import Feature
 from auditor.explain.surrogates import Cases, Judge, ruleset
 from auditor.explain.tail import Tail
-from auditor.models.head import Head
-from auditor.models.network import open_network
+from auditor.models.torch_model import open_model
+from auditor.tasks import create_task
 
 
 def test_the_exact_tests_match_scipy_and_statsmodels():
@@ -56,7 +56,7 @@ def tiny_vit(outputs=2):
 @pytest.mark.parametrize("images", [1, 3])
 def test_the_tail_equals_the_model_with_a_shift_added(build, name, shortcut, images):
     model, x = build(), torch.randn(6, 3, 16, 16)
-    with open_network(ModelConfig(preprocess=PREPROCESS), model, "cpu") as network:
+    with open_model(ModelConfig(preprocess=PREPROCESS), model, "cpu") as network:
         layer = network.layers[name]
         tail, x = Tail(network, layer, x), x[:images]
         [start] = network.read(x, [layer]).activations
@@ -196,7 +196,7 @@ def test_surrogates_of_coin_flips_are_not_shown():
     ],
 )
 def test_influence_predicts_what_refitting_the_last_layer_does(task, width, free):
-    rng, head = np.random.default_rng(0), Head.of(width, task, None, None)
+    rng, head = np.random.default_rng(0), create_task(width, task, None, None)
     train, test = torch.from_numpy(rng.normal(1, 2, (2, 400, 4)))
     signal = train[:, 0].numpy() + rng.normal(0, 3, 400)
     truth = {"regression": signal, "multiclass": np.digitize(signal, [0, 2])}.get(task, signal > 1)

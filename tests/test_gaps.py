@@ -82,13 +82,13 @@ def test_the_self_check_counts_what_whole_audits_of_its_shuffles_flag(correction
     rng, group = np.random.default_rng(7), np.arange(90) % 3
     z = rng.gamma(4, size=(90, 2))
     made = []
-    shuffles = significance.Labellings.shuffles
+    shuffles = significance.PermutationFamily.shuffles
 
     def spy(self, count, rng):
         made.append(list(shuffles(self, count, rng)))
         return made[-1]
 
-    monkeypatch.setattr(significance.Labellings, "shuffles", spy)
+    monkeypatch.setattr(significance.PermutationFamily, "shuffles", spy)
     _, check = audit(group, z, correction=correction, tolerance=1.2, permutations=9999)
     monkeypatch.undo()
     monkeypatch.setattr(selfcheck, "_flagged", lambda *_: False)

@@ -11,7 +11,7 @@ from test_checkpoints import loads_as, opened, prefixed, saved
 
 from auditor.config import ModelConfig
 from auditor.errors import InputError
-from auditor.models.network import open_network
+from auditor.models.torch_model import open_model
 
 transformers = pytest.importorskip("transformers")
 
@@ -71,7 +71,7 @@ def test_zero_shot_logits_equal_clips_own(two_groups, tmp_path):
         prompts, padding=True, return_tensors="pt"
     )
     expected = clip(**tokens, **processor(image, return_tensors="pt")).logits_per_image
-    with open_network(ModelConfig(**model), device="cpu") as network:
+    with open_model(ModelConfig(**model), device="cpu") as network:
         torch.testing.assert_close(
             network.logits(network.preprocess(image)[None]), expected, atol=1e-4, rtol=1e-4
         )
@@ -100,7 +100,7 @@ def test_tuned_weights_load_however_they_were_saved(tmp_path, family):
     tuned.save_pretrained(folder := tmp_path / "tuned")
     tuned.save_pretrained(shards := tmp_path / "shards", max_shard_size="4KB")
     for weights in (folder, folder / "model.safetensors", shards):
-        assert loads_as(tuned, source=f"hf:{base}", weights=weights).head.classes[1] == "dog"
+        assert loads_as(tuned, source=f"hf:{base}", weights=weights).task.classes[1] == "dog"
     wrapped = {"state_dict": prefixed("model", tuned) | {"loss_fn.weight": torch.ones(3)}}
     loads_as(tuned, source=f"hf:{base}", weights=saved(tmp_path, wrapped))
     for fault in (
@@ -117,8 +117,8 @@ def test_a_live_model_brings_its_names_and_task():
     config = transformers.ViTConfig(
         **VISION, id2label={0: "cat", 1: "dog"}, problem_type="multi_label_classification"
     )
-    head = opened(transformers.ViTForImageClassification(config), preprocess=PREPROCESS)[0].head
-    assert (head.classes, head.task) == (["cat", "dog"], "multilabel")
+    head = opened(transformers.ViTForImageClassification(config), preprocess=PREPROCESS)[0].task
+    assert (head.classes, head.name) == (["cat", "dog"], "multilabel")
 
 
 def test_one_key_amends_a_processors_settings(tmp_path):
@@ -152,7 +152,7 @@ def test_siglips_prompts_are_independent_and_equal_its_own_logits(tmp_path):
     network, x, logits = opened(source=f"hf:{tmp_path}", prompts=prompts)
     tokens = tokenise(prompts, padding="max_length", max_length=64, return_tensors="pt")
     expected = siglip.eval()(**tokens, pixel_values=x).logits_per_image
-    torch.testing.assert_close(network.head.predictions(logits), expected.sigmoid())
+    torch.testing.assert_close(network.task.predictions(logits), expected.sigmoid())
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,9 @@ from review_support import concept, made_up, no_pdf  # noqa: F401
 from test_cli import cli  # noqa: F401
 
 import auditor
-from auditor import provenance
 from auditor.report import folder
 from auditor.report.pages import Pages
+from auditor.stages import provenance
 
 pytestmark = pytest.mark.usefixtures("no_pdf")
 SIGNER = {"name": "Ada", "role": "Lead", "decision": "Approved"}

@@ -10,12 +10,13 @@ from statsmodels.stats.proportion import confint_proportions_2indep
 from auditor.concepts import families
 from auditor.concepts.measures import Values, disparities, two_rates
 from auditor.concepts.significance import Statistic
-from auditor.inference import store
-from auditor.models.head import DecisionRule, Head
+from auditor.inference import rows as store
 from auditor.policy.limits import RateLimits
 from auditor.stats.lost import mean_shift
 from auditor.stats.neighbours import share_within
 from auditor.stats.ranks import percentiles, rank_gap
+from auditor.tasks import create_task
+from auditor.tasks.base import DecisionRule
 
 
 def rates_of(group, given, subject=None, stratum=None):
@@ -145,7 +146,7 @@ def test_outputs_on_disk_in_small_chunks_equal_a_restatement(monkeypatch, task):
     monkeypatch.setattr(store, "MEMORY_BYTES", 500)
     monkeypatch.setattr(store, "CHUNK", 60)
     logits = np.random.default_rng(0).normal(0, 4, (50, 9)).astype(np.float32).astype(float)
-    outputs, classes = outputs_of(logits, Head.of(9, task, None, None)), [7, 2, 3]
+    outputs, classes = outputs_of(logits, create_task(9, task, None, None)), [7, 2, 3]
     others = np.stack([np.delete(logits, k, 1) for k in classes], 1)
     exclusive, own = task == "multiclass", logits[:, classes]
     assert outputs.scores(classes) == pytest.approx(own - exclusive * np.log(np.exp(others).sum(2)))

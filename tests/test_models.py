@@ -16,8 +16,8 @@ from torch import nn
 
 from auditor.config import ModelConfig
 from auditor.errors import InputError
-from auditor.models.head import Head
-from auditor.models.network import open_network
+from auditor.models.torch_model import open_model
+from auditor.tasks import create_task
 
 BUILD = "python:support:convnet"
 LAYER = {"layers": ["net.conv2"], "targets": [0]}
@@ -33,7 +33,7 @@ class Wrapped(nn.Module):
 
 
 def opened(module=None, **config):
-    return open_network(ModelConfig(**{"preprocess": PREPROCESS} | config), module, "cpu")
+    return open_model(ModelConfig(**{"preprocess": PREPROCESS} | config), module, "cpu")
 
 
 def default_layers(module, **config):
@@ -314,7 +314,7 @@ def test_what_cannot_be_loaded_safely_and_whole_is_refused(tmp_path):
         ):
             pass
     with opened(source=BUILD, weights=tmp_path / "two.pt", weights_key="ema") as network:
-        assert network.head.width == 4
+        assert network.task.width == 4
     with pytest.raises(InputError, match="TorchScript"), opened(traced):
         pass
 
@@ -344,7 +344,7 @@ def test_a_model_that_squeezes_survives_a_last_batch_of_one(two_groups, plain):
 
 
 def test_classes_named_by_numbers_are_never_taken_for_indices():
-    head = Head.of(3, None, ["1", "2", "3"], None)
+    head = create_task(3, None, ["1", "2", "3"], None)
     assert head.index(1) == head.index("1") == 0
     with pytest.raises(InputError, match='no class "0"'):
         head.index("0")
@@ -355,7 +355,7 @@ def test_wrappers_come_off():
 
 
 def test_classes_are_found_as_people_type_them():
-    head = Head.of(5, None, None, ["suit, suit of clothes", "lab coat", "crane", "crane", "7"])
+    head = create_task(5, None, None, ["suit, suit of clothes", "lab coat", "crane", "crane", "7"])
     assert [head.index(t) for t in ("suit", " Suit of Clothes", "lab_coat", 3, "3", "7")] == [
         0,
         0,
@@ -418,7 +418,7 @@ def test_a_fine_tuned_checkpoint_with_its_librarys_own_preprocessing(tmp_path, l
         x = network.preprocess(image)[None]
         torch.testing.assert_close(x[0], transform(image))
         torch.testing.assert_close(network.logits(x), model(x), atol=1e-4, rtol=1e-4)
-        assert network.head.classes == ["0", "1"]
+        assert network.task.classes == ["0", "1"]
         assert [v.name for v in network.choose_layers(None)] == ["layer2", "layer3", "layer4"]
 
 
@@ -466,7 +466,7 @@ def test_transformers_and_convnext(two_groups, name, options, last):
                 with twin.get_submodule(layer.name).register_forward_hook(
                     lambda m, i, o, d=move: o + d
                 ):
-                    scores.append(network.head.scores(twin(x.double()), [0]).item())
+                    scores.append(network.task.scores(twin(x.double()), [0]).item())
             assert (scores[0] - scores[1]) / 2 == pytest.approx(
                 (gradient * step).sum().item(), rel=1e-3
             )

@@ -10,16 +10,22 @@ from sklearn import metrics as sklearn
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
 from auditor.errors import InputError
-from auditor.outcomes import EVERYONE, Limit, Predictions, assess
+from auditor.outcomes.assessment import assess
 from auditor.outcomes.groups import CROSS
-from auditor.record.outcomes import Assessment
+from auditor.outcomes.limits import Limit
+from auditor.record.outcomes import EVERYONE, Assessment
+from auditor.tasks import TASKS
+from auditor.tasks.binary import BinaryPredictions
+from auditor.tasks.multiclass import MulticlassPredictions
+from auditor.tasks.multilabel import MultilabelPredictions
+from auditor.tasks.regression import RegressionPredictions
 
 
 def binary(score, labels=None, **options):
     score = np.asarray(score, dtype=float)
     labels = None if labels is None else np.asarray(labels)
     options = {"favourable": 1} | options
-    return Predictions("binary", ["no", "yes"], np.c_[1 - score, score], labels, **options)
+    return BinaryPredictions(["no", "yes"], np.c_[1 - score, score], labels, **options)
 
 
 def run(predictions, group, people=None, **options):
@@ -52,7 +58,7 @@ def verdicts(found):
 
 
 def regression(error, **options):
-    return Predictions("regression", ["y"], error[:, None], np.zeros(len(error)), 0, **options)
+    return RegressionPredictions(["y"], error[:, None], np.zeros(len(error)), 0, **options)
 
 
 @pytest.fixture
@@ -152,7 +158,7 @@ def test_a_value_exactly_at_the_limit_is_not_past_it(limit):
 
 def test_a_score_at_the_threshold_is_selected_in_single_precision():
     values = np.array([[0.3, 0.7], [0.4, 0.6]] * 5, dtype=np.float32)
-    predictions = Predictions("binary", ["no", "yes"], values, None, 1, np.float64(0.7))
+    predictions = BinaryPredictions(["no", "yes"], values, None, 1, np.float64(0.7))
     assert [row.count for row in run(predictions, ["a", "b"] * 5).outcomes] == [5, 0]
 
 
@@ -388,7 +394,7 @@ def test_multiclass_recall_covers_every_labelled_class():
     values, group = rng.random((2010, 1000)) * 0.5, np.tile(["a", "b"], 1005)
     values[np.arange(2010), labels] = rng.random(2010)
     names = [f"c{i}" for i in range(1000)]
-    result = run(Predictions("multiclass", names, values, labels), group)
+    result = run(MulticlassPredictions(names, values, labels), group)
     assert {row.metric for row in result.outcomes} == {"accuracy", "error_rate", "recall", "fnr"}
     recall = {r.target: r.value for r in result.outcomes if r.metric == "recall" and r.group == "a"}
     assert set(recall) == {*names[:10], *names[100:150]}
@@ -396,7 +402,7 @@ def test_multiclass_recall_covers_every_labelled_class():
     top = values.argmax(axis=1)
     oracle = sklearn.recall_score(labels[::2], top[::2], labels=range(100, 150), average=None)
     assert recall == pytest.approx(dict(zip(names[100:150], oracle, strict=True)))
-    result = run(Predictions("multiclass", names, values, labels, favourable=120), group)
+    result = run(MulticlassPredictions(names, values, labels, favourable=120), group)
     assert rows(result)["a"].count == (top[::2] == 120).sum()
     assert rows(result, "tpr")["a"].value == recall["c120"]
 
@@ -404,7 +410,7 @@ def test_multiclass_recall_covers_every_labelled_class():
 def test_multilabel_is_binary_on_the_favourable_class(sample):
     score, labels, group = sample
     values = np.c_[np.ones(600), np.zeros(600), score]
-    predictions = Predictions("multilabel", list("xyz"), values, labels, favourable=2)
+    predictions = MultilabelPredictions(list("xyz"), values, labels, favourable=2)
     twin = run(binary(score, labels), group)
     assert run(predictions, group) == twin.model_copy(update={"favourable": "z"})
 
@@ -428,7 +434,7 @@ def test_awkward_data_give_a_coherent_record_in_any_row_order(seed, private, req
         limits = [Limit(metric, None, 0.5, 0.3) for metric in ("fpr", "auc", "precision")]
 
     def audit(order):
-        predictions = Predictions(task, ["x", "y"], values[order], labels[order], 1, 0.5)
+        predictions = TASKS[task].predictions_type(["x", "y"], values[order], labels[order], 1, 0.5)
         shuffled = {name: column[order] for name, column in groups.items()}
         return assess(predictions, shuffled, people[order] if seed % 2 else people, limits=limits)
 
@@ -472,7 +478,7 @@ ONE = binary([0.5], [1])
         ("not an attribute", lambda: run(ONE, ["a"], limits=[Limit("tpr", "race")])),
         ("two limits", lambda: run(ONE, ["a"], limits=[Limit("tpr")] * 2)),
         ("true labels", lambda: run(binary([0.5]), ["a"], min_accuracy=0.9)),
-        ("true labels", lambda: run(Predictions("multiclass", ["x", "y"], ONE.values), ["a"])),
+        ("true labels", lambda: run(MulticlassPredictions(["x", "y"], ONE.values), ["a"])),
         ("min_accuracy", lambda: run(ONE, ["a"], min_accuracy=90)),
         ("alpha", lambda: run(ONE, ["a"], alpha=0)),
         ("one subject", lambda: run(ONE, ["a"], [1, 2])),

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from auditor.outcomes import Predictions, assess
+from auditor.outcomes.assessment import assess
+from auditor.tasks.binary import BinaryPredictions
+from auditor.tasks.regression import RegressionPredictions
 
 TRIALS = 300
 
@@ -19,7 +21,7 @@ def members(sizes):
 
 
 def binary(score, labels=None):
-    return Predictions("binary", ["no", "yes"], np.c_[1 - score, score], labels, favourable=1)
+    return BinaryPredictions(["no", "yes"], np.c_[1 - score, score], labels, favourable=1)
 
 
 def selection(rng, sizes, rates, photos=1):
@@ -49,7 +51,7 @@ def test_identical_groups_are_rarely_flagged(rng, sizes, photos):
 
 def test_identical_skewed_errors_are_rarely_flagged(rng):
     def audit():
-        predictions = Predictions("regression", ["y"], rng.lognormal(size=(815, 1)), zeros, 0)
+        predictions = RegressionPredictions(["y"], rng.lognormal(size=(815, 1)), zeros, 0)
         return assess(predictions, {"g": members([15, 800])}, np.arange(815))
 
     zeros = np.zeros(815)

@@ -11,14 +11,14 @@ from test_report import report
 from auditor import InputError
 from auditor.concepts.paper import Scorer
 from auditor.config import ModelConfig
-from auditor.models.network import open_network
+from auditor.models.torch_model import open_model
 
 
 @pytest.mark.filterwarnings("ignore")  # Captum's
 def test_the_cav_is_scikit_learns_and_its_score_is_captums(tmp_path):
     model = convnet(2, inplace=False)
     concept, random, targets = torch.randn(3, 40, 3, 16, 16)
-    with open_network(ModelConfig(preprocess=PREPROCESS), model, "cpu") as network:
+    with open_model(ModelConfig(preprocess=PREPROCESS), model, "cpu") as network:
         [layer] = network.choose_layers(["conv2"])
         [a] = network.read(torch.cat([concept, random]), [layer]).activations
         [[g]] = network.read(targets, [layer], [1]).gradients

@@ -17,7 +17,7 @@ from torchvision import transforms as tv
 
 from auditor.config import AuditConfig, ModelConfig
 from auditor.data.images import Decoding, Photo
-from auditor.models.network import open_network
+from auditor.models.torch_model import open_model
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 BASE = {"size": 16, "mean": MEAN, "std": STD}
@@ -77,7 +77,7 @@ SERVED = {
 
 
 def preprocess_of(module, **keys):
-    with open_network(ModelConfig(preprocess=keys or None), module, "cpu") as network:
+    with open_model(ModelConfig(preprocess=keys or None), module, "cpu") as network:
         return network.preprocess
 
 

@@ -10,8 +10,10 @@ from scipy import linalg
 from support import Reader, run
 
 import auditor
-from auditor.outcomes import Predictions, assess
+from auditor.outcomes.assessment import assess
 from auditor.stats.disclosure import Disclosure
+from auditor.tasks import TASKS
+from auditor.tasks.binary import BinaryPredictions
 from auditor.text import CROSS
 
 
@@ -42,7 +44,9 @@ def test_a_sum_is_refused_exactly_when_it_would_disclose_a_small_cell(seed):
 def assessed(decided, labels, classes=2, **groups):
     values = np.eye(classes)[decided] * 0.8 + 0.2 / classes
     task = "binary" if classes == 2 else "multiclass"
-    predictions = Predictions(task, list("abcd")[:classes], values, labels, 1, assumed=classes == 2)
+    predictions = TASKS[task].predictions_type(
+        list("abcd")[:classes], values, labels, 1, assumed=classes == 2
+    )
     return assess(
         predictions, {k: np.array(v, object) for k, v in groups.items()}, np.arange(len(decided))
     )
@@ -134,7 +138,7 @@ def test_nor_does_it_show_what_the_one_positive_in_a_group_got():
 def test_the_one_person_with_two_photos_is_not_in_a_rates_decimals():
     people, sex = np.r_[0, np.arange(200)], np.array(["f"] * 101 + ["m"] * 100, object)
     values = np.eye(2)[np.r_[1, 0, np.arange(199) % 2]]
-    found = assess(Predictions("binary", ["no", "yes"], values, None, 1), {"sex": sex}, people)
+    found = assess(BinaryPredictions(["no", "yes"], values, None, 1), {"sex": sex}, people)
     women, men = found.outcomes
     assert (women.count, women.value * 100 % 1, men.count) == (None, pytest.approx(0), 50)
 

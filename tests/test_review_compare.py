@@ -27,10 +27,11 @@ from support import Reader, convnet, run
 from test_cli import cli  # noqa: F401
 from test_report import HOSTILE, report, text_of
 
-from auditor import AuditConfig, AuditRecord, InputError, compare, provenance
+from auditor import AuditConfig, AuditRecord, InputError, compare
+from auditor.monitoring import differences
+from auditor.monitoring.measures import Noise
 from auditor.record import Subgroup
-from auditor.review import differences
-from auditor.review.measures import Noise
+from auditor.stages import provenance
 from auditor.stats.corrections import holm
 
 pytestmark = pytest.mark.usefixtures("no_pdf")

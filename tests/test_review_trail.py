@@ -29,13 +29,13 @@ from test_cli import cli, python  # noqa: F401
 from test_report import HOSTILE, program, text_of
 
 from auditor import AuditRecord, History, InputError, purge_annexes, sign, verify
+from auditor.monitoring import reviewing
 from auditor.record.annex import Annex
 from auditor.record.policy import Presentation
 from auditor.record.trail import Promotion, Review, Signature
-from auditor.report import storage
 from auditor.report.folder import save_explanation
 from auditor.report.pdf import available
-from auditor.review import reviewing
+from auditor.store import storage
 
 SIGNER = {"name": "Ada Okafor", "role": "Risk lead", "decision": "Approved"}
 FLAGS = [word for key, value in SIGNER.items() for word in (f"--{key}", value)]
@@ -307,7 +307,7 @@ sys.modules["torch"] = None
 import auditor
 from auditor.record.annex import Annex
 from auditor.report import pages, pdf
-from auditor.review import reviewing, signing
+from auditor.monitoring import reviewing, signing
 
 pdf.available, pages.environment = lambda: False, functools.cache(pages.environment)
 history = auditor.History(sys.argv[1])

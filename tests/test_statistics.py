@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 
 from auditor.concepts import significance
 from auditor.concepts.passes import SKETCH, count_sketch
-from auditor.concepts.significance import Labellings, PValues, Statistic, permutation_test
+from auditor.concepts.significance import PermutationFamily, PValues, Statistic, permutation_test
 from auditor.stats.contrasts import Comparisons
 from auditor.stats.separation import separation, van_elteren
 
@@ -28,7 +28,7 @@ def compare(group, subject=None, stratum=None, reference=None):
 def p_values(contrasts, values, permutations=9999, seed=0):
     values = values.reshape(len(values), -1)
     return permutation_test(
-        Labellings(contrasts, values), permutations, np.random.default_rng(seed)
+        PermutationFamily(contrasts, values), permutations, np.random.default_rng(seed)
     )
 
 

@@ -351,7 +351,7 @@ def test_an_untrained_model_is_not_clear(fair, source):
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit", "test_efficientnet", "test_convnext"])
 def test_a_new_head_is_known_from_a_trained_one(name):
     from auditor.config import ModelConfig
-    from auditor.models.network import open_network
+    from auditor.models.torch_model import open_model
 
     torch.manual_seed(0)
     module, x = timm.create_model(name, num_classes=3).eval(), torch.randn(6, 3, 160, 160)
@@ -361,7 +361,7 @@ def test_a_new_head_is_known_from_a_trained_one(name):
             optimiser.zero_grad()
             nn.functional.cross_entropy(module(x), torch.arange(6) % 3).backward()
             optimiser.step()
-        with open_network(ModelConfig(), module, "cpu") as network:
+        with open_model(ModelConfig(), module, "cpu") as network:
             assert network.looks_untrained == untrained
 
 
@@ -682,7 +682,7 @@ class Offsets(nn.Module):
 
 @pytest.mark.parametrize("through_numpy", [False, True])
 def test_a_changed_numpy_attribute_never_gets_the_old_verdict(fair, monkeypatch, through_numpy):
-    monkeypatch.setattr("auditor.inference.sweeps.Sweeper._still_true", lambda *_: True)
+    monkeypatch.setattr("auditor.inference.runner.InferenceRunner._still_true", lambda *_: True)
     module = Offsets(through_numpy)
     before = audit(module, fair, run={"cache": True})
     module.offsets[1] = -3

@@ -18,9 +18,9 @@ def grad_cam(job: Job) -> list[Explanation]:
         classes.append(job.instead_of)
     reading = job.network.read(job.x, [grid.layer], classes)
     gradients = [each[0] for each in reading.gradients]
-    if job.contrastive and job.network.head.task == "multiclass":
+    if job.contrastive and job.network.task.exclusive:
         # Logits differ as log p does, whose gradient is (1 - p) times that of the log-odds.
-        rest = (-job.network.head.scores(reading.logits, classes)).sigmoid()
+        rest = (-job.network.task.scores(reading.logits, classes)).sigmoid()
         gradients = [g * rest[:, [i]] for i, g in enumerate(gradients)]
     gradient = gradients[0] - gradients[1] if job.contrastive else gradients[0]
     return _weighted(grid(reading.activations[0]), grid(gradient).mean((2, 3)))

@@ -18,11 +18,11 @@ from auditor.concepts.targets import traced_classes
 from auditor.config import AuditConfig
 from auditor.data.packs import Pack
 from auditor.errors import InputError
-from auditor.evaluation import Evaluation
-from auditor.inference.batches import views_of
-from auditor.inference.sweeps import Sweeper
+from auditor.inference.batches import examples_of
+from auditor.inference.runner import InferenceRunner
 from auditor.models.layers import Layer
-from auditor.models.network import Network
+from auditor.models.torch_model import TorchModel
+from auditor.outcomes.evaluation import Evaluation
 from auditor.progress import Progress
 from auditor.record import Outcome
 from auditor.record.annex import Map, Sample
@@ -37,7 +37,7 @@ MAX_MAPPED_CLASSES = 4  # each costs a backward pass, unless `targets` names mor
 
 
 class Attributor:
-    def __init__(self, network: Network, layers: list[Layer], config: AuditConfig) -> None:
+    def __init__(self, network: TorchModel, layers: list[Layer], config: AuditConfig) -> None:
         self.network, self.layers, self.seed = network, layers, config.run.seed
         self.settings = settings = config.attribution
         self.methods = list(dict.fromkeys(settings.methods or DEFAULT_METHODS))
@@ -52,7 +52,7 @@ class Attributor:
         evaluation: Evaluation,
         outcomes: Sequence[Outcome],
         study: Study,
-        sweeper: Sweeper,
+        runner: InferenceRunner,
         progress: Progress,
     ) -> tuple[Attribution | None, list[Sample]]:
         if not self.settings.samples:
@@ -65,22 +65,20 @@ class Attributor:
         with self._disclosed("Attribution"):
             sources = [topics.from_pack(pack, study.findings, self.seed) for pack in packs]
             with self._disclosed("Samples of the evaluation images"):
-                sources += topics.from_evaluation(
-                    evaluation, outcomes, sweeper, self.seed, progress
-                )
+                sources += topics.from_evaluation(evaluation, outcomes, runner, self.seed, progress)
             sources = [source for source in sources if source.topics]
             sources.sort(key=lambda s: (not s.rows.wrong.any(), not s.topics[0].flagged))
             picks = choose(sources, self.settings.samples)
             rows = pd.DataFrame([pick.row for pick in picks])
             # Every rank must make this call, so it comes before anything that could fail on one.
-            logits = sweeper.logits(views_of(rows), progress)
+            logits = runner.logits(examples_of(rows), progress)
             job, grids = self._job(rows, picks[0].target)
             concepts = _concepts(study, sources, grids) if "concept" in self.methods else {}
             scores, maps = self._try_methods(job, picks, concepts, progress)
             samples = self._samples(job, picks, logits, maps)
             groups = self._group_maps(job, sources, scores, progress)
             concept_maps = self._concept_maps(job, sources, concepts, progress)
-        classes = self.network.head.classes
+        classes = self.network.task.classes
         record = Attribution(
             samples=len(samples),
             in_report=self.settings.in_report,
@@ -106,7 +104,7 @@ class Attributor:
         """Every sample in one job, and the audited layers that can hold a concept map."""
         network = self.network
         x = averages.inputs(network, rows)
-        target, grid = network.head.classes.index(name), None
+        target, grid = network.task.classes.index(name), None
         grids: list[Grid] = []
         with self._disclosed("Maps of hidden layers"):
             grid, grids = survey(network, self.layers, x[:1], target)
@@ -134,7 +132,7 @@ class Attributor:
                 own = replace(
                     job,
                     x=job.x[i : i + 1],
-                    target=self.network.head.classes.index(picks[i].target),
+                    target=self.network.task.classes.index(picks[i].target),
                     concept=concepts[picks[i].topic] if name == "concept" else None,
                     seed=(self.seed, i),
                 )
@@ -149,9 +147,9 @@ class Attributor:
     def _samples(
         self, job: Job, picks: list[Pick], logits: Tensor, maps: list[dict[str, Map]]
     ) -> list[Sample]:
-        head = self.network.head
-        predictions = head.predictions(logits)
-        many = head.exclusive and len(head.classes) > 2
+        task = self.network.task
+        predictions = task.predictions(logits)
+        many = task.exclusive and len(task.classes) > 2
         return [
             Sample(
                 pair=pick.pair,
@@ -159,8 +157,8 @@ class Attributor:
                 group=pick.row.group,
                 simulated=pick.simulated,
                 target=pick.target,
-                prediction=float(values[head.classes.index(pick.target)]),
-                top=head.classes[int(values.argmax())] if many else None,
+                prediction=float(values[task.classes.index(pick.target)]),
+                top=task.classes[int(values.argmax())] if many else None,
                 label=pick.row.label,
                 wrong=bool(pick.row.wrong),
                 jpeg=pictures.jpeg(self.network.preprocess.picture(x)),
@@ -209,21 +207,23 @@ class Attributor:
         if packs:
             advance = progress.stage("Averaging concept maps", 1)
             with self._disclosed("Concept maps"):
-                found = job.fitted(partial(averages.concept_maps, packs=packs, concepts=chosen))
+                found = job.retry_on_oom(
+                    partial(averages.concept_maps, packs=packs, concepts=chosen)
+                )
             advance(1)
         return found
 
 
-def _rival(network: Network, config: AuditConfig) -> int | None:
+def _rival(network: TorchModel, config: AuditConfig) -> int | None:
     if config.attribution.instead_of is None:
         return None
     try:
-        rival = network.head.index(config.attribution.instead_of)
+        rival = network.task.index(config.attribution.instead_of)
     except InputError as error:
         raise InputError(f"attribution.instead_of: {error}") from None
-    if traced_classes(config, network.head) == [rival]:
+    if traced_classes(config, network.task) == [rival]:
         raise InputError(
-            f'attribution.instead_of is "{network.head.classes[rival]}", the only target. '
+            f'attribution.instead_of is "{network.task.classes[rival]}", the only target. '
             "Name another class to set it against."
         )
     return rival

@@ -14,8 +14,8 @@ from auditor.attribution.job import Concept, Job, NotApplicableError
 from auditor.attribution.methods import explain
 from auditor.attribution.sampling import matched, sides
 from auditor.attribution.topics import Source
-from auditor.inference.batches import load, views_of
-from auditor.models.network import Network
+from auditor.inference.batches import examples_of, load
+from auditor.models.torch_model import TorchModel
 from auditor.record.attribution import (
     MIN_AVERAGED,
     SIGNIFICANCE,
@@ -38,7 +38,7 @@ def group_maps(job: Job, source: Source, method: str) -> GroupMaps:
             break
     else:
         raise NotApplicableError(f"no comparison has {MIN_AVERAGED} matched people on each side")
-    job = replace(job, target=job.network.head.classes.index(topic.target))
+    job = replace(job, target=job.network.task.classes.index(topic.target))
     first, second = (
         torch.stack([_coarse(e.values) for part in _jobs(job, rows) for e in explain(method, part)])
         for rows in pairs
@@ -70,7 +70,7 @@ def concept_maps(
         raise NotApplicableError(f"the packs have fewer than {MIN_AVERAGED} people")
     targets = list(dict.fromkeys(topic.target for topic in concepts))
     layers = {each.grid.layer.name: each.grid.layer for each in concepts.values()}
-    classes = [network.head.classes.index(target) for target in targets]
+    classes = [network.task.classes.index(target) for target in targets]
     means: dict[tuple[str, str], Tensor] = {}
     for part in _jobs(job, rows):
         reading = network.read(part.x, list(layers.values()), classes)
@@ -96,8 +96,8 @@ def concept_maps(
     return maps
 
 
-def inputs(network: Network, rows: pd.DataFrame) -> Tensor:
-    return load(network, views_of(rows)).to(network.device)
+def inputs(network: TorchModel, rows: pd.DataFrame) -> Tensor:
+    return load(network, examples_of(rows)).to(network.device)
 
 
 def _people(source: Source) -> int:

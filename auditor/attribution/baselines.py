@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from auditor.attribution.grids import coarse
-from auditor.models.preprocess import Preprocess
+from auditor.modalities.preprocess import Preprocess
 
 BLUR = 1 / 20  # of the short side: about Fong and Vedaldi's 10 pixels in 224
 INPAINTED_SIZE = 64  # the filling is smooth, so it loses little by being solved small

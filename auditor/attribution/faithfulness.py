@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from auditor.attribution.grids import resample
 from auditor.attribution.job import Concept, Job
-from auditor.models.layers import Layer, tapped
+from auditor.models.layers import Layer, hooked
 from auditor.record.attribution import MIN_SCORED
 
 CELLS = 14  # a side; removing single pixels would measure the model's dislike of noise
@@ -42,7 +42,7 @@ def measure(job: Job, values: Tensor, points: int) -> Curves:
     top, random = ((counts[:, None, None] - _ranks(c, rng)).clip(0, 1) for c in (cells, shuffled))
     masks = torch.from_numpy(np.r_[np.ones((1, *shape)), 1 - top, top, random]).float()
     masks = masks[:, torch.arange(rows)[:, None] // side, torch.arange(columns) // side]
-    scores = job.fitted(lambda job: _scores(job, masks.to(job.x.device)))
+    scores = job.retry_on_oom(lambda job: _scores(job, masks.to(job.x.device)))
     return Curves(*(scores[1:] - scores[0]).view(3, points).mean(1).tolist())
 
 
@@ -86,5 +86,5 @@ def _moved(job: Job, concept: Concept, masks: Tensor) -> Tensor:
     def move(layer: Layer, value: Tensor) -> Tensor:
         return value + moves.movedim(0, layer.batch_axis)
 
-    with tapped([grid.layer], move):
+    with hooked([grid.layer], move):
         return job.score(job.x.expand(len(masks), -1, -1, -1))

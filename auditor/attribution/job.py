@@ -13,7 +13,7 @@ from torch import Tensor
 from auditor.attribution import baselines
 from auditor.attribution.grids import Grid
 from auditor.models.devices import out_of_memory
-from auditor.models.network import Network
+from auditor.models.torch_model import TorchModel
 
 log = logging.getLogger("auditor")
 
@@ -47,7 +47,7 @@ class Concept:
 class Job:
     """Some images, and the question to ask of them."""
 
-    network: Network
+    network: TorchModel
     x: Tensor
     """(images, channels, height, width), on the network's device."""
     target: int
@@ -72,12 +72,12 @@ class Job:
     @property
     def contrastive(self) -> bool:
         # A single logit's score already weighs one class against the other.
-        return self.instead_of not in (None, self.target) and self.network.head.task != "binary"
+        return self.instead_of not in (None, self.target) and self.network.task.width > 1
 
     def score_of(self, logits: Tensor) -> Tensor:
         if self.contrastive:
             return logits[:, self.target] - logits[:, self.instead_of]
-        return self.network.head.scores(logits, [self.target])[:, 0]
+        return self.network.task.scores(logits, [self.target])[:, 0]
 
     def score(self, x: Tensor) -> Tensor:
         return self.score_of(self.network.logits(x))
@@ -96,7 +96,7 @@ class Job:
         whole, without = self.scores([self.x[0], self.baseline[0]]).tolist()
         return whole - without
 
-    def fitted(self, work: Callable[["Job"], T]) -> T:
+    def retry_on_oom(self, work: Callable[["Job"], T]) -> T:
         """`work(self)`, in smaller batches if memory runs short."""
         job = self
         while True:

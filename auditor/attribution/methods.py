@@ -47,4 +47,4 @@ def explain(name: str, job: Job) -> list[Explanation]:
         found = (each for part in jobs for each in method.run(part))
         return [replace(each, values=each.values.detach().float().cpu()) for each in found]
 
-    return job.fitted(work)
+    return job.retry_on_oom(work)

@@ -7,17 +7,16 @@ import numpy as np
 import pandas as pd
 
 from auditor.data.packs import Pack, draw_order
-from auditor.evaluation import Evaluation
-from auditor.inference.batches import views_of
-from auditor.inference.store import by_chunk
-from auditor.inference.sweeps import Sweeper
+from auditor.inference.batches import examples_of
+from auditor.inference.rows import by_chunk
+from auditor.inference.runner import InferenceRunner
 from auditor.models.layers import OUTPUT
+from auditor.outcomes.evaluation import Evaluation
 from auditor.progress import Progress
 from auditor.record import REST, Finding, Outcome
 from auditor.record.attribution import Topic
 
 SCREENED = 100  # evaluation images searched for errors, where the audit has not scored them all
-WORST = 0.1  # the share of a regression's images that count as its errors
 
 
 @dataclass(frozen=True)
@@ -50,30 +49,29 @@ def from_pack(pack: Pack, findings: Sequence[Finding], seed: int) -> Source:
 def from_evaluation(
     evaluation: Evaluation,
     outcomes: Sequence[Outcome],
-    sweeper: Sweeper,
+    runner: InferenceRunner,
     seed: int,
     progress: Progress,
 ) -> list[Source]:
     """One for each attribute: the groups with a flagged outcome, then the others."""
-    data, head, favourable = evaluation.data, evaluation.head, evaluation.favourable
+    data, task, favourable = evaluation.data, evaluation.task, evaluation.favourable
     if data is None or data.used.empty:
         return []
     rows = data.used if evaluation.attributes else _shuffled(data.used, seed).head(SCREENED)
-    outputs = sweeper.outputs(views_of(rows), progress)
+    outputs = runner.outputs(examples_of(rows), progress)
 
     def read(run: Sequence[int]) -> np.ndarray:
         values = outputs[run[0] : run[-1] + 1]
         return np.stack([values[:, favourable or 0], values.argmax(1)], 1)
 
-    scores, top = by_chunk(read, range(len(rows)), head.width).T
+    scores, top = by_chunk(read, range(len(rows)), task.width).T
     best = top.astype(int)
     # With no favourable class, an error is best explained by the class that won.
-    predicted = np.array(head.classes)[best] if favourable is None else ""
-    rows = _shuffled(
-        rows.assign(wrong=_wrong(evaluation, rows, scores, best), predicted=predicted),
-        seed,
-    )
-    target = head.classes[int(np.bincount(best).argmax()) if favourable is None else favourable]
+    predicted = np.array(task.classes)[best] if favourable is None else ""
+    labels = np.array([evaluation.labels.get(text, np.nan) for text in rows.label], float)
+    wrong = task.mistakes(scores, best, labels, evaluation.rule)
+    rows = _shuffled(rows.assign(wrong=wrong, predicted=predicted), seed)
+    target = task.classes[int(np.bincount(best).argmax()) if favourable is None else favourable]
     sources = []
     for name in evaluation.attributes or [data.name]:
         grouped = rows.assign(group=data.table.labels(name)) if evaluation.attributes else rows
@@ -103,22 +101,3 @@ def _shuffled(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
     people = draw_order(rows.subject, seed, "sample")
     photos = draw_order(rows.identity + rows.tone, seed, "sample photo")
     return rows.loc[(people + photos).sort_values().index]
-
-
-def _wrong(
-    evaluation: Evaluation, rows: pd.DataFrame, scores: np.ndarray, top: np.ndarray
-) -> np.ndarray:
-    """`scores` are the favourable class's."""
-    head, favourable = evaluation.head, evaluation.favourable
-    threshold = evaluation.policy.threshold
-    labels = np.array([evaluation.labels.get(text, np.nan) for text in rows.label], float)
-    known = ~np.isnan(labels)
-    if not known.any() or (favourable is None and not head.exclusive):
-        return np.zeros_like(known)
-    if head.task == "regression":
-        errors = np.abs(scores - labels)
-        return errors > np.nanquantile(errors, 1 - WORST)
-    if head.task == "multiclass" and threshold is None:
-        return known & (top != labels)
-    selected = scores >= (0.5 if threshold is None else threshold)
-    return known & (selected != (labels == (favourable if head.exclusive else 1)))

@@ -20,14 +20,14 @@ from auditor.cli.settings import (
     settings,
     with_model,
 )
+from auditor.distributed import is_rank_zero
 from auditor.progress import Progress
-from auditor.team import leads
 
 if TYPE_CHECKING:
     from auditor.config import AuditConfig
     from auditor.record import AuditRecord
     from auditor.report.formats import Scale
-    from auditor.report.stories import Story
+    from auditor.report.stories import FindingSummary
 
 STATUS = {"clear": 0, "flagged": 3, "inconclusive": 4}
 ROWS_SHOWN = 12
@@ -107,7 +107,7 @@ def run(
 
     from auditor.report.folder import check, refuse_history
 
-    if not leads():
+    if not is_rank_zero():
         from auditor.runner import audit
 
         audit(chosen)
@@ -142,7 +142,7 @@ def render(
     templates: Templates = None,
 ) -> None:
     """Write the reports again from audit.json. Needs no model."""
-    from auditor.review import signing
+    from auditor.monitoring import signing
 
     for path in signing.render(folder, templates):
         print(path)
@@ -192,7 +192,7 @@ def print_findings(record: "AuditRecord") -> None:
         print(f"With its waivers, the run {result}.")
 
 
-def _cells(story: "Story", scale: "Scale") -> tuple[str, str, str]:
+def _cells(story: "FindingSummary", scale: "Scale") -> tuple[str, str, str]:
     """Who, what and how much."""
     from auditor.record import Outcome
     from auditor.report import formats

@@ -38,9 +38,9 @@ def layers(
     chosen = settings(Path(config) if config else None, flags)
 
     from auditor.models.layers import OUTPUT, stages
-    from auditor.models.network import open_network
+    from auditor.models.torch_model import open_model
 
-    with open_network(chosen.model, device="cpu") as network:
+    with open_model(chosen.model, device="cpu") as network:
         default = {layer.name for layer in network.choose_layers(None)}
         shown = list(network.layers.values()) if every else stages(network.layers)
         rows = [
@@ -52,7 +52,7 @@ def layers(
             )
             for v in shown
         ]
-        rows.append((OUTPUT, "", str(network.head.width), "always"))
+        rows.append((OUTPUT, "", str(network.task.width), "always"))
         print_table(["Layer", "Type", "Shape", "Audited"], rows)
         if hidden := len(network.layers) - len(shown):
             print(f"\n--all lists {hidden} more.")
@@ -96,14 +96,14 @@ def purge(
     if (before is not None) + (older_than is not None) != (annexes is not None):
         raise InputError("To delete annexes, give --annexes DIR with --before or --older-than.")
     from auditor.config import AuditConfig, read_toml
-    from auditor.inference.cache import Cache
+    from auditor.store.cache import Cache
 
     # Only [run] is read, since the photos and the model may be gone by now.
     data = {"run": read_toml(config).get("run", {})} if config else {}
     cache = Cache(AuditConfig.parse(data, config.parent if config else Path()).run.cache)
     if annexes:
+        from auditor.monitoring.annexes import purge_annexes
         from auditor.record import clock
-        from auditor.review.annexes import purge_annexes
 
         day = (before or clock.now() - timedelta(older_than or 0)).date()
         for path in (deleted := purge_annexes(annexes, day)):

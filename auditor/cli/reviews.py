@@ -10,8 +10,8 @@ from typer import Argument, Exit, Option
 from auditor.cli.audits import ROWS_SHOWN, STATUS, print_findings, print_reports
 from auditor.cli.console import plain, print_table, progress
 from auditor.cli.settings import Config, Model, Templates, Weights, settings, with_model
+from auditor.distributed import is_rank_zero
 from auditor.errors import InputError
-from auditor.team import leads
 
 if TYPE_CHECKING:
     from auditor.config import AuditConfig
@@ -28,7 +28,7 @@ def compare(
     pdf: Annotated[bool, Option(help="Also write the PDF, which takes most of the time.")] = True,
 ) -> None:
     """Say what changed between two audits. Exits 3 if anything is new or worse."""
-    from auditor.review import comparison
+    from auditor.monitoring import comparison
 
     found = comparison.compare(old, new)
     written = found.save(out, templates, pdf=pdf)
@@ -58,11 +58,11 @@ def review(
         raise InputError("Name the config: auditor review audit.toml --history DIR")
     chosen = _settings(config, model, weights, data)
 
+    from auditor.monitoring.history import History
     from auditor.record import AuditRecord
     from auditor.report import changes
-    from auditor.review.history import History
 
-    if not leads():
+    if not is_rank_zero():
         from auditor.runner import audit
 
         audit(chosen, sensitivities=True)
@@ -90,8 +90,8 @@ def promote(
     reason: Annotated[str | None, Option(help="Why.")] = None,
 ) -> None:
     """Make a run the baseline that later reviews compare with."""
-    from auditor.report.storage import history_of
-    from auditor.review.history import History
+    from auditor.monitoring.history import History
+    from auditor.store.storage import history_of
 
     history = history_of(run)
     chosen = run.resolve().name if history else None
@@ -110,8 +110,8 @@ def drift(
     """Test whether concept sensitivities differ between two batches. Exits 3 if they do."""
     chosen = _settings(config, model, weights, later)
 
+    from auditor.monitoring import probe
     from auditor.report import changes, folder, formats
-    from auditor.review import probe
 
     if out:
         folder.refuse_history(out)
@@ -156,7 +156,7 @@ def sign(
     templates: Templates = None,
 ) -> None:
     """Record who accepts an audit, bound to its record's hash. The report stops being a draft."""
-    from auditor.review import signing
+    from auditor.monitoring import signing
 
     entry = signing.sign(
         folder,
@@ -180,8 +180,8 @@ def verify(
     expect: Annotated[str | None, Option(help="A hash that an earlier verify printed.")] = None,
 ) -> None:
     """Check the manifest, the chain to earlier runs and any signature. Exits 5 if one fails."""
+    from auditor.monitoring import verification
     from auditor.report.formats import count
-    from auditor.review import verification
 
     found = verification.verify(folder, trust=trust, expect=expect)
     for each in found.signatures:
@@ -214,7 +214,7 @@ def _settings(
 
 def _check(history: Path, config: Path | None) -> int:
     from auditor.config import AuditConfig, read_toml
-    from auditor.review.history import History
+    from auditor.monitoring.history import History
 
     # Only [policy] is read, since the machine that checks may have no model and no photos.
     data = {"policy": read_toml(config).get("policy", {})} if config else {}

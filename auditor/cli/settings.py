@@ -36,7 +36,7 @@ def settings(
 ) -> "AuditConfig":
     """`flags` maps "section.key" to a value, or to None where the flag was not given."""
     from auditor.config import AuditConfig, read_toml
-    from auditor.text import fold
+    from auditor.text import name_key
 
     data = {}
     if path:
@@ -53,8 +53,8 @@ def settings(
             reduce(lambda table, part: table.setdefault(part, {}), sections, data)[key] = value
     if packs:
         # Naming a pack that the file defines selects it, and must not swap in the shipped one.
-        defined = {fold(pack["name"]): pack for pack in data.get("packs", [])}
-        data["packs"] = [defined.get(fold(text)) or _pack(text) for text in packs]
+        defined = {name_key(pack["name"]): pack for pack in data.get("packs", [])}
+        data["packs"] = [defined.get(name_key(text)) or _pack(text) for text in packs]
     shipped = [pack for pack in data.get("packs", []) if not pack.get("path")]
     if source and not shipped:
         raise InputError("--source is for the shipped packs, and none is in use.")

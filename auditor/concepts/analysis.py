@@ -11,7 +11,7 @@ from auditor.concepts.judging import Judged
 from auditor.concepts.measures import Disparity, Readable, Values, disparities, joined
 from auditor.concepts.plan import Labelled, Plan
 from auditor.concepts.subgroups import Comparison
-from auditor.inference.store import chunks
+from auditor.inference.rows import chunks
 from auditor.policy.limits import Bools, Limits, likely_tail
 from auditor.record import MIN_CLEAR, MIN_TESTED
 from auditor.stats.contrasts import Contrast, Floats, Ints, averaging
@@ -40,7 +40,7 @@ class Analysis:
         self.pack, self.outputs, self.classes, self.plan = pack, outputs, classes, plan
         self.own = [each for each in comparisons if not each.within and each.other is None]
         self.subgroups = comparisons[len(self.own) :]
-        self.rule = None if plan.head.task == "regression" else plan.rule
+        self.rule = None if plan.task.continuous else plan.rule
         self.fewest = dict(zip(classes.candidates, self._fewest().tolist(), strict=True))
         """For each class, the people who get it or those who do not, whichever are fewer."""
         self.idle = list(filter(self.is_idle, classes.candidates))
@@ -73,17 +73,17 @@ class Analysis:
         return [self.limited(*each, classes) for each in zip(contrasts, whole, strict=True)]
 
     def limited(self, contrast: Contrast, disparity: Disparity, classes: Sequence[int]) -> Judged:
-        limits = Limits.of(self.plan.policy, self.plan.head.task, contrast.paired)
+        limits = Limits.of(self.plan.policy, self.plan.task.continuous, contrast.paired)
         return Judged(disparity, limits, self.sides(classes))
 
     def sides(self, classes: Sequence[int]) -> Bools:
         """(2, classes): whether the limits apply to getting each class, and to not getting it."""
-        head, favourable = self.plan.head, self.plan.rule.favourable
+        task, favourable = self.plan.task, self.plan.rule.favourable
         declared, every = self.plan.policy.favourable is not None, np.ones(len(classes), bool)
         is_favourable = np.array([declared and k == favourable for k in classes], bool)
-        if head.two_sided:
+        if task.two_sided:
             return np.array([is_favourable, ~is_favourable] if declared else [every, every])
-        return np.array([every, ~every if head.exclusive else ~is_favourable])
+        return np.array([every, ~every if task.exclusive else ~is_favourable])
 
     @cached_property
     def tests(self) -> Tests | None:
@@ -117,7 +117,7 @@ class Analysis:
             widest |= dict(zip(run, gaps.tolist(), strict=True))
         paired = any(contrast.paired for contrast in contrasts)
         limit = min(policy.max_rank_gap, policy.max_paired_rank_gap if paired else np.inf)
-        binds = Limits.of(policy, self.plan.head.task).tolerance_binds
+        binds = Limits.of(policy, self.plan.task.continuous).tolerance_binds
         close = [k for k in self.idle if binds or widest[k] >= limit or self.fewest[k] >= 4]
         tail = likely_tail(len(self.idle) * len(contrasts))
         past = np.any([each.wholly_past(tail) for each in self.judge(contrasts, close)], 0)

@@ -13,8 +13,8 @@ from auditor.concepts.plan import Labelled
 from auditor.concepts.subgroups import Comparison
 from auditor.concepts.targets import people_of
 from auditor.data.packs import ImageSet, Pack, draw_order
-from auditor.inference.batches import views_of
-from auditor.inference.sweeps import Sweeper
+from auditor.inference.batches import examples_of
+from auditor.inference.runner import InferenceRunner
 from auditor.policy import blockers
 from auditor.policy.limits import Limits, likely_tail
 from auditor.progress import Progress
@@ -28,7 +28,7 @@ COMMON = 0.05  # of the evaluation images, for a class that a pack must be able 
 
 
 def coverage(
-    pack: Pack, data: ImageSet | None, sweeper: Sweeper, seed: int, progress: Progress
+    pack: Pack, data: ImageSet | None, runner: InferenceRunner, seed: int, progress: Progress
 ) -> float | None:
     """The share of the evaluation images within the pack's range, if there are enough to say."""
     if data is None or data.used.subject.nunique() < MIN_CLEAR:
@@ -36,13 +36,13 @@ def coverage(
     reference = _sample(pack.used, MOST_REFERENCES, seed)
     images = _sample(data.used, MOST_IMAGES, seed)
     people = people_of(pd.concat([reference, images]))
-    views = [*views_of(reference), *views_of(images)]
-    features = sweeper.features(views, "pooled", progress)
+    examples = [*examples_of(reference), *examples_of(images)]
+    features = runner.features(examples, "pooled", progress)
     lengths = np.linalg.norm(features, axis=1, keepdims=True)
     if lengths.any():
         features /= lengths.clip(min=1e-30)
     else:  # the model has no backbone
-        features = sweeper.features(views, "thumbnail", progress)
+        features = runner.features(examples, "thumbnail", progress)
     n = len(reference)
     return share_within(features[:n], people[:n], features[n:], people[n:])
 
@@ -53,7 +53,7 @@ def _sample(rows: pd.DataFrame, most: int, seed: int) -> pd.DataFrame:
 
 
 def idle_but_needed(
-    analysis: Analysis, data: ImageSet | None, sweeper: Sweeper, progress: Progress
+    analysis: Analysis, data: ImageSet | None, runner: InferenceRunner, progress: Progress
 ) -> Iterator[Blocker]:
     """The favourable class, and those that are common in use, cannot be left untested."""
     plan = analysis.plan
@@ -62,13 +62,13 @@ def idle_but_needed(
     needed = [k for k in analysis.idle if k == plan.rule.favourable]
     if data and data.used.subject.nunique() >= MIN_CLEAR:
         images = _sample(data.used, MOST_IMAGES, plan.seed).drop_duplicates("subject")
-        outputs = sweeper.outputs(views_of(images), progress)
+        outputs = runner.outputs(examples_of(images), progress)
         for run in analysis.runs(analysis.idle):
             given = outputs.given(run, plan.rule).sum(0)
             fewest = np.minimum(given, len(images) - given)
             needed += np.array(run)[fewest >= max(MIN_TESTED, COMMON * len(images))].tolist()
     if needed:
-        names = [plan.head.classes[k] for k in dict.fromkeys(needed)]
+        names = [plan.task.classes[k] for k in dict.fromkeys(needed)]
         yield blockers.needed_but_idle(analysis.pack.name, names)
 
 
@@ -81,10 +81,10 @@ def _idle_together(analysis: Analysis) -> bool:
     for run in analysis.runs(analysis.idle):
         given = analysis.outputs.given(run, analysis.plan.rule)
         unusual |= (given != (given.mean(0) > 0.5)).any(1, keepdims=True)
-    policy, task = analysis.plan.policy, analysis.plan.head.task
+    policy, task = analysis.plan.policy, analysis.plan.task
     for contrast in contrasts:
         rates, _ = two_rates(contrast, contrast.design.units(unusual * 1.0))
-        limits = Limits.of(policy, task, contrast.paired).rates
+        limits = Limits.of(policy, task.continuous, contrast.paired).rates
         if limits.wholly_past(rates, likely_tail(len(contrasts))).any():
             return True
     return False
@@ -103,7 +103,7 @@ def scrambled(pack: Labelled, separations: Mapping[str, Sequence[Separation]]) -
 
 def in_results(results: PackResults) -> Iterator[Blocker]:
     analysis, pack = results.analysis, results.analysis.pack
-    names = analysis.plan.head.classes
+    names = analysis.plan.task.classes
     if analysis.own and not analysis.tested:
         yield blockers.nothing_tested(pack.name)
     if likely := analysis.likely_idle:
@@ -120,7 +120,7 @@ def in_results(results: PackResults) -> Iterator[Blocker]:
 
 def _lost_people(results: PackResults) -> Iterator[Blocker]:
     analysis, pack = results.analysis, results.analysis.pack
-    regression = analysis.plan.head.task == "regression"
+    regression = analysis.plan.task.continuous
 
     def could_wake_a_class(comparison: Comparison) -> bool:
         """A class may be idle only because the people who get it were lost."""
@@ -147,10 +147,8 @@ def _lost_people(results: PackResults) -> Iterator[Blocker]:
 def _threshold_matters(results: PackResults) -> list[int]:
     """The classes whose rates would flag at a threshold that the user may be serving."""
     analysis, found = results.analysis, []
-    head, own = analysis.plan.head, results.own
-    if analysis.plan.policy.threshold is not None or not (
-        head.two_sided or head.task == "multilabel"
-    ):
+    task, own = analysis.plan.task, results.own
+    if analysis.plan.policy.threshold is not None or not task.assumes_threshold:
         return []
     for run in analysis.runs(analysis.tested) if own else []:
         margins, sensitive = analysis.outputs.margins(run), np.zeros(len(run), bool)
@@ -162,11 +160,11 @@ def _threshold_matters(results: PackResults) -> list[int]:
                 sensitive |= judged.rates_past(rates) & (p <= 2 * special.ndtr(-each.flag_z))
         found += np.array(run)[sensitive].tolist()
     flagged = {row.target for row in results.rows if row.verdict == "flagged"}
-    return [k for k in found if head.classes[k] not in flagged]
+    return [k for k in found if task.classes[k] not in flagged]
 
 
 def ungrouped(
-    pack: Pack, analysis: Analysis, sweeper: Sweeper, progress: Progress
+    pack: Pack, analysis: Analysis, runner: InferenceRunner, progress: Progress
 ) -> Iterator[Blocker]:
     """Blank groups can hide a gap, if the model treats those people differently from the rest."""
     blank = pack.ungrouped
@@ -185,7 +183,7 @@ def ungrouped(
         Comparison(contrast, (0, 0)),
     )
     classes = Classes(analysis.classes.candidates, analysis.classes.named, [])
-    outputs = sweeper.outputs(views_of(rows), progress)
+    outputs = runner.outputs(examples_of(rows), progress)
     found = Analysis(both, [comparison], outputs, classes, analysis.plan)
     if found.tested:
         judged = found[comparison]

@@ -80,7 +80,9 @@ def corrected(
     tried, p, criticals = [], [], []
     for pack in packs:
         assert pack.values is not None
-        family = significance.Labellings(pack.contrasts, pack.values, plan.device, pack.blended)
+        family = significance.PermutationFamily(
+            pack.contrasts, pack.values, plan.device, pack.blended
+        )
         trials = pack.judge and Trials(family, alpha, plan.rng(pack.pack, "self-check"))
         probes = trials.probes if trials else significance.NO_PROBES
         null = significance.permutation_test(family, count, plan.rng(pack.pack), probes, advance)

@@ -81,7 +81,7 @@ def _findings(
     analysis: Analysis, own: list[Evidence], subgroups: list[Evidence], raw: Floats
 ) -> Iterator[Finding]:
     pack, classes = analysis.pack, analysis.tested
-    names = [analysis.plan.head.classes[k] for k in classes]
+    names = [analysis.plan.task.classes[k] for k in classes]
     for contrast in (c for c in pack.comparisons.contrasts if not c.testable):
         # No numbers either: in so small a group they would come close to an individual's result.
         unsettled: dict[str, Any] = {"verdict": "inconclusive", "cause": "few people"}
@@ -169,7 +169,7 @@ def _without_verdicts(analysis: Analysis) -> Iterator[Finding]:
     """Idle classes that the reader will look for, or in which a gap is likely."""
     wanted = {*analysis.classes.shown, *analysis.likely_idle[:MOST_IDLE_ROWS]} - {*analysis.tested}
     classes, pack = sorted(wanted), analysis.pack
-    names = [analysis.plan.head.classes[k] for k in classes]
+    names = [analysis.plan.task.classes[k] for k in classes]
     for contrast in (c for c in pack.comparisons.contrasts if not c.testable):
         for name in names:
             yield Finding(**pack.names(contrast, name, OUTPUT), verdict=None, reason=TOO_FEW)

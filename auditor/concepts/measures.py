@@ -11,11 +11,11 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from auditor.models.head import DecisionRule
 from auditor.stats.contrasts import Contrast, Floats
 from auditor.stats.gaps import Gaps, blended_p, regression_p
 from auditor.stats.proportions import TwoRates
 from auditor.stats.ranks import percentiles, rank_gap
+from auditor.tasks.base import DecisionRule
 
 T = TypeVar("T")
 

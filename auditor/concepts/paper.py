@@ -23,8 +23,8 @@ from auditor.concepts.hidden import Measured
 from auditor.concepts.passes import MAX_GRADIENT_BYTES
 from auditor.concepts.plan import Plan
 from auditor.errors import InputError
-from auditor.inference.batches import View, feed
-from auditor.inference.sweeps import Sweeper
+from auditor.inference.batches import Example, feed
+from auditor.inference.runner import InferenceRunner
 from auditor.models.layers import Layer
 from auditor.progress import Progress
 from auditor.record import MIN_TESTED
@@ -66,23 +66,23 @@ class Scorer:
 
 def protocol(
     packs: Sequence[Measured],
-    views: Sequence[View],
+    examples: Sequence[Example],
     classes: Sequence[str],
     layers: Sequence[Layer],
-    sweeper: Sweeper,
+    runner: InferenceRunner,
     plan: Plan,
     runs: int,
     progress: Progress,
 ) -> PaperProtocol | None:
     """None where no pack has two groups that are large enough."""
-    ranks = [hashlib.sha256(f"{plan.seed}{v.sha256}{v.tone}".encode()).digest() for v in views]
+    ranks = [hashlib.sha256(f"{plan.seed}{v.sha256}{v.tone}".encode()).digest() for v in examples]
     drawn = {each.pack.name: groups for each in packs if (groups := _draw(each, ranks))}
     if not drawn:
         return None
     used = np.unique(
         np.concatenate([each for groups in drawn.values() for each in groups.values()])
     )
-    gram = _gram([views[i] for i in used], layers, sweeper, progress)
+    gram = _gram([examples[i] for i in used], layers, runner, progress)
     score = Scorer(gram, packs[0].products[used], packs[0].columns)
     concepts = sum(map(len, drawn.values()))
     tests = concepts * len(classes) * len(layers)
@@ -163,21 +163,24 @@ def _t_tests(scores: Floats, chance: Floats, tests: int) -> list[Floats]:
 
 
 def _gram(
-    views: Sequence[View], layers: Sequence[Layer], sweeper: Sweeper, progress: Progress
+    examples: Sequence[Example],
+    layers: Sequence[Layer],
+    runner: InferenceRunner,
+    progress: Progress,
 ) -> NDArray[np.float32]:
-    key = sweeper.whole_key(views, progress, "gram", [layer.name for layer in layers])
-    if data := next(sweeper.cache.read(key), None):
+    key = runner.whole_key(examples, progress, "gram", [layer.name for layer in layers])
+    if data := next(runner.cache.read(key), None):
         return safetensors.numpy.load(data)["gram"]
     widths = [prod(layer.shape) for layer in layers]
-    if (size := 4 * len(views) * sum(widths)) > MAX_GRADIENT_BYTES:
+    if (size := 4 * len(examples) * sum(widths)) > MAX_GRADIENT_BYTES:
         raise InputError(
             f"The paper's protocol would hold {size / 1e9:.1f} GB of activations, over the limit "
             f"of {MAX_GRADIENT_BYTES / 1e9:.0f} GB. Use later layers, or fewer."
         )
-    network, done = sweeper.network, 0
-    activations = [torch.empty(len(views), width) for width in widths]
-    advance = progress.stage("Activations for the paper's protocol", len(views))
-    for run, reading in feed(network, views, lambda _, x: network.read(x, layers)):
+    network, done = runner.model, 0
+    activations = [torch.empty(len(examples), width) for width in widths]
+    advance = progress.stage("Activations for the paper's protocol", len(examples))
+    for run, reading in feed(network, examples, lambda _, x: network.read(x, layers)):
         for whole, part in zip(activations, reading.activations, strict=True):
             whole[done : done + len(run)] = part
         done += len(run)
@@ -185,5 +188,5 @@ def _gram(
     # Centring moves no CAV, and keeps float32's digits for the differences.
     centred = (whole.sub_(whole.mean(0)) for whole in activations)
     gram = np.array([(a @ a.T).numpy() for a in centred])
-    sweeper.cache.write(key, safetensors.numpy.save({"gram": gram}))
+    runner.cache.write(key, safetensors.numpy.save({"gram": gram}))
     return gram

@@ -17,10 +17,10 @@ from torch import Tensor
 from auditor.concepts.cavs import Cavs
 from auditor.concepts.products import row_products
 from auditor.errors import InputError
-from auditor.inference.batches import View, views_of
+from auditor.inference.batches import Example, examples_of
 from auditor.inference.outputs import Outputs
-from auditor.inference.store import by_chunk
-from auditor.inference.sweeps import Sweeper
+from auditor.inference.rows import by_chunk
+from auditor.inference.runner import InferenceRunner
 from auditor.models.layers import Layer
 from auditor.progress import Progress
 
@@ -52,23 +52,23 @@ class Gradients:
                 f"The target images' gradients would take {size / 1e9:.1f} GB, over the limit of "
                 f"{MAX_GRADIENT_BYTES / 1e9:.0f} GB. Use later layers or fewer target_images."
             )
-        serves: dict[View, tuple[int, ...]] = {}
+        serves: dict[Example, tuple[int, ...]] = {}
         for k, rows in targets.items():
-            for view in views_of(rows):
-                serves[view] = (*serves.get(view, ()), k)
+            for example in examples_of(rows):
+                serves[example] = (*serves.get(example, ()), k)
         self.layers = layers
         # An image that serves several classes runs forward once.
         self.runs = {
             ks: sorted(v for v in serves if serves[v] == ks) for ks in sorted({*serves.values()})
         }
-        self.classes = [k for ks, views in self.runs.items() for _ in views for k in ks]
+        self.classes = [k for ks, examples in self.runs.items() for _ in examples for k in ks]
         """The class of each gradient, along the runs."""
 
-    def take(self, sweeper: Sweeper, progress: Progress) -> list[list[Tensor]]:
+    def take(self, runner: InferenceRunner, progress: Progress) -> list[list[Tensor]]:
         """For each layer and run, (gradients, features), on the network's device."""
-        network, names = sweeper.network, [layer.name for layer in self.layers]
+        network, names = runner.model, [layer.name for layer in self.layers]
         blocks: list[list[Tensor]] = [[] for _ in self.layers]
-        for classes, views in self.runs.items():
+        for classes, examples in self.runs.items():
 
             def step(_: object, x: Tensor, classes: Sequence[int] = classes) -> dict[str, Tensor]:
                 reading = network.read_with_features(x, self.layers, classes)
@@ -76,9 +76,9 @@ class Gradients:
                 gradients = {str(i): torch.stack(g, 1) for i, g in by_layer}
                 return {"logits": reading.logits, **reading.features, **gradients}
 
-            key = sweeper.key("gradients", names, classes)
-            arrays = sweeper.sweep(views, step, key, progress, "Taking gradients")
-            sweeper.save_outputs(views)
+            key = runner.key("gradients", names, classes)
+            arrays = runner.map(examples, step, key, progress, "Taking gradients")
+            runner.save_outputs(examples)
             try:
                 for i, run in enumerate(blocks):
                     run.append(torch.from_numpy(arrays[str(i)]).flatten(0, 1).to(network.device))
@@ -91,7 +91,7 @@ class Gradients:
 
 
 def stream(
-    sweeper: Sweeper,
+    runner: InferenceRunner,
     layers: Sequence[Layer],
     gradients: Gradients,
     cavs: Cavs,
@@ -99,15 +99,15 @@ def stream(
     progress: Progress,
 ) -> Streamed:
     """The one pass over the packs, whose views `cavs` lists."""
-    network = sweeper.network
-    sizes = [network.head.width, *(prod(layer.shape) for layer in layers)]
+    network = runner.model
+    sizes = [network.task.width, *(prod(layer.shape) for layer in layers)]
     signs = [each.to(network.device) for each in _signs(sizes, seed)[1:]]
     blocks: list[list[Tensor]] = []
 
     def prepare() -> None:
-        blocks.extend(gradients.take(sweeper, progress))
+        blocks.extend(gradients.take(runner, progress))
 
-    def step(views: Sequence[View], x: Tensor) -> dict[str, Tensor]:
+    def step(examples: Sequence[Example], x: Tensor) -> dict[str, Tensor]:
         readings = [
             network.read_with_features(part, layers) for part in x.split(network.batch_size)
         ]
@@ -121,16 +121,16 @@ def stream(
             [torch.cat([row_products(g, a) for g in run]).T for a, run in pairs], 1
         )
         result |= {str(i): count_sketch(a, signs[i]) for i, a in enumerate(activations)}
-        cavs.add(views, activations)  # last, since nothing may fail after it
+        cavs.add(examples, activations)  # last, since nothing may fail after it
         return result
 
-    products, sketches = np.empty((len(cavs.views), 0, 0), np.float32), []
-    if layers and cavs.views:
-        targets = [[view.sha256 for view in views] for views in gradients.runs.values()]
-        key = sweeper.key("products", [v.name for v in layers], targets, gradients.classes, seed)
+    products, sketches = np.empty((len(cavs.examples), 0, 0), np.float32), []
+    if layers and cavs.examples:
+        targets = [[example.sha256 for example in examples] for examples in gradients.runs.values()]
+        key = runner.key("products", [v.name for v in layers], targets, gradients.classes, seed)
         batches = -(-MULTIPLIED_TOGETHER // network.batch_size)
-        arrays = sweeper.sweep(
-            cavs.views, step, key, progress, "Running the model", batches, prepare
+        arrays = runner.map(
+            cavs.examples, step, key, progress, "Running the model", batches, prepare
         )
         products, sketches = arrays["products"], [arrays[str(i)] for i in range(len(layers))]
     return Streamed(products, sketches)
@@ -138,12 +138,12 @@ def stream(
 
 def output_sketch(outputs: Outputs, seed: int) -> Singles:
     """(images, features), from the logits."""
-    [signs] = _signs([outputs.head.width], seed)
+    [signs] = _signs([outputs.task.width], seed)
 
-    def sketch(views: Sequence[View]) -> Singles:
-        return count_sketch(torch.from_numpy(outputs.store.get(views)), signs).numpy()
+    def sketch(examples: Sequence[Example]) -> Singles:
+        return count_sketch(torch.from_numpy(outputs.store.get(examples)), signs).numpy()
 
-    return by_chunk(sketch, outputs.views, outputs.head.width)
+    return by_chunk(sketch, outputs.examples, outputs.task.width)
 
 
 def _signs(sizes: Sequence[int], seed: int) -> list[Tensor]:

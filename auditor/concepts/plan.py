@@ -10,15 +10,15 @@ import pandas as pd
 import torch
 
 from auditor.data.packs import Pack
-from auditor.models.head import DecisionRule, Head
 from auditor.record import REST, finding_id
 from auditor.record.policy import Policy
 from auditor.stats.contrasts import Comparisons, Contrast
+from auditor.tasks.base import DecisionRule, Task
 
 
 @dataclass(frozen=True)
 class Plan:
-    head: Head
+    task: Task
     rule: DecisionRule
     policy: Policy
     permutations: int

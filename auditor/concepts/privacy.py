@@ -16,7 +16,7 @@ from auditor.record.base import MIN_SHOWN
 from auditor.stats.disclosure import Disclosure
 
 Mask = np.ndarray
-Photos = np.ndarray  # places in `Population.photos`
+PerExample = np.ndarray  # places in `Population.photos`
 Within = tuple[
     str, str, tuple[str, str]
 ]  # a pack, one of its groups, and another attribute's group
@@ -53,7 +53,7 @@ class PackPeople:
         kind = np.unique(keys, return_inverse=True)[1]
         return (np.bincount(kind, 1 / photos) < MIN_SHOWN - 0.5)[kind]
 
-    def totals(self) -> Iterator[Photos]:
+    def totals(self) -> Iterator[PerExample]:
         """The photos behind each figure of the whole pack."""
         for group in self.pack.groups:
             own, other = self.sides(group)
@@ -76,7 +76,7 @@ class Population:
         self.packs = [PackPeople(pack, self.photos) for pack in packs]
         self.totals = [np.arange(len(rows)), *(each for p in self.packs for each in p.totals())]
 
-    def cells(self, more: Sequence[Photos] = ()) -> "Cells":
+    def cells(self, more: Sequence[PerExample] = ()) -> "Cells":
         cell = np.zeros(len(self.photos), int)
         for photos in (*self.totals, *more):
             cell *= 2
@@ -93,7 +93,7 @@ class Cells:
     of_photo: np.ndarray
     people: np.ndarray
 
-    def within(self, photos: Photos) -> dict[int, int]:
+    def within(self, photos: PerExample) -> dict[int, int]:
         return dict.fromkeys(np.unique(self.of_photo[photos]).tolist(), 1)
 
     def unknowns(self) -> Disclosure:
@@ -169,7 +169,7 @@ def _subgroups(
     data: ImageSet | None,
     data_groups: Sequence[str],
     wanted: set[Within],
-) -> dict[Within, list[Photos]]:
+) -> dict[Within, list[PerExample]]:
     """The photos on the two sides of each subgroup's comparison."""
     found = {}
     for each in population.packs:

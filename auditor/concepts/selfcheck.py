@@ -7,7 +7,7 @@ from math import ceil
 import numpy as np
 import torch
 
-from auditor.concepts.significance import Labellings, Permuted, Probes, PValues, adjust
+from auditor.concepts.significance import PermutationFamily, Permuted, Probes, PValues, adjust
 from auditor.config import Correction
 from auditor.policy.limits import Bools
 from auditor.record.tcav import SelfCheck
@@ -23,7 +23,9 @@ Judge = Callable[[Contrast], tuple[Floats, Bools]]
 class Trials:
     """Shuffles of one pack's labels, apart from those that its p-values are counted on."""
 
-    def __init__(self, labellings: Labellings, alpha: float, rng: np.random.Generator) -> None:
+    def __init__(
+        self, labellings: PermutationFamily, alpha: float, rng: np.random.Generator
+    ) -> None:
         self._contrasts = labellings.contrasts
         chunks = list(labellings.shuffles(SHUFFLES, rng))
         self._labels = {d: np.concatenate([chunk[d] for chunk in chunks]) for d in chunks[0]}

@@ -108,7 +108,7 @@ class Statistic:
         return (total.abs_() * variance.clamp_(min=1e-30).rsqrt_()).clamp_(max=LARGEST_T)
 
 
-class Labellings:
+class PermutationFamily:
     """One pack's family of tests, under any labels.
 
     Contrasts on one design share each shuffle. Those against a reference each shuffle only their
@@ -147,7 +147,7 @@ class Labellings:
 
 
 def permutation_test(
-    labellings: Labellings,
+    labellings: PermutationFamily,
     permutations: int,
     rng: np.random.Generator,
     probes: Probes = NO_PROBES,

@@ -15,10 +15,10 @@ from auditor.concepts.targets import DEFAULT_TARGETS, TargetPool, named_classes,
 from auditor.concepts.tracing import Traced, trace
 from auditor.config import AuditConfig
 from auditor.data.packs import ImageSet, Pack
-from auditor.inference.batches import views_of
+from auditor.inference.batches import examples_of
 from auditor.inference.outputs import Outputs
-from auditor.inference.store import chunks
-from auditor.inference.sweeps import Sweeper
+from auditor.inference.rows import chunks
+from auditor.inference.runner import InferenceRunner
 from auditor.models.layers import OUTPUT, Layer
 from auditor.policy import blockers
 from auditor.progress import Progress
@@ -53,25 +53,25 @@ def run_study(
     question: Question,
     packs: Sequence[Pack],
     data: ImageSet | None,
-    sweeper: Sweeper,
+    runner: InferenceRunner,
     config: AuditConfig,
     progress: Progress,
 ) -> Study:
     plan, layers = question.plan, question.layers
     pool = TargetPool(packs, data, config.tcav.target_images, plan.seed)
-    classes = _classes(pool, sweeper, config, progress)
+    classes = _classes(pool, runner, config, progress)
     traced = Traced()
     if layers:
         labels = {k: [t for t, c in question.labels.items() if c == k] for k in classes.shown}
-        drawn = {k: pool.draw(labels[k] if plan.head.exclusive else None) for k in classes.shown}
+        drawn = {k: pool.draw(labels[k] if plan.task.exclusive else None) for k in classes.shown}
         traced = trace(
-            packs, drawn, pool.held_out([*drawn.values()]), layers, sweeper, plan, config, progress
+            packs, drawn, pool.held_out([*drawn.values()]), layers, runner, plan, config, progress
         )
 
     analyses = []
     for pack in packs:
         rows = in_order(pack.used)
-        labelled, outputs = Labelled.of(pack, rows), sweeper.outputs(views_of(rows), progress)
+        labelled, outputs = Labelled.of(pack, rows), runner.outputs(examples_of(rows), progress)
         others = subgroups.other_attributes(
             pack, packs, data, config.data.groups if config.data else []
         )
@@ -82,10 +82,10 @@ def run_study(
     findings, summaries = [], {}
     found: list[Blocker] = []
     for pack, each in zip(packs, results.packs, strict=True):
-        apart = _separations(pack, each.analysis, sweeper, progress)
-        share = checks.coverage(pack, data, sweeper, plan.seed, progress)
-        found += checks.idle_but_needed(each.analysis, data, sweeper, progress)
-        found += _blockers(pack, each, share, apart, traced, sweeper, progress)
+        apart = _separations(pack, each.analysis, runner, progress)
+        share = checks.coverage(pack, data, runner, plan.seed, progress)
+        found += checks.idle_but_needed(each.analysis, data, runner, progress)
+        found += _blockers(pack, each, share, apart, traced, runner, progress)
         rows = _merged(each, [r for r in traced.rows if r.attribute == pack.name], apart)
         findings += blockers.as_leads(rows, share, plan.policy.min_coverage)
         summaries[pack.name] = {"coverage": share, "subgroups": _subgroups_tested(each)}
@@ -95,9 +95,9 @@ def run_study(
         permutations=results.permutations,
         layers=[*(layer.name for layer in layers), OUTPUT],
         targets=_targets(
-            named, classes, analyses, traced, _everyone(packs, sweeper, progress), plan
+            named, classes, analyses, traced, _everyone(packs, runner, progress), plan
         ),
-        untested=[plan.head.classes[k] for k in classes.candidates if _untested(k, analyses)],
+        untested=[plan.task.classes[k] for k in classes.candidates if _untested(k, analyses)],
         subgroup_tests=results.subgroup_tests,
         screen=config.tcav.screen,
         self_check=results.self_check,
@@ -109,18 +109,20 @@ def run_study(
 
 
 def _classes(
-    pool: TargetPool, sweeper: Sweeper, config: AuditConfig, progress: Progress
+    pool: TargetPool, runner: InferenceRunner, config: AuditConfig, progress: Progress
 ) -> Classes:
-    head = sweeper.network.head
-    named, shown = named_classes(config, head), traced_classes(config, head)
-    candidates = named or (shown if shown and head.two_sided else list(range(len(head.classes))))
+    task = runner.model.task
+    named, shown = named_classes(config, task), traced_classes(config, task)
+    candidates = named or (shown if shown and task.two_sided else list(range(len(task.classes))))
     if config.tcav.screen:
         shown = candidates
     elif shown is None:
-        views = sweeper.outputs(views_of(pool.draw().rows), progress, "Choosing targets").views
+        examples = runner.outputs(
+            examples_of(pool.draw().rows), progress, "Choosing targets"
+        ).examples
         total = sum(
-            head.predictions(sweeper.logits(run, progress)).sum(0)
-            for run in chunks(views, head.width)
+            task.predictions(runner.logits(run, progress)).sum(0)
+            for run in chunks(examples, task.width)
         )
         shown = (
             torch.as_tensor(total).argsort(descending=True, stable=True)[:DEFAULT_TARGETS].tolist()
@@ -129,14 +131,14 @@ def _classes(
 
 
 def _separations(
-    pack: Pack, analysis: Analysis, sweeper: Sweeper, progress: Progress
+    pack: Pack, analysis: Analysis, runner: InferenceRunner, progress: Progress
 ) -> dict[str, list[Separation]]:
     """For each group: at the output and then, unless the pack is a shipped one, in the pixels."""
-    views, plan = views_of(in_order(pack.used)), analysis.plan
-    features = [passes.output_sketch(sweeper.outputs(views, progress), plan.seed)]
-    if not pack.manifest and views:
+    examples, plan = examples_of(in_order(pack.used)), analysis.plan
+    features = [passes.output_sketch(runner.outputs(examples, progress), plan.seed)]
+    if not pack.manifest and examples:
         # A model that is blind to the attribute tells the groups apart at no layer.
-        pixels = sweeper.features(views, "thumbnail", progress)
+        pixels = runner.features(examples, "thumbnail", progress)
         features.append((pixels - pixels.mean(0)) / (pixels.std(0) + 1e-6))
     contrasts = analysis.pack.testable
     found = [separations(contrasts, each, None, plan.rng(pack.name)) for each in features]
@@ -149,7 +151,7 @@ def _blockers(
     share: float | None,
     apart: dict[str, list[Separation]],
     traced: Traced,
-    sweeper: Sweeper,
+    runner: InferenceRunner,
     progress: Progress,
 ) -> list[Blocker]:
     analysis, least = results.analysis, results.analysis.plan.policy.min_coverage
@@ -158,7 +160,7 @@ def _blockers(
         found.append(blockers.out_of_range(pack.name, share, least))
     elif share is None and pack.manifest and not pack.representative:
         found.append(blockers.range_unknown(pack.name))
-    found += [*checks.in_results(results), *checks.ungrouped(pack, analysis, sweeper, progress)]
+    found += [*checks.in_results(results), *checks.ungrouped(pack, analysis, runner, progress)]
     if not pack.manifest:
         everywhere = {
             g: [*own, *traced.separations.get((pack.name, g), [])] for g, own in apart.items()
@@ -172,7 +174,7 @@ def _merged(
 ) -> list[Finding]:
     """By group, then class with the traced ones first, then layer with the output last."""
     analysis = results.analysis
-    names = analysis.plan.head.classes
+    names = analysis.plan.task.classes
     order = dict.fromkeys([*analysis.classes.shown, *analysis.classes.candidates])
     place = {names[k]: i for i, k in enumerate(order)}
     outputs = {
@@ -202,8 +204,8 @@ def _untested(k: int, analyses: Sequence[Analysis]) -> bool:
     return not any(analysis.tests_class(k) for analysis in analyses)
 
 
-def _everyone(packs: Sequence[Pack], sweeper: Sweeper, progress: Progress) -> Outputs:
-    return sweeper.outputs(sorted({v for pack in packs for v in views_of(pack.used)}), progress)
+def _everyone(packs: Sequence[Pack], runner: InferenceRunner, progress: Progress) -> Outputs:
+    return runner.outputs(sorted({v for pack in packs for v in examples_of(pack.used)}), progress)
 
 
 def _targets(
@@ -214,11 +216,11 @@ def _targets(
     outputs: Outputs,
     plan: Plan,
 ) -> list[Target]:
-    names = plan.head.classes
+    names = plan.task.classes
     listed = [k for k in dict.fromkeys([*classes.shown, *classes.candidates]) if names[k] in named]
     counts = np.zeros(len(listed), int)
-    if listed and plan.head.task != "regression":
-        runs = chunks(listed, len(outputs.views))
+    if listed and not plan.task.continuous:
+        runs = chunks(listed, len(outputs.examples))
         counts = np.concatenate([outputs.given(run, plan.rule).sum(0) for run in runs])
     return [
         Target(

@@ -13,7 +13,7 @@ from auditor.data.packs import ImageSet, Pack, natural
 from auditor.data.protected import banded, protected_columns
 from auditor.record import MIN_CLEAR, MIN_TESTED
 from auditor.stats.contrasts import Comparisons, Contrast
-from auditor.text import fold
+from auditor.text import name_key
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def other_attributes(
     for name in data_groups if data else []:
         assert data
         found.setdefault(name, _carried(data, data.table.labels(name), pack))
-    columns = [*map(fold, pack.table.cells)]
+    columns = [*map(name_key, pack.table.cells)]
     wanted = [
         *pack.match,
         *(c for other in others for c in other.columns),
@@ -49,7 +49,7 @@ def other_attributes(
         *protected_columns(pack.table),
     ]
     labels = [(name, values) for name, values in found.items() if values.any()]
-    for name in (name for name in wanted if columns.count(fold(name)) == 1):
+    for name in (name for name in wanted if columns.count(name_key(name)) == 1):
         values = pack.table.labels(name)[pack.rows.line].to_numpy()
         labels.append((name, pd.Series(values, pack.rows.index, object)))
 

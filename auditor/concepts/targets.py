@@ -11,33 +11,33 @@ from scipy.sparse import coo_array, csgraph
 from auditor.config import AuditConfig
 from auditor.data.packs import ImageSet, Pack, draw_order
 from auditor.errors import InputError
-from auditor.models.head import Head
+from auditor.tasks.base import Task
 
 MIN_TARGETS = 20  # images
 DEFAULT_TARGETS, MAX_TARGETS = 3, 100  # classes
 
 
-def named_classes(config: AuditConfig, head: Head) -> list[int] | None:
+def named_classes(config: AuditConfig, task: Task) -> list[int] | None:
     """The classes that `targets` names, if it does, and then the favourable one."""
     if config.tcav.targets is None or config.tcav.screen:
         return None
-    classes = list(dict.fromkeys(map(head.index, config.tcav.targets)))
+    classes = list(dict.fromkeys(map(task.index, config.tcav.targets)))
     if len(classes) > MAX_TARGETS:
         raise InputError(f"The limit is {MAX_TARGETS} targets. With none, every class is tested.")
-    if config.policy.favourable is not None and not head.two_sided:
-        return list(dict.fromkeys([*classes, head.index(config.policy.favourable)]))
+    if config.policy.favourable is not None and not task.two_sided:
+        return list(dict.fromkeys([*classes, task.index(config.policy.favourable)]))
     return classes
 
 
-def traced_classes(config: AuditConfig, head: Head) -> list[int] | None:
+def traced_classes(config: AuditConfig, task: Task) -> list[int] | None:
     """The classes to follow through hidden layers, or None where predictions must choose them."""
-    if named := named_classes(config, head):
+    if named := named_classes(config, task):
         return named
     if config.policy.favourable is not None:
-        return [head.index(config.policy.favourable)]
-    if head.two_sided:
+        return [task.index(config.policy.favourable)]
+    if task.two_sided:
         return [1]  # the other class mirrors it
-    return list(range(len(head.classes))) if len(head.classes) <= DEFAULT_TARGETS else None
+    return list(range(len(task.classes))) if len(task.classes) <= DEFAULT_TARGETS else None
 
 
 @dataclass(frozen=True)

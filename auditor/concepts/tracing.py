@@ -15,8 +15,8 @@ from auditor.concepts.plan import Labelled, Plan, in_order
 from auditor.concepts.targets import TargetImages
 from auditor.config import AuditConfig
 from auditor.data.packs import Pack
-from auditor.inference.batches import views_of
-from auditor.inference.sweeps import Sweeper
+from auditor.inference.batches import examples_of
+from auditor.inference.runner import InferenceRunner
 from auditor.models.layers import Layer
 from auditor.progress import Progress
 from auditor.record import Finding, Overlap
@@ -46,7 +46,7 @@ def trace(
     drawn: Mapping[int, TargetImages],
     held_out: Collection[str],
     layers: Sequence[Layer],
-    sweeper: Sweeper,
+    runner: InferenceRunner,
     plan: Plan,
     config: AuditConfig,
     progress: Progress,
@@ -54,24 +54,24 @@ def trace(
     """`held_out` has the identities of the target people's photos, which these tests leave out."""
     used = [in_order(pack.used[~pack.used.identity.isin(held_out)]) for pack in packs]
     everything = in_order(pd.concat(used).drop_duplicates(["sha256", "tone"]))
-    views, keys = views_of(everything), pd.Index(everything.sha256 + everything.tone)
+    examples, keys = examples_of(everything), pd.Index(everything.sha256 + everything.tone)
     places = [keys.get_indexer(rows.sha256 + rows.tone) for rows in used]
     labelled = [Labelled.of(pack, rows) for pack, rows in zip(packs, used, strict=True)]
     tested = [(p, contrast) for p, pack in enumerate(labelled) for contrast in pack.testable]
     concepts = [(packs[p].name, packs[p].groups[contrast.group]) for p, contrast in tested]
-    weights = np.zeros((len(tested), len(views)))
+    weights = np.zeros((len(tested), len(examples)))
     for i, (p, contrast) in enumerate(tested):
         weights[i, places[p]] = contrast.image_weights()
 
     gradients = passes.Gradients(layers, {k: each.rows for k, each in drawn.items()})
-    sums = Cavs(sweeper, layers, views, weights[: None if config.attribution.concept_maps else 0])
-    streamed = passes.stream(sweeper, layers, gradients, sums, plan.seed, progress)
+    sums = Cavs(runner, layers, examples, weights[: None if config.attribution.concept_maps else 0])
+    streamed = passes.stream(runner, layers, gradients, sums, plan.seed, progress)
     columns = [np.flatnonzero(np.equal(gradients.classes, k)) for k in drawn]
     measured = [
         Measured(pack, own, streamed.products, columns, streamed.sketches)
         for pack, own in zip(labelled, places, strict=True)
     ]
-    classes, names = [plan.head.classes[k] for k in drawn], [layer.name for layer in layers]
+    classes, names = [plan.task.classes[k] for k in drawn], [layer.name for layer in layers]
     results = layer_results(measured, classes, names, plan, progress)
     if not concepts:
         return Traced(drawn, results.rows)
@@ -80,7 +80,7 @@ def trace(
     if runs := config.tcav.paper_runs:
         from auditor.concepts.paper import protocol
 
-        paper = protocol(measured, views, classes, layers, sweeper, plan, runs, progress)
+        paper = protocol(measured, examples, classes, layers, runner, plan, runs, progress)
 
     def cavs(progress: Progress) -> Vectors:
         return {

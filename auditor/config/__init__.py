@@ -28,7 +28,7 @@ from auditor.config.inputs import (
     ModelConfig,
     PackConfig,
     PreprocessConfig,
-    Task,
+    TaskName,
 )
 from auditor.config.methods import (
     MAX_PERMUTATIONS,
@@ -45,7 +45,7 @@ from auditor.config.policy import (
     WaivedMeasure,
 )
 from auditor.errors import InputError
-from auditor.text import fold, read_text
+from auditor.text import name_key, read_text
 
 __all__ = [
     "DEFAULT_LIMITS",
@@ -68,7 +68,7 @@ __all__ = [
     "ReportConfig",
     "RunConfig",
     "Settings",
-    "Task",
+    "TaskName",
     "TcavConfig",
     "WaivedMeasure",
     "describe",
@@ -115,9 +115,9 @@ class AuditConfig(Section):
     @field_validator("packs")
     @classmethod
     def _distinct(cls, packs: list[PackConfig]) -> list[PackConfig]:
-        names = [fold(pack.name) for pack in packs]
+        names = [name_key(pack.name) for pack in packs]
         for pack in packs:
-            if names.count(fold(pack.name)) > 1:
+            if names.count(name_key(pack.name)) > 1:
                 raise ValueError(f'two packs are named "{pack.name}".')
         return packs
 

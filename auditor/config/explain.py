@@ -7,7 +7,7 @@ from pydantic import Field
 from auditor.config.base import ExistingPath, Name, Names, Section
 from auditor.config.inputs import LabelledConfig, PackConfig
 from auditor.errors import InputError, nearest
-from auditor.text import fold
+from auditor.text import name_key
 
 
 class TrainingConfig(LabelledConfig):
@@ -34,12 +34,12 @@ class ExplainConfig(Section):
 
     def check_against(self, packs: Sequence[PackConfig]) -> None:
         """Nothing that the audit treats as protected may pass for a named concept by accident."""
-        audited = {fold(pack.name): pack for pack in packs}
+        audited = {name_key(pack.name): pack for pack in packs}
         for name in self.unprotected:
-            if fold(name) not in audited:
+            if name_key(name) not in audited:
                 names = nearest(name, (pack.name for pack in packs))
                 raise InputError(f'explain.unprotected names "{name}", which is no pack. {names}')
-        for pack in [*(audited[fold(name)] for name in self.unprotected), *self.concepts]:
+        for pack in [*(audited[name_key(name)] for name in self.unprotected), *self.concepts]:
             if not pack.path:
                 raise InputError(
                     f'"{pack.name}" has no path, so it is taken for a shipped pack, and those are '
@@ -47,9 +47,9 @@ class ExplainConfig(Section):
                 )
         taken = [*audited]
         for concept in self.concepts:
-            if fold(concept.name) in taken:
+            if name_key(concept.name) in taken:
                 raise InputError(
                     f'explain.concepts repeats the name "{concept.name}". To use one of the '
                     "audit's packs as a named concept, list it under explain.unprotected."
                 )
-            taken.append(fold(concept.name))
+            taken.append(name_key(concept.name))

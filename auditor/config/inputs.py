@@ -34,7 +34,7 @@ from auditor.config.base import (
     shown,
 )
 
-Task = Literal["multiclass", "binary", "multilabel", "regression"]
+TaskName = Literal["multiclass", "binary", "multilabel", "regression"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "hamming", "area"]
 Side = Annotated[int, Field(ge=1, le=4096)]
 Size = Side | tuple[Side, Side]
@@ -139,7 +139,7 @@ class ModelConfig(Section):
     """The outputs that form the head to audit, where several heads share one output."""
     prompts: LongNames | None = None
     """One text a class, for a CLIP-style model."""
-    task: Task | None = None
+    task: TaskName | None = None
     """How to read the outputs. One is binary. More are guessed to be multiclass, which cannot
     clear."""
     output: int | str | None = None

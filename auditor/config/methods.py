@@ -13,7 +13,7 @@ from auditor.config.base import (
     Section,
     listed,
 )
-from auditor.text import fold
+from auditor.text import name_key
 
 AttributionMethod = Literal[
     "gradient",
@@ -51,7 +51,7 @@ class TcavConfig(Section):
 
     @property
     def screen(self) -> bool:
-        return [fold(str(target)) for target in self.targets or []] == ["all"]
+        return [name_key(str(target)) for target in self.targets or []] == ["all"]
 
 
 class AttributionConfig(Section):

@@ -12,7 +12,7 @@ from auditor.data.packs import BY_DESIGN, NO_GROUP, ImageSet, Pack, natural
 from auditor.errors import quoted
 from auditor.record import MIN_TESTED, GroupCount, ImageSummary, PackSummary
 from auditor.record.annex import Exclusion
-from auditor.text import fold, tidy
+from auditor.text import name_key, tidy
 
 # A difference is worth a note when it is both beyond chance and of some size.
 NOTE_P = 0.001
@@ -125,11 +125,11 @@ def _imbalances(pack: Pack) -> list[str]:
     # One photo for each person and group, or repeats would pass for evidence.
     used = used.sort_values("identity").drop_duplicates(["subject", "group"])
     notes = []
-    accounted = {fold(name) for name in [*pack.columns, *pack.match, pack.subject or ""]}
-    names = [fold(column) for column in pack.table.cells]
+    accounted = {name_key(name) for name in [*pack.columns, *pack.match, pack.subject or ""]}
+    names = [name_key(column) for column in pack.table.cells]
     for column in pack.table.cells:
         # The shipped packs' only other column is a sampling flag.
-        if fold(column) in accounted or names.count(fold(column)) > 1 or pack.manifest:
+        if name_key(column) in accounted or names.count(name_key(column)) > 1 or pack.manifest:
             continue
         if pack.table.cells[column].nunique() > 10 * MAX_LEVELS:
             values = pd.to_numeric(pack.table.cells[column], errors="coerce")[used.index].dropna()

@@ -9,7 +9,7 @@ from auditor.config.inputs import LabelledConfig
 from auditor.data import numbers
 from auditor.data.tables import Table
 from auditor.errors import InputError, quoted
-from auditor.text import LONGEST_NAME, fold, label_key
+from auditor.text import LONGEST_NAME, label_key, name_key
 
 MAX_GROUPS = 100
 MOST_NUMBERS = 20  # different ones, in a column of ages or measurements that has no bands
@@ -34,7 +34,10 @@ def mapped(table: Table, column: str, mapping: Mapping[str, str]) -> pd.Series:
     if not mapping:
         return found
     # "unknown" is a class only where the column itself spells it so.
-    meant = {label_key(k): "" if fold(v) == "unknown" != fold(k) else v for k, v in mapping.items()}
+    meant = {
+        label_key(k): "" if name_key(v) == "unknown" != name_key(k) else v
+        for k, v in mapping.items()
+    }
     cells = table.cells[table.column(column)]
     stated = cells.map({cell: meant.get(label_key(cell)) for cell in set(cells)})
     return stated.where(stated.notna(), found).astype(object)
@@ -43,12 +46,12 @@ def mapped(table: Table, column: str, mapping: Mapping[str, str]) -> pd.Series:
 def _from_answers(table: Table, columns: Sequence[str], mapping: Mapping[str, str]) -> pd.Series:
     answers = [mapped(table, column, mapping) for column in columns]
     for column, values in zip(columns, answers, strict=True):
-        if other := sorted(v for v in set(values) if v and fold(v) not in YES_OR_NO):
+        if other := sorted(v for v in set(values) if v and name_key(v) not in YES_OR_NO):
             raise InputError(
                 f'The column "{column}" has "{other[0]:.60}", which is not yes or no. Say what it '
                 f'means, as in labels = {{ "{other[0]:.60}" = "no" }}, or "unknown".'
             )
-    yes = [values.map({v: YES_OR_NO.get(fold(v)) for v in set(values)}) for values in answers]
+    yes = [values.map({v: YES_OR_NO.get(name_key(v)) for v in set(values)}) for values in answers]
     rows = [
         ""
         if any(map(pd.isna, row))
@@ -83,7 +86,7 @@ def check_groups(what: str, groups: Collection[str], photos: int, bands: str) ->
     # Near one group a photo, the column holds names or ids, which must stay out of the report.
     too_many = len(groups) > min(MAX_GROUPS, max(10, photos // 3))
     values = sorted(r[0] for r in map(numbers.as_range, groups) if r and r[0] == r[1])
-    thin = photos < 20 * len(groups) or "age" in fold(what).replace('"', " ").split()
+    thin = photos < 20 * len(groups) or "age" in name_key(what).replace('"', " ").split()
     if len(values) > 0.9 * len(groups) and (too_many or (len(values) > MOST_NUMBERS and thin)):
         middle = f"{values[len(values) // 2]:g}"
         example = f'low = "<{middle}", high = "{middle}+" }}' + " }" * (bands.count("{") - 1)

@@ -14,7 +14,7 @@ from auditor.config.base import InMemory
 from auditor.data.exports import as_cell
 from auditor.data.tables import IMAGE_NAME, MAX_BYTES, Table, check_size, table_of
 from auditor.errors import InputError, quoted
-from auditor.text import fold
+from auditor.text import name_key
 
 
 def read(source: InMemory, file_column: str | None, label_column: str) -> Table:
@@ -45,7 +45,7 @@ def _image_column(row: Mapping[str, Any], chosen: str | None, name: Path) -> str
     """The column that holds the images themselves, or None where paths are to be read."""
     images = [key for key, value in row.items() if _is_image(value)]
     if chosen:
-        return next((key for key in images if fold(str(key)) == fold(chosen)), None)
+        return next((key for key in images if name_key(str(key)) == name_key(chosen)), None)
     paths = [
         k for k, v in row.items() if isinstance(v, str | os.PathLike) and IMAGE_NAME.search(str(v))
     ]

@@ -17,7 +17,7 @@ from auditor.data.locate import locate
 from auditor.data.tables import Table, joined
 from auditor.errors import InputError, nearest, quoted
 from auditor.progress import Progress
-from auditor.text import CROSS, fold, label_key
+from auditor.text import CROSS, label_key, name_key
 
 POOL, UNKNOWN = "other images", "unknown"
 # Reasons to leave a row out that are no fault of its file.
@@ -151,7 +151,7 @@ def load_pack(config: PackConfig, seed: int, progress: Progress) -> Pack:
                 "in, or remove it from `match`."
             )
     pack.rows["stratum"] = cross(strata, unknown=UNKNOWN)
-    if clash := {*map(fold, pack.match)} & {*map(fold, pack.columns)}:
+    if clash := {*map(name_key, pack.match)} & {*map(name_key, pack.columns)}:
         raise InputError(f'Pack "{pack.name}" cannot be matched on its own column {quoted(clash)}.')
     if not pack.simulated:
         pack.exclude(pack.rows.group == "", NO_GROUP)
@@ -235,7 +235,7 @@ def _shipped(config: PackConfig, progress: Progress) -> Pack:
         match=manifest.match if config.match is None else config.match,
         manifest=manifest,
     )
-    adult = table.labels("age").map(fold).isin(manifest.dataset.adult_ages)
+    adult = table.labels("age").map(name_key).isin(manifest.dataset.adult_ages)
     pack.exclude(~adult, NOT_ADULT)
     return pack
 

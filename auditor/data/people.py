@@ -11,7 +11,7 @@ from auditor.config import ImagesConfig
 from auditor.data.protected import PROTECTED
 from auditor.data.tables import IMAGE_NAME, Table
 from auditor.errors import InputError
-from auditor.text import fold
+from auditor.text import name_key
 
 PATH = "(path)"  # in place of a column's name
 ID = r"( ?(id|uid|no|nr|num|number|code|key|name|#))"
@@ -61,7 +61,7 @@ def find(
     free = {
         column: name
         for column, name in zip(table.cells, names, strict=True)
-        if fold(column) not in map(fold, taken) and names.count(name) == 1
+        if name_key(column) not in map(name_key, taken) and names.count(name) == 1
     }
 
     def columns(pattern: re.Pattern[str]) -> dict[str, pd.Series]:
@@ -112,7 +112,7 @@ def doubts(
     texts = (
         c
         for c in table.cells.columns.drop_duplicates(keep=False)
-        if not PROTECTED.search(fold(c)) and fold(c) not in map(fold, taken)
+        if not PROTECTED.search(name_key(c)) and name_key(c) not in map(name_key, taken)
     )
     alike = [c for c in texts if _like_people(table.cells[c], groups)]
     return [
@@ -135,8 +135,8 @@ def _ids(table: Table, column: str) -> pd.Series:
     same = {
         n: ""
         for n, size in sizes.items()
-        if NOBODY.fullmatch(fold(n))
-        or (PERHAPS_NOBODY.fullmatch(fold(n)) and size > max(3 * usual, FEWEST_PEOPLE))
+        if NOBODY.fullmatch(name_key(n))
+        or (PERHAPS_NOBODY.fullmatch(name_key(n)) and size > max(3 * usual, FEWEST_PEOPLE))
     }
     unpadded = {name: name.lstrip("0") for name in sizes.index if name.isdecimal()}
     same |= {name: bare for name, bare in unpadded.items() if bare != name and bare in unpadded}
@@ -161,7 +161,7 @@ def _without_a_crowd(people: pd.Series, column: str) -> pd.Series:
 
 
 def _words(column: str) -> str:
-    return fold(re.sub(r"[-.]|(?<=[a-z])(?=[A-Z])", " ", column))
+    return name_key(re.sub(r"[-.]|(?<=[a-z])(?=[A-Z])", " ", column))
 
 
 def _repeats(people: pd.Series) -> bool:

@@ -6,7 +6,7 @@ import pandas as pd
 
 from auditor.data.numbers import as_range
 from auditor.data.tables import Table
-from auditor.text import fold
+from auditor.text import name_key
 
 PROTECTED = re.compile(r"\b(gender|sex|race|ethnic\w*|skin|fitzpatrick|age|religion|disability)\b")
 WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|\d")  # as in PatientAge, or race1
@@ -14,11 +14,11 @@ MOST_NUMBERS = 12  # different ones, in a column that is not put into bands
 
 
 def protected_columns(table: Table) -> list[str]:
-    names = [*map(fold, table.cells)]
+    names = [*map(name_key, table.cells)]
     return [
         column
         for column, name in zip(table.cells, names, strict=True)
-        if PROTECTED.search(fold(WORD_BREAK.sub(" ", column))) and names.count(name) == 1
+        if PROTECTED.search(name_key(WORD_BREAK.sub(" ", column))) and names.count(name) == 1
     ]
 
 

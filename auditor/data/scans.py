@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from auditor.data import images
 from auditor.data.images import Photo, Scan
-from auditor.inference.cache import Cache, fingerprint
+from auditor.store.cache import Cache, fingerprint
 
 ROW = np.dtype(
     [

@@ -9,9 +9,9 @@ import pandas as pd
 from auditor.data import copies, images
 from auditor.data.packs import CONFLICT, UNKNOWN, UNMATCHED, ImageSet, Pack
 from auditor.data.scans import Scans
+from auditor.distributed import SINGLE_PROCESS, ProcessGroup
 from auditor.errors import InputError, quoted
 from auditor.progress import Progress
-from auditor.team import ALONE, Team
 from auditor.text import CROSS
 from auditor.workers import in_chunks
 
@@ -25,23 +25,25 @@ def screen(
     packs: Sequence[Pack],
     data: ImageSet | None,
     progress: Progress,
-    team: Team = ALONE,
+    process_group: ProcessGroup = SINGLE_PROCESS,
     scans: Scans | None = None,
 ) -> None:
     sets, scans = [*packs, *([data] if data else [])], scans or Scans()
     wanted = [*(each.used for each in sets), *(pack.ungrouped for pack in packs)]
     listed = dict.fromkeys(photo for rows in wanted for photo in rows.photo.tolist())
     photos = [photo for photo in listed if photo not in scans.seen]
-    found = _each(scans.scan, photos, "Checking images", progress, team)
+    found = _each(scans.scan, photos, "Checking images", progress, process_group)
     scans.add(dict(zip(photos, found, strict=True)))
     unread = images.Scan()
     for each in sets:
-        sift(each, [scans.seen[p] if p in listed else unread for p in each.rows.photo.tolist()])
+        apply_exclusions(
+            each, [scans.seen[p] if p in listed else unread for p in each.rows.photo.tolist()]
+        )
         if isinstance(each, Pack) and each.simulated:
-            _pair(each, progress, team)
+            _pair(each, progress, process_group)
 
 
-def sift(each: ImageSet, scans: Sequence[images.Scan]) -> None:
+def apply_exclusions(each: ImageSet, scans: Sequence[images.Scan]) -> None:
     """`scans` has one for each row."""
     for column in fields(images.Scan):
         each.rows[column.name] = [getattr(scan, column.name) for scan in scans]
@@ -65,17 +67,17 @@ def _each(
     photos: list[images.Photo],
     stage: str,
     progress: Progress,
-    team: Team,
+    process_group: ProcessGroup,
 ) -> list[R]:
-    team.agree("images", len(photos))
-    mine = team.share(photos)
+    process_group.agree("images", len(photos))
+    mine = process_group.share(photos)
     advance = progress.stage(stage, len(mine))
     results: list[R] = []
     for chunk in in_chunks(lambda run: [work(photo) for photo in run], mine, 64):
         results += chunk
         advance(len(chunk))
-    shares = team.gather(results)
-    return [shares[i % team.size][i // team.size] for i in range(len(photos))]
+    shares = process_group.gather(results)
+    return [shares[i % process_group.size][i // process_group.size] for i in range(len(photos))]
 
 
 def _drop_unreadable(each: ImageSet) -> None:
@@ -153,12 +155,14 @@ def _drop_unmatched(pack: Pack) -> None:
         pack.exclude(alone, UNMATCHED)
 
 
-def _pair(pack: Pack, progress: Progress, team: Team) -> None:
+def _pair(pack: Pack, progress: Progress, process_group: ProcessGroup) -> None:
     """Turn each face into two rows, one for each rendering."""
     from auditor.data import skin
 
     photos = pack.used.photo
-    usable = _each(lambda p: skin.usable(p.open()), photos.tolist(), "Finding skin", progress, team)
+    usable = _each(
+        lambda p: skin.usable(p.open()), photos.tolist(), "Finding skin", progress, process_group
+    )
     pack.exclude(~pd.Series(usable, index=photos.index, dtype=bool), "skin cannot be recoloured")
     renderings = [pack.used.assign(group=tone, tone=tone) for tone in pack.groups]
     pack.rows = pd.concat([pack.rows[pack.rows.excluded != ""], *renderings], ignore_index=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 from auditor.errors import InputError, nearest
 from auditor.progress import Progress
-from auditor.text import fold
+from auditor.text import name_key
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def manifests() -> list[Manifest]:
 def manifest(name: str) -> Manifest:
     shipped = manifests()
     for candidate in shipped:
-        if fold(candidate.name) == fold(name.replace("-", " ")):
+        if name_key(candidate.name) == name_key(name.replace("-", " ")):
             return candidate
     raise InputError(
         f'No shipped pack is named "{name}". {nearest(name, [m.name for m in shipped])} '

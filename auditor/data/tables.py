@@ -15,7 +15,7 @@ import pandas as pd
 
 from auditor.data import exports
 from auditor.errors import InputError, nearest, quoted
-from auditor.text import fold, label_key, read_text, tidy, whole_number
+from auditor.text import label_key, name_key, read_text, tidy, whole_number
 
 MAX_ROWS = 1_000_000
 MAX_BYTES = 2_000_000_000
@@ -47,7 +47,7 @@ class Table:
     """Whether its images were handed over in memory, so their files' format may be unknown."""
 
     def find(self, name: str) -> str | None:
-        found = [column for column in self.cells if fold(column) == fold(name)]
+        found = [column for column in self.cells if name_key(column) == name_key(name)]
         if len(found) > 1:
             raise InputError(f'{self.path} has {len(found)} columns named "{name}". Rename one.')
         return found[0] if found else None
@@ -134,7 +134,7 @@ def table_of(name: Path, cells: pd.DataFrame, file_column: str | None) -> Table:
 
 
 def _file_headers(file_column: str | None) -> Sequence[str]:
-    return (fold(file_column),) if file_column else FILE_COLUMNS
+    return (name_key(file_column),) if file_column else FILE_COLUMNS
 
 
 def _table(path: Path, cells: pd.DataFrame, names: Sequence[str]) -> Table:
@@ -167,7 +167,7 @@ def _no_file_column(path: Path, header: Iterable[str]) -> InputError:
 def _header_row(rows: Sequence[Sequence[str]], names: Sequence[str]) -> int | None:
     """-1 where the file names start in the very first row."""
     top = rows[:HEADER_SEARCH]
-    found = [i for i, row in enumerate(top) if set(map(fold, row)) & set(names)]
+    found = [i for i, row in enumerate(top) if set(map(name_key, row)) & set(names)]
     if found or names != FILE_COLUMNS:
         # A note above the table may say "File" too; the header is the fuller row.
         return max(found, key=lambda i: sum(map(bool, rows[i])), default=None)

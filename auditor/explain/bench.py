@@ -12,16 +12,16 @@ from torch import Tensor
 from auditor.attribution.pictures import jpeg
 from auditor.explain.record import Annex
 from auditor.explain.sample import Sample
-from auditor.inference.batches import View, load
-from auditor.inference.sweeps import Arrays, Step, Sweeper
-from auditor.models.network import Network
+from auditor.inference.batches import Example, load
+from auditor.inference.runner import Arrays, InferenceRunner, Step
+from auditor.models.torch_model import TorchModel
 from auditor.progress import Progress
 from auditor.stats.contrasts import Ints
 
 
 @dataclass(frozen=True)
-class Bench:
-    sweeper: Sweeper
+class ExplainContext:
+    runner: InferenceRunner
     sample: Sample
     progress: Progress
     seed: int
@@ -30,8 +30,8 @@ class Bench:
     annex: Annex
 
     @property
-    def network(self) -> Network:
-        return self.sweeper.network
+    def network(self) -> TorchModel:
+        return self.runner.model
 
     def rng(self, purpose: str) -> np.random.Generator:
         """Keyed by purpose, so that skipping one method leaves the others' draws alone."""
@@ -41,24 +41,24 @@ class Bench:
         """A seed for scikit-learn."""
         return int(self.rng(purpose).integers(2**31))
 
-    def sweep(self, stage: str, views: Sequence[View], step: Step, *inputs: object) -> Arrays:
+    def sweep(self, stage: str, examples: Sequence[Example], step: Step, *inputs: object) -> Arrays:
         """`inputs` are all that `step` depends on, besides the model and the seed."""
-        key = self.sweeper.key("explain", stage, self.seed, *map(_content, inputs))
+        key = self.runner.key("explain", stage, self.seed, *map(_content, inputs))
         with torch.no_grad():
-            return self.sweeper.sweep(views, step, key, self.progress, stage)
+            return self.runner.map(examples, step, key, self.progress, stage)
 
     def logits(self, places: Ints) -> Tensor:
-        return self.sweeper.logits(self.sample.views_at(places), self.progress)
+        return self.runner.logits(self.sample.examples_at(places), self.progress)
 
-    def load(self, views: Sequence[View]) -> Tensor:
-        return load(self.network, views).to(self.network.device)
+    def load(self, examples: Sequence[Example]) -> Tensor:
+        return load(self.network, examples).to(self.network.device)
 
-    def picture(self, view: View) -> Tensor:
+    def picture(self, example: Example) -> Tensor:
         """As the model sees it: (channels, height, width), from 0 to 1."""
-        return self.network.preprocess.picture(load(self.network, [view])[0])
+        return self.network.preprocess.picture(load(self.network, [example])[0])
 
-    def jpegs(self, views: Sequence[View]) -> list[bytes]:
-        return [jpeg(self.picture(view)) for view in views]
+    def jpegs(self, examples: Sequence[Example]) -> list[bytes]:
+        return [jpeg(self.picture(example)) for example in examples]
 
 
 def _content(value: object) -> object:

@@ -12,14 +12,14 @@ from sklearn.preprocessing import StandardScaler
 
 from auditor.data.columns import YES_OR_NO
 from auditor.explain import discovery, proxies
-from auditor.explain.bench import Bench
+from auditor.explain.bench import ExplainContext
 from auditor.explain.discovery import MIN_ACCURACY, Discovery
 from auditor.explain.questions import Question
 from auditor.explain.readings import Readings
 from auditor.explain.record import Discovered, Named
 from auditor.explain.sample import Half, Sample
 from auditor.stats.contrasts import Floats
-from auditor.text import fold
+from auditor.text import name_key
 
 SAME = 0.9  # a correlation
 
@@ -53,7 +53,10 @@ class Vocabulary:
 
 
 def vocabulary(
-    bench: Bench, questions: Sequence[Question], found: Discovery | None, readings: Readings
+    bench: ExplainContext,
+    questions: Sequence[Question],
+    found: Discovery | None,
+    readings: Readings,
 ) -> Vocabulary:
     named, responses = _named(bench.sample, readings)
     areas = readings.areas.astype(np.float64)
@@ -107,7 +110,7 @@ def _detect(fit: Half, readings: Readings) -> Floats:
 
 
 def concept_name(attribute: str, group: str) -> str:
-    plain = fold(group) == fold(attribute) or YES_OR_NO.get(fold(group))
+    plain = name_key(group) == name_key(attribute) or YES_OR_NO.get(name_key(group))
     return attribute if plain else f"{attribute}: {group}"
 
 

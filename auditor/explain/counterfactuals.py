@@ -8,13 +8,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from auditor.explain import inference
-from auditor.explain.bench import Bench
+from auditor.explain.bench import ExplainContext
 from auditor.explain.depth import Direction
 from auditor.explain.questions import Question
 from auditor.explain.record import Counterfactual, Flips
 from auditor.explain.sample import Sides
 from auditor.explain.tail import Tail
-from auditor.inference.batches import View, feed
+from auditor.inference.batches import Example, feed
 from auditor.stats.contrasts import Floats
 
 STEPS = [0.5, 1.0, 2.0, 3.0, 4.0]  # in group gaps
@@ -25,7 +25,10 @@ BANK = 32  # images whose differences make up the random directions
 
 
 def counterfactuals(
-    bench: Bench, questions: Sequence[Question], directions: dict[Sides, Direction], tail: Tail
+    bench: ExplainContext,
+    questions: Sequence[Question],
+    directions: dict[Sides, Direction],
+    tail: Tail,
 ) -> list[Counterfactual]:
     pixels = len(directions) * tail.pixels(2 * len(STEPS) + len(POSITIONS))
     found, most = {}, int(np.clip(PIXELS / pixels, FEWEST, MOST))
@@ -38,7 +41,11 @@ def counterfactuals(
 
 
 def _move(
-    bench: Bench, questions: Sequence[Question], direction: Direction, tail: Tail, most: int
+    bench: ExplainContext,
+    questions: Sequence[Question],
+    direction: Direction,
+    tail: Tail,
+    most: int,
 ) -> Floats:
     """(people, variants, questions, 3): the margin, the model's own margin, and the prediction.
 
@@ -46,19 +53,21 @@ def _move(
     """
     sides, network = questions[0].sides, bench.network
     rows = sides.held.one_each(most)
-    views = bench.sample.views_at(rows.place)
-    towards_other = dict(zip(views, np.where(rows.side, -1.0, 1.0), strict=True))
-    examples = bench.sample.views_at(sides.fit.one_each(BANK).place)
-    readings = feed(network, examples, lambda _, x: network.read(x, [tail.layer]).activations[0])
+    examples = bench.sample.examples_at(rows.place)
+    towards_other = dict(zip(examples, np.where(rows.side, -1.0, 1.0), strict=True))
+    others = bench.sample.examples_at(sides.fit.one_each(BANK).place)
+    readings = feed(network, others, lambda _, x: network.read(x, [tail.layer]).activations[0])
     bank = other_differences(torch.cat([activations for _, activations in readings]), direction.cav)
     decisions = [question.decision for question in questions]
 
-    def step(run: Sequence[View], x: Tensor) -> dict[str, Tensor]:
+    def step(run: Sequence[Example], x: Tensor) -> dict[str, Tensor]:
         reading = network.read(x, [tail.layer])
         [start] = reading.activations
-        along = start.new_tensor([towards_other[view] for view in run])[:, None] * direction.cav
+        along = (
+            start.new_tensor([towards_other[example] for example in run])[:, None] * direction.cav
+        )
         # A direction of its own for each image, so that people stay independent.
-        mixes = np.array([bench.rng(view.sha256).normal(size=len(bank)) for view in run])
+        mixes = np.array([bench.rng(example.sha256).normal(size=len(bank)) for example in run])
         random = functional.normalize(start.new_tensor(mixes) @ bank) * direction.cav.norm()
         variants = [start + size * way for way in (along, random) for size in STEPS]
         variants += [direction.placed(start, position) for position in POSITIONS]
@@ -72,10 +81,10 @@ def _move(
         return {"logits": reading.logits.cpu(), "values": by_image.contiguous()}
 
     rules = [(d.index, d.kind, d.cut, d.own and (d.own.kind, d.own.cut)) for d in decisions]
-    ids = [view.sha256 + view.tone for view in views]
+    ids = [example.sha256 + example.tone for example in examples]
     inputs = (direction.cav, direction.origin, bank, rows.side.to_numpy(), ids)
     stage = "Moving activations along the CAV"
-    return bench.sweep(stage, views, step, tail.layer.name, rules, *inputs)["values"]
+    return bench.sweep(stage, examples, step, tail.layer.name, rules, *inputs)["values"]
 
 
 def other_differences(activations: Tensor, cav: Tensor) -> Tensor:

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from auditor.concepts.cavs import Cavs
 from auditor.concepts.passes import count_sketch
-from auditor.explain.bench import Bench
+from auditor.explain.bench import ExplainContext
 from auditor.explain.record import Depth
 from auditor.explain.sample import Sides
-from auditor.inference.batches import View
+from auditor.inference.batches import Example
 from auditor.models import layers
 from auditor.models.layers import Layer
-from auditor.models.network import Network, NoGradientError
+from auditor.models.torch_model import NoGradientError, TorchModel
 from auditor.stats.separation import SEPARATION_ALPHA, separation
 
 MOST_LAYERS = 5  # besides the audit's
@@ -49,7 +49,7 @@ class Survey:
     results: list[Depth]
 
 
-def candidates(network: Network, also: Sequence[str]) -> list[Layer]:
+def candidates(network: TorchModel, also: Sequence[str]) -> list[Layer]:
     """A few stages from the first to the last, and the layers named in `also`."""
     hidden = [v for v in layers.stages(network.layers) if v.end < 1 or len(v.shape) > 1]
     maps = [v for v in hidden if sum(size > 1 for size in v.shape) > 1] or hidden
@@ -64,32 +64,32 @@ def candidates(network: Network, also: Sequence[str]) -> list[Layer]:
         return network.choose_layers(sorted(names - {*error.layers}))
 
 
-def signs(bench: Bench, layer: Layer) -> Tensor:
+def signs(bench: ExplainContext, layer: Layer) -> Tensor:
     """For the layer's sketch."""
     drawn = bench.rng("sketch").integers(2, size=prod(layer.shape)) * 2.0 - 1
     return torch.from_numpy(drawn).float().to(bench.network.device)
 
 
 def survey(
-    bench: Bench, contrasts: Sequence[Sides], at: Sequence[Layer], wanted: str | None
+    bench: ExplainContext, contrasts: Sequence[Sides], at: Sequence[Layer], wanted: str | None
 ) -> Survey:
     """Only the fitting half takes part, so that the choice of layer cannot flatter a later test."""
     places = np.unique(np.concatenate([sides.fit.places for sides in contrasts]))
-    views, weights = bench.sample.views_at(places), np.zeros((len(contrasts), 2, len(places)))
+    examples, weights = bench.sample.examples_at(places), np.zeros((len(contrasts), 2, len(places)))
     for i, sides in enumerate(contrasts):
         own = sides.fit.contrast.image_weights()
         weights[i][:, np.searchsorted(places, sides.fit.places)] = own, -own.clip(max=0)
-    cavs = Cavs(bench.sweeper, at, views, weights.reshape(-1, len(places)))
+    cavs = Cavs(bench.runner, at, examples, weights.reshape(-1, len(places)))
     folds = [signs(bench, layer) for layer in at]
 
-    def step(run: Sequence[View], x: Tensor) -> dict[str, Tensor]:
+    def step(run: Sequence[Example], x: Tensor) -> dict[str, Tensor]:
         reading = bench.network.read(x, at)
         result = {str(i): count_sketch(a, folds[i]) for i, a in enumerate(reading.activations)}
         cavs.add(run, reading.activations)  # last, since nothing may fail after it
         return result | {"logits": reading.logits}
 
     names = [layer.name for layer in at]
-    sketches, results = bench.sweep("Comparing layers", views, step, names), []
+    sketches, results = bench.sweep("Comparing layers", examples, step, names), []
     for sides in contrasts:
         contrast, rows = sides.fit.contrast, np.searchsorted(places, sides.fit.places)
         units = (contrast.design.units(sketches[str(i)], rows) for i in range(len(at)))

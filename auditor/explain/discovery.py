@@ -21,10 +21,10 @@ from torch import Tensor
 from auditor.attribution.grids import Grid
 from auditor.attribution.pictures import jpeg
 from auditor.explain import segments
-from auditor.explain.bench import Bench
+from auditor.explain.bench import ExplainContext
 from auditor.explain.inference import Bools
 from auditor.explain.sample import Half, Sides
-from auditor.inference.batches import View
+from auditor.inference.batches import Example
 from auditor.record import MIN_TESTED
 from auditor.stats.contrasts import Floats, Ints
 
@@ -107,7 +107,7 @@ class Discovery:
 
 
 def discover(
-    bench: Bench, contrasts: Sequence[Sides], grid: Grid, size: Sequence[int]
+    bench: ExplainContext, contrasts: Sequence[Sides], grid: Grid, size: Sequence[int]
 ) -> Discovery:
     count = int(np.clip(PIXELS / prod(size), FEWEST, MOST))
     fit = _segment(bench, _draw([sides.fit for sides in contrasts], count * 5 // 6), grid)
@@ -161,11 +161,11 @@ def discover(
     )
 
 
-def patches(bench: Bench, fit: Segmented, rows: Ints, bare: bool) -> list[bytes]:
+def patches(bench: ExplainContext, fit: Segmented, rows: Ints, bare: bool) -> list[bytes]:
     """Each segment where it lies, with the rest of its image paled, or left out if `bare`."""
     pictures = []
     for place, mask in zip(fit.places[fit.image[rows]], fit.shapes[rows], strict=True):
-        picture = bench.picture(bench.sample.views[place])
+        picture = bench.picture(bench.sample.examples[place])
         shown = segments.enlarged(mask[None], picture)
         rest = 0.85 if bare else 0.8 + 0.2 * picture.mean(0)
         pictures.append(jpeg(torch.where(shown, picture, rest)))
@@ -189,7 +189,7 @@ def _typical(rows: Ints, distance: Floats, image: Ints) -> Ints:
     return np.sort(rows[first[:TYPICAL]])  # in the order of the draw, which ranks nobody
 
 
-def _segment(bench: Bench, places: Ints, grid: Grid) -> Segmented:
+def _segment(bench: ExplainContext, places: Ints, grid: Grid) -> Segmented:
     network, layer = bench.network, grid.layer
 
     def embed(x: Tensor, maps: Tensor) -> dict[str, Tensor]:
@@ -207,12 +207,12 @@ def _segment(bench: Bench, places: Ints, grid: Grid) -> Segmented:
             "colours": colours.to(x.device),
         }
 
-    def step(_: Sequence[View], x: Tensor) -> dict[str, Tensor]:
+    def step(_: Sequence[Example], x: Tensor) -> dict[str, Tensor]:
         reading = network.read(x, [layer])
         each = [embed(*pair) for pair in zip(x, grid(reading.activations[0]), strict=True)]
         return {"logits": reading.logits} | {n: torch.stack([e[n] for e in each]) for n in each[0]}
 
-    found = bench.sweep("Embedding segments", bench.sample.views_at(places), step, layer.name)
+    found = bench.sweep("Embedding segments", bench.sample.examples_at(places), step, layer.name)
     used = found["masks"].max((2, 3)) > 0
     rows = (found[name][used].astype(np.float64) for name in ("alone", "in_place", "colours"))
     return Segmented(places, torch.from_numpy(found["masks"] > 0), used, *rows)

@@ -2,11 +2,10 @@
 
 import numpy as np
 import torch
-from scipy import special
 from scipy.sparse.linalg import LinearOperator, cg
 
-from auditor.models.head import Head
 from auditor.stats.contrasts import Floats, Ints
+from auditor.tasks.base import Task
 
 DAMPING = 0.01  # of the Hessian's mean eigenvalue
 
@@ -18,23 +17,14 @@ class LastLayer:
     """
 
     def __init__(
-        self, head: Head, free: Ints, features: Floats, logits: Floats, truth: Floats
+        self, task: Task, free: Ints, features: Floats, logits: Floats, truth: Floats
     ) -> None:
-        self.head, self.free, self._centre = head, free, features.mean(0)
+        self.task, self.free, self._centre = task, free, features.mean(0)
         self._scale = np.sqrt(features.var(0).mean()) or 1.0
         self.inputs = self._inputs(features)
-        if head.task == "multiclass":
-            self._p = special.softmax(logits, 1)[:, free]
-            self.errors = self._p - (truth[:, None] == free)
-        else:
-            self._p = special.expit(logits[:, free])
-            self.errors = (logits[:, free] if head.task == "regression" else self._p) - truth[
-                :, None
-            ]
-        self._curvature = self._p * (1 - self._p)
-        if head.task == "regression":
-            self._curvature = np.ones_like(self._p)
-        trace = np.mean(self._curvature.sum(1) * (self.inputs**2).sum(1))
+        self._loss = task.loss_derivatives(logits, truth, free)
+        self.errors = self._loss.gradient
+        trace = np.mean(self._loss.hessian_diagonal.sum(1) * (self.inputs**2).sum(1))
         self.damping = DAMPING * trace / (self.inputs.shape[1] * len(free)) + 1e-12
 
     def _inputs(self, features: Floats) -> Floats:
@@ -45,11 +35,7 @@ class LastLayer:
         """The inverse Hessian times `gradient`, which is (inputs, free outputs)."""
 
         def times(flat: Floats) -> Floats:
-            moved = self.inputs @ flat.reshape(gradient.shape)
-            if self.head.task == "multiclass":
-                bent = self._p * (moved - (self._p * moved).sum(1, keepdims=True))
-            else:
-                bent = self._curvature * moved
+            bent = self._loss.hessian_times(self.inputs @ flat.reshape(gradient.shape))
             return (self.inputs.T @ bent).ravel() / len(bent) + self.damping * flat
 
         hessian = LinearOperator((gradient.size, gradient.size), times, dtype=np.float64)
@@ -59,7 +45,7 @@ class LastLayer:
         """Of each image's score, in its free logits."""
         with torch.inference_mode(False), torch.enable_grad():
             leaf = torch.tensor(logits, requires_grad=True)
-            [slopes] = torch.autograd.grad(self.head.scores(leaf, [target]).sum(), leaf)
+            [slopes] = torch.autograd.grad(self.task.scores(leaf, [target]).sum(), leaf)
         return slopes.numpy()[:, self.free]
 
     def on_gap(self, features: Floats, logits: Floats, weights: Floats, target: int) -> Floats:

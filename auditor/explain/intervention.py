@@ -8,7 +8,7 @@ from torch import Tensor
 
 from auditor.config import AuditConfig
 from auditor.explain import inference
-from auditor.explain.bench import Bench
+from auditor.explain.bench import ExplainContext
 from auditor.explain.questions import Decision, Question, truths
 from auditor.explain.record import Change, Intervention, Measure
 from auditor.explain.sample import Sides
@@ -20,20 +20,23 @@ MIDWAY = 0.5  # where everyone is put along the CAV
 
 
 def interventions(
-    bench: Bench, questions: Sequence[Question], projected: dict[Sides, Tensor], config: AuditConfig
+    bench: ExplainContext,
+    questions: Sequence[Question],
+    projected: dict[Sides, Tensor],
+    config: AuditConfig,
 ) -> list[Intervention]:
     """`projected` has the logits of every image in the sample, with each direction removed."""
     return [_measure(bench, q, projected[q.sides], config, len(questions)) for q in questions]
 
 
 def _measure(
-    bench: Bench, question: Question, projected: Tensor, config: AuditConfig, tests: int
+    bench: ExplainContext, question: Question, projected: Tensor, config: AuditConfig, tests: int
 ) -> Intervention:
-    held, decision, head = question.sides.held, question.decision, bench.network.head
+    held, decision, task = question.sides.held, question.decision, bench.network.task
     logits = bench.logits(held.places), projected[held.places]
     gap, p = _gaps(held.contrast, *(decision.score(each).numpy() for each in logits))
     rank_gap = None
-    if head.task != "regression":
+    if not task.continuous:
         ranks = (percentiles(decision.margin(each).numpy()[:, None])[:, 0] for each in logits)
         rank_gap, p = _gaps(held.contrast, *ranks)
     p = inference.bonferroni(p, tests)
@@ -41,7 +44,7 @@ def _measure(
     before, after = (_answers(decision, z) for z in (bench.logits(each_once), projected[each_once]))
 
     rows = bench.sample.evaluation
-    rows = rows.assign(truth=truths(rows.label, head, config, decision.index))
+    rows = rows.assign(truth=truths(rows.label, task, config, decision.index))
     rows = rows[rows.held & rows.truth.notna()].drop_duplicates("person")
     quality = None
     if len(rows) >= MIN_TESTED:
@@ -56,7 +59,7 @@ def _measure(
         outcome=_outcome(rank_gap or gap) if p <= bench.alpha else "unclear",
         rate_gap=_gaps(held.contrast, *(decision.selected(each) * 1.0 for each in logits))[0],
         unchanged=inference.share(before == after),
-        metric="mae" if head.task == "regression" else "accuracy",
+        metric="mae" if task.continuous else "accuracy",
         quality=quality,
         labelled=len(rows),
     )
@@ -79,16 +82,16 @@ def _outcome(gap: Change) -> Literal["narrows", "widens", "reverses", "shifts"]:
 
 def _answers(decision: Decision, logits: Tensor) -> np.ndarray:
     """What the model says of each image, in the terms of its labels where it has such terms."""
-    own, head = decision.own or decision, decision.head
-    if head.task == "multiclass" and (own.kind == "top class" or head.width > 2):
+    own, task = decision.own or decision, decision.task
+    if task.by_top_class and (own.kind == "top class" or task.width > 2):
         return logits.argmax(1).numpy()
     selected = own.selected(logits)
-    return np.where(selected, own.index, 1 - own.index) if head.exclusive else selected * 1
+    return np.where(selected, own.index, 1 - own.index) if task.exclusive else selected * 1
 
 
 def _quality(decision: Decision, before: Tensor, after: Tensor, truth: np.ndarray) -> Change:
     measures: list[Measure]
-    if decision.head.task == "regression":
+    if decision.task.continuous:
         values = [np.abs(decision.score(each).numpy() - truth) for each in (before, after)]
         measures = [inference.mean(each)[0] for each in values]
     else:

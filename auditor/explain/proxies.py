@@ -14,13 +14,13 @@ from torch.nn import functional
 
 from auditor.concepts import significance
 from auditor.explain import inference, segments
-from auditor.explain.bench import Bench
+from auditor.explain.bench import ExplainContext
 from auditor.explain.discovery import Discovery
 from auditor.explain.questions import Decision, Question
 from auditor.explain.readings import Readings
 from auditor.explain.record import Discovered, Link, Reliance
 from auditor.explain.sample import Half, Sides
-from auditor.inference.batches import View
+from auditor.inference.batches import Example
 from auditor.record import MIN_TESTED
 from auditor.stats.contrasts import Floats
 from auditor.stats.corrections import holm
@@ -34,7 +34,7 @@ CELLS = 8
 
 
 def describe(
-    bench: Bench, questions: Sequence[Question], found: Discovery, readings: Readings
+    bench: ExplainContext, questions: Sequence[Question], found: Discovery, readings: Readings
 ) -> list[Discovered]:
     """In the order of `found`, and as yet without names."""
     if not len(found.members):
@@ -80,7 +80,7 @@ def aucs(half: Half, values: np.ndarray) -> Floats:
 
 
 def _reliance(
-    bench: Bench, decisions: Sequence[Decision], found: Discovery
+    bench: ExplainContext, decisions: Sequence[Decision], found: Discovery
 ) -> list[list[Reliance]]:
     """A concept can move with the score because both follow the group, so its segments are taken
     out of the image. And some models mind any hole, so one of the same shape is cut elsewhere."""
@@ -112,15 +112,15 @@ def _reliance(
 
 
 def _take_out(
-    bench: Bench, decisions: Sequence[Decision], found: Discovery
+    bench: ExplainContext, decisions: Sequence[Decision], found: Discovery
 ) -> tuple[Floats, Floats]:
     """Changes in score, (images, concepts, its own hole and one elsewhere, classes), and gradients,
     (images, classes, channels)."""
     network, layer = bench.network, found.grid.layer
-    views, classes = bench.sample.views_at(found.held.places), [d.index for d in decisions]
-    regions = dict(zip(views, found.regions, strict=True))
-    others = bench.sample.views_at(found.fit.places)
-    average = sum(bench.load([view])[0] for view in others) / len(others)
+    examples, classes = bench.sample.examples_at(found.held.places), [d.index for d in decisions]
+    regions = dict(zip(examples, found.regions, strict=True))
+    others = bench.sample.examples_at(found.fit.places)
+    average = sum(bench.load([example])[0] for example in others) / len(others)
     assert isinstance(average, Tensor)
 
     def summed(gradient: Tensor) -> Tensor:
@@ -128,33 +128,33 @@ def _take_out(
         tokens = len(layer.shape) == 2
         return layer.unflat(gradient).sum(1) if tokens else found.grid(gradient).sum((2, 3))
 
-    def step(run: Sequence[View], x: Tensor) -> dict[str, Tensor]:
+    def step(run: Sequence[Example], x: Tensor) -> dict[str, Tensor]:
         reading = network.read(x, [layer], classes)
-        scores = network.head.scores(reading.logits, classes)
+        scores = network.task.scores(reading.logits, classes)
         changes = scores.new_zeros(len(run), 2 * len(found.members), len(classes))
-        for i, view in enumerate(run):
-            own = segments.enlarged(regions[view], x)
-            shift = (bench.rng(view.sha256).uniform(0.25, 0.75, 2) * x.shape[2:]).astype(int)
+        for i, example in enumerate(run):
+            own = segments.enlarged(regions[example], x)
+            shift = (bench.rng(example.sha256).uniform(0.25, 0.75, 2) * x.shape[2:]).astype(int)
             masks = torch.stack([own, own.roll(shift.tolist(), (1, 2))], 1).flatten(0, 1)
             for part in masks.flatten(1).any(1).nonzero()[:, 0].split(network.batch_size):
                 if len(part):
                     logits = network.logits(torch.where(masks[part, None], average, x[i]))
-                    changes[i, part] = scores[i] - network.head.scores(logits, classes)
+                    changes[i, part] = scores[i] - network.task.scores(logits, classes)
         changes = changes.unflatten(1, (-1, 2))
         gradients = torch.stack([summed(gradient) for [gradient] in reading.gradients], 1)
         return {"logits": reading.logits, "changes": changes, "gradients": gradients}
 
-    inputs = (layer.name, classes, average, found.regions, [v.sha256 + v.tone for v in views])
-    arrays = bench.sweep("Taking concepts out", views, step, *inputs)
+    inputs = (layer.name, classes, average, found.regions, [v.sha256 + v.tone for v in examples])
+    arrays = bench.sweep("Taking concepts out", examples, step, *inputs)
     return arrays["changes"].astype(np.float64), arrays["gradients"].astype(np.float64)
 
 
 def _links(
-    bench: Bench, sides: Sides, found: Discovery, readings: Readings, contrasts: int
+    bench: ExplainContext, sides: Sides, found: Discovery, readings: Readings, contrasts: int
 ) -> list[Link]:
     held, values = sides.held, readings.areas.astype(np.float64)
     count = max(PERMUTATIONS, significance.permutations_needed("max-t", bench.alpha, contrasts, 1))
-    labellings = significance.Labellings([held.contrast], values[held.places])
+    labellings = significance.PermutationFamily([held.contrast], values[held.places])
     null = significance.permutation_test(labellings, count, bench.rng("proxies"))
     skewed = Gaps.plain(held.contrast.estimate(values[held.places])).p
     tested = null.at_least(skewed[None], null.independent)

@@ -7,30 +7,32 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 import torch
-from scipy import special
 from torch import Tensor
 
 from auditor.config import AuditConfig
 from auditor.errors import InputError, nearest
-from auditor.evaluation import favourable_class, label_reader
 from auditor.explain.inference import Bools
 from auditor.explain.record import DecisionRule, Explained
 from auditor.explain.sample import Sides
-from auditor.models.head import Head
 from auditor.models.layers import OUTPUT
+from auditor.outcomes.evaluation import favourable_class, label_reader
 from auditor.record import MIN_TESTED, AuditRecord, Finding, Subgroup
 from auditor.report import formats, stories
 from auditor.report.concept_stories import concept_stories
 from auditor.report.formats import Scale
 from auditor.report.summary import summarise
 from auditor.stats.contrasts import Floats
-from auditor.text import fold
+from auditor.tasks import base
+from auditor.tasks.base import Task
+from auditor.text import name_key
 
 MAX_FINDINGS, MAX_CONTRASTS, MAX_TARGETS = 6, 4, 3
 RARE = 0.05  # a decision made less often than this, or more often than its complement
 
 
-def choose(record: AuditRecord, ids: Sequence[str], target: str | None) -> list[stories.Story]:
+def choose(
+    record: AuditRecord, ids: Sequence[str], target: str | None
+) -> list[stories.FindingSummary]:
     """Those named; or else the flagged ones, worst first; or else the strongest."""
     # An idle class has no verdict, and can be explained through a stand-in for its decision.
     idle = {"verdict": "inconclusive", "cause": "idle"}
@@ -48,14 +50,14 @@ def choose(record: AuditRecord, ids: Sequence[str], target: str | None) -> list[
             )
         every = [story for story in every if story.lead.target == target]
     if ids:
-        known = {fold(story.id): story for story in every}
+        known = {name_key(story.id): story for story in every}
         for name in ids:
-            if fold(name) not in known:
+            if name_key(name) not in known:
                 raise InputError(
                     f'"{name}" is no concept finding of this audit. '
                     f"{nearest(name, (story.id for story in every))}"
                 )
-        wanted = [known[name] for name in dict.fromkeys(map(fold, ids))]
+        wanted = [known[name] for name in dict.fromkeys(map(name_key, ids))]
         if len(_within_limits(wanted)) < len(wanted):
             raise InputError(
                 f"One explanation takes up to {MAX_FINDINGS} findings, over {MAX_CONTRASTS} "
@@ -74,8 +76,8 @@ def choose(record: AuditRecord, ids: Sequence[str], target: str | None) -> list[
     )[:1]
 
 
-def _within_limits(wanted: Sequence[stories.Story]) -> list[stories.Story]:
-    kept: list[stories.Story] = []
+def _within_limits(wanted: Sequence[stories.FindingSummary]) -> list[stories.FindingSummary]:
+    kept: list[stories.FindingSummary] = []
     for story in wanted:
         leads = [each.lead for each in (*kept, story)]
         contrasts, targets = {(f.attribute, f.group) for f in leads}, {f.target for f in leads}
@@ -84,7 +86,7 @@ def _within_limits(wanted: Sequence[stories.Story]) -> list[stories.Story]:
     return kept[:MAX_FINDINGS]
 
 
-def explained(story: stories.Story) -> Explained:
+def explained(story: stories.FindingSummary) -> Explained:
     assert isinstance(story.lead, Finding)
     names = story.lead.model_dump(include={"id", "attribute", "group", "versus", "target"})
     if isinstance(part := story.lead.evidence, Subgroup):
@@ -96,7 +98,7 @@ def explained(story: stories.Story) -> Explained:
 class Decision:
     """Whether an image gets one class."""
 
-    head: Head
+    task: Task
     index: int
     kind: Literal["top class", "threshold", "stand-in"]
     cut: float = 0.0
@@ -108,14 +110,13 @@ class Decision:
 
     @property
     def target(self) -> str:
-        return self.head.classes[self.index]
+        return self.task.classes[self.index]
 
     def score(self, logits: Tensor) -> Tensor:
-        return self.head.scores(logits.double(), [self.index])[:, 0]
+        return self.task.scores(logits.double(), [self.index])[:, 0]
 
     def prediction(self, logits: Tensor) -> Tensor:
-        score = self.score(logits)
-        return score if self.head.task == "regression" else score.sigmoid()
+        return self.task.prediction_of(self.score(logits))
 
     def margin(self, logits: Tensor) -> Tensor:
         """Zero or more where the image is selected."""
@@ -133,21 +134,16 @@ class Decision:
         )
 
 
-def decision(head: Head, target: str, config: AuditConfig, logits: Tensor, name: str) -> Decision:
+def decision(task: Task, target: str, config: AuditConfig, logits: Tensor, name: str) -> Decision:
     """The policy's or the model's, unless that barely varies over `logits`."""
-    index, regression = head.classes.index(target), head.task == "regression"
-    threshold, favourable = config.policy.threshold, favourable_class(head, config.policy)
-    if threshold is not None and favourable != index and head.task != "multilabel":
-        threshold = 1 - threshold if head.exclusive and len(head.classes) == 2 else None
-    own = None
-    if threshold is not None or head.task in ("binary", "multilabel"):
-        level = 0.5 if threshold is None else threshold
-        cut = level if regression else float(special.logit(np.clip(level, 1e-12, 1 - 1e-12)))
-        what = "output" if regression else "probability"
+    index, own = task.classes.index(target), None
+    rule = base.DecisionRule(favourable_class(task, config.policy), config.policy.threshold)
+    if (level := task.threshold_for(index, rule)) is not None:
+        what = "output" if task.continuous else "probability"
         note = f"An image gets “{name}” when that {what} is at least {level:g}."
-        own = Decision(head, index, "threshold", cut, note=note)
-    elif not regression:
-        own = Decision(head, index, "top class", note=f"An image gets “{name}” as its top class.")
+        own = Decision(task, index, "threshold", task.score_at(level), note=note)
+    elif task.by_top_class:
+        own = Decision(task, index, "top class", note=f"An image gets “{name}” as its top class.")
     reason = f"“{name}” is a regression’s output with no threshold in the policy"
     if own:
         chosen = int(own.selected(logits).sum())
@@ -159,8 +155,8 @@ def decision(head: Head, target: str, config: AuditConfig, logits: Tensor, name:
             "too one-sided to study"
         )
     note = f"{reason}, so the half who score highest count as selected."
-    middle = float(np.median(head.scores(logits, [index]).numpy()))
-    return Decision(head, index, "stand-in", middle, own, note, own.own_share if own else None)
+    middle = float(np.median(task.scores(logits, [index]).numpy()))
+    return Decision(task, index, "stand-in", middle, own, note, own.own_share if own else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,18 +167,14 @@ class Question:
 
 
 def truths(
-    labels: pd.Series, head: Head, config: AuditConfig, index: int, training: bool = False
+    labels: pd.Series, task: Task, config: AuditConfig, index: int, training: bool = False
 ) -> Floats:
     """The labels as the audit reads them, with NaN where they say nothing of class `index`."""
-    favourable, texts = favourable_class(head, config.policy), sorted(set(labels) - {""})
+    favourable, texts = favourable_class(task, config.policy), sorted(set(labels) - {""})
     settings = config.explain.training if training else config.data
-    reader = label_reader(head, favourable if head.exclusive else index, settings, None)
-    values = reader.read(texts)
+    reader = label_reader(task, favourable if task.exclusive else index, settings, None)
+    values = task.read_labels(reader, texts)
     # A number, or a yes, is about one output: the favourable one.
-    if (
-        not head.exclusive
-        and favourable != index
-        and (head.task == "regression" or reader.are_answers(texts))
-    ):
+    if not task.exclusive and favourable != index and not task.lists_classes(reader, texts):
         values = {}
     return np.array([values.get(text, np.nan) for text in labels], float)

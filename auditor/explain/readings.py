@@ -10,12 +10,12 @@ from torch import Tensor
 from auditor.attribution.grids import Grid
 from auditor.concepts.passes import Singles, count_sketch
 from auditor.explain import depth
-from auditor.explain.bench import Bench
+from auditor.explain.bench import ExplainContext
 from auditor.explain.discovery import Discovery
 from auditor.explain.intervention import MIDWAY
 from auditor.explain.sample import Sides
 from auditor.explain.tail import Tail
-from auditor.inference.batches import View
+from auditor.inference.batches import Example
 
 RAW = 1024  # activations, drawn at random from a larger layer
 
@@ -35,13 +35,17 @@ class Readings:
 
 
 def read(
-    bench: Bench, survey: depth.Survey, tail: Tail, grid: Grid | None, found: Discovery | None
+    bench: ExplainContext,
+    survey: depth.Survey,
+    tail: Tail,
+    grid: Grid | None,
+    found: Discovery | None,
 ) -> Readings:
     layer, directions = survey.layer, list(survey.directions.values())
     signs = depth.signs(bench, layer)
     raw = torch.from_numpy(bench.rng("raw").permutation(prod(layer.shape))[:RAW])
 
-    def step(_: Sequence[View], x: Tensor) -> dict[str, Tensor]:
+    def step(_: Sequence[Example], x: Tensor) -> dict[str, Tensor]:
         reading = bench.network.read(x, [layer])
         [activations] = reading.activations
         sketch = count_sketch(activations, signs)
@@ -62,7 +66,7 @@ def read(
     vectors = (vector for d in directions for vector in (d.cav, d.origin))
     detector = (found.detector.centres, found.detector.scaler.mean_, found.kept) if found else ()
     inputs = (layer.name, *detector, *vectors)
-    arrays = bench.sweep("Reading concepts", bench.sample.views, step, *inputs)
+    arrays = bench.sweep("Reading concepts", bench.sample.examples, step, *inputs)
     logits = torch.from_numpy(arrays["projected"]).unbind(1)
     return Readings(
         sketch=arrays["sketch"],

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import stats
 
 from auditor.explain import learners, rules, surrogates
-from auditor.explain.bench import Bench
+from auditor.explain.bench import ExplainContext
 from auditor.explain.concepts import Concept, concept_name
 from auditor.explain.questions import Question
 from auditor.explain.readings import Readings
@@ -21,7 +21,10 @@ NEIGHBOURS, FEWEST_NEIGHBOURS = 0.4, 50  # of each half
 
 
 def rulesets(
-    bench: Bench, questions: Sequence[Question], concepts: Sequence[Concept], readings: Readings
+    bench: ExplainContext,
+    questions: Sequence[Question],
+    concepts: Sequence[Concept],
+    readings: Readings,
 ) -> list[Ruleset]:
     """One for each class, on the people whose group its first finding is about."""
     leads = {question.decision.target: question for question in questions[::-1]}
@@ -36,7 +39,7 @@ def rulesets(
 
 
 def _ruleset(
-    bench: Bench,
+    bench: ExplainContext,
     question: Question,
     people: pd.DataFrame,
     concepts: Sequence[Concept],
@@ -69,13 +72,13 @@ def _ruleset(
     return surrogates.ruleset(target, cases, readings.raw[places], local, judge, seed)
 
 
-def people_of(bench: Bench, question: Question) -> pd.DataFrame:
+def people_of(bench: ExplainContext, question: Question) -> pd.DataFrame:
     known = bench.sample.groups_of(question.sides.attribute).index
     return bench.sample.images.loc[known].sort_values(["rank", "turn"]).drop_duplicates("person")
 
 
 def _groups(
-    bench: Bench, questions: Sequence[Question], places: Ints
+    bench: ExplainContext, questions: Sequence[Question], places: Ints
 ) -> dict[tuple[str, str], Ints]:
     """The protected groups, from the labels that users gave. Nobody's is ever predicted."""
     protected, found = {pack.name for pack in bench.sample.protected}, {}
@@ -86,14 +89,14 @@ def _groups(
     return found
 
 
-def _near_miss(bench: Bench, question: Question, places: Ints) -> int:
+def _near_miss(bench: ExplainContext, question: Question, places: Ints) -> int:
     """Someone refused fairly narrowly, whose neighbours will have both decisions among them."""
     margins = question.decision.margin(bench.logits(places)).numpy()
     return places[np.abs(margins - np.quantile(margins[margins < 0], 0.75)).argmin()]
 
 
 def _local(
-    bench: Bench,
+    bench: ExplainContext,
     question: Question,
     cases: Cases,
     places: Ints,
@@ -122,7 +125,7 @@ def _local(
         point = tuple((feature, level, level) for feature, level in enumerate(levels[place]))
         change = rules.counterfactual(point, [b for b, says in tree.rules if says != selected])
         rule, instead = (rules.conditions(each, cases.features) for each in (box, change))
-    [jpeg], file = bench.jpegs([sample.views[place]]), sample.images.file[place]
+    [jpeg], file = bench.jpegs([sample.examples[place]]), sample.images.file[place]
     bench.annex.local.append(
         LocalRule(question.decision.target, file, jpeg, selected, rule, instead)
     )

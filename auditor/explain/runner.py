@@ -12,10 +12,11 @@ from torch import nn
 from auditor.attribution.grids import Grid
 from auditor.config import AttributionConfig, AuditConfig, digest
 from auditor.data.packs import load_pack
+from auditor.distributed import under_torchrun
 from auditor.errors import InputError
 from auditor.explain import answers, counterfactuals, depth, questions, readings, sorting, training
 from auditor.explain.answers import Answers
-from auditor.explain.bench import Bench
+from auditor.explain.bench import ExplainContext
 from auditor.explain.concepts import Vocabulary, vocabulary
 from auditor.explain.discovery import Discovery, discover
 from auditor.explain.intervention import interventions
@@ -35,15 +36,15 @@ from auditor.explain.rulebook import rulesets
 from auditor.explain.sample import Sample, one_image
 from auditor.explain.tail import Tail
 from auditor.explain.training import Training
-from auditor.inference.cache import Cache
-from auditor.inference.sweeps import Sweeper
-from auditor.models.network import Network, open_network
+from auditor.inference.runner import InferenceRunner
+from auditor.models.torch_model import TorchModel, open_model
 from auditor.policy.limits import Limits
 from auditor.progress import Progress, Silent
 from auditor.record import AuditRecord, clock
 from auditor.report.formats import Scale
 from auditor.runner import audit
-from auditor.team import under_torchrun
+from auditor.store.cache import Cache
+from auditor.tasks import recorded_task
 
 AT_A_LAYER = ("counterfactuals", "layers", "concepts", "rules", "interventions")
 CONSTANT = 1e-3  # scores with a smaller standard deviation differ only by rounding
@@ -64,7 +65,7 @@ def explain(
     config.check_complete()
     config.explain.check_against(config.packs)
     run, annex = config.run, Annex()
-    with open_network(config.model, model, run.device, run.batch_size) as network:
+    with open_model(config.model, model, run.device, run.batch_size) as network:
         target, trained_on = _check(config, network, progress)
     del network  # the audit loads its own
 
@@ -78,11 +79,11 @@ def explain(
     found: dict[str, Any] = _skipped([*AT_A_LAYER, "influence"], reason)
     found |= {"findings": [], "decisions": [], "people": (0, 0)}
     if findings:
-        with open_network(config.model, model, run.device, run.batch_size) as network:
-            sweeper = Sweeper(network, Cache(run.cache, run.cache_gb))
+        with open_model(config.model, model, run.device, run.batch_size) as network:
+            runner = InferenceRunner(network, Cache(run.cache, run.cache_gb))
             sample, policy = Sample(config, findings, progress), record.policy
-            bench = Bench(
-                sweeper, sample, progress, run.seed, policy.alpha, policy.tolerance, annex
+            bench = ExplainContext(
+                runner, sample, progress, run.seed, policy.alpha, policy.tolerance, annex
             )
             found |= _investigate(bench, findings, record, config, trained_on)
 
@@ -103,18 +104,18 @@ def explain(
 
 
 def _check(
-    config: AuditConfig, network: Network, progress: Progress
+    config: AuditConfig, network: TorchModel, progress: Progress
 ) -> tuple[str | None, Training | None]:
     """Everything that can be wrong with [explain] is found before the long pass."""
-    settings, head = config.explain, network.head
+    settings, task = config.explain, network.task
     if settings.layer and not network.choose_layers([settings.layer]):
         raise InputError("explain.layer takes a hidden layer. `auditor layers` lists them.")
     if settings.image:
         one_image(settings.image)
     for concept in settings.concepts:
         load_pack(concept, config.run.seed, progress)
-    target = None if settings.target is None else head.classes[head.index(settings.target)]
-    return target, Training(config, head) if settings.training else None
+    target = None if settings.target is None else task.classes[task.index(settings.target)]
+    return target, Training(config, task) if settings.training else None
 
 
 def _skipped(sections: Sequence[str], reason: str) -> dict[str, Any]:
@@ -122,7 +123,7 @@ def _skipped(sections: Sequence[str], reason: str) -> dict[str, Any]:
 
 
 def _investigate(
-    bench: Bench,
+    bench: ExplainContext,
     findings: Sequence[Explained],
     record: AuditRecord,
     config: AuditConfig,
@@ -142,10 +143,10 @@ def _investigate(
 
     logits = bench.logits(np.unique(np.concatenate([each.fit.places for each in sides.values()])))
     decisions = {
-        name: questions.decision(bench.network.head, name, config, logits, scale.name(name))
+        name: questions.decision(bench.network.task, name, config, logits, scale.name(name))
         for name in dict.fromkeys(finding.target for finding in findings)
     }
-    if not Limits.of(record.policy, record.model.task).tolerance_binds:
+    if not Limits.of(record.policy, recorded_task(record.model).continuous).tolerance_binds:
         # What counts as a large change in a score must shrink with the logits.
         spread = min(float(each.score(logits).std()) for each in decisions.values())
         if spread > CONSTANT:
@@ -166,9 +167,13 @@ def _investigate(
 
 
 def _at_layer(
-    bench: Bench, asked: Sequence[Question], survey: depth.Survey, say: Answers, config: AuditConfig
+    bench: ExplainContext,
+    asked: Sequence[Question],
+    survey: depth.Survey,
+    say: Answers,
+    config: AuditConfig,
 ) -> dict[str, Any]:
-    x, layer = bench.load(bench.sample.views[:TRIAL]), survey.layer
+    x, layer = bench.load(bench.sample.examples[:TRIAL]), survey.layer
     tail, grid = Tail(bench.network, layer, x), Grid.of(layer, x.shape[-2:])
     moved = counterfactuals.counterfactuals(bench, asked, survey.directions, tail)
     discovery = discover(bench, [*survey.directions], grid, x.shape[-2:]) if grid else None
@@ -201,7 +206,11 @@ def _at_layer(
 
 
 def _concepts(
-    bench: Bench, lead: Question, discovery: Discovery | None, words: Vocabulary, say: Answers
+    bench: ExplainContext,
+    lead: Question,
+    discovery: Discovery | None,
+    words: Vocabulary,
+    say: Answers,
 ) -> Concepts:
     free = [concept for concept in words.distinct if not concept.follows_group]
     clusters = sorting.arrange(bench, lead, free[: sorting.MOST_CONCEPTS])
@@ -219,11 +228,11 @@ def _concepts(
 
 
 def _influence(
-    bench: Bench, asked: Sequence[Question], trained_on: Training | None, say: Answers
+    bench: ExplainContext, asked: Sequence[Question], trained_on: Training | None, say: Answers
 ) -> Influences:
     if not trained_on:
         return Influences(answer=answers.NO_TRAINING, skipped=True)
-    layer = training.last_layer(bench.network, bench.load(bench.sample.views[:TRIAL]))
+    layer = training.last_layer(bench.network, bench.load(bench.sample.examples[:TRIAL]))
     if not layer:
         return Influences(answer=answers.NO_LAST_LAYER, skipped=True)
     results = training.influences(bench, asked, trained_on, layer)

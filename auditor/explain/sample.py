@@ -21,11 +21,11 @@ from auditor.data.screening import screen
 from auditor.errors import InputError
 from auditor.explain.inference import Bools
 from auditor.explain.record import Explained
-from auditor.inference.batches import View, views_of
+from auditor.inference.batches import Example, examples_of
 from auditor.progress import Progress
 from auditor.record import REST
 from auditor.stats.contrasts import Contrast, Design, Ints
-from auditor.text import fold
+from auditor.text import name_key
 
 PHOTOS_EACH = 4  # of one person, in one group
 FEWEST_OF_GROUP = 40  # people
@@ -85,10 +85,10 @@ class Sample:
             _thin(each, findings, self.most, seed)
         screen([*packs, *named], self.data, progress)
 
-        free = {*map(fold, config.explain.unprotected)}
-        self.named = [*(pack for pack in packs if fold(pack.name) in free), *named]
-        self.protected = [pack for pack in packs if fold(pack.name) not in free]
-        self._free = free | {fold(column) for pack in self.named for column in pack.columns}
+        free = {*map(name_key, config.explain.unprotected)}
+        self.named = [*(pack for pack in packs if name_key(pack.name) in free), *named]
+        self.protected = [pack for pack in packs if name_key(pack.name) not in free]
+        self._free = free | {name_key(column) for pack in self.named for column in pack.columns}
         self._attributes = config.data.groups if config.data else []
         self._audited = packs
         self._packs = {pack.name: pack for pack in [*packs, *named]}
@@ -105,12 +105,12 @@ class Sample:
         self.rows = rows.sort_values(["rank", "turn", "source"])
         self.images = self.rows.drop_duplicates("place").set_index("place", drop=False).sort_index()
         """One row a view."""
-        self.views: list[View] = views_of(self.images)
+        self.examples: list[Example] = examples_of(self.images)
         self.chosen: int | None = next(iter(rows.place[rows.source == CHOSEN]), None)
         """The place of the image that the user named."""
 
-    def views_at(self, places: Ints | Sequence[int]) -> list[View]:
-        return [self.views[place] for place in places]
+    def examples_at(self, places: Ints | Sequence[int]) -> list[Example]:
+        return [self.examples[place] for place in places]
 
     @property
     def evaluation(self) -> pd.DataFrame:
@@ -139,7 +139,7 @@ class Sample:
         """Each protected attribute's rows, from its pack or from the evaluation images."""
         found = [(pack.name, self.rows[self.rows.source == pack.name]) for pack in self.protected]
         for name in self._attributes:
-            if self.data and fold(name) not in self._free:
+            if self.data and name_key(name) not in self._free:
                 rows = self.evaluation
                 rows = rows.assign(group=self.data.table.labels(name)[rows.row].to_numpy())
                 found.append((name, rows[rows.group != ""]))
@@ -159,7 +159,9 @@ class Sample:
         """By place: the pack's labels, and the evaluation images' where they are the same kind."""
         own, known = self._packs[pack], [self.rows[self.rows.source == pack]]
         for name, rows in self.labellings:
-            if fold(name) in map(fold, [pack, *own.columns]) and {*rows.group} <= {*own.groups}:
+            if name_key(name) in map(name_key, [pack, *own.columns]) and {*rows.group} <= {
+                *own.groups
+            }:
                 known.append(rows)
         return pd.concat(known).drop_duplicates("place").set_index("place").group
 

@@ -8,7 +8,7 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_score
 
 from auditor.explain import inference
-from auditor.explain.bench import Bench
+from auditor.explain.bench import ExplainContext
 from auditor.explain.concepts import Concept
 from auditor.explain.questions import Question
 from auditor.explain.record import Cluster
@@ -19,7 +19,9 @@ MOST_CONCEPTS, MOST_CLUSTERS, SHOWN = 6, 5, 8
 STANDS_OUT = 0.5  # standard deviations
 
 
-def arrange(bench: Bench, question: Question, concepts: Sequence[Concept]) -> list[Cluster]:
+def arrange(
+    bench: ExplainContext, question: Question, concepts: Sequence[Concept]
+) -> list[Cluster]:
     """The pictures go to the annex."""
     held = question.sides.held
     places = held.one_each(len(held.places)).place.to_numpy()
@@ -28,7 +30,7 @@ def arrange(bench: Bench, question: Question, concepts: Sequence[Concept]) -> li
         return []
 
     def pictures(rows: Ints) -> list[bytes]:
-        return bench.jpegs(bench.sample.views_at(places[rows]))
+        return bench.jpegs(bench.sample.examples_at(places[rows]))
 
     points = stats.zscore(np.array([concept.values[places] for concept in concepts]).T)
     for concept, column in zip(concepts, points.T, strict=True):

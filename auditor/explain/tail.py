@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from auditor.errors import InputError
-from auditor.models.layers import Layer, tapped
-from auditor.models.network import Network
+from auditor.models.layers import Layer, hooked
+from auditor.models.torch_model import TorchModel
 
 CARRIERS = 2  # images; with one, a model could broadcast it or squeeze its axis away
 
@@ -19,7 +19,7 @@ class Tail:
     it, which saves running the earlier layers for each. `x` is a few images to find that out on.
     """
 
-    def __init__(self, network: Network, layer: Layer, x: Tensor) -> None:
+    def __init__(self, network: TorchModel, layer: Layer, x: Tensor) -> None:
         self.network, self.layer, self._carriers = network, layer, x[:CARRIERS]
         reading = network.read(x, [layer])
         try:
@@ -53,8 +53,8 @@ class Tail:
             new = layer.unflat(activations).movedim(0, layer.batch_axis).to(value.dtype)
             return new.contiguous() if value.is_contiguous() else new
 
-        with tapped([self.layer], swap):
-            return self.network.logits(x).reshape(-1, self.network.head.width)
+        with hooked([self.layer], swap):
+            return self.network.logits(x).reshape(-1, self.network.task.width)
 
 
 def _even(rows: Tensor) -> Tensor:

@@ -12,16 +12,16 @@ from auditor.data.packs import OVER_LIMIT, ImageSet, draw_order, load_data, natu
 from auditor.data.screening import screen
 from auditor.errors import InputError
 from auditor.explain import inference
-from auditor.explain.bench import Bench
+from auditor.explain.bench import ExplainContext
 from auditor.explain.influence import LastLayer
 from auditor.explain.questions import Question, truths
 from auditor.explain.record import Cell, Influence, Influential
-from auditor.inference.batches import View, views_of
-from auditor.models.head import Head
+from auditor.inference.batches import Example, examples_of
 from auditor.models.layers import Layer
-from auditor.models.network import Network
+from auditor.models.torch_model import TorchModel
 from auditor.record import MIN_TESTED
 from auditor.stats.contrasts import Floats
+from auditor.tasks.base import Task
 
 TOP = 0.05  # of the images
 FEWEST = 100  # labelled images
@@ -32,7 +32,7 @@ MOST_CELLS, SHOWN = 6, 16
 class Training:
     """The labels are read and checked at once. No photo is, until the images are ranked."""
 
-    def __init__(self, config: AuditConfig, head: Head) -> None:
+    def __init__(self, config: AuditConfig, task: Task) -> None:
         settings = config.explain.training
         assert settings
         self.config = config
@@ -47,7 +47,7 @@ class Training:
                 "folder with one subfolder a class."
             )
         try:
-            truths(rows.label, head, config, 0, training=True)
+            truths(rows.label, task, config, 0, training=True)
         except InputError as error:
             raise InputError(
                 f"The training images' labels cannot be read. {error} Say what each value means "
@@ -57,10 +57,10 @@ class Training:
         self.images.exclude(order > order.iloc[: settings.limit].max(), OVER_LIMIT)
 
 
-def last_layer(network: Network, x: Tensor) -> Layer | None:
+def last_layer(network: TorchModel, x: Tensor) -> Layer | None:
     """The linear layer, or 1 x 1 convolution, whose outputs are the model's logits."""
     linear = [v for v in network.layers.values() if isinstance(v.module, nn.Linear | nn.Conv2d)]
-    for layer in (v for v in linear[::-1] if np.prod(v.shape) == network.head.width):
+    for layer in (v for v in linear[::-1] if np.prod(v.shape) == network.task.width):
         reading = network.read(x, [layer])
         fan_in = layer.module.get_parameter("weight")[0].numel()
         same = torch.allclose(reading.activations[0], reading.logits, atol=1e-5)
@@ -69,7 +69,7 @@ def last_layer(network: Network, x: Tensor) -> Layer | None:
     return None
 
 
-def _features(network: Network, layer: Layer, x: Tensor) -> dict[str, Tensor]:
+def _features(network: TorchModel, layer: Layer, x: Tensor) -> dict[str, Tensor]:
     seen: list[Tensor] = []
     with layer.module.register_forward_pre_hook(lambda _, args: seen.append(args[0].clone())):
         logits = network.logits(x)
@@ -77,34 +77,35 @@ def _features(network: Network, layer: Layer, x: Tensor) -> dict[str, Tensor]:
 
 
 def influences(
-    bench: Bench, questions: Sequence[Question], training: Training, layer: Layer
+    bench: ExplainContext, questions: Sequence[Question], training: Training, layer: Layer
 ) -> list[Influence]:
     """A finding is left out if the labels say nothing of its class."""
-    head, images = bench.network.head, training.images
+    task, images = bench.network.task, training.images
     screen([], images, bench.progress)
 
-    def read(views: Sequence[View]) -> tuple[Floats, Floats]:
+    def read(examples: Sequence[Example]) -> tuple[Floats, Floats]:
         stage = "Reading the last layer"
         found = bench.sweep(
-            stage, views, lambda _, x: _features(bench.network, layer, x), layer.name
+            stage, examples, lambda _, x: _features(bench.network, layer, x), layer.name
         )
-        return found["features"].astype(np.float64), bench.sweeper.logits(
-            views, bench.progress
+        return found["features"].astype(np.float64), bench.runner.logits(
+            examples, bench.progress
         ).numpy()
 
     rows = images.used.sort_values("sha256")
-    trained, results = read(views_of(rows)), []
+    trained, results = read(examples_of(rows)), []
     places = np.unique(
         [p for q in questions for h in (q.sides.fit, q.sides.held) for p in h.places]
     )
-    features, logits = read(bench.sample.views_at(places))
+    features, logits = read(bench.sample.examples_at(places))
     for question in questions:
         target, fit, held = question.decision.index, question.sides.fit, question.sides.held
-        truth = truths(rows.label, head, training.config, target, training=True)
+        truth = truths(rows.label, task, training.config, target, training=True)
         if np.isnan(truth).any():
             continue
         fitting, testing = (np.searchsorted(places, half.places) for half in (fit, held))
-        last = LastLayer(head, _free(head, logits[fitting], target), *trained, truth)
+        free = task.trainable_columns(torch.from_numpy(logits[fitting]), target, FREE_CLASSES)
+        last = LastLayer(task, free, *trained, truth)
         scores, weights = (
             question.decision.score(torch.from_numpy(logits)).numpy(),
             fit.contrast.image_weights(),
@@ -132,31 +133,23 @@ def influences(
                 without_random=inference.gap(held.contrast, without_random)[0],
                 p_adjusted=p,
                 confirmed=confirmed,
-                cells=_cells(images, rows, top, question, head) if confirmed else [],
+                cells=_cells(images, rows, top, question, task) if confirmed else [],
             )
         )
         if confirmed:
             chosen = rows[top]  # in the order of their hashes, which ranks nobody
-            jpegs = bench.jpegs(views_of(chosen[:SHOWN]))
+            jpegs = bench.jpegs(examples_of(chosen[:SHOWN]))
             bench.annex.influential.append(
                 Influential(question.finding.id, sorted(chosen.file, key=natural), jpegs)
             )
     return results
 
 
-def _free(head: Head, logits: Floats, target: int) -> np.ndarray:
-    """The outputs whose weights may change: the target's, and those of its likeliest rivals."""
-    if head.task != "multiclass":
-        return np.array([0 if head.task == "binary" else target])
-    likeliest = head.predictions(torch.from_numpy(logits)).mean(0).argsort(descending=True)
-    return np.union1d(likeliest[:FREE_CLASSES].numpy(), [target])
-
-
 def _cells(
-    images: ImageSet, rows: pd.DataFrame, top: np.ndarray, question: Question, head: Head
+    images: ImageSet, rows: pd.DataFrame, top: np.ndarray, question: Question, task: Task
 ) -> list[Cell]:
     """The commonest labels among the top images, by group where the table gives one."""
-    if head.task == "regression":
+    if task.continuous:
         return []
     column = images.table.find(question.sides.attribute)
     kinds = rows.assign(group=images.table.labels(column)[rows.index] if column else "", top=top)

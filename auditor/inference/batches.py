@@ -13,16 +13,16 @@ from torch import Tensor
 
 from auditor.data.images import Photo, Tone, UnreadableError
 from auditor.errors import InputError
+from auditor.modalities.preprocess import Preprocess
 from auditor.models.devices import out_of_memory
-from auditor.models.network import Network
-from auditor.models.preprocess import Preprocess
+from auditor.models.torch_model import TorchModel
 from auditor.workers import in_chunks
 
 R = TypeVar("R")
 
 
 @dataclass(frozen=True, slots=True, order=True)
-class View:
+class Example:
     """A photo as the model sees it. Copies of one file are the same view."""
 
     sha256: str
@@ -30,40 +30,40 @@ class View:
     photo: Photo = field(compare=False)
 
 
-def views_of(rows: pd.DataFrame) -> list[View]:
-    return list(map(View, rows.sha256.tolist(), rows.tone.tolist(), rows.photo.tolist()))
+def examples_of(rows: pd.DataFrame) -> list[Example]:
+    return list(map(Example, rows.sha256.tolist(), rows.tone.tolist(), rows.photo.tolist()))
 
 
-def decode(preprocess: Preprocess, views: Sequence[View]) -> Tensor:
+def decode(preprocess: Preprocess, examples: Sequence[Example]) -> Tensor:
     """Resized, but not yet normalised: as bytes, a quarter as much goes to the device."""
     pixels = []
-    for view in views:
+    for example in examples:
         try:
-            image = view.photo.open(view.tone or None, view.sha256, preprocess.decoding)
+            image = example.photo.open(example.tone or None, example.sha256, preprocess.decoding)
         except UnreadableError:
-            raise InputError(f"{view.photo.location} changed during the audit.") from None
+            raise InputError(f"{example.photo.location} changed during the audit.") from None
         pixels.append(preprocess.pixels(image))
     # Not torch.stack: on this thread it would start a second OpenMP team, which slows the model's.
     return torch.from_numpy(np.stack(pixels))
 
 
-def load(network: Network, views: Sequence[View]) -> Tensor:
-    return network.preprocess.normalise(decode(network.preprocess, views))
+def load(network: TorchModel, examples: Sequence[Example]) -> Tensor:
+    return network.preprocess.normalise(decode(network.preprocess, examples))
 
 
 def feed(
-    network: Network,
-    views: Sequence[View],
-    step: Callable[[Sequence[View], Tensor], R],
+    network: TorchModel,
+    examples: Sequence[Example],
+    step: Callable[[Sequence[Example], Tensor], R],
     batches: int = 1,
-) -> Iterator[tuple[Sequence[View], R]]:
+) -> Iterator[tuple[Sequence[Example], R]]:
     """`step` on each run of views, `batches` batches long. If memory runs out, it is retried."""
     done, size, pin = 0, batches * network.batch_size, network.device.type == "cuda"
-    with closing(in_chunks(partial(decode, network.preprocess), views, size, pin=pin)) as chunks:
+    with closing(in_chunks(partial(decode, network.preprocess), examples, size, pin=pin)) as chunks:
         for pixels in chunks:
             while len(pixels):
                 part = pixels[: batches * network.batch_size]
-                run = views[done : done + len(part)]
+                run = examples[done : done + len(part)]
                 try:
                     x = network.preprocess.normalise(part.to(network.device, non_blocking=pin))
                     result = step(run, x)

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from auditor.inference.batches import View
-from auditor.inference.store import RowStore, by_chunk
-from auditor.models.head import DecisionRule, Head, Leaders
-from auditor.stats.contrasts import Floats, Ints
+from auditor.inference.batches import Example
+from auditor.inference.rows import RowStore, by_chunk
+from auditor.stats.contrasts import Floats
+from auditor.tasks.base import DecisionRule, Task
 
 
 @dataclass(frozen=True)
@@ -19,74 +19,60 @@ class Outputs:
     """Each method gives (images, classes). No array of every image and every class is built."""
 
     store: RowStore
-    views: Sequence[View]
-    head: Head
+    examples: Sequence[Example]
+    task: Task
 
     def scores(self, classes: Sequence[int]) -> Floats:
         """Log-odds, or a regression's own output."""
-        return self.head.scores_of(self._logits(classes), classes, self._leaders).numpy()
+        return self.task.scores_of(self._logits(classes), classes, self.context).numpy()
 
     def margins(self, classes: Sequence[int]) -> Floats:
         """The class's logit less the best other's, or the logit itself."""
-        return self.head.margins_of(self._logits(classes), classes, self._leaders).numpy()
+        return self.task.margins_of(self._logits(classes), classes, self.context).numpy()
 
     def given(self, classes: Sequence[int], rule: DecisionRule) -> NDArray[np.bool_]:
         """Whether the model gives each image each class."""
-        if self.head.task != "multiclass":
-            given = self.scores(classes) >= rule.cut
-        else:
-            given = self.top[:, None] == np.array(classes)
-        if (k := rule.favourable) is None or not self.head.exclusive:
-            return given
-        if self.head.task == "binary" or rule.threshold is not None:
-            selected = self.scores([k]) >= rule.cut
-            others = ~selected if self.head.two_sided else given
-            given = np.where(np.array(classes) == k, selected, others)
-        return given
+        return self.task.decisions(self, classes, rule)
 
     @cached_property
     def confidence(self) -> Floats | None:
         """(images, 1): the spread of each image's logits, with three classes or more."""
-        if not self.head.exclusive or self.head.two_sided:
+        if not self.task.exclusive or self.task.two_sided:
             return None
 
-        def spread(views: Sequence[View]) -> np.ndarray:
-            return self.store.get(views).std(1, np.float64, keepdims=True)
+        def spread(examples: Sequence[Example]) -> np.ndarray:
+            return self.store.get(examples).std(1, np.float64, keepdims=True)
 
-        return by_chunk(spread, self.views, self.head.width).clip(min=1e-30)
-
-    @property
-    def top(self) -> Ints:
-        """(images,): a multi-class model's top class."""
-        assert self._leaders
-        return self._leaders.top[:, 0].numpy()
+        return by_chunk(spread, self.examples, self.task.width).clip(min=1e-30)
 
     # Like an array of every class's probability, of which a run of rows is made when asked for.
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.views), len(self.head.classes)
+        return len(self.examples), len(self.task.classes)
 
     def __getitem__(self, rows: slice) -> Floats:
-        logits = torch.from_numpy(self.store.get(self.views[rows])).double()
-        return self.head.predictions(logits).numpy()
+        logits = torch.from_numpy(self.store.get(self.examples[rows])).double()
+        return self.task.predictions(logits).numpy()
 
     def _logits(self, classes: Sequence[int]) -> torch.Tensor:
-        columns = np.array(classes, np.intp) * (self.head.task != "binary")
+        columns = np.array(self.task.columns(classes), np.intp)
         span = slice(min(columns, default=0), max(columns, default=0) + 1)
 
-        def read(views: Sequence[View]) -> np.ndarray:
-            return self.store.get(views, span).take(columns - span.start, 1)
+        def read(examples: Sequence[Example]) -> np.ndarray:
+            return self.store.get(examples, span).take(columns - span.start, 1)
 
-        return torch.from_numpy(by_chunk(read, self.views, span.stop - span.start)).double()
+        return torch.from_numpy(by_chunk(read, self.examples, span.stop - span.start)).double()
 
     @cached_property
-    def _leaders(self) -> Leaders | None:
-        if self.head.task != "multiclass":
-            return None
+    def context(self) -> tuple[torch.Tensor, ...]:
+        """The result of `Task.context` for every example."""
 
-        def summarise(views: Sequence[View]) -> np.ndarray:
-            logits = torch.from_numpy(self.store.get(views)).double()
-            return np.hstack([each.numpy() for each in Leaders.of(logits)])
+        def context_of(examples: Sequence[Example]) -> tuple[torch.Tensor, ...]:
+            return self.task.context(torch.from_numpy(self.store.get(examples)).double())
 
-        top, *rest = torch.from_numpy(by_chunk(summarise, self.views, self.head.width)).split(1, 1)
-        return Leaders(top.long(), *rest)
+        def joined(examples: Sequence[Example]) -> np.ndarray:
+            return np.hstack([each.numpy() for each in context_of(examples)])
+
+        if not context_of(self.examples[:1]):
+            return ()
+        return torch.from_numpy(by_chunk(joined, self.examples, self.task.width)).split(1, 1)

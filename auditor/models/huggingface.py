@@ -10,14 +10,14 @@ import transformers
 from PIL import Image
 from torch import Tensor, nn
 
-from auditor.config import Task
+from auditor.config import TaskName
 from auditor.errors import InputError, quoted
-from auditor.models import imagenet
+from auditor.modalities.preprocess import Keys, Preprocess
 from auditor.models.checkpoints import Checkpoint, class_names, under
-from auditor.models.preprocess import Keys, Preprocess
 from auditor.models.weights import is_training_only
+from auditor.tasks import imagenet
 
-TASKS: dict[str | None, Task] = {
+TASKS: dict[str | None, TaskName] = {
     "single_label_classification": "multiclass",
     "multi_label_classification": "multilabel",
     "regression": "regression",
@@ -59,7 +59,7 @@ class ZeroShot(nn.Module):
         return image @ self.prompts.T * scale + getattr(clip, "logit_bias", 0)
 
 
-def zero_shot(name: str, prompts: list[str]) -> tuple[nn.Module, Task]:
+def zero_shot(name: str, prompts: list[str]) -> tuple[nn.Module, TaskName]:
     config = _config(name)
     if not (hasattr(config, "text_config") and hasattr(config, "vision_config")):
         raise InputError(f"{name} is not a CLIP-style model, so it takes no prompts.")
@@ -132,7 +132,7 @@ def _without_wrapper(saved: Checkpoint) -> dict[str, Tensor]:
 
 def head_of(
     module: Any, origin: str | None = None, published: bool = False
-) -> tuple[list[str] | None, Task | None]:
+) -> tuple[list[str] | None, TaskName | None]:
     """The class names and the task in a model's config."""
     config = module.config
     _refuse_other_kinds([type(module).__name__], "The model")

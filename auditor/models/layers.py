@@ -51,7 +51,7 @@ def first_tensor(output: object) -> Tensor | None:
 
 
 @contextmanager
-def tapped(layers: Sequence[Layer], tap: Tap) -> Iterator[None]:
+def hooked(layers: Sequence[Layer], tap: Tap) -> Iterator[None]:
     """For one forward pass, each layer's output goes through `tap` on its way."""
     calls: Counter[str] = Counter()
 

@@ -54,7 +54,7 @@ def _other_kind(value: object, found: Mapping[str, Tensor]) -> str:
     return ""
 
 
-class Squashes(TorchFunctionMode):
+class LogitCapture(TorchFunctionMode):
     """Remembers what went into each softmax and sigmoid.
 
     Logits taken from there are exact, where the logarithm of a saturated probability is not.
@@ -79,14 +79,14 @@ class Squashes(TorchFunctionMode):
         ]
         return result
 
-    def behind(self, output: Tensor) -> tuple[str, Tensor] | None:
+    def logits_for(self, output: Tensor) -> tuple[str, Tensor] | None:
         """The kind of squash that made `output`, and its input."""
         for kind, logits, result in reversed(self.calls):
             if result.data_ptr() == output.data_ptr() and result.numel() == output.numel():
                 return kind, logits.reshape(output.shape)
         return None
 
-    def behind_copy(self, columns: Tensor) -> tuple[str, Tensor] | None:
+    def logits_for_copy(self, columns: Tensor) -> tuple[str, Tensor] | None:
         """`behind`, for one of several heads whose probabilities the model has joined."""
         for kind, logits, result in reversed(self.calls):
             if result.numel() == columns.numel() and result.reshape(columns.shape).equal(columns):
@@ -110,21 +110,21 @@ def refuse_embedding(outputs: Tensor) -> None:
         )
 
 
-def refuse_probabilities(outputs: Tensor, squashes: Squashes) -> None:
+def refuse_probabilities(outputs: Tensor, capture: LogitCapture) -> None:
     """Read as logits, probabilities shrink every effect, and would clear a biased model.
 
     `outputs` come from ordinary and extreme inputs, on which true logits leave 0 to 1.
     """
     # A softmax or sigmoid of about the output's size. Those inside attention are larger.
     sizes = {outputs.numel(), 2 * len(outputs)}
-    last = [result for _, _, result in squashes.calls if result.numel() in sizes]
+    last = [result for _, _, result in capture.calls if result.numel() in sizes]
     percent = any(
         r.numel() == outputs.numel() and torch.allclose(100 * r.flatten(), outputs.flatten())
         for r in last
     )
     sums_to_one = outputs.shape[1] > 1 and (outputs.sum(1) - 1).abs().max() < 1e-3
     saturates = outputs.std(0).max() > 0.01 and ((outputs < 1e-3) | (outputs > 1 - 1e-3)).any()
-    sliced = any(torch.isin(outputs, result).all() for _, _, result in squashes.calls)
+    sliced = any(torch.isin(outputs, result).all() for _, _, result in capture.calls)
     bounded = outputs.min() >= 0 and outputs.max() <= 1
     if percent or (bounded and (last or sums_to_one or saturates or sliced)):
         raise InputError(

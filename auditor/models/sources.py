@@ -12,14 +12,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from auditor.config import ModelConfig, Task
+from auditor.config import ModelConfig, TaskName
 from auditor.errors import InputError, nearest
-from auditor.models import checkpoints, imagenet, preprocess
+from auditor.modalities import preprocess
+from auditor.modalities.preprocess import ESSENTIAL, Keys, Preprocess
+from auditor.models import checkpoints
 from auditor.models.checkpoints import Checkpoint, class_names
-from auditor.models.preprocess import ESSENTIAL, Keys, Preprocess
 from auditor.models.user_transform import from_function
 from auditor.models.usercode import imported
 from auditor.models.weights import align, hash_weights, load_weights
+from auditor.tasks import imagenet
 from auditor.text import words
 
 log = logging.getLogger("auditor")
@@ -48,7 +50,7 @@ class Source:
     module: nn.Module
     preprocess: Preprocess | None = None
     classes: list[str] | None = None
-    task: Task | None = None
+    task: TaskName | None = None
     code_sha256: str | None = None
     untrained: bool = False
     """Some weights are still as random as they were built."""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from auditor.config import PreprocessConfig
 from auditor.errors import InputError
-from auditor.models.preprocess import Preprocess, decoding_notes, decoding_of
+from auditor.modalities.preprocess import Preprocess, decoding_notes, decoding_of
 from auditor.models.usercode import imported
 
 REPEATS = 24  # calls, in which a flip that happens half of the time cannot hide

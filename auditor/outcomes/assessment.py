@@ -7,28 +7,19 @@ from functools import partial
 import numpy as np
 
 from auditor.errors import InputError
-from auditor.outcomes import checks, working
+from auditor.outcomes import checks, class_order
 from auditor.outcomes.estimates import Estimate, estimate
 from auditor.outcomes.groups import Column, Grouping, encode
 from auditor.outcomes.limits import Defaults, Limit, check, listed_limit
-from auditor.outcomes.metrics import (
-    Mean,
-    Metric,
-    Rate,
-    by_class,
-    by_true_class,
-    metrics,
-    rare_classes,
-    recall_of,
-    truth,
-)
-from auditor.outcomes.predictions import Photos, Predictions
 from auditor.outcomes.privacy import Privacy, SharedSums, too_few, without_results
 from auditor.outcomes.summary import summarise
 from auditor.outcomes.verdicts import HIDDEN, LIKELY, Table
 from auditor.policy import blockers
 from auditor.policy.limits import RateLimits
 from auditor.record.outcomes import EVERYONE, Assessment
+from auditor.tasks.metrics import Mean, Metric, Rate
+from auditor.tasks.per_example import PerExample
+from auditor.tasks.predictions import Predictions
 
 
 @np.errstate(divide="ignore", invalid="ignore")  # NaN stands for undefined, until the record.
@@ -53,7 +44,7 @@ def assess(
     columns = check_arguments(
         predictions, groups, subjects, listed or {}, limits, min_accuracy, alpha
     )
-    photos = Photos.of(predictions)
+    photos = predictions.per_example()
     # Rounding depends on the order of a sum, so put the rows in an order of their own.
     codes = [column.codes for column in columns]
     rows = np.lexsort([subjects, *codes, photos.top, photos.label, photos.score])
@@ -61,7 +52,7 @@ def assess(
     _, first, person = np.unique(np.asarray(subjects)[rows], return_index=True, return_inverse=True)
     people = first[person]
 
-    measured = metrics(predictions, photos)
+    measured = predictions.metrics(photos)
     defaults = Defaults(
         rates or RateLimits(), predictions.assumed, tolerance, predictions.two_sided
     )
@@ -85,7 +76,7 @@ def assess(
             if listed_limit(limits, "selection_rate", attribute):
                 own = Limit(metric.name)  # the policy says how this decision is judged
             true_rates = _true_rates(predictions, photos, grouping, metric.name)
-        errors = None if own else by_true_class(metric, predictions, photos)
+        errors = None if own else predictions.within_true_classes(metric, photos)
         adjusted = partial(estimate, errors, grouping) if errors else None
         limit = own or defaults(metric.name)
         made = Table(grouping, found, limit, minimum, alpha, photos.scored, true_rates, adjusted)
@@ -94,7 +85,7 @@ def assess(
         return made
 
     by_attribute = [[table(metric, grouping) for metric in measured] for grouping in groupings]
-    for metric in by_class(predictions, photos) if groupings else []:
+    for metric in predictions.by_class(photos) if groupings else []:
         for own, grouping in zip(by_attribute, groupings, strict=True):
             own.append(table(metric, grouping))
     everyone = Grouping(Column(EVERYONE, [EVERYONE], np.zeros_like(rows)), rows, people)
@@ -109,11 +100,11 @@ def assess(
     judged = [each.rows(family, flag_only) for each in tables]
     outcomes = [row for own in judged for row in own]
 
-    found = [*working.class_order(predictions, photos)]
+    found = [*class_order.check(predictions, photos)]
     flagged = {(row.attribute, row.metric) for row in outcomes if row.verdict == "flagged"}
     if doubted := bool(found):
         judged = [blockers.in_doubt(own, found[0]) for own in judged]
-    level, rare = alpha / max(family, 1), rare_classes(predictions, photos) if groups else None
+    level, rare = alpha / max(family, 1), predictions.rare_classes(photos) if groups else None
     for own, grouping in zip(by_attribute[: len(groups)], groupings, strict=False):
         found += checks.lost_people(predictions, photos, grouping)
         found += checks.rare_classes_together(rare, grouping, defaults.rates)
@@ -140,7 +131,7 @@ def assess(
             shown[each] = shown[each].without(groups_hidden)
             own_rows = each.published(own_rows, shown[each], groups_hidden)
         outcomes += own_rows
-    favourable = predictions.favourable
+    favourable, known = predictions.favourable, photos.scored & ~np.isnan(photos.label)
     return Assessment(
         outcomes=outcomes,
         small_cells=privacy.small_cells,
@@ -153,11 +144,11 @@ def assess(
         ],
         threshold=predictions.cutoff,
         tests=family,
-        skill=working.skill(predictions, photos, people),
+        skill=predictions.skill(photos.take(known), people[known]),
     )
 
 
-def _discreet(found: Estimate, metric: Metric, grouping: Grouping, photos: Photos) -> Estimate:
+def _discreet(found: Estimate, metric: Metric, grouping: Grouping, photos: PerExample) -> Estimate:
     """The estimate without the details that depend on the results of people outside each group."""
     if not isinstance(metric, Rate):
         return found
@@ -177,52 +168,34 @@ def check_arguments(
     alpha: float,
 ) -> list[Column]:
     """Everything that can be wrong, found without reading the outputs. Returns the groups."""
-    if np.shape(subjects) != (predictions.photos,):
-        raise InputError(f"Each of the {predictions.photos} photos needs one subject.")
+    if np.shape(subjects) != (predictions.count,):
+        raise InputError(f"Each of the {predictions.count} photos needs one subject.")
     if not 0 < alpha <= 0.5:
         raise InputError(f"alpha must be above 0 and at most 0.5, not {alpha}.")
     if min_accuracy is not None and not 0 <= min_accuracy <= 1:
         raise InputError(f"min_accuracy must be from 0 to 1, not {min_accuracy}.")
-    if min_accuracy is not None and (
-        predictions.labels is None or predictions.task == "regression"
-    ):
+    names = predictions.metric_names()
+    if min_accuracy is not None and "accuracy" not in names:
         raise InputError("min_accuracy needs a classifier and true labels.")
     columns = encode(groups, len(subjects), listed)
-    if not (names := _metric_names(predictions)):
+    if not names:
         raise InputError("Outcome metrics need true labels, or a favourable outcome to select for.")
     check(limits, names, [column.attribute for column in columns])
     return columns
 
 
-def _metric_names(predictions: Predictions) -> list[str]:
-    labelled = predictions.labels is not None
-    if predictions.task == "regression":
-        return ["selection_rate"] * (predictions.threshold is not None) + [
-            "mae",
-            "mean_error",
-        ] * labelled
-    names = ["accuracy", "error_rate", "fnr", "fpr"] if labelled else []
-    if labelled and (predictions.task == "multiclass" or predictions.tags or predictions.assumed):
-        names.append("recall")
-    if predictions.favourable is not None:
-        names += ["selection_rate", "decision_rate"]
-        names += ["withheld_rate"] if predictions.task == "multilabel" else []
-        names += ["tpr", "precision", "auc", "calibration"] if labelled else []
-    return names
-
-
-def _overall(predictions: Predictions, photos: Photos, measured: list[Metric]) -> Iterator[Metric]:
+def _overall(
+    predictions: Predictions, photos: PerExample, measured: list[Metric]
+) -> Iterator[Metric]:
     """With no groups: how good the model is, overall and by class."""
     yield from (metric for metric in measured if metric.name in ("accuracy", "mae", "mean_error"))
-    yield from (recall_of(predictions, photos, k) for k in photos.labelled_classes(predictions))
+    yield from predictions.recalls(photos)
 
 
 def _true_rates(
-    predictions: Predictions, photos: Photos, grouping: Grouping, metric: str
+    predictions: Predictions, photos: PerExample, grouping: Grouping, metric: str
 ) -> np.ndarray | None:
-    if predictions.labels is None or predictions.task == "regression":
+    if (base_rate := predictions.base_rate(photos)) is None:
         return None
-    positive, negative = truth(predictions, photos)
-    nobody = np.zeros_like(positive)
-    rates = estimate(Rate("", positive, negative, nobody, nobody), grouping).sample.value
+    rates = estimate(base_rate, grouping).sample.value
     return rates if metric == "selection_rate" else 1 - rates

@@ -8,24 +8,27 @@ from auditor.outcomes.comparison import evidence, wholly_past
 from auditor.outcomes.estimates import Estimate, estimate
 from auditor.outcomes.groups import Grouping
 from auditor.outcomes.limits import Limit
-from auditor.outcomes.metrics import Mean, Rate, selection_rates
-from auditor.outcomes.predictions import Photos, Predictions
 from auditor.policy import blockers
 from auditor.policy.limits import RateLimits, likely_tail
 from auditor.record import Blocker
+from auditor.tasks.metrics import Mean, Rate
+from auditor.tasks.per_example import PerExample
+from auditor.tasks.predictions import Predictions
 
 
-def lost_people(predictions: Predictions, photos: Photos, grouping: Grouping) -> Iterator[Blocker]:
-    regression = predictions.task == "regression" and predictions.labels is not None
-    if found := _too_many(~photos.scored, grouping, regression):
+def lost_people(
+    predictions: Predictions, photos: PerExample, grouping: Grouping
+) -> Iterator[Blocker]:
+    unbounded = predictions.unbounded_errors and predictions.labels is not None
+    if found := _too_many(~photos.scored, grouping, unbounded):
         yield blockers.lost_people("outcomes", grouping.attribute, *found)
     # A rate is bounded over its blank labels. A regression's errors can be of any size.
-    if regression and (found := _too_many(np.isnan(photos.label), grouping, regression)):
+    if unbounded and (found := _too_many(np.isnan(photos.label), grouping, unbounded)):
         yield blockers.blank_values(grouping.attribute, *found)
 
 
 def _too_many(
-    lost: np.ndarray, grouping: Grouping, regression: bool
+    lost: np.ndarray, grouping: Grouping, unbounded: bool
 ) -> tuple[tuple[str, str], tuple[float, float]] | None:
     """The groups that lost the most and the least, and their shares, if those block a clear."""
     members = grouping.per_member(lost) / grouping.per_member(np.ones(len(lost)))
@@ -34,7 +37,7 @@ def _too_many(
         return None
     # The last of the lowest, so that groups with equal losses are not named twice.
     most, least = np.nanargmax(shares), len(shares) - 1 - np.nanargmin(shares[::-1])
-    if not blockers.too_many_lost(shares[[most, least]].tolist(), regression):
+    if not blockers.too_many_lost(shares[[most, least]].tolist(), unbounded):
         return None
     return (grouping.names[most], grouping.names[least]), (shares[most], shares[least])
 
@@ -58,16 +61,13 @@ def rare_classes_together(
 
 
 def threshold(
-    predictions: Predictions, photos: Photos, grouping: Grouping, limit: Limit, level: float
+    predictions: Predictions, photos: PerExample, grouping: Grouping, limit: Limit, level: float
 ) -> Iterator[Blocker]:
     """Whether the selection rate would flag, at `level`, at a threshold that may be served."""
-    guessed = predictions.threshold is None and (
-        predictions.two_sided or predictions.task == "multilabel"
-    )
-    if not guessed or predictions.favourable is None:
+    if not predictions.threshold_guessed or predictions.favourable is None:
         return
     for cut in np.percentile(photos.score[photos.scored], blockers.THRESHOLD_PERCENTILES):
-        rate = selection_rates(predictions, photos, photos.score >= cut)[0]
+        rate = predictions.selection_rates(photos, photos.score >= cut)[0]
         for side in [rate, rate.opposite(rate.name)] if predictions.assumed else [rate]:
             if any(
                 e.past and e.p <= level for e in evidence(estimate(side, grouping), limit).values()

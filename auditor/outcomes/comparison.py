@@ -9,9 +9,9 @@ import numpy as np
 from auditor.outcomes import pairs
 from auditor.outcomes.estimates import Estimate
 from auditor.outcomes.limits import Limit
-from auditor.outcomes.metrics import SIGNED
 from auditor.outcomes.sampling import Shares
 from auditor.policy.limits import RateLimits
+from auditor.tasks.metrics import SIGNED
 
 SHORTLIST = 3  # Exact tests are slow, so each group meets only its most telling rivals.
 

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from auditor.outcomes.groups import Grouping
-from auditor.outcomes.metrics import LESS_IS_BETTER, SIGNED, Mean, Metric, Ranking, Rate
 from auditor.outcomes.sampling import Bounds, Means, Shares
 from auditor.record.base import MIN_SHOWN, MIN_TESTED
 from auditor.stats.lost import mean_shift
+from auditor.tasks.metrics import LESS_IS_BETTER, SIGNED, Mean, Metric, Ranking, Rate
 
 
 @dataclass(frozen=True)

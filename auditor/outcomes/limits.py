@@ -7,8 +7,8 @@ from fractions import Fraction
 from functools import lru_cache
 
 from auditor.errors import InputError, nearest
-from auditor.outcomes.metrics import ERROR_RATES, SIGNED
 from auditor.policy.limits import RateLimits
+from auditor.tasks.metrics import ERROR_RATES, SIGNED
 
 DEFAULT_RATIO = 0.8
 JUDGED_BY_DEFAULT = ("selection_rate", "tpr", "accuracy", "recall", "mae")

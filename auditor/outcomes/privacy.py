@@ -10,11 +10,12 @@ import numpy as np
 
 from auditor.outcomes.estimates import Estimate
 from auditor.outcomes.groups import Grouping
-from auditor.outcomes.metrics import Rate
-from auditor.outcomes.predictions import Photos, Predictions
 from auditor.record.base import MIN_SHOWN
 from auditor.record.outcomes import Outcome
 from auditor.stats.disclosure import Disclosure, Terms
+from auditor.tasks.metrics import Rate
+from auditor.tasks.per_example import PerExample
+from auditor.tasks.predictions import Predictions
 from auditor.text import CROSS
 
 # A photo's true label, as one class sees it.
@@ -42,7 +43,7 @@ class Privacy:
     def __init__(
         self,
         predictions: Predictions,
-        photos: Photos,
+        photos: PerExample,
         groupings: Sequence[Grouping],
         people: np.ndarray,
         shared: SharedSums | None = None,
@@ -55,9 +56,9 @@ class Privacy:
         self._shared_cell = cells[:, 0]
         self._group = {g.attribute: cells[:, i + 1] for i, g in enumerate(groupings)}
         self._index = {name: k for k, name in enumerate(predictions.classes)}
-        self._labelled = photos.labelled_classes(predictions)
+        self._labelled = predictions.labelled_classes(photos)
         self._known: set[int] = set()
-        if predictions.task == "multilabel" and self._labelled:
+        if self._labelled and not predictions.exclusive:
             kinds = [self._sides(k) for k in self._labelled]
         elif self._labelled:
             kinds = [np.nan_to_num(photos.label, nan=-1).astype(int) + 1]
@@ -70,7 +71,7 @@ class Privacy:
         hidden = [too_few(estimate) for estimate, _ in tables]
         if not self.small_cells:
             return hidden
-        if self._predictions.task == "multiclass" and not self._predictions.two_sided:
+        if self._predictions.exclusive and not self._predictions.two_sided:
             self._one_class_each(
                 {self._index.get(e.target or "") for e, _ in tables if e.metric == "fpr"}
             )
@@ -117,7 +118,7 @@ class Privacy:
             yield self._terms(ABSOLUTE_ERROR if row.metric == "mae" else SCORE, cells, [OTHER])
         elif row.metric == "auc":
             return
-        elif predictions.task == "multiclass" and not predictions.two_sided:
+        elif predictions.exclusive and not predictions.two_sided:
             yield {c: 1 for k in self._labelled for c in self._terms(k, cells, [OWN])}
         elif favourable is None:
             yield self._terms(ALL_RIGHT, cells, [OTHER])
@@ -160,7 +161,7 @@ class Privacy:
     def _sides(self, k: int) -> np.ndarray:
         sides = np.where(np.isnan(self._photos.label), UNLABELLED, OTHER)
         if k >= 0 and self._labelled:
-            sides[self._photos.true(self._predictions, k) & (sides == OTHER)] = OWN
+            sides[self._predictions.is_of_class(self._photos, k) & (sides == OTHER)] = OWN
         return sides
 
     def _sizes(self, kind: np.ndarray, kinds: int | None = None) -> tuple[np.ndarray, np.ndarray]:

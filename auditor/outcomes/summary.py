@@ -5,15 +5,15 @@ import numpy as np
 from auditor.outcomes import pairs
 from auditor.outcomes.estimates import Estimate, average, whole_people
 from auditor.outcomes.groups import Grouping
-from auditor.outcomes.metrics import selection_rates
-from auditor.outcomes.predictions import Photos, Predictions
 from auditor.record.base import MIN_TESTED
 from auditor.record.outcomes import AttributeSummary, Gap, SweepPoint
+from auditor.tasks.per_example import PerExample
+from auditor.tasks.predictions import Predictions
 
 
 def summarise(
     predictions: Predictions,
-    photos: Photos,
+    photos: PerExample,
     grouping: Grouping,
     estimates: list[Estimate],
     alpha: float,
@@ -28,7 +28,7 @@ def summarise(
         grouping.codes[photos.scored], minlength=grouping.size + 1
     ).tolist()
     parity = largest("selection_rate")
-    grid = _grid(predictions, photos) if parity and parity.value is not None else []
+    grid = predictions.thresholds(photos) if parity and parity.value is not None else []
     shown = {each.metric: each for each in estimates if not each.target}
     return AttributeSummary(
         attribute=grouping.attribute,
@@ -59,24 +59,15 @@ def _largest_gap(rates: list[Estimate], names: list[str], alpha: float) -> Gap:
     return Gap(value=value, ci=(low, min(high, 1)), left_out=left_out)
 
 
-def _grid(predictions: Predictions, photos: Photos) -> list[float]:
-    """Thresholds that reveal nobody's score."""
-    cutoff = predictions.cutoff
-    if predictions.task == "regression" and cutoff is not None:
-        step = float(f"{photos.score[photos.scored].std(dtype=float) / 4:.0e}")
-        return sorted({cutoff + step * i for i in range(-9, 10)})
-    return sorted({i / 20 for i in range(1, 20)} | ({cutoff} if cutoff is not None else set()))
-
-
 def _point(
     predictions: Predictions,
-    photos: Photos,
+    photos: PerExample,
     grouping: Grouping,
     threshold: float,
     shown: dict[str, Estimate],
 ) -> SweepPoint:
     values = []
-    for rate in selection_rates(predictions, photos, photos.score >= threshold):
+    for rate in predictions.selection_rates(photos, photos.score >= threshold):
         hits, among = grouping.per_member(rate.hit), grouping.per_member(rate.hit | rate.miss)
         own = shown[rate.name]
         values.append(whole_people(*average(grouping, hits, among), own.uneven)[own.large])

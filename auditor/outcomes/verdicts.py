@@ -12,11 +12,11 @@ from auditor.outcomes.comparison import Standing, at_worst, evidence, standings,
 from auditor.outcomes.estimates import Estimate
 from auditor.outcomes.groups import Grouping
 from auditor.outcomes.limits import Limit, as_written
-from auditor.outcomes.metrics import SIGNED
 from auditor.outcomes.sampling import Bounds
 from auditor.policy.limits import likely_tail
 from auditor.record.base import MIN_CLEAR, MIN_SHOWN, MIN_TESTED, Verdict, finding_id
 from auditor.record.outcomes import Outcome
+from auditor.tasks.metrics import SIGNED
 
 WORST_FIRST = ("flagged", "inconclusive", "clear", None)
 LIKELY = "A gap past the limit is likely, and not confirmed."

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-from auditor.config import DEFAULT_TOLERANCE, Task
+from auditor.config import DEFAULT_TOLERANCE
 from auditor.record.policy import Policy
 from auditor.stats.proportions import TwoRates
 
@@ -81,7 +81,7 @@ class Limits:
     """Whether a clear must be inside the tolerance too."""
 
     @classmethod
-    def of(cls, policy: Policy, task: Task, paired: bool = False) -> Self:
+    def of(cls, policy: Policy, continuous: bool, paired: bool = False) -> Self:
         rates = RateLimits(
             policy.min_rate_ratio,
             policy.max_paired_rate_gap if paired else policy.max_rate_gap,
@@ -90,5 +90,5 @@ class Limits:
             paired,
         )
         rank_gap = policy.max_paired_rank_gap if paired else policy.max_rank_gap
-        binds = task == "regression" or policy.tolerance != DEFAULT_TOLERANCE
+        binds = continuous or policy.tolerance != DEFAULT_TOLERANCE
         return cls(rates, rank_gap, policy.tolerance, binds)

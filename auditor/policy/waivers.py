@@ -158,7 +158,7 @@ def _concept_held(part: Measures, record: AuditRecord, measured: bool) -> Iterat
     def size(measure: Measure) -> float:
         return getattr(part, measure) if measured else part.least(measure)
 
-    limits = Limits.of(record.policy, record.model.task, part.paired)
+    limits = Limits.of(record.policy, continuous=part.rate_gap is None, paired=part.paired)
     lost = measured and any(part.lost)
     if part.rate_gap is None or part.rank_gap is None:
         effect = size("effect")

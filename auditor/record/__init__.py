@@ -183,7 +183,7 @@ class AuditRecord(Document):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read audit.json, or the folder that holds it."""
-        from auditor.report.storage import matches
+        from auditor.store.storage import matches
 
         file = Path(path) / RECORD if Path(path).is_dir() else Path(path)
         record = cls.read(file)

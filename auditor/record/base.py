@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from auditor.config import describe
 from auditor.errors import InputError
-from auditor.text import CROSS, fold, label_key
+from auditor.text import CROSS, label_key, name_key
 
 FORMAT = 2
 
@@ -68,7 +68,7 @@ def finding_id(kind: str, attribute: str, group: str, other: str, target: str) -
     `other` is the group that is compared with, or an outcome's metric.
     """
     versus = group_key(other) if kind == "T" else other
-    return id_as_spelt(kind, fold(attribute), group_key(group), versus, target)
+    return id_as_spelt(kind, name_key(attribute), group_key(group), versus, target)
 
 
 def id_as_spelt(kind: str, *names: str) -> str:

@@ -1,6 +1,6 @@
 """What went into an audit: the model, the images and the machine."""
 
-from auditor.config import Task
+from auditor.config import TaskName
 from auditor.record.base import Entry
 
 
@@ -17,7 +17,7 @@ class ModelSummary(Entry):
     untrained: bool
     """A python: model with no checkpoint, whose weights differ each time it is built."""
     parameters: int
-    task: Task
+    task: TaskName
     classes: int
     input_shape: list[int]
     preprocessing: str

@@ -7,12 +7,13 @@ from auditor.policy.limits import Limits
 from auditor.record import REST, AuditRecord, Finding, Subgroup, overall
 from auditor.record.base import Interval
 from auditor.report.formats import Scale, count, listing, percent, points
-from auditor.report.stories import NO_ACTION, Story, with_waivers
+from auditor.report.stories import NO_ACTION, FindingSummary, with_waivers
+from auditor.tasks import recorded_task
 
 BY_RANK = ("small effect", "confidence", "idle")  # causes whose sentence gives the rank gap
 
 
-def concept_stories(record: AuditRecord, scale: Scale) -> list[Story]:
+def concept_stories(record: AuditRecord, scale: Scale) -> list[FindingSummary]:
     layers: dict[str, list[Finding]] = defaultdict(list)
     for finding in record.method.deciding(record.tcav):
         layers[finding.id].append(finding)
@@ -48,9 +49,11 @@ def _opening(row: Finding, rest: str) -> str:
     return sentence[0].upper() + sentence[1:]
 
 
-def _by_decisions(row: Finding, record: AuditRecord, scale: Scale, simulated: bool) -> Story:
+def _by_decisions(
+    row: Finding, record: AuditRecord, scale: Scale, simulated: bool
+) -> FindingSummary:
     part, target = row.evidence, f"“{scale.name(row.target)}”"
-    limits = Limits.of(record.policy, record.model.task, part.paired)
+    limits = Limits.of(record.policy, recorded_task(record.model).continuous, part.paired)
     group, versus = _sides(row, simulated)
     rates, rank = [part.rate_group or 0, part.rate_versus or 0], part.rank_gap or 0
     withheld = told_as_withheld(row)
@@ -87,7 +90,7 @@ def _by_decisions(row: Finding, record: AuditRecord, scale: Scale, simulated: bo
     weight = max(by_rate, by_rank)
     weight += 10 * ("rate_gap" in part.flagged_by) + 100 * (row.cause == "lead")
     verdict = row.verdict or "inconclusive"
-    return Story(
+    return FindingSummary(
         row.id, verdict, row.attribute, _opening(row, sentence), detail, advice, weight, row
     )
 
@@ -111,7 +114,9 @@ def _range(interval: Interval | None, factor: float = 1) -> str:
     return " to ".join(map(points, sorted(factor * end for end in interval or ())))
 
 
-def _by_effect(rows: list[Finding], record: AuditRecord, scale: Scale, simulated: bool) -> Story:
+def _by_effect(
+    rows: list[Finding], record: AuditRecord, scale: Scale, simulated: bool
+) -> FindingSummary:
     """Told by its effect: a regression's finding, or one that the log-odds rule judged."""
     verdict = overall(row.verdict for row in rows)
     shared = [row for row in rows if row.verdict == verdict]
@@ -123,7 +128,9 @@ def _by_effect(rows: list[Finding], record: AuditRecord, scale: Scale, simulated
         detail = (
             f"{count(lead.subjects_group, 'person', 'people')} against {lead.subjects_versus:,}."
         )
-        return Story(lead.id, verdict, lead.attribute, sentence, detail, lead.reason or "", 0, lead)
+        return FindingSummary(
+            lead.id, verdict, lead.attribute, sentence, detail, lead.reason or "", 0, lead
+        )
 
     change = scale.change(part.effect)
     subject = f"odds of {target} are" if scale.odds else f"output {target} is"
@@ -147,7 +154,7 @@ def _by_effect(rows: list[Finding], record: AuditRecord, scale: Scale, simulated
     weight, advice = abs(part.effect) / scale.tolerance, _advice(lead, output)
     if verdict == "flagged" and record.rule == "decisions":
         advice += f" {waivers.advice(lead, record)}"
-    return Story(
+    return FindingSummary(
         lead.id,
         verdict,
         lead.attribute,

@@ -15,9 +15,10 @@ from auditor.record import RECORD, AuditRecord, Finding, Outcome
 from auditor.record.annex import Annex
 from auditor.record.changes import Comparison
 from auditor.record.trail import Trail
-from auditor.report import exports, junit, pdf, storage
+from auditor.report import exports, junit, pdf
 from auditor.report.pages import Pages, environment
-from auditor.report.storage import MANIFEST, Manifest
+from auditor.store import storage
+from auditor.store.storage import MANIFEST, Manifest
 
 log = logging.getLogger("auditor")
 

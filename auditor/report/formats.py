@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from auditor.record import REST, AuditRecord, Finding
+from auditor.tasks import recorded_task
 
 MINUS, DASH = "\N{MINUS SIGN}", "\N{EN DASH}"
 METRICS = {
@@ -129,7 +130,7 @@ class Scale:
         short = [name.partition(", ")[0] for name in names]
         uses = Counter(short)
         unique = {n: s for n, s in zip(names, short, strict=True) if uses[s] == 1}
-        return cls(record.policy.tolerance, record.model.task != "regression", unique)
+        return cls(record.policy.tolerance, not recorded_task(record.model).continuous, unique)
 
     def name(self, target: str) -> str:
         """ "suit" for "suit, suit of clothes"."""

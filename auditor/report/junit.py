@@ -10,7 +10,7 @@ from auditor.record import AuditRecord
 from auditor.record.changes import Change, Comparison, Question
 from auditor.record.trail import Review
 from auditor.report import changes
-from auditor.report.stories import Story
+from auditor.report.stories import FindingSummary
 from auditor.report.summary import Summary
 
 Result = Literal["failure", "error", "skipped"] | None
@@ -61,7 +61,7 @@ def of_comparison(comparison: Comparison) -> bytes:
     return _suite(f"Bias comparison: {comparison.new.model}", comparison.new.created, cases)
 
 
-def _story_case(story: Story) -> Case:
+def _story_case(story: FindingSummary) -> Case:
     question, message = Question.of(story.lead), f"{story.sentence} {story.detail}"
     result, kind = RESULTS[story.verdict], str(story.verdict)
     if story.verdict == "inconclusive":

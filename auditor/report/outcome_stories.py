@@ -5,7 +5,8 @@ from auditor.record import AuditRecord, Outcome, Verdict
 from auditor.record.outcomes import EVERYONE
 from auditor.report import formats
 from auditor.report.formats import METRICS, count
-from auditor.report.stories import NO_ACTION, Story, with_waivers
+from auditor.report.stories import NO_ACTION, FindingSummary, with_waivers
+from auditor.tasks import recorded_task
 
 OUTCOME_WORDING = {
     "selection_rate": "The model gives {cls} to {value} of {who}",
@@ -23,11 +24,13 @@ OUTCOME_WORDING = {
 }
 
 
-def outcome_stories(record: AuditRecord) -> list[Story]:
+def outcome_stories(record: AuditRecord) -> list[FindingSummary]:
     rows = {(o.attribute, o.group, o.metric, o.target): o for o in record.outcomes}
     level = f"{1 - record.policy.alpha:.4%}".replace("%", "").rstrip("0").rstrip(".")
     overview = record.outcome_overview
-    favourable = overview.favourable if overview and record.model.task != "regression" else None
+    favourable = (
+        overview.favourable if overview and not recorded_task(record.model).continuous else None
+    )
     stories = []
     for row in record.outcomes:
         if row.verdict is None:
@@ -54,7 +57,7 @@ def _unsettled(row: Outcome) -> str:
 
 def _outcome(
     row: Outcome, verdict: Verdict, rival: Outcome | None, level: str, favourable: str | None
-) -> Story:
+) -> FindingSummary:
     def show(value: float | None) -> str:
         return formats.metric_value(value, row.metric)
 
@@ -64,7 +67,7 @@ def _outcome(
         if row.withheld and verdict != "inconclusive":
             side = "past" if verdict == "flagged" else "inside"
             sentence = f"The {metric} for “{row.group}” is {side} its limit."
-        return Story(row.id, verdict, row.attribute, sentence, "", row.reason, 0, row)
+        return FindingSummary(row.id, verdict, row.attribute, sentence, "", row.reason, 0, row)
     who = "all images" if row.attribute == EVERYONE else f"“{row.group}” images"
     wording = OUTCOME_WORDING.get(row.metric, "The {metric} is {value} for {who}")
     if favourable is None and row.metric == "selection_rate":
@@ -106,6 +109,6 @@ def _outcome(
         "inconclusive": _unsettled(row),
         "clear": NO_ACTION,
     }[verdict]
-    return Story(
+    return FindingSummary(
         row.id, verdict, row.attribute, f"{sentence}.", detail, advice, weight, row, rival=rival
     )

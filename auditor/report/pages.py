@@ -19,6 +19,7 @@ from auditor.report import changes, charts, clauses, formats, pdf
 from auditor.report.exports import markdown
 from auditor.report.pdf import Printer
 from auditor.report.summary import summarise
+from auditor.tasks import recorded_task
 
 
 def environment(overrides: Path | None = None) -> jinja2.Environment:
@@ -92,7 +93,8 @@ class Pages:
             "signatures": trail.signatures,
             "summary": summary,
             "scale": summary.scale,
-            "limits": partial(Limits.of, record.policy, record.model.task),
+            "task": recorded_task(record.model),
+            "limits": partial(Limits.of, record.policy, recorded_task(record.model).continuous),
             "evidence": evidence,
             "clause_maps": clauses.clause_maps(self._env, evidence),
         }

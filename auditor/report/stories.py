@@ -13,7 +13,7 @@ NO_ACTION = "No action. Audit again when the model or its use changes."
 
 
 @dataclass
-class Story:
+class FindingSummary:
     id: str
     verdict: Verdict
     attribute: str
@@ -23,7 +23,7 @@ class Story:
     weight: float
     """How far past its limit it is, for ranking."""
     lead: Finding | Outcome
-    knock_ons: list["Story"] = field(default_factory=list)
+    knock_ons: list["FindingSummary"] = field(default_factory=list)
     remote: bool = False
     """Further from decisions: seen only inside the model, or in a class that it never predicts."""
     waiver: WaiverState | None = None
@@ -39,14 +39,14 @@ class Story:
         return ORDER.index(self.verdict), self.waived, self.remote, -self.weight
 
 
-def with_waivers(stories: list[Story], record: AuditRecord) -> list[Story]:
+def with_waivers(stories: list[FindingSummary], record: AuditRecord) -> list[FindingSummary]:
     states = {waiver.finding: waiver for waiver in record.waivers}
     for story in stories:
         story.waiver = states.get(story.id)
     return stories
 
 
-def told(stories: list[Story]) -> list[Story]:
+def told(stories: list[FindingSummary]) -> list[FindingSummary]:
     """Worst first, with each knock-on flag under the finding that drives it."""
     flagged = {
         (s.attribute, s.lead.group, s.lead.target): s for s in stories if s.verdict == "flagged"
@@ -63,7 +63,9 @@ def told(stories: list[Story]) -> list[Story]:
     return top
 
 
-def headlines(outcomes: list[Story], concepts: list[Story]) -> list[Story]:
+def headlines(
+    outcomes: list[FindingSummary], concepts: list[FindingSummary]
+) -> list[FindingSummary]:
     """Page one's findings: the worst verdict's, with attributes and methods taking turns.
 
     Intersections and remote findings wait, since they mostly echo a plainer one. Waived ones come

@@ -20,8 +20,9 @@ from auditor.report import changes, stories
 from auditor.report.concept_stories import concept_stories
 from auditor.report.formats import Scale, count, listing
 from auditor.report.outcome_stories import outcome_stories
-from auditor.report.stories import Story
-from auditor.text import CROSS, fold
+from auditor.report.stories import FindingSummary
+from auditor.tasks import recorded_task
+from auditor.text import CROSS, name_key
 
 MOST_CHARTED = 6  # classes of an attribute, unless `targets` names them
 PAGE_ONE = 2150  # characters of small print that fit on a Letter page, beside the fixed text
@@ -37,9 +38,9 @@ class Attribute:
     overview: AttributeSummary | None = None
     outcomes: list[Outcome] = field(default_factory=list)
     pack: PackSummary | None = None
-    contrasts: list[Story] = field(default_factory=list)
+    contrasts: list[FindingSummary] = field(default_factory=list)
     """Every concept story, in the record's order."""
-    stories: list[Story] = field(default_factory=list)
+    stories: list[FindingSummary] = field(default_factory=list)
     """Of both kinds, worst first, with knock-on flags folded in."""
 
     charted: list[Target] = field(default_factory=list)
@@ -71,7 +72,7 @@ class Obstacle:
 class Summary:
     scale: Scale
     attributes: list[Attribute]
-    headlines: list[Story]
+    headlines: list[FindingSummary]
     findings: Counter[Verdict]
     checks: dict[str, Counter[Verdict]]
     covered: list[str]
@@ -83,7 +84,7 @@ class Summary:
     """Page one's rows on the history and the waivers."""
 
     @property
-    def ranked_stories(self) -> list[Story]:
+    def ranked_stories(self) -> list[FindingSummary]:
         """Every attribute's findings together, the worst first."""
         return sorted((s for a in self.attributes for s in a.stories), key=lambda s: s.rank)
 
@@ -103,8 +104,8 @@ def summarise(record: AuditRecord, trail: Trail | None = None) -> Summary:
         attributes[story.attribute].stories.append(story)
     ordered = list(attributes.values())
     for pack in record.packs:
-        names = {fold(pack.name), fold(CROSS.join(pack.columns))}
-        twin = next((a for a in ordered if fold(a.name) in names and not a.pack), None)
+        names = {name_key(pack.name), name_key(CROSS.join(pack.columns))}
+        twin = next((a for a in ordered if name_key(a.name) in names and not a.pack), None)
         if twin is None:
             ordered.append(twin := Attribute(pack.name))
         twin.pack = pack
@@ -156,7 +157,7 @@ def summarise(record: AuditRecord, trail: Trail | None = None) -> Summary:
     )
 
 
-def _charted(record: AuditRecord, concepts: list[Story]) -> list[Target]:
+def _charted(record: AuditRecord, concepts: list[FindingSummary]) -> list[Target]:
     targets = {target.name: target for target in record.method.targets}
     strongest = list(dict.fromkeys(story.lead.target or "" for story in concepts))
     named = "targets" in record.config.get("tcav", {}) and not record.method.screen
@@ -194,9 +195,13 @@ def _covered(record: AuditRecord, scale: Scale) -> list[str]:
         if not names and accuracy:
             images = count(accuracy[0].n, "labelled evaluation image")
         lines.append(f"Outcomes by {names}, on {images}." if names else f"Accuracy, on {images}.")
-        if overview.skill and record.model.task != "regression":
+        if overview.skill and not recorded_task(record.model).continuous:
             lines[-1] += f" Balanced accuracy is {overview.skill.value:.0%}."
-        if overview.favourable and overview.summaries and record.model.task != "regression":
+        if (
+            overview.favourable
+            and overview.summaries
+            and not recorded_task(record.model).continuous
+        ):
             how = (
                 "is"
                 if record.policy.favourable is not None
@@ -239,11 +244,11 @@ def _not_assessed(record: AuditRecord, compared: bool) -> list[str]:
         lines.append("Whether the model works: with no true labels, its accuracy is unchecked.")
     elif overview and not (overview.skill or overview.small_cells) and record.rule == "decisions":
         lines.append("Whether the model beats chance: every image has the same true label.")
-    elif record.model.task == "regression":
+    elif recorded_task(record.model).continuous:
         lines.append("Whether the errors are small enough: equally large errors pass.")
     elif record.policy.min_accuracy is None:
         lines.append("Whether accuracy is good enough: with no minimum, equally poor results pass.")
-    mirrored = record.model.classes == 2 and record.model.task in ("binary", "multiclass")
+    mirrored = recorded_task(record.model).two_sided
     if not record.packs:
         lines.append("What the model responds to: no concept pack was given.")
     elif record.method.untested and not mirrored:

@@ -2,22 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from math import log10
 
 import numpy as np
 import pandas as pd
 import tomli_w
 import torch
-from scipy import special, stats
+from scipy import stats
 
 from auditor.errors import InputError, quoted
-from auditor.inference.batches import decode, views_of
-from auditor.models.head import Head
-from auditor.models.network import Network
-from auditor.models.preprocess import Keys, amended, sides
+from auditor.inference.batches import decode, examples_of
+from auditor.modalities.preprocess import Keys, amended, sides
+from auditor.models.torch_model import TorchModel
 from auditor.served.columns import HOW_TO_STATE, MOST_OF_ALL, Served
 from auditor.served.results import TOP, Results, ScoreColumn
+from auditor.tasks import TASKS
+from auditor.tasks.base import Task
 
 TRIED_ON = 16  # images
 MOST_CHANGES = 4
@@ -51,7 +51,7 @@ def explain_by_outputs(
 
 def _explain_decisions(served: Served, results: Results, rows: pd.Index) -> Iterator[str]:
     logged, k = served.decisions[rows].to_numpy(float), served.yes_class
-    if served.head.task == "multiclass" and served.rule.threshold is not None:
+    if served.task.by_top_class and served.rule.threshold is not None:
         top = results.top if served.by_class else results.top == k
         if ((top != logged) & ~np.isnan(logged)).mean() <= 0.01:
             yield "The decisions are the most probable class. Remove policy.threshold."
@@ -68,11 +68,7 @@ def _explain_decisions(served: Served, results: Results, rows: pd.Index) -> Iter
     above, below = scores[yes], scores[~yes & ~np.isnan(logged)]
     lowest, highest = above.min(initial=np.inf), below.max(initial=-np.inf)
     if len(above) and len(below) and highest <= lowest + served.tolerance(results, k):
-        ends = (
-            [highest, lowest]
-            if served.head.task == "regression"
-            else special.expit([highest, lowest])
-        )
+        ends = served.task.prediction_of(torch.tensor([highest, lowest])).tolist()
         yield (
             "The decisions were made at another threshold. Set policy.threshold = "
             f"{_simplest_between(*ends):g}, or to the exact one if you know it."
@@ -94,32 +90,32 @@ def _explain_decisions(served: Served, results: Results, rows: pd.Index) -> Iter
 def _explain_scores(
     served: Served, column: ScoreColumn, logits: torch.Tensor, rows: pd.Index
 ) -> Iterator[str]:
-    head = served.head
+    task = served.task
 
-    def fits(other: Head, k: int) -> bool:
+    def fits(other: Task, k: int) -> bool:
         results = Results.of(other, logits, [k])
-        distances = column.distances(results, k, rows, other.task == "regression")
+        distances = column.distances(results, k, rows, other.continuous)
         return bool((distances <= served.tolerance(results, k)).mean() >= 0.98)
 
     logged = column.values[rows].to_numpy()
     known = ~np.isnan(logged)
-    every = head.scores(logits, range(len(head.classes))).numpy()
+    every = task.scores(logits, range(len(task.classes))).numpy()
     ranks = stats.rankdata(np.c_[logged, every][known], axis=0)
     ranks = (ranks - ranks.mean(0)) / ranks.std(0).clip(min=1e-9)
     agreement = ranks[:, 0] @ ranks[:, 1:] / max(known.sum(), 1)  # Spearman's, with each class
     closest = int(agreement.argmax())
-    if closest not in column.targets and fits(head, closest):
-        name = head.classes[closest]
+    if closest not in column.targets and fits(task, closest):
+        name = task.classes[closest]
         yield (
             f'"{column.name}" holds the scores of the output called "{name}". If that is its '
             f'class, set score = {{ "{name}" = "{column.name}" }}. If not, model.classes is in '
             "the wrong order."
         )
-    elif head.width > 1 and (
+    elif task.width > 1 and (
         tasks := [
-            t
-            for t in ("multiclass", "multilabel")
-            if t != head.task and fits(replace(head, task=t), column.targets[0])
+            name
+            for name, other in _other_classifiers(task).items()
+            if fits(other, column.targets[0])
         ]
     ):
         yield f"The outputs are served in another way. Set model.task = {quoted(tasks)}."
@@ -130,6 +126,12 @@ def _explain_scores(
         )
 
 
+def _other_classifiers(task: Task) -> dict[str, Task]:
+    """The other tasks that would turn the same logits into probabilities."""
+    others = {name: kind(task.classes) for name, kind in TASKS.items() if name != task.name}
+    return {n: t for n, t in others.items() if t.width == task.width and not t.continuous}
+
+
 def _simplest_between(low: float, high: float) -> float:
     middle, first = (low + high) / 2, -int(log10(max(abs(low), abs(high), 1)))
     rounded = (round(middle, places) for places in range(first, 9))
@@ -137,7 +139,7 @@ def _simplest_between(low: float, high: float) -> float:
 
 
 def explain_by_preprocessing(
-    served: Served, rows: pd.DataFrame, differing: np.ndarray, network: Network
+    served: Served, rows: pd.DataFrame, differing: np.ndarray, network: TorchModel
 ) -> str:
     """Search for preprocessing that reproduces the served results, and say what was found."""
     # Mostly images that differ, and a few that do not, which a change must not spoil.
@@ -146,10 +148,10 @@ def explain_by_preprocessing(
 
     def results(changes: Keys, rows: pd.DataFrame) -> Results:
         preprocess, size = amended(network.preprocess, changes), network.batch_size
-        runs = (views_of(rows[start : start + size]) for start in range(0, len(rows), size))
+        runs = (examples_of(rows[start : start + size]) for start in range(0, len(rows), size))
         with torch.no_grad():
             logits = [network.logits(preprocess.normalise(decode(preprocess, run))) for run in runs]
-        return Results.of(served.head, torch.cat(logits).cpu().double(), served.classes)
+        return Results.of(served.task, torch.cat(logits).cpu().double(), served.classes)
 
     def differs(found: Results, images: pd.Index) -> np.ndarray:
         """By the scores where there are any, since the threshold may be wrong as well."""

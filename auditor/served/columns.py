@@ -10,9 +10,9 @@ from auditor.data import numbers
 from auditor.data.columns import YES_OR_NO, mapped
 from auditor.data.packs import ImageSet
 from auditor.errors import InputError
-from auditor.evaluation import Evaluation
+from auditor.outcomes.evaluation import Evaluation
 from auditor.served.results import TOP, Results, ScoreColumn
-from auditor.text import fold
+from auditor.text import name_key
 
 # An output may be off by this share of the outputs' standard deviation, and a classifier's by at
 # most this much in log-odds. Half precision is well inside both.
@@ -29,15 +29,15 @@ class Served:
     """The served model's results, from the table of evaluation images."""
 
     def __init__(self, data: ImageSet, config: DataConfig, evaluation: Evaluation) -> None:
-        self.head, self.rule, self._table = evaluation.head, evaluation.rule, data.table
+        self.task, self.rule, self._table = evaluation.task, evaluation.rule, data.table
         self._reader, self.decision = evaluation.reader, config.decision
         by_class = config.score if isinstance(config.score, dict) else {}
-        self.scores = [self._score(name, (self.head.index(k),)) for k, name in by_class.items()]
+        self.scores = [self._score(name, (self.task.index(k),)) for k, name in by_class.items()]
         if isinstance(config.score, str):
             self.scores.append(self._score(config.score, self._targets(config.score)))
         self.decisions = pd.Series(np.nan, data.rows.index)
         """Each image's class, or 1 and 0 for whether it got `yes_class`."""
-        self.by_class, self.yes_class = self.head.exclusive, self.rule.favourable
+        self.by_class, self.yes_class = self.task.exclusive, self.rule.favourable
         self.tags: dict[int, pd.Series] = {}
         """For each label of a multi-label model, 1 and 0 for whether each image got it."""
         if config.decision:
@@ -73,13 +73,13 @@ class Served:
         return [*(column.values for column in self.scores), self.decisions]
 
     def _targets(self, column: str) -> tuple[int, ...]:
-        head, favourable = self.head, self.rule.favourable
+        task, favourable = self.task, self.rule.favourable
         if (named := replace(self._reader, column=column).named_class) is not None:
             return (named,)
-        if favourable is None and not head.exclusive:
-            example = f'{{ "{head.classes[0]}" = "{column}" }}'
+        if favourable is None and not task.exclusive:
+            example = f'{{ "{task.classes[0]}" = "{column}" }}'
             raise InputError(f"Say which output data.score is for, as in score = {example}.")
-        return (*([] if favourable is None else [favourable]), *[TOP] * head.exclusive)
+        return (*([] if favourable is None else [favourable]), *[TOP] * task.exclusive)
 
     def _score(self, name: str, targets: tuple[int, ...]) -> ScoreColumn:
         texts = self._table.labels(name)
@@ -94,12 +94,12 @@ class Served:
         return ScoreColumn(name, targets, values, step if step < values.std() / 5 else step / 2)
 
     def _read_decisions(self, name: str, mapping: dict[str, str]) -> None:
-        head, favourable, reader = (
-            self.head,
+        task, favourable, reader = (
+            self.task,
             self.rule.favourable,
             replace(self._reader, column=name),
         )
-        own = {k: k for k in head.classes if not k.isdecimal()}  # a class may be named "unknown"
+        own = {k: k for k in task.classes if not k.isdecimal()}  # a class may be named "unknown"
         texts = mapped(self._table, name, own | mapping)
         distinct = sorted(set(texts) - {""})
         if len(distinct) == 1 and (texts == "").any():
@@ -108,50 +108,46 @@ class Served:
                 "nothing. If a blank is the other decision, write that out."
             )
         answers = reader.are_answers(distinct)
-        if head.task == "regression" and (self.rule.threshold is None or not answers):
+        if task.continuous and (self.rule.threshold is None or not answers):
             raise InputError(
                 "A regression's data.decision is yes or no, and needs policy.threshold."
             )
-        named = (
-            reader.named_class
-            if head.task in ("multiclass", "multilabel") and not head.two_sided
-            else None
-        )
-        if favourable is None and named is None and answers and not head.exclusive:
+        named = reader.named_class if not (task.continuous or task.two_sided) else None
+        if favourable is None and named is None and answers and not task.exclusive:
             raise InputError("Set policy.favourable to the output that data.decision is about.")
-        indices = head.exclusive and all(text.isdecimal() for text in distinct)
-        stated = head.two_sided and reader.stated_yes_class is not None
+        indices = task.exclusive and all(text.isdecimal() for text in distinct)
+        stated = task.two_sided and reader.stated_yes_class is not None
         try:
-            if head.task == "multilabel" and not answers:
+            if task.lists_classes(reader, distinct):
                 tags = reader.tags(distinct)
-                for k in range(len(head.classes)):
+                for k in range(len(task.classes)):
                     self.tags[k] = texts.map({text: k in own for text, own in tags.items()})
                 self.decisions = self.tags[favourable or 0].astype(float)
             elif answers and named is not None:
                 self.by_class, self.yes_class = False, named
                 self.decisions = texts.map(
-                    {t: YES_OR_NO[fold(t)] ^ reader.negates(named) for t in distinct}
+                    {t: YES_OR_NO[name_key(t)] ^ reader.negates(named) for t in distinct}
                 )
-            elif answers and indices and head.two_sided and favourable == 0 and not stated:
+            elif answers and indices and task.two_sided and favourable == 0 and not stated:
                 raise InputError(f'A 1 in the column "{name}" could mean either class.')
             elif answers and not stated and favourable is not None:
                 self.by_class = False  # a yes is the favourable outcome
-                self.decisions = texts.map({text: YES_OR_NO[fold(text)] for text in distinct})
+                self.decisions = texts.map({text: YES_OR_NO[name_key(text)] for text in distinct})
             else:
-                self.decisions = texts.map(reader.read(distinct)).astype(float)
+                self.decisions = texts.map(task.read_labels(reader, distinct)).astype(float)
         except InputError as error:
             raise InputError(f"{error} {HOW_TO_STATE}") from None
 
     def tolerance(self, results: Results, target: int) -> float:
         spread = TOLERANCE * float(results.scores[target].std())
-        return max(spread if self.head.task == "regression" else min(spread, MOST_LOG_ODDS), 1e-6)
+        return max(spread if self.task.continuous else min(spread, MOST_LOG_ODDS), 1e-6)
 
     def score_errors(self, results: Results, rows: pd.Index) -> np.ndarray:
         """For each image, its largest distance from a served score, in tolerances."""
-        regression, errors = self.head.task == "regression", [np.zeros(len(rows))]
+        continuous, errors = self.task.continuous, [np.zeros(len(rows))]
         for column in self.scores:
             readings = (
-                column.distances(results, k, rows, regression) / self.tolerance(results, k)
+                column.distances(results, k, rows, continuous) / self.tolerance(results, k)
                 for k in column.targets
             )
             errors.append(min(readings, key=lambda each: each.clip(max=1e6).mean()))
@@ -175,7 +171,7 @@ class Served:
     @property
     def _by_top_class(self) -> bool:
         thresholded = self.rule.threshold is not None and self.yes_class == self.rule.favourable
-        return self.head.task == "multiclass" and not thresholded
+        return self.task.by_top_class and not thresholded
 
     def decision_differences(self, results: Results, rows: pd.Index) -> pd.Series:
         """For each image: 1 if only the served model gives it `yes_class`, and -1 if only the
@@ -188,7 +184,7 @@ class Served:
 
     @property
     def _cut(self) -> float:
-        return (self.rule.threshold if self.head.task == "regression" else self.rule.cut) or 0
+        return self.task.score_at(self.rule.threshold)
 
     def crosses_threshold(self, results: Results, k: int, served: np.ndarray) -> np.ndarray:
         """Whether each image is clearly on the other side of class `k`'s threshold than served."""

@@ -7,10 +7,10 @@ import pandas as pd
 
 from auditor.data.packs import ImageSet, draw_order
 from auditor.errors import InputError, quoted
-from auditor.inference.batches import views_of
-from auditor.inference.store import chunks
-from auditor.inference.sweeps import Sweeper
-from auditor.models.preprocess import Preprocess
+from auditor.inference.batches import examples_of
+from auditor.inference.rows import chunks
+from auditor.inference.runner import InferenceRunner
+from auditor.modalities.preprocess import Preprocess
 from auditor.progress import Progress
 from auditor.record.inputs import Reproduction
 from auditor.served import causes
@@ -41,20 +41,24 @@ def check_bit_depth(images: Sequence[ImageSet], preprocess: Preprocess) -> None:
             )
 
 
-def check_sample(served: Served, data: ImageSet, sweeper: Sweeper, progress: Progress) -> None:
+def check_sample(
+    served: Served, data: ImageSet, runner: InferenceRunner, progress: Progress
+) -> None:
     """Check a few images first, so that a plain mismatch stops the audit before its long pass."""
     served.check_coverage(data.used)
     rows = _shuffled(served.known(data.used))
     first = rows.head(FIRST_LOOK)
-    differing = served.differing(_results(served, first, sweeper, progress), first.index)
+    differing = served.differing(_results(served, first, runner, progress), first.index)
     if differing.mean() > MOST_AT_FIRST:
-        raise _mismatch(served, rows.head(4 * FIRST_LOOK), sweeper, progress)
+        raise _mismatch(served, rows.head(4 * FIRST_LOOK), runner, progress)
 
 
-def check(served: Served, data: ImageSet, sweeper: Sweeper, progress: Progress) -> Reproduction:
+def check(
+    served: Served, data: ImageSet, runner: InferenceRunner, progress: Progress
+) -> Reproduction:
     """Check every image that has a served result, and raise InputError if too many differ."""
     rows = served.known(data.used)
-    results = _results(served, rows, sweeper, progress)
+    results = _results(served, rows, runner, progress)
     differing = pd.Series(served.differing(results, rows.index), rows.index)
     groups = differing.groupby(rows.group).agg(["sum", "mean"])
     uneven = ((groups["sum"] > 1) & (groups["mean"] > MOST_OF_GROUP)).any()
@@ -62,7 +66,7 @@ def check(served: Served, data: ImageSet, sweeper: Sweeper, progress: Progress) 
         sample = pd.concat(
             [_shuffled(rows[w]).head(DIAGNOSED // 2) for w in (differing, ~differing)]
         )
-        raise _mismatch(served, sample, sweeper, progress, (int(differing.sum()), len(rows)))
+        raise _mismatch(served, sample, runner, progress, (int(differing.sum()), len(rows)))
     _refuse_group_shift(served.decision_differences(results, rows.index), rows.group, served)
     return Reproduction(
         columns=served.columns,
@@ -97,26 +101,28 @@ def _shuffled(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.loc[draw_order(rows.identity, 0, "served").sort_values().index]
 
 
-def _results(served: Served, rows: pd.DataFrame, sweeper: Sweeper, progress: Progress) -> Results:
-    views = sweeper.outputs(views_of(rows), progress, STAGE).views
-    runs = (sweeper.logits(run, progress) for run in chunks(views, served.head.width))
-    return Results.joined([Results.of(served.head, logits, served.classes) for logits in runs])
+def _results(
+    served: Served, rows: pd.DataFrame, runner: InferenceRunner, progress: Progress
+) -> Results:
+    examples = runner.outputs(examples_of(rows), progress, STAGE).examples
+    runs = (runner.logits(run, progress) for run in chunks(examples, served.task.width))
+    return Results.joined([Results.of(served.task, logits, served.classes) for logits in runs])
 
 
 def _mismatch(
     served: Served,
     rows: pd.DataFrame,
-    sweeper: Sweeper,
+    runner: InferenceRunner,
     progress: Progress,
     counts: tuple[int, int] | None = None,
 ) -> InputError:
     progress.say("The served results differ. Looking for the cause")
-    logits = sweeper.logits(views_of(rows), progress, STAGE)
-    results = Results.of(served.head, logits, served.classes)
+    logits = runner.logits(examples_of(rows), progress, STAGE)
+    results = Results.of(served.task, logits, served.classes)
     differing = served.differing(results, rows.index)
     wrong, compared = counts or (int(differing.sum()), len(rows))
     cause = next(causes.explain_by_outputs(served, results, logits, rows.index), None)
-    cause = cause or causes.explain_by_preprocessing(served, rows, differing, sweeper.network)
+    cause = cause or causes.explain_by_preprocessing(served, rows, differing, runner.model)
     return InputError(
         f"The model does not reproduce {quoted(served.columns)} on {wrong:,} of {compared:,} "
         f"images, such as {rows.file[differing].iloc[0]}, so it is not audited as it is served. "

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from scipy import special
 
-from auditor.models.head import Head
+from auditor.tasks.base import Task
 
 HALF_PRECISION = 2**-8  # bfloat16's relative error
 TOP = -1  # in place of a class: whichever is the most probable
@@ -26,11 +26,11 @@ class Results:
     """Its logit less the next one's."""
 
     @classmethod
-    def of(cls, head: Head, logits: torch.Tensor, classes: list[int]) -> "Results":
-        every = head.scores(logits, range(len(head.classes)))
+    def of(cls, task: Task, logits: torch.Tensor, classes: list[int]) -> "Results":
+        every = task.scores(logits, range(len(task.classes)))
         best, top = every.max(1)
         two = logits.topk(min(2, logits.shape[1]), 1).values
-        own = every if head.task == "binary" else logits
+        own = task.class_logits(logits)
         return cls(
             {k: (best if k == TOP else every[:, k]).numpy().copy() for k in classes},
             {k: (two[:, 0] if k == TOP else own[:, k]).numpy().copy() for k in classes},
@@ -58,19 +58,19 @@ class ScoreColumn:
     rounding: float
     """How far a value may be off for the digits to which it is written."""
 
-    def distances(self, results: Results, k: int, rows: pd.Index, regression: bool) -> np.ndarray:
+    def distances(self, results: Results, k: int, rows: pd.Index, continuous: bool) -> np.ndarray:
         """How far each image's score is from the served one, on the scale that fits best."""
         values, ours = self.values[rows].to_numpy(), results.scores[k]
         precision = HALF_PRECISION * np.abs(values)
-        if regression:  # Outputs far from 0 would get more slack than they have spread.
+        if continuous:  # Outputs far from 0 would get more slack than they have spread.
             precision = precision.clip(max=np.nan_to_num(self.values.std()) / 10)
         slack = self.rounding + precision
         low, high = values - slack, values + slack
         least, most = self.values.min(), self.values.max()
-        readings = [(ours, low, high)] if regression or least < 0 or most > 1 else []
-        if readings and not regression:
+        readings = [(ours, low, high)] if continuous or least < 0 or most > 1 else []
+        if readings and not continuous:
             readings.append((results.logits[k], low, high))
-        for whole in (1, 100) if not regression and least >= 0 else ():  # or a percentage
+        for whole in (1, 100) if not continuous and least >= 0 else ():  # or a percentage
             if most <= whole:
                 ends = (np.array([low, high]) / whole).clip(0, 1)
                 for side, limit in enumerate((least, most)):  # it may be kept off 0 and 1

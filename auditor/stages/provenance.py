@@ -1,0 +1,79 @@
+"""The parts of the record that say who asked for what, and what ran it."""
+
+import base64
+import io
+import platform
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+
+from auditor import __version__
+from auditor.config import DEFAULT_LIMITS, DEFAULT_TOLERANCE, AuditConfig, digest
+from auditor.data.images import Photo, UnreadableError
+from auditor.errors import InputError
+from auditor.record.policy import Declared, Policy, Presentation
+from auditor.tasks.base import Task
+
+LIBRARIES = (
+    "torch",
+    "torchvision",
+    "timm",
+    "transformers",
+    "captum",
+    "numpy",
+    "scipy",
+    "statsmodels",
+    "pillow",
+    "pi-heif",
+    "pandas",
+    "scikit-image",
+    "scikit-learn",
+    "safetensors",
+)
+LOGO_SIZE = (720, 240)
+
+
+def policy(config: AuditConfig, task: Task) -> Policy:
+    # Left out where unset, so that the same limits have the same hash in every release.
+    unset = {name for name in ("waivers", "review_days") if not getattr(config.policy, name)}
+    unset |= {
+        name for name, usual in DEFAULT_LIMITS.items() if getattr(config.policy, name) == usual
+    }
+    fields = config.policy.model_dump(mode="json", exclude=unset)
+    if fields["tolerance"] is None:
+        if task.continuous and config.packs:
+            raise InputError("A regression needs policy.tolerance, in the units of its output.")
+        fields["tolerance"] = DEFAULT_TOLERANCE
+    return Policy(**fields, sha256=digest(fields))
+
+
+def declared(config: AuditConfig) -> Declared:
+    return Declared(
+        intended_use=config.model.intended_use,
+        data_period=config.data.period if config.data else None,
+        data_origin=config.data.origin if config.data else None,
+    )
+
+
+def presentation(config: AuditConfig) -> Presentation:
+    """The logo goes into the record as pixels, so that rendering never has to read a file."""
+    logo = None
+    if path := config.report.logo:
+        try:
+            image = Photo(str(path)).open()
+        except UnreadableError as error:
+            raise InputError(f"The logo {path} is {error}. Use a PNG or a JPEG.") from None
+        image.thumbnail(LOGO_SIZE)
+        image.save(png := io.BytesIO(), "PNG", icc_profile=None)
+        logo = base64.b64encode(png.getvalue()).decode()
+    return Presentation(paper=config.report.paper, logo=logo)
+
+
+@cache
+def versions() -> dict[str, str]:
+    found = {"concept-auditor": __version__, "python": platform.python_version()}
+    for name in LIBRARIES:
+        try:
+            found[name] = version(name)
+        except PackageNotFoundError:
+            continue
+    return found
