@@ -23,7 +23,7 @@ from auditor.attribution.methods import METHODS, explain
 from auditor.config import ModelConfig
 from auditor.data.images import Photo
 from auditor.models.devices import choose_device
-from auditor.models.torch_model import open_model
+from auditor.models.loading import open_model
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -101,7 +101,7 @@ def main() -> None:
 
     paths = random.Random(0).sample(sorted(args.faces.rglob("*.jpg")), args.images)
     with open_model(ModelConfig(source=args.model)) as network:
-        prepare, target = network.preprocess, network.task.index(args.target)
+        prepare, target = network.modality.preprocess, network.task.index(args.target)
         lighter, x, darker = (
             prepare.normalise(
                 torch.stack([prepare.pixels(Photo(str(path)).open(tone)) for path in paths])
@@ -110,7 +110,7 @@ def main() -> None:
         )
         grid, audited = survey(network, network.choose_layers(None), x[:1], target)
         a, b = (
-            network.read(each, [audited[-1].layer]).activations[0] for each in (lighter, darker)
+            network.forward(each, [audited[-1].layer]).activations[0] for each in (lighter, darker)
         )
         skin_tone = Concept(audited[-1], (a - b).mean(0))
         job = Job(network, x, target, network.batch_size, grid=grid, steps=QUICK[0])

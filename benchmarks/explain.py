@@ -19,7 +19,7 @@ from PIL import Image
 from speed import command
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # the planted models are the tests'
-import test_explain_planted as planted
+from support import scenes as planted
 
 from auditor.explain import Explanation, inference
 

@@ -30,7 +30,7 @@ from auditor.stats.corrections import holm
 from auditor.stats.ranks import percentiles
 from auditor.tasks.binary import BinaryPredictions
 
-STORED = auditor.AuditRecord.load(Path(__file__).parents[1] / "tests/records/format-1.json")
+STORED = auditor.AuditRecord.load(Path(__file__).parents[1] / "tests/stored/format-1.json")
 STORED = STORED.model_copy(update={"rule": "decisions"})
 rng = np.random.default_rng(0)
 
@@ -138,7 +138,7 @@ def drift(fairface, splits="100"):
     from auditor.data.packs import load_data, load_pack
     from auditor.data.screening import screen
     from auditor.inference.runner import InferenceRunner
-    from auditor.models.torch_model import open_model
+    from auditor.models.loading import open_model
     from auditor.monitoring import shifts
     from auditor.progress import Silent
     from auditor.store.cache import Cache

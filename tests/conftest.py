@@ -1,14 +1,15 @@
 import os
+import sys
 from functools import cache
-from pathlib import Path
 
+import jinja2
 import pytest
-from review_support import write_batch
-from support import write_pack
+from support import SHARED, write_pack
+from support.reviews import write_batch
 
+from auditor.cli import main
 from auditor.data import images
 
-SHARED = Path(__file__).parents[2] / "shared" / "data"
 # The hub's client overflows on a timeout of years, which some machines set.
 os.environ["HF_HUB_ETAG_TIMEOUT"] = "300"
 
@@ -61,6 +62,37 @@ def many_people(tmp_path_factory):
     """300 dim and 300 bright images, alike in green: enough to clear a model that reads only
     that."""
     return write_batch(tmp_path_factory.mktemp("many") / "pack", 300, 0)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def cli(*args):
+        monkeypatch.setattr(sys, "argv", ["auditor", *map(str, args)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        printed = capsys.readouterr()
+        return stopped.value.code, printed.out + printed.err
+
+    return cli
+
+
+COMPILED = {}
+
+
+@pytest.fixture
+def no_pdf(monkeypatch):
+    """Printing and compiling the templates are slow, and are tested elsewhere."""
+    monkeypatch.setattr("auditor.report.pdf.available", lambda: False)
+    real = jinja2.Environment.compile
+
+    def compiled(environment, *args):
+        if args not in COMPILED:
+            COMPILED[args] = real(environment, *args)
+        return COMPILED[args]
+
+    monkeypatch.setattr(jinja2.Environment, "compile", compiled)
 
 
 @pytest.hookimpl(tryfirst=True)

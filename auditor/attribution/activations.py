@@ -16,7 +16,7 @@ def grad_cam(job: Job) -> list[Explanation]:
     classes = [job.target]
     if job.contrastive and job.instead_of is not None:
         classes.append(job.instead_of)
-    reading = job.network.read(job.x, [grid.layer], classes)
+    reading = job.network.forward(job.x, [grid.layer], classes)
     gradients = [each[0] for each in reading.gradients]
     if job.contrastive and job.network.task.exclusive:
         # Logits differ as log p does, whose gradient is (1 - p) times that of the log-odds.
@@ -28,7 +28,7 @@ def grad_cam(job: Job) -> list[Explanation]:
 
 def cam(job: Job) -> list[Explanation]:
     grid = _grid(job)
-    reading = job.network.read(job.x, [grid.layer])
+    reading = job.network.forward(job.x, [grid.layer])
     features = grid(reading.activations[0])
     weight = _linear_head(job, features.mean((2, 3)), reading.logits)
     with torch.enable_grad():  # log-odds weigh every class's row of the head
@@ -41,7 +41,7 @@ def concept(job: Job) -> list[Explanation]:
     """Of the score that the finding tested, even where other maps are contrastive."""
     if job.concept is None:
         raise NotApplicableError("no audited layer has a layout in the image and a gradient there")
-    [[gradients]] = job.network.read(job.x, [job.concept.grid.layer], [job.target]).gradients
+    [[gradients]] = job.network.forward(job.x, [job.concept.grid.layer], [job.target]).gradients
     return [Explanation(cells) for cells in sensitivities(job.concept, gradients)]
 
 

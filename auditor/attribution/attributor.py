@@ -1,6 +1,6 @@
 """Attribution for one audit, from top to bottom. No result of the audit depends on it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,20 +13,20 @@ from auditor.attribution.grids import Grid, survey
 from auditor.attribution.job import Concept, Job, reason
 from auditor.attribution.sampling import Pick, choose
 from auditor.attribution.topics import Source
-from auditor.concepts.study import Study
-from auditor.concepts.targets import traced_classes
-from auditor.config import AuditConfig
+from auditor.config import AttributionConfig
+from auditor.data.examples import examples_of
 from auditor.data.packs import Pack
 from auditor.errors import InputError
-from auditor.inference.batches import examples_of
 from auditor.inference.runner import InferenceRunner
+from auditor.models.base import DifferentiableModel
 from auditor.models.layers import Layer
-from auditor.models.torch_model import TorchModel
-from auditor.outcomes.evaluation import Evaluation
 from auditor.progress import Progress
-from auditor.record import Outcome
+from auditor.record import Finding, Outcome
 from auditor.record.annex import Map, Sample
 from auditor.record.attribution import Attribution, ConceptMap, GroupMaps, MethodScore, Topic
+from auditor.tasks.evaluation_set import EvaluationSet
+
+Cavs = Mapping[tuple[str, str, str], Tensor]  # by attribute, group and layer
 
 DEFAULT_METHODS = ("grad_cam", "integrated_gradients", "concept")
 AVERAGED_METHODS = ("grad_cam", "cam", "gradient")  # those that take one pass an image
@@ -37,21 +37,29 @@ MAX_MAPPED_CLASSES = 4  # each costs a backward pass, unless `targets` names mor
 
 
 class Attributor:
-    def __init__(self, network: TorchModel, layers: list[Layer], config: AuditConfig) -> None:
-        self.network, self.layers, self.seed = network, layers, config.run.seed
-        self.settings = settings = config.attribution
+    def __init__(
+        self,
+        network: DifferentiableModel,
+        layers: list[Layer],
+        settings: AttributionConfig,
+        targets: Sequence[int] | None,
+        seed: int,
+    ) -> None:
+        """`targets` are the classes that TCAV follows through `layers`, if they are known yet."""
+        self.network, self.layers, self.settings, self.seed = network, layers, settings, seed
         self.methods = list(dict.fromkeys(settings.methods or DEFAULT_METHODS))
         self.steps, self.points = THOROUGH if settings.methods else QUICK
-        self.instead_of = _rival(network, config)
-        self.mapped_classes = max(MAX_MAPPED_CLASSES, len(config.tcav.targets or []))
+        self.instead_of = _rival(network, settings.instead_of, targets)
+        self.mapped_classes = max(MAX_MAPPED_CLASSES, len(targets or []))
         self.notes: list[str] = []
 
     def run(
         self,
         packs: Sequence[Pack],
-        evaluation: Evaluation,
+        evaluation: EvaluationSet,
         outcomes: Sequence[Outcome],
-        study: Study,
+        findings: Sequence[Finding],
+        cavs: Cavs,
         runner: InferenceRunner,
         progress: Progress,
     ) -> tuple[Attribution | None, list[Sample]]:
@@ -63,7 +71,7 @@ class Attributor:
         groups: list[GroupMaps] = []
         concept_maps: list[ConceptMap] = []
         with self._disclosed("Attribution"):
-            sources = [topics.from_pack(pack, study.findings, self.seed) for pack in packs]
+            sources = [topics.from_pack(pack, findings, self.seed) for pack in packs]
             with self._disclosed("Samples of the evaluation images"):
                 sources += topics.from_evaluation(evaluation, outcomes, runner, self.seed, progress)
             sources = [source for source in sources if source.topics]
@@ -73,7 +81,9 @@ class Attributor:
             # Every rank must make this call, so it comes before anything that could fail on one.
             logits = runner.logits(examples_of(rows), progress)
             job, grids = self._job(rows, picks[0].target)
-            concepts = _concepts(study, sources, grids) if "concept" in self.methods else {}
+            concepts = (
+                _concepts(findings, cavs, sources, grids) if "concept" in self.methods else {}
+            )
             scores, maps = self._try_methods(job, picks, concepts, progress)
             samples = self._samples(job, picks, logits, maps)
             groups = self._group_maps(job, sources, scores, progress)
@@ -161,7 +171,7 @@ class Attributor:
                 top=task.classes[int(values.argmax())] if many else None,
                 label=pick.row.label,
                 wrong=bool(pick.row.wrong),
-                jpeg=pictures.jpeg(self.network.preprocess.picture(x)),
+                jpeg=pictures.jpeg(self.network.modality.preview(x)),
                 maps=own,
             )
             for pick, x, values, own in zip(picks, job.x.cpu(), predictions, maps, strict=True)
@@ -214,14 +224,16 @@ class Attributor:
         return found
 
 
-def _rival(network: TorchModel, config: AuditConfig) -> int | None:
-    if config.attribution.instead_of is None:
+def _rival(
+    network: DifferentiableModel, name: int | str | None, targets: Sequence[int] | None
+) -> int | None:
+    if name is None:
         return None
     try:
-        rival = network.task.index(config.attribution.instead_of)
+        rival = network.task.index(name)
     except InputError as error:
         raise InputError(f"attribution.instead_of: {error}") from None
-    if traced_classes(config, network.task) == [rival]:
+    if targets == [rival]:
         raise InputError(
             f'attribution.instead_of is "{network.task.classes[rival]}", the only target. '
             "Name another class to set it against."
@@ -230,10 +242,10 @@ def _rival(network: TorchModel, config: AuditConfig) -> int | None:
 
 
 def _concepts(
-    study: Study, sources: list[Source], grids: list[Grid]
+    findings: Sequence[Finding], cavs: Cavs, sources: list[Source], grids: list[Grid]
 ) -> dict[Topic, Concept | None]:
     """Each flagged finding's CAV, at the deepest of `grids` that is significant, or the deepest."""
-    significant = {(f.id, f.layer) for f in study.findings if f.significant}
+    significant = {(f.id, f.layer) for f in findings if f.significant}
     concepts: dict[Topic, Concept | None] = {}
     for topic in (topic for source in sources for topic in source.topics):
         if topic.flagged and topic.finding and topic.finding.startswith("T"):
@@ -241,6 +253,6 @@ def _concepts(
             for grid in sorted(grids, key=lambda g: (topic.finding, g.layer.name) in significant)[
                 -1:
             ]:
-                cav = study.cavs.get((topic.attribute, topic.group, grid.layer.name))
+                cav = cavs.get((topic.attribute, topic.group, grid.layer.name))
                 concepts[topic] = None if cav is None else Concept(grid, cav)
     return concepts

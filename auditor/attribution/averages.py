@@ -14,8 +14,9 @@ from auditor.attribution.job import Concept, Job, NotApplicableError
 from auditor.attribution.methods import explain
 from auditor.attribution.sampling import matched, sides
 from auditor.attribution.topics import Source
-from auditor.inference.batches import examples_of, load
-from auditor.models.torch_model import TorchModel
+from auditor.data.examples import examples_of
+from auditor.inference.batches import load
+from auditor.models.base import DifferentiableModel
 from auditor.record.attribution import (
     MIN_AVERAGED,
     SIGNIFICANCE,
@@ -65,7 +66,7 @@ def concept_maps(
     network, people = job.network, (pack.rows.drop_duplicates("subject") for pack in packs)
     turns = pd.concat([rows.reset_index(drop=True) for rows in people]).sort_index(kind="stable")
     turns = turns.drop_duplicates("subject").drop_duplicates("identity")
-    rows = turns.head(max(map(_people, packs))).assign(tone="")  # the photos as they were taken
+    rows = turns.head(max(map(_people, packs))).assign(variant="")  # the photos as they were taken
     if len(rows) < MIN_AVERAGED:
         raise NotApplicableError(f"the packs have fewer than {MIN_AVERAGED} people")
     targets = list(dict.fromkeys(topic.target for topic in concepts))
@@ -73,7 +74,7 @@ def concept_maps(
     classes = [network.task.classes.index(target) for target in targets]
     means: dict[tuple[str, str], Tensor] = {}
     for part in _jobs(job, rows):
-        reading = network.read(part.x, list(layers.values()), classes)
+        reading = network.forward(part.x, list(layers.values()), classes)
         for target, gradients in zip(targets, reading.gradients, strict=True):
             for name, gradient in zip(layers, gradients, strict=True):
                 share = gradient.sum(0, keepdim=True).cpu() / len(rows)
@@ -96,8 +97,8 @@ def concept_maps(
     return maps
 
 
-def inputs(network: TorchModel, rows: pd.DataFrame) -> Tensor:
-    return load(network, examples_of(rows)).to(network.device)
+def inputs(network: DifferentiableModel, rows: pd.DataFrame) -> Tensor:
+    return load(network.modality, examples_of(rows)).to(network.device)
 
 
 def _people(source: Source) -> int:

@@ -10,20 +10,19 @@ from torch import Tensor
 from torch.nn import functional
 
 from auditor.attribution.grids import coarse
-from auditor.modalities.preprocess import Preprocess
+from auditor.modalities.base import Modality
 
 BLUR = 1 / 20  # of the short side: about Fong and Vedaldi's 10 pixels in 224
 INPAINTED_SIZE = 64  # the filling is smooth, so it loses little by being solved small
 TILES = 6
 
 
-def baseline(kind: str, x: Tensor, preprocess: Preprocess) -> Tensor:
+def baseline(kind: str, x: Tensor, modality: Modality) -> Tensor:
     """For (images, channels, height, width), as the model takes them."""
     if kind == "blur":
         return blurred(x, BLUR * min(x.shape[-2:]))
     if kind == "black":
-        black = -x.new_tensor(preprocess.mean) / x.new_tensor(preprocess.std)
-        return black.view(-1, 1, 1).expand_as(x).clone()
+        return modality.blank(x)
     if kind == "mean":
         return x.mean((2, 3), keepdim=True).expand_as(x).clone()
     return torch.stack([_inpainted_everywhere(image) for image in x])

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from auditor.models.layers import Layer, stages
-from auditor.models.torch_model import NoGradientError, TorchModel
+from auditor.models.torch_model import DifferentiableModel, NoGradientError
 
 MAX_SPECIAL_TOKENS = 8
 CANDIDATES = 6  # of the last stages; norms and poolings can follow the last useful one
@@ -49,7 +49,7 @@ class Grid:
 
 
 def survey(
-    network: TorchModel, audited: Sequence[Layer], x: Tensor, target: int
+    network: DifferentiableModel, audited: Sequence[Layer], x: Tensor, target: int
 ) -> tuple[Grid | None, list[Grid]]:
     """The deepest grid that is fit for a class activation map, and those among `audited`."""
 
@@ -68,7 +68,7 @@ def survey(
     return fine[-1] if fine else None, [grid for grid in grids if grid.layer.name in names]
 
 
-def _next_norm(network: TorchModel, layer: Layer) -> list[Layer]:
+def _next_norm(network: DifferentiableModel, layer: Layer) -> list[Layer]:
     """The norm that reads a layer of tokens. Before it, a token's size has no effect on the score,
     so weights times activations can take either sign."""
     order = list(network.layers)
@@ -78,12 +78,14 @@ def _next_norm(network: TorchModel, layer: Layer) -> list[Layer]:
     return [alike] if alike and is_norm and len(layer.shape) == 2 else []
 
 
-def _with_gradient(network: TorchModel, grids: list[Grid], x: Tensor, target: int) -> list[Grid]:
+def _with_gradient(
+    network: DifferentiableModel, grids: list[Grid], x: Tensor, target: int
+) -> list[Grid]:
     """After a ViT's last attention, only the class token has one."""
     if not grids:
         return []
     try:
-        [gradients] = network.read(x, [grid.layer for grid in grids], [target]).gradients
+        [gradients] = network.forward(x, [grid.layer for grid in grids], [target]).gradients
     except NoGradientError as error:
         rest = [grid for grid in grids if grid.layer.name not in error.layers]
         return _with_gradient(network, rest, x, target)

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from auditor.attribution import baselines
 from auditor.attribution.grids import Grid
+from auditor.models.base import DifferentiableModel
 from auditor.models.devices import out_of_memory
-from auditor.models.torch_model import TorchModel
 
 log = logging.getLogger("auditor")
 
@@ -47,7 +47,7 @@ class Concept:
 class Job:
     """Some images, and the question to ask of them."""
 
-    network: TorchModel
+    network: DifferentiableModel
     x: Tensor
     """(images, channels, height, width), on the network's device."""
     target: int
@@ -67,7 +67,7 @@ class Job:
 
     @cached_property
     def baseline(self) -> Tensor:
-        return baselines.baseline(self.missing, self.x, self.network.preprocess)
+        return baselines.baseline(self.missing, self.x, self.network.modality)
 
     @property
     def contrastive(self) -> bool:
@@ -80,7 +80,7 @@ class Job:
         return self.network.task.scores(logits, [self.target])[:, 0]
 
     def score(self, x: Tensor) -> Tensor:
-        return self.score_of(self.network.logits(x))
+        return self.score_of(self.network.predict(x))
 
     def scores(self, images: Iterable[Tensor]) -> Tensor:
         """For any number of images, a batch at a time. The result is on the CPU."""

@@ -20,7 +20,7 @@ def superpixels(job: Job) -> Tensor:
     """(height, width): labels from 0."""
     from skimage.segmentation import slic
 
-    picture = job.network.preprocess.picture(job.x[0].cpu()).expand(3, -1, -1)
+    picture = job.network.modality.preview(job.x[0].cpu()).expand(3, -1, -1)
     # Any less compact, and the pieces of a noisy image merge into a few large ones.
     labels = slic(picture.numpy(), SEGMENTS, compactness=30, sigma=1, start_label=0, channel_axis=0)
     return torch.from_numpy(labels).long().to(job.x.device)

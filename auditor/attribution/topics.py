@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from auditor.data.examples import examples_of
 from auditor.data.packs import Pack, draw_order
-from auditor.inference.batches import examples_of
 from auditor.inference.rows import by_chunk
 from auditor.inference.runner import InferenceRunner
 from auditor.models.layers import OUTPUT
-from auditor.outcomes.evaluation import Evaluation
 from auditor.progress import Progress
 from auditor.record import REST, Finding, Outcome
 from auditor.record.attribution import Topic
+from auditor.tasks.evaluation_set import EvaluationSet
 
 SCREENED = 100  # evaluation images searched for errors, where the audit has not scored them all
 
@@ -47,7 +47,7 @@ def from_pack(pack: Pack, findings: Sequence[Finding], seed: int) -> Source:
 
 
 def from_evaluation(
-    evaluation: Evaluation,
+    evaluation: EvaluationSet,
     outcomes: Sequence[Outcome],
     runner: InferenceRunner,
     seed: int,
@@ -99,5 +99,5 @@ def from_evaluation(
 def _shuffled(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
     """People are ranked before photos, or those with many photos would be drawn more often."""
     people = draw_order(rows.subject, seed, "sample")
-    photos = draw_order(rows.identity + rows.tone, seed, "sample photo")
+    photos = draw_order(rows.identity + rows.variant, seed, "sample photo")
     return rows.loc[(people + photos).sort_values().index]

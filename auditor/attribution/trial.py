@@ -70,7 +70,7 @@ def maps(name: str, trials: list[Trial]) -> list[Map]:
     limit = pictures.colour_limit(list(values.values())) if values else 0.0
     drawn = []
     for i, trial in enumerate(trials):
-        picture = trial.job.network.preprocess.picture(trial.job.x[0].cpu())
+        picture = trial.job.network.modality.preview(trial.job.x[0].cpu())
         jpeg = pictures.overlay(values[i], limit, picture) if i in values else None
         drawn.append(Map(jpeg, trial.problem, limit))
     return drawn

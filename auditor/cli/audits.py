@@ -25,7 +25,7 @@ from auditor.progress import Progress
 
 if TYPE_CHECKING:
     from auditor.config import AuditConfig
-    from auditor.record import AuditRecord
+    from auditor.report.audit_record import AuditRecord
     from auditor.report.formats import Scale
     from auditor.report.stories import FindingSummary
 
@@ -108,7 +108,7 @@ def run(
     from auditor.report.folder import check, refuse_history
 
     if not is_rank_zero():
-        from auditor.runner import audit
+        from auditor.api import audit
 
         audit(chosen)
         return
@@ -150,7 +150,7 @@ def render(
 
 def _audit(config: "AuditConfig", out: Path, shown: Progress) -> tuple["AuditRecord", list[Path]]:
     shown.say("Loading the model")
-    from auditor.runner import audit
+    from auditor.api import audit
 
     record = audit(config, progress=shown)
     advance = shown.stage("Writing reports", 1)

@@ -37,10 +37,12 @@ def layers(
     flags = {"model.source": model, "model.weights": weights}
     chosen = settings(Path(config) if config else None, flags)
 
+    from auditor.models.base import differentiable
     from auditor.models.layers import OUTPUT, stages
-    from auditor.models.torch_model import open_model
+    from auditor.models.loading import open_model
 
-    with open_model(chosen.model, device="cpu") as network:
+    with open_model(chosen.model, device="cpu") as opened:
+        network = differentiable(opened)
         default = {layer.name for layer in network.choose_layers(None)}
         shown = list(network.layers.values()) if every else stages(network.layers)
         rows = [
@@ -65,9 +67,9 @@ def schema(
 ) -> None:
     """Print the JSON Schema of the config, audit.json, compare.json or review.json."""
     from auditor.config import AuditConfig
-    from auditor.record import AuditRecord
     from auditor.record.changes import Comparison
     from auditor.record.trail import Review
+    from auditor.report.audit_record import AuditRecord
 
     kinds: dict[str, Any] = {
         "config": AuditConfig,

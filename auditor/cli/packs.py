@@ -60,11 +60,12 @@ def check(
         raise InputError("No pack is named. Give a config, a shipped pack's name or NAME=PATH.")
 
     from auditor.data import checks
-    from auditor.data.packs import load_images
+    from auditor.data.packs import load_data, load_packs
     from auditor.data.screening import screen
 
     with progress() as shown:
-        packs, data = load_images(config, shown)
+        data = load_data(config.data) if config.data else None
+        packs = load_packs(config.packs, config.run.seed, shown)
         screen(packs, data, shown)
     for each in packs:
         summary = checks.check(each, data)

@@ -59,11 +59,11 @@ def review(
     chosen = _settings(config, model, weights, data)
 
     from auditor.monitoring.history import History
-    from auditor.record import AuditRecord
     from auditor.report import changes
+    from auditor.report.audit_record import AuditRecord
 
     if not is_rank_zero():
-        from auditor.runner import audit
+        from auditor.api import audit
 
         audit(chosen, sensitivities=True)
         return

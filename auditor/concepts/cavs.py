@@ -8,8 +8,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from auditor.inference.batches import Example, feed
+from auditor.data.examples import Example
+from auditor.inference.batches import feed
 from auditor.inference.runner import InferenceRunner
+from auditor.models.base import differentiable
 from auditor.models.layers import Layer
 from auditor.progress import Progress
 from auditor.stats.contrasts import Floats
@@ -44,7 +46,11 @@ class Cavs:
 
     def finish(self, progress: Progress) -> list[Tensor]:
         """For each layer, (CAVs, features). Views that came from the cache are run after all."""
-        runner, network, process_group = self.runner, self.runner.model, self.runner.process_group
+        runner, network, process_group = (
+            self.runner,
+            differentiable(self.runner.model),
+            self.runner.process_group,
+        )
         weights = hashlib.sha256(self._weights.numpy().tobytes()).digest()
         names = [layer.name for layer in self.layers]
         key = runner.whole_key(
@@ -56,7 +62,7 @@ class Cavs:
             if examples := list(self._waiting):
                 advance = progress.stage("Building CAVs", len(examples))
                 for run, reading in feed(
-                    network, examples, lambda _, x: network.read(x, self.layers)
+                    network, examples, lambda _, x: network.forward(x, self.layers)
                 ):
                     self.add(run, reading.activations)
                     advance(len(run))

@@ -12,8 +12,8 @@ from auditor.concepts.measures import two_rates
 from auditor.concepts.plan import Labelled
 from auditor.concepts.subgroups import Comparison
 from auditor.concepts.targets import people_of
+from auditor.data.examples import examples_of
 from auditor.data.packs import ImageSet, Pack, draw_order
-from auditor.inference.batches import examples_of
 from auditor.inference.runner import InferenceRunner
 from auditor.policy import blockers
 from auditor.policy.limits import Limits, likely_tail
@@ -42,13 +42,13 @@ def coverage(
     if lengths.any():
         features /= lengths.clip(min=1e-30)
     else:  # the model has no backbone
-        features = runner.features(examples, "thumbnail", progress)
+        features = runner.features(examples, "raw_input", progress)
     n = len(reference)
     return share_within(features[:n], people[:n], features[n:], people[n:])
 
 
 def _sample(rows: pd.DataFrame, most: int, seed: int) -> pd.DataFrame:
-    order = draw_order(rows.identity + rows.tone, seed, "range").sort_values()
+    order = draw_order(rows.identity + rows.variant, seed, "range").sort_values()
     return rows.loc[order.index[:most]]
 
 

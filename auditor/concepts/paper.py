@@ -22,9 +22,11 @@ from sklearn.svm import SVC
 from auditor.concepts.hidden import Measured
 from auditor.concepts.passes import MAX_GRADIENT_BYTES
 from auditor.concepts.plan import Plan
+from auditor.data.examples import Example
 from auditor.errors import InputError
-from auditor.inference.batches import Example, feed
+from auditor.inference.batches import feed
 from auditor.inference.runner import InferenceRunner
+from auditor.models.base import differentiable
 from auditor.models.layers import Layer
 from auditor.progress import Progress
 from auditor.record import MIN_TESTED
@@ -75,7 +77,7 @@ def protocol(
     progress: Progress,
 ) -> PaperProtocol | None:
     """None where no pack has two groups that are large enough."""
-    ranks = [hashlib.sha256(f"{plan.seed}{v.sha256}{v.tone}".encode()).digest() for v in examples]
+    ranks = [hashlib.sha256(f"{plan.seed}{v.key}".encode()).digest() for v in examples]
     drawn = {each.pack.name: groups for each in packs if (groups := _draw(each, ranks))}
     if not drawn:
         return None
@@ -177,10 +179,10 @@ def _gram(
             f"The paper's protocol would hold {size / 1e9:.1f} GB of activations, over the limit "
             f"of {MAX_GRADIENT_BYTES / 1e9:.0f} GB. Use later layers, or fewer."
         )
-    network, done = runner.model, 0
+    network, done = differentiable(runner.model), 0
     activations = [torch.empty(len(examples), width) for width in widths]
     advance = progress.stage("Activations for the paper's protocol", len(examples))
-    for run, reading in feed(network, examples, lambda _, x: network.read(x, layers)):
+    for run, reading in feed(network, examples, lambda _, x: network.forward(x, layers)):
         for whole, part in zip(activations, reading.activations, strict=True):
             whole[done : done + len(run)] = part
         done += len(run)

@@ -16,11 +16,12 @@ from torch import Tensor
 
 from auditor.concepts.cavs import Cavs
 from auditor.concepts.products import row_products
+from auditor.data.examples import Example, examples_of
 from auditor.errors import InputError
-from auditor.inference.batches import Example, examples_of
 from auditor.inference.outputs import Outputs
 from auditor.inference.rows import by_chunk
 from auditor.inference.runner import InferenceRunner
+from auditor.models.base import differentiable
 from auditor.models.layers import Layer
 from auditor.progress import Progress
 
@@ -66,12 +67,12 @@ class Gradients:
 
     def take(self, runner: InferenceRunner, progress: Progress) -> list[list[Tensor]]:
         """For each layer and run, (gradients, features), on the network's device."""
-        network, names = runner.model, [layer.name for layer in self.layers]
+        network, names = differentiable(runner.model), [layer.name for layer in self.layers]
         blocks: list[list[Tensor]] = [[] for _ in self.layers]
         for classes, examples in self.runs.items():
 
             def step(_: object, x: Tensor, classes: Sequence[int] = classes) -> dict[str, Tensor]:
-                reading = network.read_with_features(x, self.layers, classes)
+                reading = network.forward_with_features(x, self.layers, classes)
                 by_layer = enumerate(zip(*reading.gradients, strict=True))
                 gradients = {str(i): torch.stack(g, 1) for i, g in by_layer}
                 return {"logits": reading.logits, **reading.features, **gradients}
@@ -99,7 +100,7 @@ def stream(
     progress: Progress,
 ) -> Streamed:
     """The one pass over the packs, whose views `cavs` lists."""
-    network = runner.model
+    network = differentiable(runner.model)
     sizes = [network.task.width, *(prod(layer.shape) for layer in layers)]
     signs = [each.to(network.device) for each in _signs(sizes, seed)[1:]]
     blocks: list[list[Tensor]] = []
@@ -109,7 +110,7 @@ def stream(
 
     def step(examples: Sequence[Example], x: Tensor) -> dict[str, Tensor]:
         readings = [
-            network.read_with_features(part, layers) for part in x.split(network.batch_size)
+            network.forward_with_features(part, layers) for part in x.split(network.batch_size)
         ]
         activations = [
             torch.cat(parts) for parts in zip(*(r.activations for r in readings), strict=True)

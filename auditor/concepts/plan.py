@@ -78,4 +78,4 @@ class Labelled:
 
 
 def in_order(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.sort_values(["sha256", "tone"])
+    return rows.sort_values(["sha256", "variant"])

@@ -10,10 +10,9 @@ import pandas as pd
 
 from auditor.concepts.subgroups import other_attributes
 from auditor.data.packs import SINGLED_OUT, ImageSet, Pack
-from auditor.outcomes.privacy import SharedSums
 from auditor.record import MIN_TESTED, Finding
 from auditor.record.base import MIN_SHOWN
-from auditor.stats.disclosure import Disclosure
+from auditor.stats.disclosure import Disclosure, SharedSums
 
 Mask = np.ndarray
 PerExample = np.ndarray  # places in `Population.photos`

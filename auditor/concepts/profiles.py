@@ -10,10 +10,11 @@ from torch import Tensor
 
 from auditor.concepts.cavs import Cavs
 from auditor.concepts.targets import DEFAULT_TARGETS
+from auditor.data.examples import Example, examples_of
 from auditor.data.packs import ImageSet, Pack, draw_order
-from auditor.inference.batches import Example, examples_of
 from auditor.inference.rows import by_chunk
 from auditor.inference.runner import InferenceRunner
+from auditor.models.base import differentiable
 from auditor.models.layers import Layer
 from auditor.progress import Progress
 from auditor.record import MIN_CLEAR, MIN_TESTED
@@ -70,17 +71,15 @@ def sensitivities(
     concepts, examples, weights = _concepts(packs)
     if not layers or not concepts or min(map(len, drawn)) < MIN_CLEAR:
         return [[] for _ in batches]
-    network, classes = runner.model, list(classes[:DEFAULT_TARGETS])
+    network, classes = differentiable(runner.model), list(classes[:DEFAULT_TARGETS])
     cavs = Cavs(runner, layers, examples, weights).finish(progress)
 
     def step(_: object, x: Tensor) -> dict[str, Tensor]:
-        reading = network.read(x, layers, classes)
+        reading = network.forward(x, layers, classes)
         along = [g @ cav.T for each in reading.gradients for g, cav in zip(each, cavs, strict=True)]
         return {"logits": reading.logits, "along": torch.cat(along, 1)}
 
-    origin = hashlib.sha256(
-        "".join(v.sha256 + v.tone for v in examples).encode() + weights.tobytes()
-    )
+    origin = hashlib.sha256("".join(v.key for v in examples).encode() + weights.tobytes())
     key = runner.key("sensitivities", [v.name for v in layers], classes, origin.hexdigest())
     found = []
     for batch in drawn:

@@ -1,6 +1,6 @@
 """The concept tests from start to end: the hidden layers' pass, the output, and the checks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,9 +13,9 @@ from auditor.concepts.findings import PackResults, output_results
 from auditor.concepts.plan import Labelled, Plan, in_order
 from auditor.concepts.targets import DEFAULT_TARGETS, TargetPool, named_classes, traced_classes
 from auditor.concepts.tracing import Traced, trace
-from auditor.config import AuditConfig
-from auditor.data.packs import ImageSet, Pack
-from auditor.inference.batches import examples_of
+from auditor.config import TcavConfig
+from auditor.data.examples import examples_of
+from auditor.data.packs import Pack
 from auditor.inference.outputs import Outputs
 from auditor.inference.rows import chunks
 from auditor.inference.runner import InferenceRunner
@@ -24,15 +24,17 @@ from auditor.policy import blockers
 from auditor.progress import Progress
 from auditor.record import Blocker, Finding, Method, Overlap, Target
 from auditor.stats.separation import Separation, separations
+from auditor.tasks.evaluation_set import EvaluationSet
 
 
 @dataclass(frozen=True)
-class Question:
+class StudyDesign:
     """What to test, checked against the model before any photo is read."""
 
     layers: list[Layer]
-    labels: Mapping[str, float]
-    """The class that each label of the evaluation images names."""
+    config: TcavConfig
+    keep_cavs: bool
+    """Whether concept maps will need the CAVs themselves."""
     plan: Plan
 
 
@@ -50,31 +52,39 @@ class Study:
 
 
 def run_study(
-    question: Question,
+    design: StudyDesign,
     packs: Sequence[Pack],
-    data: ImageSet | None,
+    evaluation: EvaluationSet,
     runner: InferenceRunner,
-    config: AuditConfig,
     progress: Progress,
 ) -> Study:
-    plan, layers = question.plan, question.layers
-    pool = TargetPool(packs, data, config.tcav.target_images, plan.seed)
-    classes = _classes(pool, runner, config, progress)
+    if not packs:
+        return Study()
+    plan, layers, config, data = design.plan, design.layers, design.config, evaluation.data
+    pool = TargetPool(packs, data, config.target_images, plan.seed)
+    classes = _classes(pool, runner, design, progress)
     traced = Traced()
     if layers:
-        labels = {k: [t for t, c in question.labels.items() if c == k] for k in classes.shown}
+        labels = {k: [t for t, c in evaluation.labels.items() if c == k] for k in classes.shown}
         drawn = {k: pool.draw(labels[k] if plan.task.exclusive else None) for k in classes.shown}
+        held_out = pool.held_out([*drawn.values()])
         traced = trace(
-            packs, drawn, pool.held_out([*drawn.values()]), layers, runner, plan, config, progress
+            packs,
+            drawn,
+            held_out,
+            layers,
+            runner,
+            plan,
+            progress,
+            keep_cavs=design.keep_cavs,
+            paper_runs=config.paper_runs,
         )
 
     analyses = []
     for pack in packs:
         rows = in_order(pack.used)
         labelled, outputs = Labelled.of(pack, rows), runner.outputs(examples_of(rows), progress)
-        others = subgroups.other_attributes(
-            pack, packs, data, config.data.groups if config.data else []
-        )
+        others = subgroups.other_attributes(pack, packs, data, evaluation.attributes)
         comparisons = list(subgroups.comparisons(labelled, rows, pack, others))
         analyses.append(Analysis(labelled, comparisons, outputs, classes, plan))
     results = output_results(analyses, plan, progress)
@@ -99,22 +109,23 @@ def run_study(
         ),
         untested=[plan.task.classes[k] for k in classes.candidates if _untested(k, analyses)],
         subgroup_tests=results.subgroup_tests,
-        screen=config.tcav.screen,
+        screen=config.screen,
         self_check=results.self_check,
         paper=traced.paper,
     )
     flagged = any(finding.verdict == "flagged" for finding in findings)
-    cavs = traced.cavs(progress) if config.attribution.concept_maps and flagged else {}
+    cavs = traced.cavs(progress) if design.keep_cavs and flagged else {}
     return Study(findings, found, traced.overlaps, method, summaries, cavs)
 
 
 def _classes(
-    pool: TargetPool, runner: InferenceRunner, config: AuditConfig, progress: Progress
+    pool: TargetPool, runner: InferenceRunner, design: StudyDesign, progress: Progress
 ) -> Classes:
     task = runner.model.task
-    named, shown = named_classes(config, task), traced_classes(config, task)
+    config, favourable = design.config, design.plan.policy.favourable
+    named, shown = named_classes(task, config, favourable), traced_classes(task, config, favourable)
     candidates = named or (shown if shown and task.two_sided else list(range(len(task.classes))))
-    if config.tcav.screen:
+    if config.screen:
         shown = candidates
     elif shown is None:
         examples = runner.outputs(
@@ -138,7 +149,7 @@ def _separations(
     features = [passes.output_sketch(runner.outputs(examples, progress), plan.seed)]
     if not pack.manifest and examples:
         # A model that is blind to the attribute tells the groups apart at no layer.
-        pixels = runner.features(examples, "thumbnail", progress)
+        pixels = runner.features(examples, "raw_input", progress)
         features.append((pixels - pixels.mean(0)) / (pixels.std(0) + 1e-6))
     contrasts = analysis.pack.testable
     found = [separations(contrasts, each, None, plan.rng(pack.name)) for each in features]

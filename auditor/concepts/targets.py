@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array, csgraph
 
-from auditor.config import AuditConfig
+from auditor.config import TcavConfig
 from auditor.data.packs import ImageSet, Pack, draw_order
 from auditor.errors import InputError
 from auditor.tasks.base import Task
@@ -17,24 +17,26 @@ MIN_TARGETS = 20  # images
 DEFAULT_TARGETS, MAX_TARGETS = 3, 100  # classes
 
 
-def named_classes(config: AuditConfig, task: Task) -> list[int] | None:
-    """The classes that `targets` names, if it does, and then the favourable one."""
-    if config.tcav.targets is None or config.tcav.screen:
+def named_classes(task: Task, config: TcavConfig, favourable: int | str | None) -> list[int] | None:
+    """Return the classes that `targets` names, if it does, followed by the favourable one."""
+    if config.targets is None or config.screen:
         return None
-    classes = list(dict.fromkeys(map(task.index, config.tcav.targets)))
+    classes = list(dict.fromkeys(map(task.index, config.targets)))
     if len(classes) > MAX_TARGETS:
         raise InputError(f"The limit is {MAX_TARGETS} targets. With none, every class is tested.")
-    if config.policy.favourable is not None and not task.two_sided:
-        return list(dict.fromkeys([*classes, task.index(config.policy.favourable)]))
+    if favourable is not None and not task.two_sided:
+        return list(dict.fromkeys([*classes, task.index(favourable)]))
     return classes
 
 
-def traced_classes(config: AuditConfig, task: Task) -> list[int] | None:
-    """The classes to follow through hidden layers, or None where predictions must choose them."""
-    if named := named_classes(config, task):
+def traced_classes(
+    task: Task, config: TcavConfig, favourable: int | str | None
+) -> list[int] | None:
+    """Return the classes to follow through hidden layers, or None if predictions must choose."""
+    if named := named_classes(task, config, favourable):
         return named
-    if config.policy.favourable is not None:
-        return [task.index(config.policy.favourable)]
+    if favourable is not None:
+        return [task.index(favourable)]
     if task.two_sided:
         return [1]  # the other class mirrors it
     return list(range(len(task.classes))) if len(task.classes) <= DEFAULT_TARGETS else None
@@ -55,7 +57,7 @@ class TargetPool:
         self.wanted = wanted
         parts = [pack.used.assign(pack=True) for pack in packs]
         parts += [data.used.assign(pack=False)] if data else []
-        rows = pd.concat(parts, ignore_index=True).assign(tone="")  # the photo as it was taken
+        rows = pd.concat(parts, ignore_index=True).assign(variant="")  # the photo as it was taken
         rows["person"] = people_of(rows)
         rows["in_pack"] = rows.person.isin(rows.person[rows.pack])
         # People are ranked, not photos, or those with many photos would be drawn more often.

@@ -13,9 +13,8 @@ from auditor.concepts.cavs import Cavs
 from auditor.concepts.hidden import Measured, layer_results
 from auditor.concepts.plan import Labelled, Plan, in_order
 from auditor.concepts.targets import TargetImages
-from auditor.config import AuditConfig
+from auditor.data.examples import examples_of, keys_of
 from auditor.data.packs import Pack
-from auditor.inference.batches import examples_of
 from auditor.inference.runner import InferenceRunner
 from auditor.models.layers import Layer
 from auditor.progress import Progress
@@ -48,14 +47,16 @@ def trace(
     layers: Sequence[Layer],
     runner: InferenceRunner,
     plan: Plan,
-    config: AuditConfig,
     progress: Progress,
+    *,
+    keep_cavs: bool,
+    paper_runs: int | None,
 ) -> Traced:
     """`held_out` has the identities of the target people's photos, which these tests leave out."""
     used = [in_order(pack.used[~pack.used.identity.isin(held_out)]) for pack in packs]
-    everything = in_order(pd.concat(used).drop_duplicates(["sha256", "tone"]))
-    examples, keys = examples_of(everything), pd.Index(everything.sha256 + everything.tone)
-    places = [keys.get_indexer(rows.sha256 + rows.tone) for rows in used]
+    everything = in_order(pd.concat(used).drop_duplicates(["sha256", "variant"]))
+    examples, keys = examples_of(everything), pd.Index(keys_of(everything))
+    places = [keys.get_indexer(keys_of(rows)) for rows in used]
     labelled = [Labelled.of(pack, rows) for pack, rows in zip(packs, used, strict=True)]
     tested = [(p, contrast) for p, pack in enumerate(labelled) for contrast in pack.testable]
     concepts = [(packs[p].name, packs[p].groups[contrast.group]) for p, contrast in tested]
@@ -64,7 +65,7 @@ def trace(
         weights[i, places[p]] = contrast.image_weights()
 
     gradients = passes.Gradients(layers, {k: each.rows for k, each in drawn.items()})
-    sums = Cavs(runner, layers, examples, weights[: None if config.attribution.concept_maps else 0])
+    sums = Cavs(runner, layers, examples, weights if keep_cavs else weights[:0])
     streamed = passes.stream(runner, layers, gradients, sums, plan.seed, progress)
     columns = [np.flatnonzero(np.equal(gradients.classes, k)) for k in drawn]
     measured = [
@@ -77,10 +78,10 @@ def trace(
         return Traced(drawn, results.rows)
 
     paper = None
-    if runs := config.tcav.paper_runs:
+    if paper_runs:
         from auditor.concepts.paper import protocol
 
-        paper = protocol(measured, examples, classes, layers, runner, plan, runs, progress)
+        paper = protocol(measured, examples, classes, layers, runner, plan, paper_runs, progress)
 
     def cavs(progress: Progress) -> Vectors:
         return {

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -71,6 +71,7 @@ __all__ = [
     "TaskName",
     "TcavConfig",
     "WaivedMeasure",
+    "check_series",
     "describe",
     "digest",
     "read_toml",
@@ -164,6 +165,15 @@ class AuditConfig(Section):
 
 
 Settings = AuditConfig | Mapping[str, Any] | Location
+
+
+def check_series(configs: Sequence[AuditConfig]) -> None:
+    """Raise InputError unless each config is complete and all can share one loaded model."""
+    model, run = configs[0].model, configs[0].run
+    for config in configs:
+        config.check_complete()
+        if dict(config.model) != dict(model) or dict(config.run) | {"seed": run.seed} != dict(run):
+            raise InputError("Audits in one call must share [model], and [run] but for its seed.")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -71,12 +71,8 @@ class Photo:
         except (OSError, ValueError):
             raise UnreadableError("unreadable") from None
 
-    def open(
-        self, tone: Tone | None = None, sha256: str | None = None, decoding: Decoding = USUAL
-    ) -> Image.Image:
+    def open(self, tone: Tone | None = None, decoding: Decoding = USUAL) -> Image.Image:
         data = self.read()
-        if sha256 and hashlib.sha256(data).hexdigest() != sha256:
-            raise UnreadableError("changed")
         image = _pixels(_header(data), data, decoding)[0]
         if tone is None:
             return image

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from auditor.config import AuditConfig, DataConfig, ImagesConfig, PackConfig
+from auditor.config import DataConfig, ImagesConfig, PackConfig
 from auditor.config.base import InMemory
 from auditor.data import numbers, people, shipped
 from auditor.data.columns import apply_bands, check_groups, lookalikes, true_labels
@@ -36,7 +36,7 @@ MOST_UNGROUPED = 2000  # photos of a pack that are scored though they have no gr
 class ImageSet:
     """Every row that was listed. One that is left out stays, with the reason, so totals add up.
 
-    `rows` has the columns file, photo, tone, group, label, subject, stratum, line (its row of
+    `rows` has the columns file, photo, variant, group, label, subject, stratum, line (its row of
     `table`) and excluded, which is "" for a row in use. Screening adds those of `images.Scan`.
     """
 
@@ -100,19 +100,12 @@ def draw_order(keys: pd.Series, seed: int, purpose: str) -> pd.Series:
     return pd.Series(ranks, index=keys.index, dtype=object)
 
 
-def load_images(config: AuditConfig, progress: Progress) -> tuple[list[Pack], ImageSet | None]:
-    """The labels of the packs and of the evaluation images. No photo is read yet."""
-    data = load_data(config.data) if config.data else None
-    return load_packs(config, progress), data
-
-
-def load_packs(config: AuditConfig, progress: Progress) -> list[Pack]:
+def load_packs(configs: Sequence[PackConfig], seed: int, progress: Progress) -> list[Pack]:
+    """Read the packs' labels. No photo is read yet."""
     # The shipped packs share a data set, so one's local copy serves the others.
-    source = next((pack.source for pack in config.packs if pack.source), None)
-    packs = [
-        p if p.path or p.source else p.model_copy(update={"source": source}) for p in config.packs
-    ]
-    return [load_pack(pack, config.run.seed, progress) for pack in packs]
+    source = next((pack.source for pack in configs if pack.source), None)
+    packs = [p if p.path or p.source else p.model_copy(update={"source": source}) for p in configs]
+    return [load_pack(pack, seed, progress) for pack in packs]
 
 
 def load_data(config: DataConfig) -> ImageSet:
@@ -184,7 +177,7 @@ def _rows(
 ) -> tuple[pd.DataFrame, str | None]:
     rows = pd.DataFrame({"file": table.files, "photo": locate(table, config.images)}, dtype=object)
     rows["subject"], subject = people.find(table, config, taken, groups)
-    blank = dict.fromkeys(("tone", "group", "label", "stratum", "excluded"), "")
+    blank = dict.fromkeys(("variant", "group", "label", "stratum", "excluded"), "")
     return rows.assign(**blank).astype(object), subject
 
 

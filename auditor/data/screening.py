@@ -164,5 +164,5 @@ def _pair(pack: Pack, progress: Progress, process_group: ProcessGroup) -> None:
         lambda p: skin.usable(p.open()), photos.tolist(), "Finding skin", progress, process_group
     )
     pack.exclude(~pd.Series(usable, index=photos.index, dtype=bool), "skin cannot be recoloured")
-    renderings = [pack.used.assign(group=tone, tone=tone) for tone in pack.groups]
+    renderings = [pack.used.assign(group=tone, variant=tone) for tone in pack.groups]
     pack.rows = pd.concat([pack.rows[pack.rows.excluded != ""], *renderings], ignore_index=True)

@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from auditor.attribution.pictures import jpeg
+from auditor.data.examples import Example
 from auditor.explain.record import Annex
 from auditor.explain.sample import Sample
-from auditor.inference.batches import Example, load
-from auditor.inference.runner import Arrays, InferenceRunner, Step
-from auditor.models.torch_model import TorchModel
+from auditor.inference.batches import load
+from auditor.inference.results import Arrays
+from auditor.inference.runner import InferenceRunner, Step
+from auditor.models.base import DifferentiableModel, differentiable
 from auditor.progress import Progress
 from auditor.stats.contrasts import Ints
 
@@ -30,8 +32,8 @@ class ExplainContext:
     annex: Annex
 
     @property
-    def network(self) -> TorchModel:
-        return self.runner.model
+    def network(self) -> DifferentiableModel:
+        return differentiable(self.runner.model)
 
     def rng(self, purpose: str) -> np.random.Generator:
         """Keyed by purpose, so that skipping one method leaves the others' draws alone."""
@@ -51,11 +53,11 @@ class ExplainContext:
         return self.runner.logits(self.sample.examples_at(places), self.progress)
 
     def load(self, examples: Sequence[Example]) -> Tensor:
-        return load(self.network, examples).to(self.network.device)
+        return load(self.network.modality, examples).to(self.network.device)
 
     def picture(self, example: Example) -> Tensor:
         """As the model sees it: (channels, height, width), from 0 to 1."""
-        return self.network.preprocess.picture(load(self.network, [example])[0])
+        return self.network.modality.preview(load(self.network.modality, [example])[0])
 
     def jpegs(self, examples: Sequence[Example]) -> list[bytes]:
         return [jpeg(self.picture(example)) for example in examples]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from auditor.data.examples import Example
 from auditor.explain import inference
 from auditor.explain.bench import ExplainContext
 from auditor.explain.depth import Direction
@@ -14,7 +15,7 @@ from auditor.explain.questions import Question
 from auditor.explain.record import Counterfactual, Flips
 from auditor.explain.sample import Sides
 from auditor.explain.tail import Tail
-from auditor.inference.batches import Example, feed
+from auditor.inference.batches import feed
 from auditor.stats.contrasts import Floats
 
 STEPS = [0.5, 1.0, 2.0, 3.0, 4.0]  # in group gaps
@@ -56,12 +57,12 @@ def _move(
     examples = bench.sample.examples_at(rows.place)
     towards_other = dict(zip(examples, np.where(rows.side, -1.0, 1.0), strict=True))
     others = bench.sample.examples_at(sides.fit.one_each(BANK).place)
-    readings = feed(network, others, lambda _, x: network.read(x, [tail.layer]).activations[0])
+    readings = feed(network, others, lambda _, x: network.forward(x, [tail.layer]).activations[0])
     bank = other_differences(torch.cat([activations for _, activations in readings]), direction.cav)
     decisions = [question.decision for question in questions]
 
     def step(run: Sequence[Example], x: Tensor) -> dict[str, Tensor]:
-        reading = network.read(x, [tail.layer])
+        reading = network.forward(x, [tail.layer])
         [start] = reading.activations
         along = (
             start.new_tensor([towards_other[example] for example in run])[:, None] * direction.cav
@@ -81,7 +82,7 @@ def _move(
         return {"logits": reading.logits.cpu(), "values": by_image.contiguous()}
 
     rules = [(d.index, d.kind, d.cut, d.own and (d.own.kind, d.own.cut)) for d in decisions]
-    ids = [example.sha256 + example.tone for example in examples]
+    ids = [example.key for example in examples]
     inputs = (direction.cav, direction.origin, bank, rows.side.to_numpy(), ids)
     stage = "Moving activations along the CAV"
     return bench.sweep(stage, examples, step, tail.layer.name, rules, *inputs)["values"]

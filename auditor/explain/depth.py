@@ -10,13 +10,13 @@ from torch import Tensor
 
 from auditor.concepts.cavs import Cavs
 from auditor.concepts.passes import count_sketch
+from auditor.data.examples import Example
 from auditor.explain.bench import ExplainContext
 from auditor.explain.record import Depth
 from auditor.explain.sample import Sides
-from auditor.inference.batches import Example
 from auditor.models import layers
 from auditor.models.layers import Layer
-from auditor.models.torch_model import NoGradientError, TorchModel
+from auditor.models.torch_model import DifferentiableModel, NoGradientError
 from auditor.stats.separation import SEPARATION_ALPHA, separation
 
 MOST_LAYERS = 5  # besides the audit's
@@ -49,7 +49,7 @@ class Survey:
     results: list[Depth]
 
 
-def candidates(network: TorchModel, also: Sequence[str]) -> list[Layer]:
+def candidates(network: DifferentiableModel, also: Sequence[str]) -> list[Layer]:
     """A few stages from the first to the last, and the layers named in `also`."""
     hidden = [v for v in layers.stages(network.layers) if v.end < 1 or len(v.shape) > 1]
     maps = [v for v in hidden if sum(size > 1 for size in v.shape) > 1] or hidden
@@ -83,7 +83,7 @@ def survey(
     folds = [signs(bench, layer) for layer in at]
 
     def step(run: Sequence[Example], x: Tensor) -> dict[str, Tensor]:
-        reading = bench.network.read(x, at)
+        reading = bench.network.forward(x, at)
         result = {str(i): count_sketch(a, folds[i]) for i, a in enumerate(reading.activations)}
         cavs.add(run, reading.activations)  # last, since nothing may fail after it
         return result | {"logits": reading.logits}

@@ -20,11 +20,11 @@ from torch import Tensor
 
 from auditor.attribution.grids import Grid
 from auditor.attribution.pictures import jpeg
+from auditor.data.examples import Example
 from auditor.explain import segments
 from auditor.explain.bench import ExplainContext
 from auditor.explain.inference import Bools
 from auditor.explain.sample import Half, Sides
-from auditor.inference.batches import Example
 from auditor.record import MIN_TESTED
 from auditor.stats.contrasts import Floats, Ints
 
@@ -193,13 +193,13 @@ def _segment(bench: ExplainContext, places: Ints, grid: Grid) -> Segmented:
     network, layer = bench.network, grid.layer
 
     def embed(x: Tensor, maps: Tensor) -> dict[str, Tensor]:
-        masks, colours = segments.segment(network.preprocess.picture(x))
+        masks, colours = segments.segment(network.modality.preview(x))
         large = segments.enlarged(masks, x)
         used = masks.flatten(1).any(1).nonzero()[:, 0]
         alone = maps.new_zeros(len(masks), len(maps))
         for part in used.split(network.batch_size):
             shown = torch.stack([segments.patch(x, mask) for mask in large[part]])
-            alone[part] = grid(network.read(shown, [layer]).activations[0]).mean((2, 3))
+            alone[part] = grid(network.forward(shown, [layer]).activations[0]).mean((2, 3))
         return {
             "masks": masks.byte().to(x.device),
             "alone": alone,
@@ -208,7 +208,7 @@ def _segment(bench: ExplainContext, places: Ints, grid: Grid) -> Segmented:
         }
 
     def step(_: Sequence[Example], x: Tensor) -> dict[str, Tensor]:
-        reading = network.read(x, [layer])
+        reading = network.forward(x, [layer])
         each = [embed(*pair) for pair in zip(x, grid(reading.activations[0]), strict=True)]
         return {"logits": reading.logits} | {n: torch.stack([e[n] for e in each]) for n in each[0]}
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from auditor.concepts import significance
+from auditor.data.examples import Example
 from auditor.explain import inference, segments
 from auditor.explain.bench import ExplainContext
 from auditor.explain.discovery import Discovery
@@ -20,7 +21,6 @@ from auditor.explain.questions import Decision, Question
 from auditor.explain.readings import Readings
 from auditor.explain.record import Discovered, Link, Reliance
 from auditor.explain.sample import Half, Sides
-from auditor.inference.batches import Example
 from auditor.record import MIN_TESTED
 from auditor.stats.contrasts import Floats
 from auditor.stats.corrections import holm
@@ -129,7 +129,7 @@ def _take_out(
         return layer.unflat(gradient).sum(1) if tokens else found.grid(gradient).sum((2, 3))
 
     def step(run: Sequence[Example], x: Tensor) -> dict[str, Tensor]:
-        reading = network.read(x, [layer], classes)
+        reading = network.forward(x, [layer], classes)
         scores = network.task.scores(reading.logits, classes)
         changes = scores.new_zeros(len(run), 2 * len(found.members), len(classes))
         for i, example in enumerate(run):
@@ -138,13 +138,13 @@ def _take_out(
             masks = torch.stack([own, own.roll(shift.tolist(), (1, 2))], 1).flatten(0, 1)
             for part in masks.flatten(1).any(1).nonzero()[:, 0].split(network.batch_size):
                 if len(part):
-                    logits = network.logits(torch.where(masks[part, None], average, x[i]))
+                    logits = network.predict(torch.where(masks[part, None], average, x[i]))
                     changes[i, part] = scores[i] - network.task.scores(logits, classes)
         changes = changes.unflatten(1, (-1, 2))
         gradients = torch.stack([summed(gradient) for [gradient] in reading.gradients], 1)
         return {"logits": reading.logits, "changes": changes, "gradients": gradients}
 
-    inputs = (layer.name, classes, average, found.regions, [v.sha256 + v.tone for v in examples])
+    inputs = (layer.name, classes, average, found.regions, [v.key for v in examples])
     arrays = bench.sweep("Taking concepts out", examples, step, *inputs)
     return arrays["changes"].astype(np.float64), arrays["gradients"].astype(np.float64)
 

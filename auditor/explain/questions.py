@@ -15,15 +15,16 @@ from auditor.explain.inference import Bools
 from auditor.explain.record import DecisionRule, Explained
 from auditor.explain.sample import Sides
 from auditor.models.layers import OUTPUT
-from auditor.outcomes.evaluation import favourable_class, label_reader
-from auditor.record import MIN_TESTED, AuditRecord, Finding, Subgroup
+from auditor.record import MIN_TESTED, Finding, Subgroup
 from auditor.report import formats, stories
+from auditor.report.audit_record import AuditRecord
 from auditor.report.concept_stories import concept_stories
 from auditor.report.formats import Scale
 from auditor.report.summary import summarise
 from auditor.stats.contrasts import Floats
 from auditor.tasks import base
 from auditor.tasks.base import Task
+from auditor.tasks.evaluation_set import favourable_class, label_reader
 from auditor.text import name_key
 
 MAX_FINDINGS, MAX_CONTRASTS, MAX_TARGETS = 6, 4, 3

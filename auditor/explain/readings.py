@@ -9,13 +9,13 @@ from torch import Tensor
 
 from auditor.attribution.grids import Grid
 from auditor.concepts.passes import Singles, count_sketch
+from auditor.data.examples import Example
 from auditor.explain import depth
 from auditor.explain.bench import ExplainContext
 from auditor.explain.discovery import Discovery
 from auditor.explain.intervention import MIDWAY
 from auditor.explain.sample import Sides
 from auditor.explain.tail import Tail
-from auditor.inference.batches import Example
 
 RAW = 1024  # activations, drawn at random from a larger layer
 
@@ -46,13 +46,13 @@ def read(
     raw = torch.from_numpy(bench.rng("raw").permutation(prod(layer.shape))[:RAW])
 
     def step(_: Sequence[Example], x: Tensor) -> dict[str, Tensor]:
-        reading = bench.network.read(x, [layer])
+        reading = bench.network.forward(x, [layer])
         [activations] = reading.activations
         sketch = count_sketch(activations, signs)
         projected = tail(x, torch.stack([d.placed(activations, MIDWAY) for d in directions]))
         areas = x.new_zeros(len(x), 0)
         if found and len(found.kept):
-            pairs = zip(bench.network.preprocess.picture(x), found.grid(activations), strict=True)
+            pairs = zip(bench.network.modality.preview(x), found.grid(activations), strict=True)
             areas = torch.stack([found.areas(*pair) for pair in pairs]).to(x.device)
         return {
             "logits": reading.logits,

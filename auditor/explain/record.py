@@ -11,8 +11,9 @@ from typing import Literal
 
 from pydantic import AwareDatetime, PrivateAttr
 
-from auditor.record import AuditRecord, ModelSummary, Verdict
+from auditor.record import ModelSummary, Verdict
 from auditor.record.base import Document, Entry, Interval
+from auditor.report.audit_record import AuditRecord
 
 
 class Measure(Entry):

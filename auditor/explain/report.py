@@ -7,7 +7,7 @@ from typing import Any
 from auditor.errors import InputError
 from auditor.explain import answers
 from auditor.explain.record import Discovered, Explanation, Link, Reliance
-from auditor.record import AuditRecord
+from auditor.report.audit_record import AuditRecord
 from auditor.report.charts import Axis
 from auditor.report.folder import EXPLANATION, documents, refuse_history, save_explanation
 from auditor.report.formats import Scale

@@ -36,14 +36,14 @@ from auditor.explain.rulebook import rulesets
 from auditor.explain.sample import Sample, one_image
 from auditor.explain.tail import Tail
 from auditor.explain.training import Training
-from auditor.inference.runner import InferenceRunner
-from auditor.models.torch_model import TorchModel, open_model
+from auditor.models.base import DifferentiableModel, differentiable
 from auditor.policy.limits import Limits
 from auditor.progress import Progress, Silent
-from auditor.record import AuditRecord, clock
+from auditor.record import clock
+from auditor.report.audit_record import AuditRecord
 from auditor.report.formats import Scale
-from auditor.runner import audit
-from auditor.store.cache import Cache
+from auditor.runner import run_audit
+from auditor.stages.session import open_session
 from auditor.tasks import recorded_task
 
 AT_A_LAYER = ("counterfactuals", "layers", "concepts", "rules", "interventions")
@@ -65,28 +65,23 @@ def explain(
     config.check_complete()
     config.explain.check_against(config.packs)
     run, annex = config.run, Annex()
-    with open_model(config.model, model, run.device, run.batch_size) as network:
-        target, trained_on = _check(config, network, progress)
-    del network  # the audit loads its own
-
     tcav = config.tcav.model_copy(update={"paper_runs": None})
     bare = config.model_copy(update={"attribution": AttributionConfig(samples=0), "tcav": tcav})
-    record = audit(bare, model=model, progress=progress)
-    findings = [
-        *map(questions.explained, questions.choose(record, config.explain.findings, target))
-    ]
     reason = answers.FEW_PEOPLE if config.packs else answers.NO_PACK
     found: dict[str, Any] = _skipped([*AT_A_LAYER, "influence"], reason)
     found |= {"findings": [], "decisions": [], "people": (0, 0)}
-    if findings:
-        with open_model(config.model, model, run.device, run.batch_size) as network:
-            runner = InferenceRunner(network, Cache(run.cache, run.cache_gb))
+    with open_session(config.model, run, model) as session:
+        target, trained_on = _check(config, differentiable(session.model), progress)
+        record = run_audit(bare, session, progress)
+        findings = [
+            *map(questions.explained, questions.choose(record, config.explain.findings, target))
+        ]
+        if findings:
             sample, policy = Sample(config, findings, progress), record.policy
             bench = ExplainContext(
-                runner, sample, progress, run.seed, policy.alpha, policy.tolerance, annex
+                session.runner, sample, progress, run.seed, policy.alpha, policy.tolerance, annex
             )
             found |= _investigate(bench, findings, record, config, trained_on)
-
     flagged = dict.fromkeys(row.id for row in record.deciding if row.verdict == "flagged")
     explanation = Explanation(
         created=clock.now(),
@@ -104,7 +99,7 @@ def explain(
 
 
 def _check(
-    config: AuditConfig, network: TorchModel, progress: Progress
+    config: AuditConfig, network: DifferentiableModel, progress: Progress
 ) -> tuple[str | None, Training | None]:
     """Everything that can be wrong with [explain] is found before the long pass."""
     settings, task = config.explain, network.task

@@ -15,13 +15,21 @@ import pandas as pd
 from auditor.concepts.subgroups import other_attributes
 from auditor.concepts.targets import people_of
 from auditor.config import AuditConfig
+from auditor.data.examples import Example, examples_of, keys_of
 from auditor.data.images import Photo, scan, strictly
-from auditor.data.packs import OVER_LIMIT, ImageSet, Pack, draw_order, load_images, load_pack
+from auditor.data.packs import (
+    OVER_LIMIT,
+    ImageSet,
+    Pack,
+    draw_order,
+    load_data,
+    load_pack,
+    load_packs,
+)
 from auditor.data.screening import screen
 from auditor.errors import InputError
 from auditor.explain.inference import Bools
 from auditor.explain.record import Explained
-from auditor.inference.batches import Example, examples_of
 from auditor.progress import Progress
 from auditor.record import REST
 from auditor.stats.contrasts import Contrast, Design, Ints
@@ -79,7 +87,8 @@ class Sample:
         self, config: AuditConfig, findings: Sequence[Explained], progress: Progress
     ) -> None:
         seed, self.most = config.run.seed, config.explain.people
-        packs, self.data = load_images(config, progress)
+        self.data = load_data(config.data) if config.data else None
+        packs = load_packs(config.packs, config.run.seed, progress)
         named = [load_pack(concept, seed, progress) for concept in config.explain.concepts]
         for each in [*packs, *named, *([self.data] if self.data else [])]:
             _thin(each, findings, self.most, seed)
@@ -99,8 +108,8 @@ class Sample:
             parts.append(one_image(config.explain.image))
         rows = pd.concat(parts, ignore_index=True)
         rows["person"] = people_of(rows)
-        rows["place"] = pd.factorize(rows.sha256 + rows.tone, sort=True)[0]
-        rows["turn"] = draw_order(rows.sha256 + rows.tone, seed, "explain")
+        rows["place"] = pd.factorize(keys_of(rows), sort=True)[0]
+        rows["turn"] = draw_order(keys_of(rows), seed, "explain")
         rows["held"] = _held_out(rows)
         self.rows = rows.sort_values(["rank", "turn", "source"])
         self.images = self.rows.drop_duplicates("place").set_index("place", drop=False).sort_index()
@@ -180,7 +189,7 @@ def one_image(path: Path) -> pd.DataFrame:
     if found.problem:
         raise InputError(f"The image {path} cannot be used: {found.problem}.")
     row = {"file": path.name, "photo": photo, "source": CHOSEN, "subject": found.identity, "row": 0}
-    blank = dict.fromkeys(["tone", "group", "label", "stratum"], "")
+    blank = dict.fromkeys(["variant", "group", "label", "stratum"], "")
     return pd.DataFrame([row | blank | asdict(found) | {"rank": found.sha256}])
 
 
@@ -212,7 +221,7 @@ def _thin(each: ImageSet, findings: Sequence[Explained], people: int, seed: int)
             side = used.group.eq(finding.group) + 2 * ~compared
             kept |= _first(used, side, people) & (compared | each.simulated)
     else:
-        kept = _first(used, used.tone, 2 * people)
+        kept = _first(used, used.variant, 2 * people)
     each.exclude(~kept.reindex(rows.index, fill_value=False), OVER_LIMIT)
 
 

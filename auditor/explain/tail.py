@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from auditor.errors import InputError
+from auditor.models.base import DifferentiableModel
 from auditor.models.layers import Layer, hooked
-from auditor.models.torch_model import TorchModel
 
 CARRIERS = 2  # images; with one, a model could broadcast it or squeeze its axis away
 
@@ -19,9 +19,9 @@ class Tail:
     it, which saves running the earlier layers for each. `x` is a few images to find that out on.
     """
 
-    def __init__(self, network: TorchModel, layer: Layer, x: Tensor) -> None:
+    def __init__(self, network: DifferentiableModel, layer: Layer, x: Tensor) -> None:
         self.network, self.layer, self._carriers = network, layer, x[:CARRIERS]
-        reading = network.read(x, [layer])
+        reading = network.forward(x, [layer])
         try:
             carried = self._carried(reading.activations[0].flip(0)).flip(0)
         except (InputError, RuntimeError):
@@ -54,7 +54,7 @@ class Tail:
             return new.contiguous() if value.is_contiguous() else new
 
         with hooked([self.layer], swap):
-            return self.network.logits(x).reshape(-1, self.network.task.width)
+            return self.network.predict(x).reshape(-1, self.network.task.width)
 
 
 def _even(rows: Tensor) -> Tensor:

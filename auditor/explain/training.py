@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from auditor.config import AuditConfig, DataConfig
+from auditor.data.examples import Example, examples_of
 from auditor.data.packs import OVER_LIMIT, ImageSet, draw_order, load_data, natural
 from auditor.data.screening import screen
 from auditor.errors import InputError
@@ -16,9 +17,8 @@ from auditor.explain.bench import ExplainContext
 from auditor.explain.influence import LastLayer
 from auditor.explain.questions import Question, truths
 from auditor.explain.record import Cell, Influence, Influential
-from auditor.inference.batches import Example, examples_of
+from auditor.models.base import DifferentiableModel
 from auditor.models.layers import Layer
-from auditor.models.torch_model import TorchModel
 from auditor.record import MIN_TESTED
 from auditor.stats.contrasts import Floats
 from auditor.tasks.base import Task
@@ -57,11 +57,11 @@ class Training:
         self.images.exclude(order > order.iloc[: settings.limit].max(), OVER_LIMIT)
 
 
-def last_layer(network: TorchModel, x: Tensor) -> Layer | None:
+def last_layer(network: DifferentiableModel, x: Tensor) -> Layer | None:
     """The linear layer, or 1 x 1 convolution, whose outputs are the model's logits."""
     linear = [v for v in network.layers.values() if isinstance(v.module, nn.Linear | nn.Conv2d)]
     for layer in (v for v in linear[::-1] if np.prod(v.shape) == network.task.width):
-        reading = network.read(x, [layer])
+        reading = network.forward(x, [layer])
         fan_in = layer.module.get_parameter("weight")[0].numel()
         same = torch.allclose(reading.activations[0], reading.logits, atol=1e-5)
         if same and _features(network, layer, x)["features"].shape[1] == fan_in:
@@ -69,10 +69,10 @@ def last_layer(network: TorchModel, x: Tensor) -> Layer | None:
     return None
 
 
-def _features(network: TorchModel, layer: Layer, x: Tensor) -> dict[str, Tensor]:
+def _features(network: DifferentiableModel, layer: Layer, x: Tensor) -> dict[str, Tensor]:
     seen: list[Tensor] = []
     with layer.module.register_forward_pre_hook(lambda _, args: seen.append(args[0].clone())):
-        logits = network.logits(x)
+        logits = network.predict(x)
     return {"logits": logits, "features": seen[layer.call - 1].flatten(1)[: len(x)].float()}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from auditor.inference.batches import Example
+from auditor.data.examples import Example
 from auditor.inference.rows import RowStore, by_chunk
 from auditor.stats.contrasts import Floats
 from auditor.tasks.base import DecisionRule, Task

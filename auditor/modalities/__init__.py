@@ -1,0 +1,1 @@
+"""Kinds of input, each a `Modality`."""

@@ -16,9 +16,7 @@ from auditor.config import PreprocessConfig, describe
 from auditor.config.inputs import DECODING_KEYS
 from auditor.data.images import USUAL, Decoding
 from auditor.errors import InputError
-
-# The keys of [model.preprocess], and "crop_pct": the share of the resized side that a crop keeps.
-Keys = dict[str, Any]
+from auditor.modalities.base import Keys
 
 ESSENTIAL = ("size", "mean", "std")
 NONE_OF_ITS_OWN = (
@@ -40,7 +38,8 @@ class Preprocess:
     settings: str = ""
     """Whatever else decides the pixels, for the cache's key."""
     keys: Keys = field(default_factory=dict)
-    """The same steps as settings, as far as they can be said so."""
+    """The same steps as [model.preprocess] keys, where they can be written so. It may also hold
+    "crop_pct", the share of the resized side that a centre crop keeps."""
     bgr: bool = False
     decoding: Decoding = USUAL
 

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from auditor.config.inputs import OTHER_FORMATS
 from auditor.errors import InputError, nearest, quoted
-from auditor.modalities.preprocess import Keys
+from auditor.modalities.base import Keys
 
 State = dict[str, Tensor]
 

@@ -1,16 +1,13 @@
 """Two short descriptions of an image: the backbone's pooled features, and a thumbnail."""
 
 from collections.abc import Mapping
-from math import ceil
 
 from torch import Tensor
-from torch.nn import functional
 
 from auditor.models.layers import Layer, spread, stages
 
 # A narrower layer keeps little but what the head needs, so unrelated images look alike there.
 MIN_FEATURES = 16
-THUMBNAIL = 16  # pixels a side, at most
 
 
 def backbone(layers: Mapping[str, Layer]) -> Layer | None:
@@ -27,12 +24,6 @@ def pooled(layer: Layer, value: Tensor) -> Tensor:
     """(images, channels): the mean over places or tokens."""
     value = value.detach().movedim(layer.batch_axis, 0).movedim(_channel_axis(layer) + 1, -1)
     return value.reshape(len(value), -1, channels(layer)).float().mean(1)
-
-
-def thumbnail(x: Tensor) -> Tensor:
-    """(images, features), from the model's input."""
-    window = [ceil(side / THUMBNAIL) for side in x.shape[2:]]
-    return functional.avg_pool2d(x, window, ceil_mode=True).flatten(1)
 
 
 def _channel_axis(layer: Layer) -> int:

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from auditor.config import TaskName
 from auditor.errors import InputError, quoted
-from auditor.modalities.preprocess import Keys, Preprocess
+from auditor.modalities.base import Keys
+from auditor.modalities.preprocess import Preprocess
 from auditor.models.checkpoints import Checkpoint, class_names, under
 from auditor.models.weights import is_training_only
 from auditor.tasks import imagenet

@@ -15,7 +15,8 @@ from torch import nn
 from auditor.config import ModelConfig, TaskName
 from auditor.errors import InputError, nearest
 from auditor.modalities import preprocess
-from auditor.modalities.preprocess import ESSENTIAL, Keys, Preprocess
+from auditor.modalities.base import Keys
+from auditor.modalities.preprocess import ESSENTIAL, Preprocess
 from auditor.models import checkpoints
 from auditor.models.checkpoints import Checkpoint, class_names
 from auditor.models.user_transform import from_function

@@ -2,21 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from math import prod
 from typing import Any
 
-import numpy as np
-import PIL
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from auditor.config import ModelConfig, TaskName
 from auditor.errors import InputError, quoted
+from auditor.modalities.image import Images
 from auditor.models import devices, features, identity, layers, outputs, sources
+from auditor.models.base import DifferentiableModel, ForwardResult
 from auditor.models.checkpoints import WAY_FORWARD
 from auditor.models.computation import computation_sha256
 from auditor.models.layers import Layer
@@ -24,30 +23,14 @@ from auditor.models.untrained import looks_untrained
 from auditor.models.weights import hash_weights
 from auditor.record import ModelSummary
 from auditor.store.cache import fingerprint
-from auditor.tasks import create_task
-
-
-@dataclass(frozen=True)
-class ForwardResult:
-    logits: Tensor
-    activations: list[Tensor]
-    """For each layer, (images, features)."""
-    gradients: list[list[Tensor]]
-    """For each class asked for, then each layer, (images, features)."""
-    features: dict[str, Tensor] = field(default_factory=dict)
-    """If asked for: "pooled" and "thumbnail", each (images, features)."""
+from auditor.tasks import TASKS, create_task
 
 
 @contextmanager
-def open_model(
-    config: ModelConfig,
-    live: nn.Module | None = None,
-    device: str = "auto",
-    batch_size: int | None = None,
-    local_rank: int = 0,
+def open_torch_model(
+    config: ModelConfig, live: nn.Module | None, device: torch.device, batch_size: int | None
 ) -> Iterator["TorchModel"]:
-    """The model in eval mode. A caller's own module is handed back as it came."""
-    chosen = devices.choose_device(device, local_rank)
+    """Load a model in eval mode. A caller's own module is restored to its mode on exit."""
     with torch.inference_mode(False):
         source = sources.load(config, live)
     with ExitStack() as stack:
@@ -60,11 +43,15 @@ def open_model(
         source.module.eval()
         for module in source.module.modules():
             module.training = False
-        stack.enter_context(devices.full_precision(chosen))
-        yield TorchModel(source, config, chosen, batch_size)
+        stack.enter_context(devices.full_precision(device))
+        yield TorchModel(source, config, device, batch_size)
 
 
-class TorchModel:
+class TorchModel(DifferentiableModel):
+    """A torch module that takes images. It is tried on made-up inputs to learn how to read it."""
+
+    modality: Images
+
     def __init__(
         self,
         source: sources.Source,
@@ -73,10 +60,11 @@ class TorchModel:
         batch_size: int | None,
     ) -> None:
         assert source.preprocess
-        self.source, self.preprocess, self.device = source, source.preprocess, device
+        self.source, self.device = source, device
+        resized = config.preprocess and config.preprocess.given.keys() & {"size", "resize"}
+        self.modality = Images(source.preprocess, crop_is_known=source.published and not resized)
         self._columns = config.columns
         self.batch_size = batch_size or devices.BATCH_SIZES[device.type]
-        self._probe = self._noise().to(device)
         self._final_activation: str | None = None
         self._trials: dict[int, tuple[Any, outputs.LogitCapture]] = {}
         self._chosen: dict[tuple[str, ...] | None, list[Layer]] = {}
@@ -96,17 +84,16 @@ class TorchModel:
         if self.task_guessed:
             outputs.refuse_embedding(self._probe_output.flatten(1))
         self._backbone = features.backbone(self.layers)
-        self.widths = {
-            "logits": self.task.width,
-            "pooled": features.channels(self._backbone) if self._backbone else 0,
-            "thumbnail": features.thumbnail(self._probe).shape[1],
-        }
-        """Of what an audit keeps of every image."""
 
-    def logits(self, x: Tensor) -> Tensor:
+    @cached_property
+    def widths(self) -> dict[str, int]:
+        pooled = features.channels(self._backbone) if self._backbone else 0
+        return super().widths | {"pooled": pooled}
+
+    def predict(self, x: Tensor) -> Tensor:
         """(images, outputs), before any final softmax or sigmoid."""
         if len(x) == 1 and self._needs_two:
-            return self.logits(self._paired(x))[:1]
+            return self.predict(self._paired(x))[:1]
         capture = outputs.LogitCapture()
         with capture if self._final_activation else nullcontext():
             output = outputs.tensors(self._call(x))[self._key]
@@ -130,7 +117,7 @@ class TorchModel:
             capture.logits_for_copy(self._chosen_columns(output, images)) if self._columns else None
         )
 
-    def read_with_features(
+    def forward_with_features(
         self, x: Tensor, at: Sequence[Layer], classes: Sequence[int] = ()
     ) -> ForwardResult:
         """`read`, and from the same pass, what says how alike two images are."""
@@ -141,19 +128,19 @@ class TorchModel:
             seen.append(None if value is None else value.detach().clone())
 
         with layer.module.register_forward_hook(hook) if layer else nullcontext():
-            reading = self.read(x, at, classes)
+            reading = self.forward(x, at, classes)
         # A model may send only some images through a layer. The features then stay zero.
         pooled = reading.logits.new_zeros(len(x), self.widths["pooled"])
         value = seen[layer.call - 1] if layer and len(seen) >= layer.call else None
         if layer and value is not None and value.numel() >= len(x) * prod(layer.shape):
             pooled = features.pooled(layer, value)[: len(x)]
-        thumbnail = features.thumbnail(x.to(self.device))
-        return replace(reading, features={"pooled": pooled, "thumbnail": thumbnail})
+        thumbnail = self.modality.raw_features(x.to(self.device))
+        return replace(reading, features={"pooled": pooled, "raw_input": thumbnail})
 
-    def read(self, x: Tensor, at: Sequence[Layer], classes: Sequence[int] = ()) -> ForwardResult:
+    def forward(self, x: Tensor, at: Sequence[Layer], classes: Sequence[int] = ()) -> ForwardResult:
         """One forward pass, and one backward pass for each class."""
         if len(x) == 1 and self._needs_two:
-            both = self.read(self._paired(x), at, classes)
+            both = self.forward(self._paired(x), at, classes)
             firsts = [[values[:1] for values in run] for run in (both.activations, *both.gradients)]
             return ForwardResult(both.logits[:1], firsts[0], firsts[1:])
         seen: dict[str, Tensor] = {}
@@ -169,7 +156,7 @@ class TorchModel:
 
         with torch.set_grad_enabled(bool(classes)):
             with layers.hooked(at, tap):
-                logits = self.logits(x)
+                logits = self.predict(x)
             gradients = []
             for k in classes:
                 score = self.task.scores(logits, [k]).sum()
@@ -195,7 +182,7 @@ class TorchModel:
         while True:
             chosen = layers.spread(candidates) if names is None else layers.find(self.layers, names)
             try:
-                self.read(self._probe[:2], chosen, [0] if chosen else [])
+                self.forward(self.probe[:2], chosen, [0] if chosen else [])
             except NoGradientError as error:
                 if names is not None:
                     raise
@@ -217,7 +204,11 @@ class TorchModel:
             return outputs.tensors(self._call(x))[self._key]
 
         size = 2 if self._needs_two else 1
-        return computation_sha256(forward, [self._probe[:size], self._probe[-size:]], weights)
+        return computation_sha256(forward, [self.probe[:size], self.probe[-size:]], weights)
+
+    @property
+    def untrained(self) -> bool:
+        return self.source.untrained
 
     @cached_property
     def looks_untrained(self) -> bool:
@@ -225,9 +216,11 @@ class TorchModel:
         return looks_untrained([m for m in modules if isinstance(m, nn.Linear | nn.Conv2d)])
 
     @cached_property
-    def fingerprint(self) -> str:
-        """Changes with anything that can change a result: weights, code, preprocessing, device."""
-        behaviour = [identity.describe_tensor(t) for t in (self._probe, self._probe_output)]
+    def fingerprint(self) -> str | None:
+        """Covers the weights, the code, the preprocessing and the device."""
+        if self.computation_sha256 is None:
+            return None
+        behaviour = [identity.describe_tensor(t) for t in (self.probe, self._probe_output)]
         # The code matters too, for the layers' names and for a backward pass of the model's own.
         code = (
             self.computation_sha256,
@@ -240,27 +233,16 @@ class TorchModel:
             self._columns,
             devices.device_name(self.device),
             torch.__version__,
-            PIL.__version__,
         )
-        pixels = self.preprocess.description, self.preprocess.settings, self.preprocess.decoding
-        return fingerprint(self.weights_sha256, code, pixels, behaviour, setup)
+        return fingerprint(self.weights_sha256, code, self.modality.fingerprint, behaviour, setup)
 
     def summary(self, name: str, outputs_sha256: str | None = None) -> ModelSummary:
-        return ModelSummary(
-            name=name,
-            weights_sha256=self.weights_sha256,
-            code_sha256=self.source.code_sha256,
-            computation_sha256=self.computation_sha256,
-            outputs_sha256=outputs_sha256,
-            untrained=self.source.untrained,
-            parameters=sum(prod(p.shape) for p in self.source.module.parameters()),
-            task=self.task.name,
-            classes=len(self.task.classes),
-            input_shape=list(self._probe.shape[1:]),
-            preprocessing=self.preprocess.description,
-            mean=list(self.preprocess.mean),
-            std=list(self.preprocess.std),
-        )
+        known = {
+            "code_sha256": self.source.code_sha256,
+            "computation_sha256": self.computation_sha256,
+            "parameters": sum(prod(p.shape) for p in self.source.module.parameters()),
+        }
+        return super().summary(name, outputs_sha256).model_copy(update=known)
 
     def _drops_lone_axis(self) -> bool:
         """Many models call .squeeze(), which also drops the batch axis of a single image."""
@@ -272,13 +254,13 @@ class TorchModel:
 
         try:
             with layers.hooked(list(self.layers.values()), tap):
-                output = outputs.tensors(self._call(self._probe[:1]))[self._key]
+                output = outputs.tensors(self._call(self.probe[:1]))[self._key]
         except InputError:
             return True
         return not all(kept) or output.ndim != self._probe_output.ndim
 
     def _paired(self, x: Tensor) -> Tensor:
-        return torch.cat([x.to(self.device), self._probe[:1]])
+        return torch.cat([x.to(self.device), self.probe[:1]])
 
     def _call(self, x: Tensor) -> Any:
         # A copy, because some models normalise their input in place.
@@ -294,22 +276,9 @@ class TorchModel:
                 "that its preprocessing gives."
             ) from error
 
-    def _noise(self) -> Tensor:
-        """Three made-up images, of three shapes."""
-        rng = np.random.default_rng(0)
-        shapes = [(40, 40, 3), (40, 60, 3), (60, 40, 3)]
-        pixels = [rng.integers(80 * i, 80 * i + 96, s, np.uint8) for i, s in enumerate(shapes)]
-        inputs = [self.preprocess(Image.fromarray(each)) for each in pixels]
-        if len({x.shape for x in inputs}) > 1:
-            raise InputError(
-                "The model's preprocessing has no fixed size. Give size, mean and std under "
-                "[model.preprocess]."
-            )
-        return torch.stack(inputs).float()
-
     def _trial(self, images: int) -> None:
         with outputs.LogitCapture() as capture:
-            self._trials[images] = self._call(self._probe[:images]), capture
+            self._trials[images] = self._call(self.probe[:images]), capture
 
     def _trace(self) -> dict[str, Layer]:
         """Channels-last is faster, but a model that calls .view() cannot take it."""
@@ -347,14 +316,14 @@ class TorchModel:
 
     def _find_logits(self, task: TaskName | None) -> TaskName | None:
         output = self._chosen_columns(self._probe_output, 3)
-        if task == "regression":
+        if task and TASKS[task].continuous:
             return task
         if logits_for := self._logits_for(self._trials[3][1], self._probe_output, 3):
             self._final_activation = logits_for[0]
         elif task is None and outputs.are_log_probabilities(output):
             return "multiclass"
         elif output.min() >= 0 and output.max() <= 100:
-            extremes = torch.cat([self._probe, self._probe[::2] * 50, self._probe[::2] * -50])
+            extremes = torch.cat([self.probe, self.probe[::2] * 50, self.probe[::2] * -50])
             with outputs.LogitCapture() as capture:
                 rows = outputs.tensors(self._call(extremes))[self._key]
             outputs.refuse_probabilities(self._chosen_columns(rows, len(extremes)), capture)

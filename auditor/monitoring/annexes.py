@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from auditor.errors import InputError
-from auditor.record import RECORD, AuditRecord
+from auditor.record import RECORD
+from auditor.report.audit_record import AuditRecord
 from auditor.report.folder import ANNEXES, EXPLANATION, EXPLANATION_ANNEXES
 from auditor.store.storage import MANIFEST, STAGING
 

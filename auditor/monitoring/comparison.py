@@ -13,8 +13,9 @@ from auditor.monitoring.measures import OUTPUT, tracked
 from auditor.monitoring.shifts import drift_between
 from auditor.monitoring.spelling import respelt
 from auditor.monitoring.statuses import INSIDE_LIMIT, TIPPED, Pair, changes
-from auditor.record import RECORD, AuditRecord
+from auditor.record import RECORD
 from auditor.record.changes import Change, Comparison, Side, Status
+from auditor.report.audit_record import AuditRecord
 from auditor.report.formats import listing
 from auditor.store import storage
 from auditor.tasks import recorded_task

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING
 from auditor.config import AuditConfig
 from auditor.errors import InputError
 from auditor.monitoring.ledger import Ledger
-from auditor.progress import Progress
-from auditor.record import RECORD, AuditRecord, clock
+from auditor.progress import Progress, Silent
+from auditor.record import RECORD, clock
 from auditor.record.trail import PROMOTION, REVIEW, Promotion, Review, Trail
 from auditor.report import folder as folders
+from auditor.report.audit_record import AuditRecord
 from auditor.store import storage
 from auditor.text import tidy
 
 if TYPE_CHECKING:
-    from torch import nn
+    from auditor.models.loading import LiveModel
 
 DEFAULT_DAYS = 35  # a monthly job, with a few days' grace
 
@@ -47,7 +48,7 @@ class History:
         self,
         config: AuditConfig | str | os.PathLike[str],
         *,
-        model: "nn.Module | None" = None,
+        model: "LiveModel | None" = None,
         progress: Progress | None = None,
     ) -> Review:
         """Audit the model, and add the audit as a run."""
@@ -55,9 +56,11 @@ class History:
         config.check_complete()
         self._check_folder()
         folders.check(self.folder, config.report.templates)
-        from auditor.runner import audit
+        from auditor.runner import run_audit
+        from auditor.stages.session import open_session
 
-        record = audit(config, model=model, progress=progress, sensitivities=True)
+        with open_session(config.model, config.run, model) as session:
+            record = run_audit(config, session, progress or Silent(), sensitivities=True)
         if progress:
             progress.say("Comparing, and writing reports")
         return self.add(record)

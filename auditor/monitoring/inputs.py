@@ -6,8 +6,9 @@ from math import isclose
 from auditor.config import DEFAULT_LIMITS
 from auditor.monitoring.measures import OUTPUT, Tracked, looser, severity
 from auditor.policy.limits import Limits
-from auditor.record import MIN_TESTED, REST, AuditRecord, Finding, PackSummary, Subgroup
+from auditor.record import MIN_TESTED, REST, Finding, PackSummary, Subgroup
 from auditor.record.changes import Part, Question
+from auditor.report.audit_record import AuditRecord
 from auditor.report.formats import METRICS, listing
 from auditor.tasks import recorded_task
 from auditor.text import CROSS

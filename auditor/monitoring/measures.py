@@ -7,10 +7,11 @@ from math import hypot, inf
 from scipy import special
 
 from auditor.policy.limits import Limits, RateLimits
-from auditor.record import MIN_TESTED, AuditRecord, Finding, Outcome, Subgroup, Verdict, overall
+from auditor.record import MIN_TESTED, Finding, Outcome, Subgroup, Verdict, overall
 from auditor.record.base import Interval, Measure
 from auditor.record.changes import Question, Reading, Unit
 from auditor.record.tcav import SubgroupGaps
+from auditor.report.audit_record import AuditRecord
 from auditor.report.formats import RATES
 from auditor.tasks import recorded_task
 

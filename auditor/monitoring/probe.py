@@ -4,8 +4,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from torch import nn
-
 from auditor.concepts import profiles
 from auditor.concepts.targets import traced_classes
 from auditor.config import AuditConfig, Settings
@@ -13,12 +11,11 @@ from auditor.data.packs import ImageSet, load_data, load_packs
 from auditor.data.screening import screen
 from auditor.errors import InputError
 from auditor.inference.runner import InferenceRunner
-from auditor.models.torch_model import open_model
+from auditor.models.loading import LiveModel, open_model
 from auditor.monitoring.shifts import corrected, sensitivity_shifts
 from auditor.progress import Progress, Silent
 from auditor.record import MIN_CLEAR, MIN_TESTED
 from auditor.record.changes import Drift
-from auditor.served.reproduction import check_bit_depth
 from auditor.store.cache import Cache
 
 
@@ -27,7 +24,7 @@ def drift(
     earlier: Any,
     later: Any,
     *,
-    model: nn.Module | None = None,
+    model: LiveModel | None = None,
     progress: Progress | None = None,
 ) -> Drift:
     """Each batch is a table, a folder, a DataFrame or a Dataset, and needs no labels."""
@@ -40,14 +37,14 @@ def drift(
         layers = network.choose_layers(config.tcav.layers)
         if not layers:
             raise InputError("Concept sensitivities need a hidden layer. See `auditor layers`.")
-        classes = traced_classes(config, network.task)
-        packs = load_packs(config, progress)
+        classes = traced_classes(network.task, config.tcav, config.policy.favourable)
+        packs = load_packs(config.packs, config.run.seed, progress)
         screen(packs, None, progress)
         for batch in both:
             screen([], batch, progress)
             if (people := batch.used.subject.nunique()) < MIN_CLEAR:
                 raise InputError(f"{batch.origin} shows {people} people. Drift takes {MIN_CLEAR}.")
-        check_bit_depth([*packs, *both], network.preprocess)
+        network.modality.check([*packs, *both])
         runner = InferenceRunner(network, Cache(run.cache, run.cache_gb))
         if classes is None:  # from both batches, so that the choice favours neither
             examples = [v for batch in both for v in profiles.one_photo_each(batch, run.seed)]

@@ -12,9 +12,10 @@ from auditor.monitoring.ledger import Ledger, number
 from auditor.monitoring.measures import OUTPUT, tracked
 from auditor.monitoring.spelling import respelt
 from auditor.monitoring.verification import Inspection, inspect
-from auditor.record import RECORD, AuditRecord, Verdict
+from auditor.record import RECORD, Verdict
 from auditor.record.changes import Change, Comparison
 from auditor.record.trail import REVIEW, PastRun, Point, Promotion, Review, Trend
+from auditor.report.audit_record import AuditRecord
 from auditor.report.formats import listing
 
 RECENT, OLDER = 24, 12  # runs shown: the latest, and a spread of those before

@@ -6,9 +6,9 @@ from typing import Any
 
 from auditor.monitoring.differences import Difference, between, between_shares
 from auditor.monitoring.measures import Noise
-from auditor.record import AuditRecord
 from auditor.record.batch import Moments, Scores, Sensitivity
 from auditor.record.changes import Drift, Shift
+from auditor.report.audit_record import AuditRecord
 from auditor.stats.corrections import holm
 from auditor.text import CROSS
 

@@ -8,10 +8,11 @@ from auditor.errors import InputError
 from auditor.monitoring.certificates import Signer
 from auditor.monitoring.ledger import Ledger
 from auditor.monitoring.verification import Inspection, inspect, inspect_audit
-from auditor.record import RECORD, AuditRecord, clock
+from auditor.record import RECORD, clock
 from auditor.record.trail import REVIEW, SIGNATURE, Review, Signature, Trail
 from auditor.report import folder as folders
 from auditor.report import pdf
+from auditor.report.audit_record import AuditRecord
 from auditor.report.pages import Pages
 from auditor.store import storage
 from auditor.store.storage import HEAD, MANIFEST, Manifest

@@ -4,8 +4,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from auditor.record import AuditRecord, PackSummary, finding_id
+from auditor.record import PackSummary, finding_id
 from auditor.record.base import group_key
+from auditor.report.audit_record import AuditRecord
 
 # The fields that hold the names of attributes and groups.
 NAMING = {"attribute", "group", "versus", "best_group", "within", "reference", "match", "sizes"}

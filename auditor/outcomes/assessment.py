@@ -11,12 +11,13 @@ from auditor.outcomes import checks, class_order
 from auditor.outcomes.estimates import Estimate, estimate
 from auditor.outcomes.groups import Column, Grouping, encode
 from auditor.outcomes.limits import Defaults, Limit, check, listed_limit
-from auditor.outcomes.privacy import Privacy, SharedSums, too_few, without_results
+from auditor.outcomes.privacy import Privacy, too_few, without_results
 from auditor.outcomes.summary import summarise
 from auditor.outcomes.verdicts import HIDDEN, LIKELY, Table
 from auditor.policy import blockers
 from auditor.policy.limits import RateLimits
 from auditor.record.outcomes import EVERYONE, Assessment
+from auditor.stats.disclosure import SharedSums
 from auditor.tasks.metrics import Mean, Metric, Rate
 from auditor.tasks.per_example import PerExample
 from auditor.tasks.predictions import Predictions

@@ -3,8 +3,8 @@
 A reader is assumed to know everyone's groups and true labels, and to be able to subtract.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from auditor.outcomes.estimates import Estimate
 from auditor.outcomes.groups import Grouping
 from auditor.record.base import MIN_SHOWN
 from auditor.record.outcomes import Outcome
-from auditor.stats.disclosure import Disclosure, Terms
+from auditor.stats.disclosure import Disclosure, SharedSums, Terms
 from auditor.tasks.metrics import Rate
 from auditor.tasks.per_example import PerExample
 from auditor.tasks.predictions import Predictions
@@ -27,16 +27,6 @@ SIDES_COUNTED: dict[str, Sequence[int]] = {
 }
 # What is summed over people: whether they get a class, named by its index, or one of these.
 SCORE, ABSOLUTE_ERROR, ALL_RIGHT = -1, -2, -3
-
-
-@dataclass(frozen=True)
-class SharedSums:
-    """Sets of the same photos, for which the concept tests publish a total."""
-
-    cells: np.ndarray
-    """(photos,): photos with the same number are in the same sets."""
-    of_class: Callable[[str], Sequence[np.ndarray]]
-    """The sets published for a class, each as whether it holds each cell."""
 
 
 class Privacy:

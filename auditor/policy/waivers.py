@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from math import ceil, copysign, exp, floor, log10
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from auditor.policy.limits import Limits, standard_error
-from auditor.record import MIN_TESTED, AuditRecord, Finding, Outcome, Subgroup
+from auditor.record import MIN_TESTED, Finding, Outcome, Record, Subgroup
 from auditor.record.base import Measure, id_as_spelt
 from auditor.record.policy import Waiver, WaiverState
 from auditor.record.tcav import Measures
@@ -16,6 +16,8 @@ DECIMALS = {"rate_gap": 3, "rate_ratio": 2, "rank_gap": 1, "odds_ratio": 2}
 SUBGROUP = "subgroup_"
 LOWER_IS_WORSE = ("rate_ratio", "ratio", "value")
 LOST = ", if those who are lost or unknown went against it"
+
+AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 
 class Held(NamedTuple):
@@ -28,7 +30,7 @@ class Held(NamedTuple):
     """Whether it allows for people who were lost."""
 
 
-def applied(record: AuditRecord) -> AuditRecord:
+def applied(record: AnyRecord) -> AnyRecord:
     if not record.policy.waivers:
         return record
     every: list[Finding | Outcome] = [*record.outcomes, *record.deciding]
@@ -59,7 +61,7 @@ def _has_figures(row: Finding | Outcome) -> bool:
     return row.subjects >= MIN_TESTED and (row.gap is not None or not compared)
 
 
-def accepting(row: Finding | Outcome, record: AuditRecord) -> str:
+def accepting(row: Finding | Outcome, record: Record) -> str:
     """The `worst` line of a waiver that would accept the finding as it stands."""
     worst: dict[str, float] = {}
     for name, value, inside, _ in _held(row, record):
@@ -73,7 +75,7 @@ def accepting(row: Finding | Outcome, record: AuditRecord) -> str:
     return f"worst = {{ {', '.join(f'{name} = {value:zg}' for name, value in worst.items())} }}"
 
 
-def advice(row: Finding | Outcome, record: AuditRecord) -> str:
+def advice(row: Finding | Outcome, record: Record) -> str:
     if not _has_figures(row):
         return "It cannot be waived while its figures are withheld."
     wider = any(each.at_worst for each in _held(row, record))
@@ -92,7 +94,7 @@ def _decimals(row: Finding | Outcome, name: str, value: float) -> int:
     return DECIMALS.get(name.removeprefix(SUBGROUP), three_figures)
 
 
-def _excess(waiver: Waiver, row: Finding | Outcome, record: AuditRecord) -> str | None:
+def _excess(waiver: Waiver, row: Finding | Outcome, record: Record) -> str | None:
     """How the finding goes beyond what was accepted, if it does."""
     if isinstance(waiver.worst, dict):
         accepted = {str(name): value for name, value in waiver.worst.items()}
@@ -138,7 +140,7 @@ def _beyond(held: Held, accepted: dict[str, float], row: Finding | Outcome) -> s
     return f"its {name} is {shown:g}{allowing}, and the worst accepted is {worst:g}"
 
 
-def _held(row: Finding | Outcome, record: AuditRecord) -> Iterator[Held]:
+def _held(row: Finding | Outcome, record: Record) -> Iterator[Held]:
     """The values that a waiver of this finding must cover.
 
     Some subgroups look worse than the whole by chance, so each counts only for the end of its
@@ -154,7 +156,7 @@ def _held(row: Finding | Outcome, record: AuditRecord) -> Iterator[Held]:
                 yield each._replace(name=SUBGROUP + each.name, value=abs(each.value))
 
 
-def _concept_held(part: Measures, record: AuditRecord, measured: bool) -> Iterator[Held]:
+def _concept_held(part: Measures, record: Record, measured: bool) -> Iterator[Held]:
     def size(measure: Measure) -> float:
         return getattr(part, measure) if measured else part.least(measure)
 

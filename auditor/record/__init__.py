@@ -1,16 +1,13 @@
 """The record of an audit. audit.json is its dump, and every report is rendered from it."""
 
 import hashlib
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
-from pydantic import AwareDatetime, PrivateAttr, model_validator
+from pydantic import AwareDatetime, ConfigDict, PrivateAttr, model_validator
 
 from auditor.record import migrations
-from auditor.record.annex import Annex
 from auditor.record.attribution import Attribution
 from auditor.record.base import MIN_CLEAR, MIN_TESTED, Document, Verdict, finding_id
 from auditor.record.batch import Scores, Sensitivity
@@ -27,15 +24,10 @@ from auditor.record.outcomes import Outcome, OutcomeOverview
 from auditor.record.policy import Declared, Policy, Presentation, WaiverState
 from auditor.record.tcav import REST, Finding, Method, Overlap, Subgroup, Target
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-    from pandas import DataFrame
-
 __all__ = [
     "MIN_CLEAR",
     "MIN_TESTED",
     "REST",
-    "AuditRecord",
     "Blocker",
     "Finding",
     "GroupCount",
@@ -45,6 +37,7 @@ __all__ = [
     "Outcome",
     "Overlap",
     "PackSummary",
+    "Record",
     "Run",
     "Subgroup",
     "Target",
@@ -61,7 +54,10 @@ def overall(verdicts: Iterable[Verdict | None]) -> Verdict:
     return "flagged" if "flagged" in found else "clear" if found == {"clear"} else "inconclusive"
 
 
-class AuditRecord(Document):
+class Record(Document):
+    """The contents of audit.json. `auditor.AuditRecord` adds saving and plotting to it."""
+
+    model_config = ConfigDict(title="AuditRecord")
     what: ClassVar[str] = "an audit record"
     format: Literal[2] = 2
     rule: Literal["decisions", "log-odds"] = "decisions"
@@ -95,8 +91,6 @@ class AuditRecord(Document):
     sensitivities: list[Sensitivity] = []
     """Likewise. Only a review measures them."""
 
-    _annex: Annex | None = PrivateAttr(None)
-    _templates: Path | None = PrivateAttr(None)
     _sealed: bytes = PrivateAttr(b"")
 
     @model_validator(mode="before")
@@ -107,7 +101,7 @@ class AuditRecord(Document):
 
     def __eq__(self, other: object) -> bool:
         # The annex travels with a fresh record, but is no part of it.
-        return isinstance(other, AuditRecord) and dict(self) == dict(other)
+        return isinstance(other, Record) and dict(self) == dict(other)
 
     @property
     def deciding(self) -> list[Finding | Outcome]:
@@ -130,34 +124,12 @@ class AuditRecord(Document):
         )
         return overall([*verdicts, "inconclusive" if blocked else None])
 
-    def to_frame(self) -> "DataFrame":
-        """Return a DataFrame with one row for each finding, indexed by id, flagged ones first.
-
-        A concept finding's `gap` is its group's value less the other side's. An outcome's is how
-        far its group falls short of the best-off one. `gap_low` and `gap_high` are the interval.
-        `value` and `value_versus` are the two sides' own. Withheld figures are NaN.
-        """
-        from auditor.report import notebook
-
-        return notebook.to_frame(self)
-
-    def plot(self, most: int = 25) -> "Figure":
-        """Return a matplotlib figure of the `most` worst findings' gaps, with their intervals."""
-        from auditor.report import notebook
-
-        return notebook.plot(self, most)
-
-    def _repr_html_(self) -> str:
-        from auditor.report import notebook
-
-        return notebook.to_html(self)
-
     def __repr__(self) -> str:
         found = Counter(overall(v) for v in self._verdicts_by_finding().values())
         counts = ", ".join(
             f"{found[verdict]} {verdict}" for verdict in ("flagged", "inconclusive", "clear")
         )
-        return f"<AuditRecord of {self.model.name!r}: {self.verdict} ({counts})>"
+        return f"<{type(self).__name__} of {self.model.name!r}: {self.verdict} ({counts})>"
 
     __str__ = __repr__
 
@@ -173,20 +145,3 @@ class AuditRecord(Document):
 
     def is_sealed(self, dump: bytes) -> bool:
         return self._sealed == hashlib.sha256(dump).digest()
-
-    def save(self, folder: str | os.PathLike[str]) -> list[Path]:
-        """Write the record, the reports and the annex. An earlier audit there is kept."""
-        from auditor.report.folder import save
-
-        return save(self, Path(folder), self._annex, self._templates)
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read audit.json, or the folder that holds it."""
-        from auditor.store.storage import matches
-
-        file = Path(path) / RECORD if Path(path).is_dir() else Path(path)
-        record = cls.read(file)
-        if matches(file.parent, file.name):
-            record.seal()
-        return record

@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import AwareDatetime, PrivateAttr
 
-from auditor.record import AuditRecord, Finding, Outcome
+from auditor.record import Finding, Outcome, Record
 from auditor.record.base import Document, Entry, Interval, Measure, Verdict
 from auditor.record.policy import WaiverState
 
@@ -147,7 +147,7 @@ class Comparison(Document):
     waivers: list[WaiverState]
     """The later audit's."""
 
-    _record: AuditRecord | None = PrivateAttr(None)
+    _record: Record | None = PrivateAttr(None)
 
     @property
     def failed(self) -> bool:

@@ -3,7 +3,7 @@
 import datetime
 from typing import get_args
 
-from auditor.record import REST, AuditRecord, Verdict
+from auditor.record import REST, Record, Verdict
 from auditor.record.changes import Change, Comparison, Question, Reading, Shift, Status, Unit
 from auditor.record.policy import Waiver
 from auditor.record.trail import Review
@@ -138,7 +138,7 @@ def worst(waiver: Waiver) -> str:
     return f"{waiver.worst:g}"
 
 
-def waivers(record: AuditRecord | Comparison) -> list[str]:
+def waivers(record: Record | Comparison) -> list[str]:
     """What the waivers do to the run, in a line for each state."""
     states = {
         "waived": "waived, and not failing the run",

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from auditor.config import describe
 from auditor.errors import InputError, nearest
-from auditor.record import AuditRecord
+from auditor.record import Record
 from auditor.record.base import Entry
 from auditor.record.outcomes import EVERYONE
 from auditor.record.trail import Trail
@@ -37,7 +37,7 @@ class Evidence:
     present: bool
 
 
-def evidence(record: AuditRecord, trail: Trail, pdf: bool) -> dict[str, Evidence]:
+def evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, Evidence]:
     """The kinds of evidence that a clause map can name."""
     policy, overview = record.policy, record.outcome_overview
     overview = overview if overview and overview.summaries else None

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from auditor.policy import waivers
 from auditor.policy.limits import Limits
-from auditor.record import REST, AuditRecord, Finding, Subgroup, overall
+from auditor.record import REST, Finding, Record, Subgroup, overall
 from auditor.record.base import Interval
 from auditor.report.formats import Scale, count, listing, percent, points
 from auditor.report.stories import NO_ACTION, FindingSummary, with_waivers
@@ -13,7 +13,7 @@ from auditor.tasks import recorded_task
 BY_RANK = ("small effect", "confidence", "idle")  # causes whose sentence gives the rank gap
 
 
-def concept_stories(record: AuditRecord, scale: Scale) -> list[FindingSummary]:
+def concept_stories(record: Record, scale: Scale) -> list[FindingSummary]:
     layers: dict[str, list[Finding]] = defaultdict(list)
     for finding in record.method.deciding(record.tcav):
         layers[finding.id].append(finding)
@@ -49,9 +49,7 @@ def _opening(row: Finding, rest: str) -> str:
     return sentence[0].upper() + sentence[1:]
 
 
-def _by_decisions(
-    row: Finding, record: AuditRecord, scale: Scale, simulated: bool
-) -> FindingSummary:
+def _by_decisions(row: Finding, record: Record, scale: Scale, simulated: bool) -> FindingSummary:
     part, target = row.evidence, f"“{scale.name(row.target)}”"
     limits = Limits.of(record.policy, recorded_task(record.model).continuous, part.paired)
     group, versus = _sides(row, simulated)
@@ -115,7 +113,7 @@ def _range(interval: Interval | None, factor: float = 1) -> str:
 
 
 def _by_effect(
-    rows: list[Finding], record: AuditRecord, scale: Scale, simulated: bool
+    rows: list[Finding], record: Record, scale: Scale, simulated: bool
 ) -> FindingSummary:
     """Told by its effect: a regression's finding, or one that the log-odds rule judged."""
     verdict = overall(row.verdict for row in rows)

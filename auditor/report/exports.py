@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from auditor.record import AuditRecord, Finding, Outcome
+from auditor.record import Finding, Outcome, Record
 from auditor.record.base import Entry
 from auditor.report.summary import Summary
 
@@ -46,7 +46,7 @@ def markdown(text: object) -> str:
     )
 
 
-def cyclonedx(record: AuditRecord, summary: Summary) -> bytes:
+def cyclonedx(record: Record, summary: Summary) -> bytes:
     """A CycloneDX 1.6 document with the model as its one component."""
     metrics = [
         _metric(

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from auditor.errors import InputError
-from auditor.record import RECORD, AuditRecord, Finding, Outcome
+from auditor.record import RECORD, Finding, Outcome, Record
 from auditor.record.annex import Annex
 from auditor.record.changes import Comparison
 from auditor.record.trail import Trail
@@ -54,9 +54,7 @@ def refuse_history(folder: Path) -> None:
         )
 
 
-def save(
-    record: AuditRecord, folder: Path, annex: Annex | None, templates: Path | None
-) -> list[Path]:
+def save(record: Record, folder: Path, annex: Annex | None, templates: Path | None) -> list[Path]:
     refuse_history(folder)
     dump = record.dump()
     if not (sealed := record.is_sealed(dump)):
@@ -86,7 +84,7 @@ def save_explanation(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
 
 def save_comparison(
     comparison: Comparison,
-    later: AuditRecord | None,
+    later: Record | None,
     folder: Path,
     templates: Path | None,
     with_pdf: bool,
@@ -104,7 +102,7 @@ def save_comparison(
 
 
 @contextmanager
-def kept_until_written(record: AuditRecord, folder: Path) -> Iterator[None]:
+def kept_until_written(record: Record, folder: Path) -> Iterator[None]:
     """Save the record first, so that rendering which fails or is killed does not cost the audit."""
     dump, unrendered = record.dump(), folder / "unrendered"
     with storage.locked(folder):
@@ -128,14 +126,14 @@ def kept_until_written(record: AuditRecord, folder: Path) -> Iterator[None]:
 
 
 def made(
-    record: AuditRecord, annex: Annex | None, templates: Path | None, trail: Trail
+    record: Record, annex: Annex | None, templates: Path | None, trail: Trail
 ) -> dict[str, bytes]:
     """The reports and exports, and then the record."""
     dump = record.dump()
     return _render(record, dump, annex, templates, trail) | {RECORD: dump}
 
 
-def showing_faces(record: AuditRecord, annexed: bool) -> tuple[str, ...]:
+def showing_faces(record: Record, annexed: bool) -> tuple[str, ...]:
     """How the names of such files start."""
     in_report = annexed and record.attribution and record.attribution.in_report
     return ("annex", "report") if in_report else ("annex",)
@@ -149,7 +147,7 @@ def rerender(
 ) -> list[Path]:
     """The reports again, with no model. The record and the annex are not touched."""
     path = path / RECORD if path.is_dir() else path
-    record, dump = AuditRecord.load(path), path.read_bytes()
+    record, dump = Record.read(path), path.read_bytes()
     if path.name != RECORD:
         raise InputError(
             f"Reports are written beside their record. Name it {RECORD}, in a folder of its own."
@@ -185,7 +183,7 @@ def rerender(
 
 
 def _render(
-    record: AuditRecord, dump: bytes, annex: Annex | None, templates: Path | None, trail: Trail
+    record: Record, dump: bytes, annex: Annex | None, templates: Path | None, trail: Trail
 ) -> dict[str, bytes]:
     pages = Pages(record, templates, trail)
     files = documents(pages, "report", dump, {RECORD: dump}, annex=annex)

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from auditor.record import REST, AuditRecord, Finding
+from auditor.record import REST, Finding, Record
 from auditor.tasks import recorded_task
 
 MINUS, DASH = "\N{MINUS SIGN}", "\N{EN DASH}"
@@ -123,7 +123,7 @@ class Scale:
     short_names: dict[str, str]
 
     @classmethod
-    def of(cls, record: AuditRecord) -> "Scale":
+    def of(cls, record: Record) -> "Scale":
         names = list(
             dict.fromkeys([*(t.name for t in record.method.targets), *record.method.untested])
         )

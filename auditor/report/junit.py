@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
-from auditor.record import AuditRecord
+from auditor.record import Record
 from auditor.record.changes import Change, Comparison, Question
 from auditor.record.trail import Review
 from auditor.report import changes
@@ -26,7 +26,7 @@ class Case(NamedTuple):
     message: str
 
 
-def of_audit(record: AuditRecord, summary: Summary, review: Review | None) -> bytes:
+def of_audit(record: Record, summary: Summary, review: Review | None) -> bytes:
     stories = {
         story.id: story
         for attribute in summary.attributes

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from auditor.record import AuditRecord, Finding, Outcome
+from auditor.record import Finding, Outcome, Record
 from auditor.report import formats
 from auditor.report.pages import environment
 from auditor.report.stories import ORDER
@@ -21,7 +21,7 @@ MARKS = {"flagged": ("^", "#b33c12"), "inconclusive": ("o", "#8a6d00"), "clear":
 STORIES_SHOWN = 10
 
 
-def to_frame(record: AuditRecord) -> "pd.DataFrame":
+def to_frame(record: Record) -> "pd.DataFrame":
     import pandas as pd
 
     values = {(o.attribute, o.group, o.metric, o.target): o.value for o in record.outcomes}
@@ -63,7 +63,7 @@ def _outcome(row: Outcome, values: dict[Any, float | None]) -> dict[str, Any]:
     return found | {"gap": row.gap, "gap_low": low, "gap_high": high, "p_adjusted": row.p_adjusted}
 
 
-def plot(record: AuditRecord, most: int) -> "Figure":
+def plot(record: Record, most: int) -> "Figure":
     from matplotlib.figure import Figure
 
     frame = to_frame(record).dropna(subset="gap")
@@ -101,7 +101,7 @@ def _label(row: Any) -> str:
     return f"{row.group:.30} vs {row.versus:.30}: {what}{target}"
 
 
-def to_html(record: AuditRecord) -> str:
+def to_html(record: Record) -> str:
     summary = summarise(record)
     page = environment().get_template("notebook.html")
     return page.render(

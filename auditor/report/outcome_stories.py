@@ -1,7 +1,7 @@
 """Outcome checks in plain words."""
 
 from auditor.policy import waivers
-from auditor.record import AuditRecord, Outcome, Verdict
+from auditor.record import Outcome, Record, Verdict
 from auditor.record.outcomes import EVERYONE
 from auditor.report import formats
 from auditor.report.formats import METRICS, count
@@ -24,7 +24,7 @@ OUTCOME_WORDING = {
 }
 
 
-def outcome_stories(record: AuditRecord) -> list[FindingSummary]:
+def outcome_stories(record: Record) -> list[FindingSummary]:
     rows = {(o.attribute, o.group, o.metric, o.target): o for o in record.outcomes}
     level = f"{1 - record.policy.alpha:.4%}".replace("%", "").rstrip("0").rstrip(".")
     overview = record.outcome_overview

@@ -12,7 +12,7 @@ import tomli_w
 
 from auditor.errors import InputError
 from auditor.policy.limits import Limits
-from auditor.record import MIN_CLEAR, MIN_TESTED, AuditRecord
+from auditor.record import MIN_CLEAR, MIN_TESTED, Record
 from auditor.record.base import MIN_SHOWN
 from auditor.record.trail import Trail
 from auditor.report import changes, charts, clauses, formats, pdf
@@ -81,7 +81,7 @@ def _toml(settings: dict[str, Any]) -> str:
 
 class Pages:
     def __init__(
-        self, record: AuditRecord, overrides: Path | None = None, trail: Trail | None = None
+        self, record: Record, overrides: Path | None = None, trail: Trail | None = None
     ) -> None:
         trail = trail or Trail()
         self._env, self._overridden = environment(overrides), overrides is not None

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from auditor.record import AuditRecord, Finding, Outcome, Verdict, overall
+from auditor.record import Finding, Outcome, Record, Verdict, overall
 from auditor.record.policy import WaiverState
 from auditor.text import CROSS
 
@@ -39,7 +39,7 @@ class FindingSummary:
         return ORDER.index(self.verdict), self.waived, self.remote, -self.weight
 
 
-def with_waivers(stories: list[FindingSummary], record: AuditRecord) -> list[FindingSummary]:
+def with_waivers(stories: list[FindingSummary], record: Record) -> list[FindingSummary]:
     states = {waiver.finding: waiver for waiver in record.waivers}
     for story in stories:
         story.waiver = states.get(story.id)

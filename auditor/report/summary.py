@@ -6,10 +6,10 @@ from math import ceil
 
 from auditor.record import (
     MIN_TESTED,
-    AuditRecord,
     Blocker,
     Outcome,
     PackSummary,
+    Record,
     Target,
     Verdict,
     overall,
@@ -89,7 +89,7 @@ class Summary:
         return sorted((s for a in self.attributes for s in a.stories), key=lambda s: s.rank)
 
 
-def summarise(record: AuditRecord, trail: Trail | None = None) -> Summary:
+def summarise(record: Record, trail: Trail | None = None) -> Summary:
     review, signatures = (trail.review, trail.signatures) if trail else (None, ())
     scale = Scale.of(record)
     contrasts, outcomes = concept_stories(record, scale), outcome_stories(record)
@@ -157,7 +157,7 @@ def summarise(record: AuditRecord, trail: Trail | None = None) -> Summary:
     )
 
 
-def _charted(record: AuditRecord, concepts: list[FindingSummary]) -> list[Target]:
+def _charted(record: Record, concepts: list[FindingSummary]) -> list[Target]:
     targets = {target.name: target for target in record.method.targets}
     strongest = list(dict.fromkeys(story.lead.target or "" for story in concepts))
     named = "targets" in record.config.get("tcav", {}) and not record.method.screen
@@ -166,7 +166,7 @@ def _charted(record: AuditRecord, concepts: list[FindingSummary]) -> list[Target
     return [targets[name] for name in strongest[:MOST_CHARTED]]
 
 
-def _obstacles(record: AuditRecord) -> list[Obstacle]:
+def _obstacles(record: Record) -> list[Obstacle]:
     alike: dict[tuple[str, str], list[Blocker]] = {}
     for blocker in record.blockers:
         alike.setdefault((blocker.kind, blocker.step), []).append(blocker)
@@ -186,7 +186,7 @@ def _obstacles(record: AuditRecord) -> list[Obstacle]:
     return found
 
 
-def _covered(record: AuditRecord, scale: Scale) -> list[str]:
+def _covered(record: Record, scale: Scale) -> list[str]:
     lines = []
     if record.data and (overview := record.outcome_overview):
         names = listing([s.attribute for s in overview.summaries], 4)
@@ -231,7 +231,7 @@ def _covered(record: AuditRecord, scale: Scale) -> list[str]:
     return lines
 
 
-def _not_assessed(record: AuditRecord, compared: bool) -> list[str]:
+def _not_assessed(record: Record, compared: bool) -> list[str]:
     lines = []
     overview = record.outcome_overview
     if not overview or not overview.summaries:

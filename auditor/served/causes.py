@@ -10,10 +10,11 @@ import tomli_w
 import torch
 from scipy import stats
 
+from auditor.data.examples import examples_of
 from auditor.errors import InputError, quoted
-from auditor.inference.batches import decode, examples_of
-from auditor.modalities.preprocess import Keys, amended, sides
-from auditor.models.torch_model import TorchModel
+from auditor.inference.batches import load
+from auditor.modalities.base import Keys, Modality
+from auditor.models.base import Model
 from auditor.served.columns import HOW_TO_STATE, MOST_OF_ALL, Served
 from auditor.served.results import TOP, Results, ScoreColumn
 from auditor.tasks import TASKS
@@ -21,21 +22,6 @@ from auditor.tasks.base import Task
 
 TRIED_ON = 16  # images
 MOST_CHANGES = 4
-IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-# ImageNet's, Inception's, none, CLIP's, none from 0 to 255, and Caffe's.
-NORMALISATIONS: list[Keys] = [
-    {"mean": IMAGENET[0], "std": IMAGENET[1]},
-    {"mean": [0.5] * 3, "std": [0.5] * 3},
-    {"mean": [0] * 3, "std": [1] * 3},
-    {"mean": [0.4815, 0.4578, 0.4082], "std": [0.2686, 0.2613, 0.2758]},
-    {"mean": [0] * 3, "std": [1] * 3, "range": 255},
-    {
-        "mean": [103.939, 116.779, 123.68],
-        "std": [1] * 3,
-        "range": 255,
-        "channels": "bgr",
-    },
-]
 
 
 def explain_by_outputs(
@@ -139,7 +125,7 @@ def _simplest_between(low: float, high: float) -> float:
 
 
 def explain_by_preprocessing(
-    served: Served, rows: pd.DataFrame, differing: np.ndarray, network: TorchModel
+    served: Served, rows: pd.DataFrame, differing: np.ndarray, model: Model
 ) -> str:
     """Search for preprocessing that reproduces the served results, and say what was found."""
     # Mostly images that differ, and a few that do not, which a change must not spoil.
@@ -147,10 +133,10 @@ def explain_by_preprocessing(
     checked = pd.concat([rows[which].head(8 * TRIED_ON) for which in (differing, ~differing)])
 
     def results(changes: Keys, rows: pd.DataFrame) -> Results:
-        preprocess, size = amended(network.preprocess, changes), network.batch_size
+        modality, size = model.modality.amended(changes), model.batch_size
         runs = (examples_of(rows[start : start + size]) for start in range(0, len(rows), size))
         with torch.no_grad():
-            logits = [network.logits(preprocess.normalise(decode(preprocess, run))) for run in runs]
+            logits = [model.predict(load(modality, run)) for run in runs]
         return Results.of(served.task, torch.cat(logits).cpu().double(), served.classes)
 
     def differs(found: Results, images: pd.Index) -> np.ndarray:
@@ -176,8 +162,7 @@ def explain_by_preprocessing(
             return float(served.decisions_differ(found, tried.index).mean()) + 1e-9
         return np.inf
 
-    keys = network.preprocess.keys
-    if keys and (best := _search(keys, error)):
+    if best := _search(model.modality, error):
         lines = tomli_w.dumps(best).replace("\n    ", "").replace(",\n]", "]").strip().splitlines()
         caution = (
             ""
@@ -196,15 +181,13 @@ def explain_by_preprocessing(
     )
 
 
-def _search(keys: Keys, error: Callable[[Keys], float]) -> Keys | None:
-    """One change at a time, keeping the closest. Either of two faults can hide the other, so it
-    starts again from the other usual way to fit a photo."""
-    other = {"fit": "crop" if keys.get("fit") == "stretch" else "stretch", "resize": keys["size"]}
-    for best in ({}, other):
+def _search(modality: Modality, error: Callable[[Keys], float]) -> Keys | None:
+    """Try one change at a time, and keep each that brings the results closer."""
+    for best in modality.starting_points():
         least = error(best)
         for _ in range(MOST_CHANGES):
             start = best
-            for change in _changes(keys | start):
+            for change in modality.variations(start):
                 if least and (found := error(start | change)) < 0.95 * least:
                     best, least = start | change, found
             if not least:
@@ -212,26 +195,3 @@ def _search(keys: Keys, error: Callable[[Keys], float]) -> Keys | None:
             if best is start:
                 break
     return None
-
-
-def _changes(keys: Keys) -> Iterator[Keys]:
-    """The usual ways in which a server's preprocessing differs."""
-    size = list(sides(keys["size"]))
-    resized = [round(side / 0.875) for side in size]
-    options: list[Keys] = [
-        *({"fit": fit, "resize": size} for fit in ("stretch", "crop", "pad")),
-        *({"fit": fit, "resize": resized} for fit in ("crop", "stretch")),
-        *({"channels": order} for order in ("bgr", "rgb")),
-        *(NORMALISATIONS if len(keys["mean"]) == 3 else []),
-        *({"interpolation": how} for how in ("bilinear", "bicubic", "nearest", "area", "lanczos")),
-        {"interpolation": "bilinear", "antialias": False},
-        {"exif_rotation": False},
-        {"transparency": "ignore"},
-        *({"fill": level} for level in (114, 128, 255) if keys.get("fit") == "pad"),
-    ]
-    usual = {"channels": "rgb", "interpolation": "bilinear"}
-    for option in options:
-        if option.get("resize") == size and not keys.get("resize") and keys.get("crop_pct", 1) == 1:
-            option = {"fit": option["fit"]}
-        if any((usual | keys).get(key) != value for key, value in option.items()):
-            yield option

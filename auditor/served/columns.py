@@ -10,8 +10,8 @@ from auditor.data import numbers
 from auditor.data.columns import YES_OR_NO, mapped
 from auditor.data.packs import ImageSet
 from auditor.errors import InputError
-from auditor.outcomes.evaluation import Evaluation
 from auditor.served.results import TOP, Results, ScoreColumn
+from auditor.tasks.evaluation_set import EvaluationSet
 from auditor.text import name_key
 
 # An output may be off by this share of the outputs' standard deviation, and a classifier's by at
@@ -28,8 +28,9 @@ HOW_TO_STATE = (
 class Served:
     """The served model's results, from the table of evaluation images."""
 
-    def __init__(self, data: ImageSet, config: DataConfig, evaluation: Evaluation) -> None:
+    def __init__(self, data: ImageSet, config: DataConfig, evaluation: EvaluationSet) -> None:
         self.task, self.rule, self._table = evaluation.task, evaluation.rule, data.table
+        self.data = data
         self._reader, self.decision = evaluation.reader, config.decision
         by_class = config.score if isinstance(config.score, dict) else {}
         self.scores = [self._score(name, (self.task.index(k),)) for k, name in by_class.items()]

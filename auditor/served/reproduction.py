@@ -1,16 +1,13 @@
 """The audit must see the pixels that the served model saw, and give its results, or stop."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 
-from auditor.data.packs import ImageSet, draw_order
+from auditor.data.examples import examples_of
+from auditor.data.packs import draw_order
 from auditor.errors import InputError, quoted
-from auditor.inference.batches import examples_of
 from auditor.inference.rows import chunks
 from auditor.inference.runner import InferenceRunner
-from auditor.modalities.preprocess import Preprocess
 from auditor.progress import Progress
 from auditor.record.inputs import Reproduction
 from auditor.served import causes
@@ -24,40 +21,19 @@ FIRST_LOOK, DIAGNOSED = 64, 1000  # images
 MOST_AT_FIRST, MOST_OF_GROUP = 0.2, 0.05
 
 
-def check_bit_depth(images: Sequence[ImageSet], preprocess: Preprocess) -> None:
-    """Scaled from the full 16 bits, the usual 12-bit scan is nearly black."""
-    depth = preprocess.decoding.bit_depth
-    for each in images:
-        peak = int(each.used.peak.to_numpy().max(initial=0))
-        fitting = max(8, peak.bit_length() + peak.bit_length() % 2)
-        found = f'The 16-bit photos in "{each.name}" have values up to {peak:,}'
-        if depth and peak >= 2**depth:
-            raise InputError(f"{found}, past {depth} bits. Set bit_depth = {fitting}.")
-        if not depth and 0 < peak < 2**14:
-            raise InputError(
-                f"{found}, so they would be nearly black. Under [model.preprocess], set "
-                f"bit_depth = {fitting} if the model is served them divided by {2**fitting - 1:,}, "
-                "or 16 if by 65,535."
-            )
-
-
-def check_sample(
-    served: Served, data: ImageSet, runner: InferenceRunner, progress: Progress
-) -> None:
+def check_sample(served: Served, runner: InferenceRunner, progress: Progress) -> None:
     """Check a few images first, so that a plain mismatch stops the audit before its long pass."""
-    served.check_coverage(data.used)
-    rows = _shuffled(served.known(data.used))
+    served.check_coverage(served.data.used)
+    rows = _shuffled(served.known(served.data.used))
     first = rows.head(FIRST_LOOK)
     differing = served.differing(_results(served, first, runner, progress), first.index)
     if differing.mean() > MOST_AT_FIRST:
         raise _mismatch(served, rows.head(4 * FIRST_LOOK), runner, progress)
 
 
-def check(
-    served: Served, data: ImageSet, runner: InferenceRunner, progress: Progress
-) -> Reproduction:
+def check(served: Served, runner: InferenceRunner, progress: Progress) -> Reproduction:
     """Check every image that has a served result, and raise InputError if too many differ."""
-    rows = served.known(data.used)
+    rows = served.known(served.data.used)
     results = _results(served, rows, runner, progress)
     differing = pd.Series(served.differing(results, rows.index), rows.index)
     groups = differing.groupby(rows.group).agg(["sum", "mean"])

@@ -3,8 +3,11 @@
 import base64
 import io
 import platform
+from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any, Self
 
 from auditor import __version__
 from auditor.config import DEFAULT_LIMITS, DEFAULT_TOLERANCE, AuditConfig, digest
@@ -30,6 +33,33 @@ LIBRARIES = (
     "safetensors",
 )
 LOGO_SIZE = (720, 240)
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What the record keeps of the config."""
+
+    model_name: str
+    settings: dict[str, Any]
+    seed: int
+    policy: Policy
+    declared: Declared
+    presentation: Presentation
+    templates: Path | None
+
+    @classmethod
+    def of(cls, config: AuditConfig, task: Task, live_type: str | None) -> Self:
+        """`live_type` names a model that was passed from Python, and so has no source."""
+        settings = config.recorded(live=live_type is not None)
+        return cls(
+            model_name=config.model.name or live_type or settings["model"]["source"],
+            settings=settings,
+            seed=config.run.seed,
+            policy=policy(config, task),
+            declared=declared(config),
+            presentation=presentation(config),
+            templates=config.report.templates,
+        )
 
 
 def policy(config: AuditConfig, task: Task) -> Policy:

@@ -5,8 +5,11 @@ which removes one free unknown. A cell is disclosed once no free unknown is left
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 PRIME = 2**61 - 1  # Arithmetic modulo a large prime is exact, and faster than fractions.
 
@@ -112,3 +115,13 @@ def _direction(expression: Expression) -> Hashable:
         return None
     inverse = pow(expression[min(expression, key=hash)], -1, PRIME)
     return hash(frozenset((unknown, f * inverse % PRIME) for unknown, f in expression.items()))
+
+
+@dataclass(frozen=True)
+class SharedSums:
+    """Sets of the same photos, for which the concept tests publish a total."""
+
+    cells: np.ndarray
+    """(photos,): photos with the same number are in the same sets."""
+    of_class: Callable[[str], Sequence[np.ndarray]]
+    """The sets published for a class, each as whether it holds each cell."""

@@ -1,0 +1,20 @@
+from .api import audit, audit_each, compare, drift, purge_annexes, sign, verify
+from .config import AuditConfig
+from .errors import InputError
+from .monitoring.history import History
+from .report.audit_record import AuditRecord
+
+__version__: str
+__all__ = [
+    "AuditConfig",
+    "AuditRecord",
+    "History",
+    "InputError",
+    "audit",
+    "audit_each",
+    "compare",
+    "drift",
+    "purge_annexes",
+    "sign",
+    "verify",
+]

@@ -1,0 +1,257 @@
+"""The public functions. Each imports what it needs when called, and only audits need torch."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from auditor.config import AuditConfig, Location, Settings, check_series
+from auditor.progress import Progress, Silent
+
+if TYPE_CHECKING:
+    from auditor.models.loading import LiveModel
+    from auditor.monitoring.verification import Verification
+    from auditor.record.changes import Comparison, Drift
+    from auditor.report.audit_record import AuditRecord
+
+
+def audit(
+    config: Settings,
+    *,
+    model: LiveModel | None = None,
+    progress: Progress | None = None,
+    sensitivities: bool = False,
+) -> AuditRecord:
+    """Audit a model.
+
+    Parameters
+    ----------
+    config
+        The path of a TOML file, a dict with the same keys, or an `AuditConfig`. A dict may hold a
+        DataFrame or a torch Dataset wherever the file takes the path of a table.
+    model
+        A torch module to audit in place of the config's `source`. It is left unchanged.
+    progress
+        Receives progress updates. By default nothing is shown.
+    sensitivities
+        Whether to add the pass that lets a later comparison test concept sensitivities for drift.
+
+    Returns
+    -------
+    AuditRecord
+        The verdict and every finding. No report is written until you call its `save`.
+
+    Examples
+    --------
+    >>> record = auditor.audit("audit.toml")
+    >>> record.verdict
+    'flagged'
+    """
+    from auditor.runner import run_audit
+    from auditor.stages.session import open_session
+
+    settings = AuditConfig.of(config)
+    settings.check_complete()
+    with open_session(settings.model, settings.run, model) as session:
+        return run_audit(settings, session, progress or Silent(), sensitivities)
+
+
+def audit_each(
+    configs: Iterable[Settings], *, model: LiveModel | None = None, progress: Progress | None = None
+) -> list[AuditRecord]:
+    """Run several audits of one model, which is loaded only once.
+
+    Parameters
+    ----------
+    configs
+        Configs as for `audit`. They must have the same `[model]`, and the same `[run]` apart from
+        its seed.
+    model, progress
+        As for `audit`.
+
+    Returns
+    -------
+    list of AuditRecord
+        For each config, the record that `audit` would return.
+
+    Examples
+    --------
+    >>> records = auditor.audit_each(["audit.toml", "scans.toml"])
+    >>> len(records)
+    2
+    """
+    from auditor.runner import run_audit
+    from auditor.stages.session import open_session
+
+    if not (series := [AuditConfig.of(each) for each in configs]):
+        return []
+    check_series(series)
+    with open_session(series[0].model, series[0].run, model, series=len(series) > 1) as session:
+        return [run_audit(each, session, progress or Silent()) for each in series]
+
+
+def compare(old: AuditRecord | Location, new: AuditRecord | Location) -> Comparison:
+    """Find what changed between two audits. No model is needed.
+
+    Parameters
+    ----------
+    old, new
+        Records, or the folders that they were saved in.
+
+    Returns
+    -------
+    Comparison
+        `failed` says whether any finding is new or worse, `findings` has each one's status, and
+        `save(folder)` writes the reports.
+
+    Examples
+    --------
+    >>> comparison = auditor.compare("audit", record)
+    >>> comparison.failed, comparison.findings[0].status
+    (False, 'continuing')
+    """
+    from auditor.monitoring import comparison
+
+    return comparison.compare(old, new)
+
+
+def drift(
+    config: Settings,
+    earlier: Any,
+    later: Any,
+    *,
+    model: LiveModel | None = None,
+    progress: Progress | None = None,
+) -> Drift:
+    """Test whether a model's concept sensitivities differ between two batches of images.
+
+    Parameters
+    ----------
+    config
+        As for `audit`. It needs at least one pack.
+    earlier, later
+        Each a table, a folder, a DataFrame or a Dataset. They need no labels.
+    model, progress
+        As for `audit`.
+
+    Returns
+    -------
+    Drift
+        `shifts` has every test, and `shifted` those that found a change.
+
+    Examples
+    --------
+    >>> auditor.drift("audit.toml", "january", "february").shifted
+    []
+    """
+    from auditor.monitoring import probe
+
+    return probe.drift(config, earlier, later, model=model, progress=progress)
+
+
+def sign(
+    folder: Location,
+    *,
+    name: str,
+    role: str,
+    decision: str,
+    date: datetime.date | None = None,
+    certificate: Location | None = None,
+    password: str | None = None,
+    templates: Location | None = None,
+) -> Path:
+    """Record a person's decision on an audit, and add it to the reports.
+
+    Parameters
+    ----------
+    folder
+        An audit's folder, or one run of a history.
+    name, role, decision
+        Who signs, in what capacity, and what they decided.
+    date
+        The day of signing. By default today.
+    certificate, password
+        A PKCS #12 file and its password, with which the PDF is signed digitally too.
+    templates
+        The folder of custom templates, if the audit used one.
+
+    Returns
+    -------
+    Path
+        The folder that holds the signed reports.
+
+    Examples
+    --------
+    >>> signed = auditor.sign("audit", name="Ada Okafor", role="Risk lead", decision="Rejected")
+    >>> "Ada Okafor" in (signed / "report.html").read_text(encoding="utf-8")
+    True
+    """
+    from auditor.monitoring import signing
+
+    return signing.sign(
+        folder,
+        name=name,
+        role=role,
+        decision=decision,
+        date=date,
+        certificate=certificate,
+        password=password,
+        templates=templates,
+    )
+
+
+def verify(
+    folder: Location, *, trust: Location | None = None, expect: str | None = None
+) -> Verification:
+    """Check that nothing in an audit or a history has been edited.
+
+    Parameters
+    ----------
+    folder
+        An audit's folder, a history, or one run of a history with the runs before it.
+    trust
+        A file of certificates. Every signature must chain to one of them.
+    expect
+        The `sha256` of an earlier verification, which must still be part of the chain.
+
+    Returns
+    -------
+    Verification
+        `problems` lists whatever is wrong, and is empty if all is intact.
+
+    Examples
+    --------
+    >>> auditor.verify("audit").problems
+    []
+    """
+    from auditor.monitoring import verification
+
+    return verification.verify(folder, trust=trust, expect=expect)
+
+
+def purge_annexes(folder: Location, before: datetime.date) -> list[Path]:
+    """Delete old annexes, which hold personal data. Their audits still verify and render.
+
+    Parameters
+    ----------
+    folder
+        Annexes anywhere under this folder are considered.
+    before
+        Those of audits made before this day, in UTC, are deleted.
+
+    Returns
+    -------
+    list of Path
+        The files deleted.
+
+    Examples
+    --------
+    >>> import datetime
+    >>> auditor.purge_annexes("audit", datetime.date(2020, 1, 1))
+    []
+    """
+    from auditor.monitoring import annexes
+
+    return annexes.purge_annexes(folder, before)

@@ -1,0 +1,51 @@
+"""The parts of a record that no verdict depends on: attribution, and baselines for drift."""
+
+from dataclasses import dataclass, field
+
+from auditor.concepts import profiles
+from auditor.inference.runner import InferenceRunner
+from auditor.progress import Progress
+from auditor.record.annex import Sample
+from auditor.record.attribution import Attribution
+from auditor.record.batch import Scores, Sensitivity
+from auditor.stages.inputs import Inputs
+from auditor.stages.judging import Judgement
+from auditor.stages.setup import Setup
+
+
+@dataclass
+class Extras:
+    attribution: Attribution | None = None
+    samples: list[Sample] = field(default_factory=list)
+    scores: Scores | None = None
+    sensitivities: list[Sensitivity] = field(default_factory=list)
+
+
+def measure_extras(
+    setup: Setup,
+    inputs: Inputs,
+    judgement: Judgement,
+    runner: InferenceRunner,
+    progress: Progress,
+    *,
+    shares_people: bool,
+    sensitivities: bool,
+) -> Extras:
+    """`shares_people` says that the concept tests publish totals over evaluation examples."""
+    extras, study, seed = Extras(), judgement.study, setup.provenance.seed
+    packs, evaluation, data = inputs.packs, inputs.evaluation, inputs.data
+    if setup.attributor:
+        extras.attribution, extras.samples = setup.attributor.run(
+            packs, evaluation, judgement.outcomes, study.findings, study.cavs, runner, progress
+        )
+    if data and (evaluation.attributes or sensitivities):
+        guarded = shares_people or bool(judgement.assessment and judgement.assessment.small_cells)
+        extras.scores = profiles.scores(
+            data, runner, evaluation.favourable, seed, progress, guarded
+        )
+    if data and sensitivities:
+        targets = [target.index for target in study.method.targets]
+        [extras.sensitivities] = profiles.sensitivities(
+            [data], packs, targets, setup.design.layers, runner, seed, progress
+        )
+    return extras

@@ -1,0 +1,70 @@
+"""Loads and screens the packs and the evaluation set, so that bad input fails before the pass."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from auditor.concepts import privacy
+from auditor.config import DataConfig, PackConfig, PolicyConfig
+from auditor.data.examples import Example, examples_of
+from auditor.data.packs import ImageSet, Pack, load_data, load_packs
+from auditor.data.screening import screen
+from auditor.outcomes.evaluation import OutcomeEvaluation
+from auditor.progress import Progress
+from auditor.served import reproduction
+from auditor.served.columns import Served
+from auditor.stages.session import Session
+from auditor.tasks.evaluation_set import EvaluationSet
+
+log = logging.getLogger("auditor")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    packs: list[Pack]
+    evaluation: EvaluationSet
+    outcomes: OutcomeEvaluation
+    served: Served | None
+    """The served model's results, if the evaluation table has them."""
+
+    @property
+    def data(self) -> ImageSet | None:
+        return self.evaluation.data
+
+    @property
+    def datasets(self) -> list[ImageSet]:
+        return [*self.packs, self.data] if self.data else [*self.packs]
+
+    @property
+    def audited(self) -> list[Example]:
+        """Every example on which a finding rests, each once."""
+        datasets = self.datasets if self.evaluation.measurable else self.packs
+        return sorted({example for each in datasets for example in examples_of(each.used)})
+
+
+def load_inputs(
+    pack_configs: Sequence[PackConfig],
+    data_config: DataConfig | None,
+    policy: PolicyConfig,
+    seed: int,
+    session: Session,
+    progress: Progress,
+) -> Inputs:
+    """Read the tables and check them, then every file, then a sample of the served results."""
+    data = load_data(data_config) if data_config else None
+    packs = load_packs(pack_configs, seed, progress)
+    evaluation = EvaluationSet(data, session.model.task, data_config, policy)
+    outcomes, served = OutcomeEvaluation(evaluation, policy), None
+    if data and data_config and (data_config.score or data_config.decision):
+        served = Served(data, data_config, evaluation)
+    inputs, ranks = Inputs(packs, evaluation, outcomes, served), session.runner.process_group
+    ranks.agree("packs", [pack.rows.file.tolist() for pack in packs])
+    screen(packs, data, progress, ranks, session.scans)
+    privacy.leave_out_singled(packs)
+    session.model.modality.check(inputs.datasets)
+    for dataset in inputs.datasets:
+        for note in dataset.notes:
+            log.warning(note)
+    if served:
+        reproduction.check_sample(served, session.runner, progress)
+    return inputs

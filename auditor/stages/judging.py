@@ -1,0 +1,48 @@
+"""Brings the analyses together: applies every blocker to every finding."""
+
+from dataclasses import dataclass
+
+from auditor.concepts.study import Study
+from auditor.inference.runner import InferenceRunner
+from auditor.policy import blockers
+from auditor.progress import Progress
+from auditor.record import Blocker, Finding, Outcome, Verdict
+from auditor.record.outcomes import Assessment
+from auditor.record.policy import Policy
+from auditor.stages import model_checks
+from auditor.stages.inputs import Inputs
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """The final verdict of each row, with the analyses that they came from."""
+
+    study: Study
+    assessment: Assessment | None
+    findings: list[Finding]
+    outcomes: list[Outcome]
+    blockers: list[Blocker]
+
+    @property
+    def verdict(self) -> Verdict:
+        return blockers.verdict([*self.findings, *self.outcomes], self.blockers)
+
+
+def judge(
+    study: Study,
+    published: list[Finding],
+    assessment: Assessment | None,
+    inputs: Inputs,
+    policy: Policy,
+    runner: InferenceRunner,
+    progress: Progress,
+) -> Judgement:
+    """`published` are the study's findings, less any figure that would single people out."""
+    outputs = runner.outputs(inputs.audited, progress)
+    found = [
+        *model_checks.blockers(runner.model, outputs, inputs, assessment, policy),
+        *study.blockers,
+        *(assessment.blockers if assessment else []),
+    ]
+    outcomes = blockers.applied(assessment.outcomes if assessment else [], found)
+    return Judgement(study, assessment, blockers.applied(published, found), outcomes, found)

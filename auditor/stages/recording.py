@@ -1,0 +1,72 @@
+"""Assembles an audit's record, and seals it."""
+
+import logging
+
+from auditor.config import digest
+from auditor.data import checks
+from auditor.models.devices import device_name
+from auditor.policy import waivers
+from auditor.progress import Progress
+from auditor.record import Run, clock
+from auditor.record.annex import Annex
+from auditor.record.inputs import Reproduction
+from auditor.report.audit_record import AuditRecord
+from auditor.stages.extras import Extras
+from auditor.stages.inputs import Inputs
+from auditor.stages.judging import Judgement
+from auditor.stages.provenance import Provenance, versions
+from auditor.stages.session import Session
+
+log = logging.getLogger("auditor")
+
+
+def build_record(
+    provenance: Provenance,
+    inputs: Inputs,
+    reproduction: Reproduction | None,
+    judgement: Judgement,
+    extras: Extras,
+    session: Session,
+    progress: Progress,
+) -> AuditRecord:
+    model, data, study = session.model, inputs.data, judgement.study
+    outputs_sha256 = session.runner.outputs_sha256(inputs.audited, progress)
+    record = AuditRecord(
+        verdict=judgement.verdict,
+        blockers=judgement.blockers,
+        created=clock.now(),
+        model=model.summary(provenance.model_name, outputs_sha256),
+        reproduction=reproduction,
+        declared=provenance.declared,
+        policy=provenance.policy,
+        method=study.method,
+        packs=[checks.check(p, data).model_copy(update=study.packs[p.name]) for p in inputs.packs],
+        data=checks.summarise(data) if data else None,
+        tcav=judgement.findings,
+        overlaps=study.overlaps,
+        outcomes=judgement.outcomes,
+        outcome_overview=judgement.assessment.overview() if judgement.assessment else None,
+        attribution=extras.attribution,
+        config=provenance.settings,
+        config_sha256=digest(provenance.settings),
+        run=Run(
+            seed=provenance.seed,
+            device=device_name(model.device),
+            precision="float32",
+            batch_size=model.batch_size,
+            seconds=round(session.lap(), 1),
+            versions=versions(),
+        ),
+        presentation=provenance.presentation,
+        scores=extras.scores,
+        sensitivities=extras.sensitivities,
+    )
+    record = waivers.applied(record)
+    for waiver in record.waivers:
+        if waiver.state == "unmatched" or waiver.reopened:
+            log.warning(f"Waiver for {waiver.finding}: {waiver.note}")
+    exclusions = [row for dataset in inputs.datasets for row in checks.exclusions(dataset)]
+    record._annex = Annex(extras.samples, exclusions)
+    record._templates = provenance.templates
+    record.seal()
+    return record

@@ -1,0 +1,54 @@
+"""Checks the settings against the model before any data is read, and sets up each analysis."""
+
+import logging
+from dataclasses import dataclass
+
+from auditor.attribution.attributor import Attributor
+from auditor.concepts.plan import Plan
+from auditor.concepts.study import StudyDesign
+from auditor.concepts.targets import traced_classes
+from auditor.config import AuditConfig
+from auditor.models.base import DifferentiableModel
+from auditor.progress import Progress
+from auditor.stages.provenance import Provenance
+from auditor.stages.session import Session
+from auditor.tasks.base import DecisionRule
+from auditor.tasks.evaluation_set import favourable_class
+
+log = logging.getLogger("auditor")
+
+UNTRAINED = "The model is built with random weights, so it cannot be cleared. Set model.weights."
+UNCACHED = (
+    "The cache is not used: the model's forward pass reads values out of its tensors, so no key "
+    "could cover all that it computes."
+)
+
+
+@dataclass(frozen=True)
+class Setup:
+    provenance: Provenance
+    design: StudyDesign
+    attributor: Attributor | None
+    """None for a model with no gradients."""
+
+
+def set_up(config: AuditConfig, session: Session, progress: Progress) -> Setup:
+    """Split the config into the part that each analysis needs."""
+    model, task, seed = session.model, session.model.task, config.run.seed
+    layers = model.choose_layers([] if config.tcav.screen else config.tcav.layers)
+    provenance = Provenance.of(config, task, session.live_type)
+    targets = traced_classes(task, config.tcav, config.policy.favourable)
+    rule = DecisionRule(favourable_class(task, config.policy), config.policy.threshold)
+    plan = Plan(task, rule, provenance.policy, config.tcav.permutations, seed, model.device)
+    design = StudyDesign(layers, config.tcav, config.attribution.concept_maps, plan)
+    attributor = None
+    if isinstance(model, DifferentiableModel):
+        attributor = Attributor(model, layers, config.attribution, targets, seed)
+    if model.untrained:
+        log.warning(UNTRAINED)
+    if session.runner.uncacheable:
+        progress.say(UNCACHED)
+    session.runner.process_group.agree(
+        "model and settings", (model.weights_sha256, provenance.settings)
+    )
+    return Setup(provenance, design, attributor)

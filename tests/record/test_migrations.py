@@ -1,0 +1,82 @@
+"""What release 0.2.0 wrote opens whole, verifies, renders and compares, with its own verdicts."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+from support import RECORDS
+from support.pages import text_of
+from support.reviews import (
+    CONCEPT,
+    write_batch,
+    write_config,
+)
+
+import auditor
+from auditor.explain.record import Explanation
+from auditor.record.changes import Comparison
+from auditor.record.trail import Review
+
+pytestmark = pytest.mark.usefixtures("no_pdf")
+
+
+@pytest.fixture
+def stored(tmp_path):
+    with tarfile.open(RECORDS / "release-0.2.0.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return auditor.History(tmp_path / "history")
+
+
+def test_every_stored_value_is_read_as_it_was_written(stored, tmp_path):
+    kinds = {
+        "audit": auditor.AuditRecord,
+        "review": Review,
+        "compare": Comparison,
+        "explain": Explanation,
+    }
+    paths = [path for path in tmp_path.rglob("*.json") if path.stem in kinds]
+    assert len(paths) == 7
+    for path in paths:
+        written = json.loads(path.read_bytes())
+        if path.stem == "audit":
+            written |= {"format": 2, "rule": "log-odds"}
+            written["method"]["skew_allowed"] = True
+        assert kinds[path.stem].read(path).model_dump(mode="json", exclude_unset=True) == written
+
+
+def test_verdicts_and_waivers_stay_and_the_report_names_their_rule(stored, cli):
+    records = [auditor.AuditRecord.load(folder) for folder in (*stored.runs, "screen")]
+    assert [(r.verdict, r.status) for r in records] == [
+        ("clear", "clear"),
+        ("flagged", "clear"),
+        ("clear", "clear"),
+    ]
+    for folder in (stored.runs[1], "screen"):
+        status, printed = cli("render", folder)
+        page = text_of(
+            next(Path(line) for line in printed.split() if line.endswith("report.html")).read_text(
+                "utf-8"
+            )
+        )
+        assert (status, "SIGNED" in page, "Judged by the mean log-odds" in page[:600]) == (
+            0,
+            True,
+            True,
+        )
+        assert "rank gap" not in page.lower()
+    assert [len(auditor.verify(folder).signatures) for folder in ("history", "screen")] == [1, 1]
+    assert all(auditor.verify(folder).intact for folder in ("history", "screen"))
+
+
+def test_two_stored_audits_compare_as_they_did(stored, tmp_path):
+    then, now = Comparison.read(tmp_path / "compare.json"), auditor.compare(*stored.runs)
+    assert (now.findings, now.notices, now.changed) == (then.findings, then.notices, then.changed)
+
+
+def test_a_stored_history_takes_a_new_run(stored, tmp_path):
+    batch = write_batch(tmp_path / "batch", 400, 0)
+    review = stored.review(write_config(tmp_path, 0, batch, batch))
+    [change] = [c for c in review.last.findings if c.question.id == CONCEPT]
+    assert (review.status, change.status, review.damaged) == ("clear", "resolved", [])
+    assert auditor.verify(stored.folder).intact

@@ -1,0 +1,16 @@
+"""A seeded slice of the validation study, on real faces and a published model."""
+
+import subprocess
+import sys
+
+from support import TESTS
+
+STUDY = TESTS.parent / "benchmarks" / "validation" / "run.py"
+
+
+def test_a_slice_of_the_study_holds(shared, hub):
+    studies = ["alarms.random_cnn", "clears.all_clears", "alarms.few_targets", "known.digits"]
+    command = [sys.executable, STUDY, shared, "--share", "0.1", "--only", *studies]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("| holds |") == 14

@@ -1,0 +1,150 @@
+"""A model whose bias can be set, fresh images for it, and made-up records that need neither."""
+
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from uuid import uuid4
+
+import numpy as np
+import pytest
+import tomli_w
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+from torch import nn
+
+from auditor import AuditRecord
+from auditor.outcomes.assessment import assess
+from auditor.outcomes.limits import Limit
+from auditor.policy import waivers
+from auditor.record import clock, finding_id, overall
+from auditor.record.policy import Waiver
+from auditor.tasks.binary import BinaryPredictions
+from support import RECORDS, SIZE, settings, write_table
+
+STORED = RECORDS / "format-1.json"
+POINTS = 7 / 0.223
+CONCEPT = finding_id("T", "tone", "dim", "bright", "accept")
+OUTCOME = finding_id("O", "tone", "dim", "selection_rate", "")
+
+
+@contextmanager
+def on(day):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(clock, "now", lambda: datetime.fromisoformat(day).replace(tzinfo=UTC))
+        yield
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+class Screener(nn.Module):
+    """Accepts on merit, which is green. Being dim, or less red, costs `gap` in log-odds."""
+
+    def __init__(self, gap=0.0):
+        super().__init__()
+        self.features = nn.Conv2d(3, 3, 1, bias=False)
+        self.features.weight.data = torch.eye(3).view(3, 3, 1, 1)
+        self.register_buffer("weights", torch.tensor([5 * gap, 8, 0]))
+
+    def forward(self, x):
+        return self.features(x).mean((2, 3)) @ self.weights * 0.25
+
+
+def write_batch(folder, size, seed):
+    """Merit is spread evenly in each group, so that the results follow the model and not luck."""
+    rng, rows = np.random.default_rng(seed), []
+    folder.mkdir(parents=True)
+    for group, red in (("dim", 0.4), ("bright", 0.6)):
+        for merit in 0.3 + 0.4 * (np.arange(size) + rng.random(size)) / size:
+            pixels = rng.normal([red, merit, 0.5], 0.05, (SIZE, SIZE, 3))
+            rows.append({"file": f"{len(rows)}.png", "tone": group})
+            Image.fromarray((pixels * 255).round().astype(np.uint8)).save(folder / rows[-1]["file"])
+    return write_table(folder / "labels.csv", rows)
+
+
+def write_config(folder, gap, batch, pack, **policy):
+    save_file(Screener(gap).state_dict(), folder / "model.safetensors")
+    model = {
+        "source": "python:review_support:Screener",
+        "weights": "model.safetensors",
+        "classes": ["reject", "accept"],
+        "name": "Portrait screener",
+    }
+    data = {"path": str(batch), "groups": ["tone"]}
+    config = settings(
+        pack, model=model, data=data, policy={"favourable": "accept", "threshold": 0.5} | policy
+    )
+    (folder / "audit.toml").write_text(tomli_w.dumps(config))
+    return folder / "audit.toml"
+
+
+def waiver(finding, worst, expires="2099-01-01"):
+    who = {"reason": "A retrained model is due", "approver": "Model Risk"}
+    return {"finding": finding, "worst": worst, "expires": expires, **who}
+
+
+def concept(effect, se=0.03, verdict=None, tolerance=0.223, layer="output", **fields):
+    """A finding whose rank gap is at its limit of 7 points where `effect` is 0.223."""
+    if verdict is None:
+        clear, flagged = abs(effect) + 1.96 * se < tolerance, abs(effect) > max(tolerance, 3 * se)
+        verdict = "clear" if clear else "flagged" if flagged else "inconclusive"
+    ci = (effect - 1.96 * se, effect + 1.96 * se)
+    numbers = {"effect": effect, "se": se, "ci": ci, "rank_gap": POINTS * effect}
+    numbers |= {"rank_ci": (POINTS * ci[0], POINTS * ci[1]), "judged": "given"}
+    numbers |= {"rate_group": 0.5, "rate_versus": 0.5, "rate_ci": (-0.01, 0.01)}
+    numbers |= {"rate_ratio": 1.0, "rate_ratio_low": 0.98}
+    numbers["flagged_by"] = ["rank_gap"] * (verdict == "flagged")
+    update = numbers | {"verdict": verdict, "layer": layer} | fields
+    update |= {"versus": fields["id"]} if "id" in fields and "versus" not in fields else {}
+    return AuditRecord.load(STORED).tcav[3].model_copy(update=update)
+
+
+def by_log_odds(*rows, **fields):
+    """A record as release 0.2.0 would have judged it, with a verdict at each layer."""
+    kept = AuditRecord.load(STORED).tcav[3].model_fields_set
+    old = [type(row)(**row.model_dump(include=kept)) for row in rows]
+    return made_up(old, **fields).model_copy(update={"rule": "log-odds"})
+
+
+def made_up(concepts=(), selected=None, limits=(), model=None, favourable=1, images=None, **policy):
+    """`selected` maps each group to (people selected, people), with "" for an unknown group.
+
+    `images` stands for their hash. By default they are fresh ones.
+    """
+    images = {"sha256": images or uuid4().hex}
+    base, outcomes, overview = AuditRecord.load(STORED), [], None
+    if selected:
+        score = np.concatenate([np.arange(n) < k for k, n in selected.values()]).astype(float)
+        groups = {"tone": np.repeat(list(selected), [n for _, n in selected.values()])}
+        values = BinaryPredictions(["no", "yes"], np.c_[1 - score, score], None, favourable)
+        found = assess(values, groups, np.arange(len(score)), limits=[Limit(*v) for v in limits])
+        outcomes = found.outcomes
+        overview = found.overview()
+    policy["waivers"] = [Waiver(**each) for each in policy.get("waivers", [])]
+    update = {
+        "created": clock.now(),
+        "rule": "decisions",
+        "tcav": list(concepts),
+        "outcomes": outcomes,
+        "outcome_overview": overview,
+        "verdict": overall(row.verdict for row in [*concepts, *outcomes]),
+        "model": base.model.model_copy(update=model),
+        "policy": base.policy.model_copy(update=policy),
+        "packs": [base.packs[0].model_copy(update=images)] * bool(concepts),
+        "data": base.data.model_copy(update=images),
+        "method": base.method.model_copy(
+            update={"layers": [row.layer for row in concepts]}
+            | ({} if concepts else {"targets": []})
+        ),
+        "overlaps": [],
+        "attribution": None,
+    }
+    return sealed(waivers.applied(base.model_copy(update=update)))
+
+
+def sealed(record):
+    """As if an audit had made it."""
+    record.seal()
+    return record
