@@ -11,7 +11,7 @@ from auditor.report.audit_record import AuditRecord
 from auditor.report.charts import Axis
 from auditor.report.folder import EXPLANATION, documents, refuse_history, save_explanation
 from auditor.report.formats import Scale
-from auditor.report.pages import Pages
+from auditor.report.pages import AuditPages
 
 ANNEX = "explain-annex"
 
@@ -22,7 +22,7 @@ def save(explanation: Explanation, audit: AuditRecord | None, folder: Path) -> l
     refuse_history(folder)
     dump = explanation.dump()
     # The pages' frame shows the record's date, which here is the explanation's.
-    pages = Pages(audit.model_copy(update={"created": explanation.created}), audit._templates)
+    pages = AuditPages(audit.model_copy(update={"created": explanation.created}), audit._templates)
     findings = {finding.id: finding for finding in explanation.findings}
     decisions = {decision.target: decision for decision in explanation.decisions}
     context: dict[str, Any] = {

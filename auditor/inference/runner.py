@@ -99,7 +99,7 @@ class InferenceRunner:
         return torch.from_numpy(self._stores["logits"].get(examples)).double()
 
     def features(self, examples: Sequence[Example], name: str, progress: Progress) -> np.ndarray:
-        """Return the "pooled" or "raw_input" features of `Model.observe`, as (examples, features)."""
+        """Return the "pooled" or "raw_input" features of `Model.observe`."""
         self._observe(examples, name, progress)
         return self._stores[name].get(examples)
 

@@ -85,7 +85,7 @@ class Model(ABC):
         """Return what an audit keeps of every example, as (examples, columns) tensors.
 
         Beside the "logits", they are two descriptions by which examples are compared: the
-        "pooled" features of the model's backbone, if it has one, and the modality's "raw_input" ones.
+        "pooled" features of the model's backbone, if it has one, and those of the "raw_input".
         """
         logits = self.predict(x)
         return {

@@ -13,7 +13,7 @@ from auditor.record.trail import REVIEW, SIGNATURE, Review, Signature, Trail
 from auditor.report import folder as folders
 from auditor.report import pdf
 from auditor.report.audit_record import AuditRecord
-from auditor.report.pages import Pages
+from auditor.report.pages import AuditPages
 from auditor.store import storage
 from auditor.store.storage import HEAD, MANIFEST, Manifest
 from auditor.text import tidy
@@ -64,7 +64,7 @@ def sign(
             created=now,
             certificate=signer.certificate if signer else None,
         )
-        pages = Pages(record, overrides, Trail(trail.review, [*trail.signatures, signature]))
+        pages = AuditPages(record, overrides, Trail(trail.review, [*trail.signatures, signature]))
         reports = folders.documents(pages, "report", dump, {RECORD: dump}, annex=None)
         if signer:
             statement = storage.sha256(signature.dump())

@@ -12,6 +12,7 @@ from auditor.record.attribution import Attribution
 from auditor.record.base import MIN_CLEAR, MIN_TESTED, Document, Verdict, finding_id
 from auditor.record.batch import Scores, Sensitivity
 from auditor.record.blockers import Blocker
+from auditor.record.header import Header
 from auditor.record.inputs import (
     GroupCount,
     ImageSummary,
@@ -102,6 +103,15 @@ class Record(Document):
     def __eq__(self, other: object) -> bool:
         # The annex travels with a fresh record, but is no part of it.
         return isinstance(other, Record) and dict(self) == dict(other)
+
+    @property
+    def header(self) -> Header:
+        return Header(
+            model=self.model.name,
+            created=self.created,
+            version=self.run.versions["concept-auditor"],
+            presentation=self.presentation,
+        )
 
     @property
     def deciding(self) -> list[Finding | Outcome]:

@@ -16,7 +16,7 @@ from auditor.record.annex import Annex
 from auditor.record.changes import Comparison
 from auditor.record.trail import Trail
 from auditor.report import exports, junit, pdf
-from auditor.report.pages import Pages, environment
+from auditor.report.pages import AuditPages, Pages, environment
 from auditor.store import storage
 from auditor.store.storage import MANIFEST, Manifest
 
@@ -94,7 +94,7 @@ def save_comparison(
         raise InputError(f"{folder} holds an audit. A comparison needs a folder of its own.")
     if later is None:
         raise InputError("A comparison that was read back cannot be rendered. Compare again.")
-    pages, dump = Pages(later, templates), comparison.dump()
+    pages, dump = AuditPages(later, templates), comparison.dump()
     files = documents(pages, "compare", dump, {COMPARISON: dump}, with_pdf, comparison=comparison)
     files["junit.xml"] = junit.of_comparison(comparison)
     files["summary.md"] = pages.render("compare.md", comparison=comparison).encode()
@@ -185,7 +185,7 @@ def rerender(
 def _render(
     record: Record, dump: bytes, annex: Annex | None, templates: Path | None, trail: Trail
 ) -> dict[str, bytes]:
-    pages = Pages(record, templates, trail)
+    pages = AuditPages(record, templates, trail)
     files = documents(pages, "report", dump, {RECORD: dump}, annex=annex)
     if annex:
         files |= documents(pages, "annex", dump, {}, annex=annex)

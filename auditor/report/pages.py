@@ -11,9 +11,11 @@ import jinja2
 import tomli_w
 
 from auditor.errors import InputError
+from auditor.modalities.nouns import IMAGE
 from auditor.policy.limits import Limits
 from auditor.record import MIN_CLEAR, MIN_TESTED, Record
 from auditor.record.base import MIN_SHOWN
+from auditor.record.header import Header
 from auditor.record.trail import Trail
 from auditor.report import changes, charts, clauses, formats, pdf
 from auditor.report.exports import markdown
@@ -80,24 +82,11 @@ def _toml(settings: dict[str, Any]) -> str:
 
 
 class Pages:
-    def __init__(
-        self, record: Record, overrides: Path | None = None, trail: Trail | None = None
-    ) -> None:
-        trail = trail or Trail()
+    """Renders templates inside the frame that every document shares."""
+
+    def __init__(self, header: Header, overrides: Path | None = None, **variables: Any) -> None:
         self._env, self._overridden = environment(overrides), overrides is not None
-        self.summary = summary = summarise(record, trail)
-        evidence = clauses.evidence(record, trail, pdf.available())
-        self._env.globals |= {
-            "record": record,
-            "review": trail.review,
-            "signatures": trail.signatures,
-            "summary": summary,
-            "scale": summary.scale,
-            "task": recorded_task(record.model),
-            "limits": partial(Limits.of, record.policy, recorded_task(record.model).continuous),
-            "evidence": evidence,
-            "clause_maps": clauses.clause_maps(self._env, evidence),
-        }
+        self._env.globals |= {"header": header, "noun": IMAGE, **variables}
 
     @cached_property
     def printer(self) -> Printer:
@@ -110,3 +99,27 @@ class Pages:
             if not self._overridden:
                 raise
             raise InputError(f"{name} failed with your templates: {error}") from None
+
+
+class AuditPages(Pages):
+    """Renders the pages of one audit."""
+
+    def __init__(
+        self, record: Record, overrides: Path | None = None, trail: Trail | None = None
+    ) -> None:
+        trail, task = trail or Trail(), recorded_task(record.model)
+        self.summary = summarise(record, trail)
+        evidence = clauses.evidence(record, trail, pdf.available())
+        super().__init__(
+            record.header,
+            overrides,
+            record=record,
+            review=trail.review,
+            signatures=trail.signatures,
+            summary=self.summary,
+            scale=self.summary.scale,
+            task=task,
+            limits=partial(Limits.of, record.policy, task.continuous),
+            evidence=evidence,
+        )
+        self._env.globals["clause_maps"] = clauses.clause_maps(self._env, evidence)

@@ -16,7 +16,7 @@ from auditor.attribution.methods import METHODS
 from auditor.attribution.sampling import matched
 from auditor.errors import InputError
 from auditor.report.audit_record import AuditRecord
-from auditor.report.pages import Pages
+from auditor.report.pages import AuditPages
 
 LAYER = {"layers": ["features"]}
 
@@ -29,7 +29,7 @@ def audit(table, model=None, tcav=LAYER, run_settings=None, **attribution):
 
 
 def page(record, name="report.html"):
-    return Pages(record).render(name, annex=record._annex, record_sha256="0" * 64)
+    return AuditPages(record).render(name, annex=record._annex, record_sha256="0" * 64)
 
 
 def scores(record):

@@ -17,7 +17,7 @@ from support.pages import HOSTILE, program, report, text_of
 from auditor import AuditRecord, InputError
 from auditor.report import folder
 from auditor.report.formats import Scale
-from auditor.report.pages import Pages
+from auditor.report.pages import AuditPages
 from auditor.report.summary import summarise
 
 
@@ -176,12 +176,12 @@ def test_a_folder_overrides_any_template_and_adds_clause_maps(record, tmp_path):
     )
     rules = 'name="House rules"\nversion="1"\nchecked="today"\n[[clauses]]\nid="1"\nasks="x"\n'
     (tmp_path / "clauses" / "house.toml").write_text(rules + 'evidence = ["policy"]')
-    text = text_of(Pages(record, tmp_path).render("report.html", annex=None, record_sha256=""))
+    text = text_of(AuditPages(record, tmp_path).render("report.html", annex=None, record_sha256=""))
     assert "Ours. Outcome checks ask" in text
     assert "House rules" in text
     (tmp_path / "clauses" / "house.toml").write_text(rules + 'evidence = ["polcy"]')
     with pytest.raises(InputError, match='Nearest: "policy"'):
-        Pages(record, tmp_path)
+        AuditPages(record, tmp_path)
 
 
 @pytest.mark.parametrize("source", ["file://{path}", "data:image/png;base64,AAAA"])

@@ -14,7 +14,7 @@ from support.reviews import concept, made_up
 
 import auditor
 from auditor.report import folder
-from auditor.report.pages import Pages
+from auditor.report.pages import AuditPages
 from auditor.stages import provenance
 
 pytestmark = pytest.mark.usefixtures("no_pdf")
@@ -120,7 +120,7 @@ def test_an_explanation_that_an_older_manifest_omits_is_named_and_fails_nothing(
 @pytest.mark.parametrize("with_pdf", [True, False])
 def test_the_clause_table_cites_only_what_exists(monkeypatch, with_pdf):
     monkeypatch.setattr("auditor.report.pdf.available", lambda: with_pdf)
-    page = Pages(made_up([concept(0.6)])).render("report.html", annex=None, record_sha256="0")
+    page = AuditPages(made_up([concept(0.6)])).render("report.html", annex=None, record_sha256="0")
     links = re.findall(r'<a href="#([\w-]+)">([^<]*)', page.partition('<section id="clauses">')[2])
     assert all(f'id="{anchor}"' in page for anchor, _ in links)
     assert any("PDF/A" in words for _, words in links) == with_pdf

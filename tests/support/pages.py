@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from auditor.report.pages import Pages
+from auditor.report.pages import AuditPages
 
 HOSTILE = ["<b>x</b> $x$", "=1+1", "../한국 |*a*", '"><img src=file:///etc/hostname>']
 
@@ -17,7 +17,7 @@ def text_of(page):
 
 
 def report(record):
-    return text_of(Pages(record).render("report.html", annex=None, record_sha256="0" * 64))
+    return text_of(AuditPages(record).render("report.html", annex=None, record_sha256="0" * 64))
 
 
 def program(name):
