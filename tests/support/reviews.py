@@ -67,7 +67,7 @@ def write_batch(folder, size, seed):
 def write_config(folder, gap, batch, pack, **policy):
     save_file(Screener(gap).state_dict(), folder / "model.safetensors")
     model = {
-        "source": "python:review_support:Screener",
+        "source": "python:support.reviews:Screener",
         "weights": "model.safetensors",
         "classes": ["reject", "accept"],
         "name": "Portrait screener",
