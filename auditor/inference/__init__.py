@@ -1,1 +1,1 @@
-"""Running the model over many images, and keeping what it gave."""
+"""Running a model over many examples: batching, caching and sharing the work among ranks."""

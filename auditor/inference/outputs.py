@@ -1,4 +1,4 @@
-"""What the model gave some images: scores, margins and decisions, a few classes at a time."""
+"""A model's outputs for many examples, read as scores, margins and decisions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,27 +16,27 @@ from auditor.tasks.base import DecisionRule, Task
 
 @dataclass(frozen=True)
 class Outputs:
-    """Each method gives (images, classes). No array of every image and every class is built."""
+    """Computes (examples, classes) arrays for a few classes at a time, to keep memory flat."""
 
     store: RowStore
     examples: Sequence[Example]
     task: Task
 
     def scores(self, classes: Sequence[int]) -> Floats:
-        """Log-odds, or a regression's own output."""
+        """Return these classes' scores, such as their log-odds."""
         return self.task.scores_of(self._logits(classes), classes, self.context).numpy()
 
     def margins(self, classes: Sequence[int]) -> Floats:
-        """The class's logit less the best other's, or the logit itself."""
+        """Return the values that rank examples by how near they are to getting each class."""
         return self.task.margins_of(self._logits(classes), classes, self.context).numpy()
 
     def given(self, classes: Sequence[int], rule: DecisionRule) -> NDArray[np.bool_]:
-        """Whether the model gives each image each class."""
+        """Return whether the model gives each example each of these classes."""
         return self.task.decisions(self, classes, rule)
 
     @cached_property
     def confidence(self) -> Floats | None:
-        """(images, 1): the spread of each image's logits, with three classes or more."""
+        """(examples, 1): the spread of each example's logits, if three or more classes compete."""
         if not self.task.exclusive or self.task.two_sided:
             return None
 
@@ -45,7 +45,7 @@ class Outputs:
 
         return by_chunk(spread, self.examples, self.task.width).clip(min=1e-30)
 
-    # Like an array of every class's probability, of which a run of rows is made when asked for.
+    # These two let it stand in for the array of all predictions, whose rows are made on demand.
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.examples), len(self.task.classes)

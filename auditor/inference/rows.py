@@ -1,5 +1,4 @@
-"""A row of numbers for each image. Past a budget the rows go to a temporary file, so that memory
-does not grow with images times classes."""
+"""Holds and processes a row of numbers for each example, in bounded memory."""
 
 import tempfile
 import weakref
@@ -17,6 +16,8 @@ CHUNK = 2_000_000  # numbers handled at a time
 
 
 class RowStore:
+    """Rows of float32 by key. Past a memory budget, further rows go to a temporary file."""
+
     def __init__(self, width: int) -> None:
         self.width = width
         self._rows: dict[Hashable, NDArray[np.float32]] = {}
@@ -35,7 +36,7 @@ class RowStore:
                 self._file.write(row.tobytes())
 
     def get(self, keys: Sequence[Hashable], columns: slice = slice(None)) -> NDArray[np.float32]:
-        """(keys, columns), for a run of neighbouring columns."""
+        """Return a (keys, columns) array, for a slice of neighbouring columns."""
         start, stop, _ = columns.indices(self.width)
         values = np.empty((len(keys), stop - start), np.float32)
         for row, key in zip(values, keys, strict=True):
@@ -55,7 +56,7 @@ class RowStore:
 
 
 def chunks(items: Sequence[T], width: int) -> Iterator[Sequence[T]]:
-    """Runs of items that are small enough to hold at once, at `width` numbers an item."""
+    """Split items into chunks small enough to hold at once, at `width` numbers for each item."""
     size = max(CHUNK // max(width, 1), 1)
     return (items[start : start + size] for start in range(0, len(items), size))
 
@@ -63,7 +64,7 @@ def chunks(items: Sequence[T], width: int) -> Iterator[Sequence[T]]:
 def by_chunk(
     function: Callable[[Sequence[T]], np.ndarray], items: Sequence[T], width: int
 ) -> np.ndarray:
-    """`function` on each chunk, with its rows joined.
+    """Apply `function` to each chunk, and join the rows that it returns.
 
     They go straight into one array. Small results that are kept between large temporary ones split
     up the heap, which then grows by a chunk each time.

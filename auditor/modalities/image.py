@@ -46,7 +46,13 @@ class Images(Modality):
     @property
     def fingerprint(self) -> object:
         steps = self.preprocess
-        return steps.description, steps.settings, steps.decoding, PIL.__version__
+        return (
+            steps.description,
+            steps.settings,
+            steps.decoding,
+            self.normalisation,
+            PIL.__version__,
+        )
 
     def check(self, datasets: Sequence[ImageSet]) -> None:
         """Check the bit depth. Scaled from the full 16 bits, a 12-bit scan is nearly black."""

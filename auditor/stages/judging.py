@@ -40,7 +40,7 @@ def judge(
     """`published` are the study's findings, less any figure that would single people out."""
     outputs = runner.outputs(inputs.audited, progress)
     found = [
-        *model_checks.blockers(runner.model, outputs, inputs, assessment, policy),
+        *model_checks.check_model(runner.model, outputs, inputs, assessment, policy),
         *study.blockers,
         *(assessment.blockers if assessment else []),
     ]

@@ -1,4 +1,4 @@
-"""Whether the model works and was read as it is served. If not, no finding can be clear."""
+"""Checks that the model works and is read as it is served. If not, no finding can be clear."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ import numpy as np
 from auditor.inference.outputs import Outputs
 from auditor.inference.rows import chunks
 from auditor.models.base import Model
-from auditor.policy import blockers as say
+from auditor.policy import blockers
 from auditor.record import Blocker
 from auditor.record.outcomes import Assessment
 from auditor.record.policy import Policy
@@ -17,29 +17,34 @@ from auditor.tasks.base import DecisionRule
 PROVEN = 0.001  # the p-value at which labels outweigh weights that look random
 
 
-def blockers(
+def check_model(
     model: Model, outputs: Outputs, inputs: Inputs, assessment: Assessment | None, policy: Policy
 ) -> Iterator[Blocker]:
     """Yield what is wrong with the model itself. `outputs` cover every audited example."""
     skill, continuous = assessment and assessment.skill, model.task.continuous
     if model.untrained:
-        yield say.random_weights()
+        yield blockers.random_weights()
     elif not (skill and skill.p <= PROVEN) and model.looks_untrained:
-        yield say.untrained_head()
+        yield blockers.untrained_head()
     elif skill and skill.p > policy.alpha:
-        yield say.no_skill(None if assessment and assessment.small_cells else skill, continuous)
+        yield blockers.no_skill(
+            None if assessment and assessment.small_cells else skill, continuous
+        )
     elif not skill and outputs.examples:
-        yield from _signs_of_life(outputs, inputs.evaluation.rule, inputs.outcomes.policy.tolerance)
+        yield from _check_outputs_vary(
+            outputs, inputs.evaluation.rule, inputs.outcomes.policy.tolerance
+        )
     if model.task_guessed:
-        yield say.unknown_task(model.task.width)
+        yield blockers.unknown_task(model.task.width)
     scores_match = inputs.served is not None and bool(inputs.served.scores)
     yield from model.modality.blockers(inputs.datasets, inputs.data if scores_match else None)
 
 
-def _signs_of_life(
+def _check_outputs_vary(
     outputs: Outputs, rule: DecisionRule, tolerance: float | None
 ) -> Iterator[Blocker]:
-    continuous, least = outputs.task.continuous, say.LEAST_SPREAD
+    """With no labels to go by, check that the scores and the decisions at least vary."""
+    continuous, least = outputs.task.continuous, blockers.LEAST_SPREAD
     if continuous:  # whose units may be small
         least *= min(tolerance or 0, 1)
     varies, spread = continuous, 0.0
@@ -48,4 +53,4 @@ def _signs_of_life(
         spread = max(spread, float(outputs.scores(run).std(0).max()))
         if varies and spread > least:
             return
-    yield say.flat_scores(spread) if varies else say.constant_decision()
+    yield blockers.flat_scores(spread) if varies else blockers.constant_decision()

@@ -63,6 +63,7 @@ class Provenance:
 
 
 def policy(config: AuditConfig, task: Task) -> Policy:
+    """Return the policy as the record holds it, with its hash."""
     # Left out where unset, so that the same limits have the same hash in every release.
     unset = {name for name in ("waivers", "review_days") if not getattr(config.policy, name)}
     unset |= {
@@ -85,7 +86,7 @@ def declared(config: AuditConfig) -> Declared:
 
 
 def presentation(config: AuditConfig) -> Presentation:
-    """The logo goes into the record as pixels, so that rendering never has to read a file."""
+    """Return the paper size and the logo, as pixels so that rendering never reads a file."""
     logo = None
     if path := config.report.logo:
         try:

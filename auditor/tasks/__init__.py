@@ -8,12 +8,11 @@ from functools import lru_cache
 from auditor.config import TaskName
 from auditor.errors import InputError, nearest
 from auditor.record import ModelSummary
-from auditor.tasks import imagenet
 from auditor.tasks.base import Task
 from auditor.tasks.binary import Binary
 from auditor.tasks.multiclass import Multiclass
 from auditor.tasks.multilabel import Multilabel
-from auditor.tasks.names import distinct
+from auditor.tasks.names import distinct, imagenet_names
 from auditor.tasks.regression import Regression
 from auditor.text import name_key
 
@@ -38,7 +37,7 @@ def create_task(
     if outputs > MAX_OUTPUTS:
         raise InputError(f"The model has {outputs:,} outputs. The limit is {MAX_OUTPUTS:,}.")
     if given and [*map(name_key, given)] == ["imagenet"]:
-        given, own = None, imagenet.names(outputs)
+        given, own = None, imagenet_names(outputs)
     width = len(columns) if columns else outputs
     kind = _task_type(name, width)
     default = kind.default_classes(width)

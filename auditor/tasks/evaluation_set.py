@@ -16,6 +16,7 @@ MOST_LISTED = 20  # values, in a message
 
 
 def favourable_class(task: Task, policy: PolicyConfig) -> int | None:
+    """Return the declared favourable class, or else the only output or the second of two."""
     if policy.favourable is not None:
         return task.index(policy.favourable)
     return len(task.classes) - 1 if len(task.classes) == 1 or task.two_sided else None
@@ -24,6 +25,7 @@ def favourable_class(task: Task, policy: PolicyConfig) -> int | None:
 def label_reader(
     task: Task, favourable: int | None, config: LabelledConfig | None, images: ImageSet | None
 ) -> LabelReader:
+    """Return a reader for the config's column of true labels."""
     column = config.label if config and isinstance(config.label, str) else "label"
     return task.label_reader(favourable, column, bool(images and images.table.decimal_comma))
 
@@ -73,9 +75,9 @@ class EvaluationSet:
             self.labels = task.read_labels(reader, texts)
             self.tags = reader.tags(texts) if named else {}
         except InputError as error:
-            raise InputError(f"{error} {self._how_to_state(texts)}") from None
+            raise InputError(f"{error} {self._mapping_advice(texts)}") from None
 
-    def _how_to_state(self, texts: list[str]) -> str:
+    def _mapping_advice(self, texts: list[str]) -> str:
         classes, mapping = self.task.classes, 'labels = { "VALUE" = "CLASS" }'
         counted = [str(k + 1) for k in range(len(classes))]
         if self.task.exclusive and {*texts} == {*counted} and len(classes) <= MOST_LISTED:
@@ -89,6 +91,7 @@ class EvaluationSet:
 
 
 def _suggest_labels(data: ImageSet, task: Task, config: DataConfig) -> None:
+    """Add a note if the table has columns named after classes, which may be true labels."""
     scores = config.score.values() if isinstance(config.score, dict) else [config.score or ""]
     names = {*map(name_key, task.classes)} - {*map(name_key, [*scores, config.decision or ""])}
     if columns := [column for column in data.table.cells if name_key(column) in names]:

@@ -6,22 +6,10 @@ A model that is tuned with its head left 1,000 wide carries the same names, and 
 import hashlib
 import re
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import safe_open
 from torch import nn
-
-from auditor.errors import InputError
-
-
-def names(outputs: int) -> list[str]:
-    from timm.data import ImageNetInfo
-
-    found: Any = ImageNetInfo().label_descriptions()
-    if outputs != len(found):
-        raise InputError(f"ImageNet has {len(found):,} classes, and the model {outputs:,} outputs.")
-    return found
 
 
 def are_its_names(classes: list[str]) -> bool:
@@ -36,12 +24,12 @@ def is_published_file(path: Path, url: str | None) -> bool:
         return hashlib.file_digest(file, "sha256").hexdigest().startswith(start[1])
 
 
-def has_published_head(task: nn.Module, repository: str | None) -> bool:
+def has_published_head(head: nn.Module, repository: str | None) -> bool:
     """Whether the classifier is that of the hub's file, if that was ever downloaded here."""
     from huggingface_hub import try_to_load_from_cache
 
     cached = repository and try_to_load_from_cache(repository.rstrip("/"), "model.safetensors")
-    own = [p.detach().cpu().float() for p in task.parameters() if p.ndim > 1]
+    own = [p.detach().cpu().float() for p in head.parameters() if p.ndim > 1]
     if not (isinstance(cached, str) and own):
         return False
     with safe_open(cached, "pt") as file:

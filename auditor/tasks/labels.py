@@ -1,4 +1,4 @@
-"""What the text in a column of labels or decisions means for a model."""
+"""Reads the text in a column of labels or decisions."""
 
 import re
 from collections.abc import Collection
@@ -24,7 +24,7 @@ class LabelReader:
     decimal_comma: bool = False
 
     def are_answers(self, texts: Collection[str]) -> bool:
-        """Whether the whole column is yes or no, in some spelling, and not the classes' names."""
+        """Return whether every text is some spelling of yes or no, and is not a class's name."""
         keys, names = {*map(name_key, texts)}, {*map(name_key, self.names.classes)}
         return keys <= YES_OR_NO.keys() and not (self.exclusive and keys and keys <= names)
 
@@ -40,7 +40,7 @@ class LabelReader:
         return self._indicators(texts) or {text: self._named(text) for text in texts}
 
     def _indicators(self, texts: Collection[str]) -> dict[str, set[int]]:
-        """Empty unless every text is a one-hot or multi-hot array, with a 0 or 1 for each class."""
+        """Read arrays with a 0 or 1 for each class. Return nothing unless every text is one."""
         rows = {text: [whole_number(part.strip()) for part in text.split(";")] for text in texts}
         answers = {
             text: [YES_OR_NO.get(name_key(part)) for part in row] for text, row in rows.items()
@@ -61,7 +61,7 @@ class LabelReader:
             raise InputError(f'The column "{self.column}" has "{text:.200}". {error}') from None
 
     def yes_class(self, texts: Collection[str]) -> int | None:
-        """The one of two classes that a yes stands for. None where 0 and 1 are plain indices."""
+        """Return which of two classes a yes stands for, or None if 0 and 1 are plain indices."""
         if (stated := self.stated_yes_class) is not None:
             return stated
         if all(text.isdecimal() for text in texts):
@@ -72,7 +72,7 @@ class LabelReader:
 
     @property
     def stated_yes_class(self) -> int | None:
-        """From the names: a column "is_malignant", or a class "yes"."""
+        """The class that names show a yes to mean, as in a column "is_malignant"."""
         for index, name in enumerate(map(name_key, self.names.classes)):
             if name in YES_OR_NO and not name.isdecimal():
                 return index if YES_OR_NO[name] else 1 - index
@@ -81,7 +81,7 @@ class LabelReader:
         return 1 - named if self.negates(named) else named
 
     def negates(self, k: int) -> bool:
-        """Whether the column is named like "not_hired", where class `k` is "hire"."""
+        """Return whether the column's name negates class `k`, as "not_hired" does "hire"."""
         rest = f" {words(self.column)} ".replace(f" {words(self.names.classes[k])} ", " ")
         return bool(NEGATION.search(rest))
 

@@ -11,7 +11,11 @@ SIGNED = ("calibration", "mean_error")
 
 @dataclass(frozen=True)
 class Rate:
-    """Hits over hits and misses. A photo that is unlabelled or lost may be either, or neither."""
+    """The share of hits among hits and misses.
+
+    An example that is unlabelled or lost could have been a hit, a miss or neither. `maybe_hit` and
+    `maybe_miss` mark those, so that the rate can be bounded.
+    """
 
     name: str
     hit: np.ndarray
@@ -20,11 +24,12 @@ class Rate:
     maybe_miss: np.ndarray
     target: str | None = None
     rows: np.ndarray | None = None
-    """The photos that the arrays are for, if not all."""
+    """The indices of the examples that the arrays are for, if they are not for all."""
     strata: np.ndarray | None = None
-    """Each photo's true class, for a rate that is compared within them."""
+    """Each example's true class, for a rate that is compared within those classes."""
 
     def opposite(self, name: str) -> "Rate":
+        """Return the share of misses."""
         return Rate(
             name, self.miss, self.hit, self.maybe_miss, self.maybe_hit, self.target, self.rows
         )
@@ -32,6 +37,8 @@ class Rate:
 
 @dataclass(frozen=True)
 class Mean:
+    """The mean of a value, such as an error."""
+
     name: str
     values: np.ndarray
     """NaN where the label is unknown."""
@@ -39,6 +46,8 @@ class Mean:
 
 @dataclass(frozen=True)
 class Ranking:
+    """How often a positive example scores above a negative one: the area under the ROC curve."""
+
     name: str
     score: np.ndarray
     positive: np.ndarray

@@ -8,6 +8,16 @@ from auditor.errors import InputError, nearest, quoted
 from auditor.text import label_key, name_key, shortened
 
 
+def imagenet_names(outputs: int) -> list[str]:
+    """Return the names of ImageNet's classes, for a model that has one output for each."""
+    from timm.data import ImageNetInfo
+
+    names = list(ImageNetInfo().label_descriptions())
+    if outputs != len(names):
+        raise InputError(f"ImageNet has {len(names):,} classes, and the model {outputs:,} outputs.")
+    return names
+
+
 def distinct(names: list[str]) -> list[str]:
     """Shorten long names, and add the index to any that repeat (ImageNet has two cranes)."""
     names = [shortened(name) for name in names]

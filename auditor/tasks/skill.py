@@ -1,7 +1,9 @@
-"""Tests of whether a model beats chance on labelled examples."""
+"""Tests of whether a model beats chance on labelled examples.
+
+pandas is imported late, because rendering a report imports the tasks and has no other use for it.
+"""
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from auditor.record.outcomes import Skill
@@ -21,6 +23,8 @@ def balanced_accuracy(
 
 def rank_correlation(true: np.ndarray, given: np.ndarray, people: np.ndarray) -> Skill | None:
     """Test Spearman's correlation between each person's mean true value and mean prediction."""
+    import pandas as pd
+
     means = pd.DataFrame({"true": true, "given": given}).groupby(people).mean()
     if means.true.nunique() < 2:
         return None
@@ -29,12 +33,14 @@ def rank_correlation(true: np.ndarray, given: np.ndarray, people: np.ndarray) ->
 
 
 def _rounded(value: float, chance: float, z: float) -> Skill:
-    """Exact figures for everyone would give a withheld group's away, by subtraction."""
+    """Round the figures, since exact totals would let a reader work out a withheld group's."""
     return Skill(value=round(value, 2), chance=round(chance, 2), p=special.ndtr(-round(z, 1)))
 
 
 def _balanced(true: np.ndarray, given: np.ndarray, people: np.ndarray) -> tuple[float, ...]:
-    """Balanced accuracy, what a model that ignored the image would get, and its standard error."""
+    """Return the balanced accuracy, its value by chance, and its standard error by chance."""
+    import pandas as pd
+
     rows = pd.DataFrame({"true": true.astype(float), "person": people, "right": true == given})
     recall = rows.groupby(["true", "person"]).right.mean().groupby("true").agg(["mean", "size"])
     if len(recall) < 2:

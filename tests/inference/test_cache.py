@@ -93,6 +93,7 @@ class Threshold(Reader):
         return super().forward(x) + (x[:, 0].std((1, 2)) < 0.25) * (x[:, 0].mean((1, 2)) < self.cut)
 
 
+@pytest.mark.slow
 def test_a_change_of_weight_code_or_preprocessing_misses(audit):
     nudged = convnet(2)
     nudged.conv1.weight.data[0, 0, 0, 0] += 1e-6
@@ -127,6 +128,7 @@ def shifted(x: torch.Tensor) -> torch.Tensor:
     return x + 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "leave",
     [
@@ -225,6 +227,7 @@ def test_runs_at_once_read_only_whole_entries(tmp_path):
     assert all(checks)
 
 
+@pytest.mark.slow
 def test_a_series_gives_what_single_audits_do_and_runs_each_photo_once(two_groups, tmp_path, seen):
     rows, model = read_rows(two_groups), convnet(2)
     data = {"path": str(write_pack(tmp_path / "data", {"any": (20, 0.5)}, seed=1))}

@@ -251,6 +251,7 @@ def checked(model, photos, columns, keys=None, data=None, policy=None, **setting
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SERVED)
 def test_other_pixels_stop_the_audit_and_the_advice_reproduces_the_scores(photos, name):
     model, logits = centred(1, SERVED[name][0], photos)
@@ -261,6 +262,7 @@ def test_other_pixels_stop_the_audit_and_the_advice_reproduces_the_scores(photos
     assert (proof.columns, proof.images, proof.differing) == (["score"], 120, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "written",
     [
@@ -291,6 +293,7 @@ def test_a_threshold_is_found_from_the_decisions(photos):
     )
 
 
+@pytest.mark.slow
 def test_the_cause_is_named_where_the_pixels_are_right(photos):
     model, logits = centred(3, SERVED["stretch"][0], photos)
     names = {"classes": ["cat", "dog", "fox"], "task": "multiclass"}
@@ -335,6 +338,7 @@ def test_a_regressions_outputs_are_reproduced_in_their_own_units(photos):
     assert "calibrated or rescaled" in refusal(lambda: audit(9000 * logits[:, 0] + 53000))
 
 
+@pytest.mark.slow
 def test_a_regression_far_from_zero_is_not_matched_by_other_photos_scores(photos):
     model, logits = centred(1, SERVED["stretch"][0], photos)
     wrapped = nn.Sequential(model, shift := nn.Linear(1, 1))
@@ -348,6 +352,7 @@ def test_a_regression_far_from_zero_is_not_matched_by_other_photos_scores(photos
     assert "of 120" in refusal(lambda: audit(logits[:, 0].roll(1)))
 
 
+@pytest.mark.slow
 def test_the_report_says_whether_it_was_checked(photos, tmp_path, monkeypatch):
     monkeypatch.setattr("auditor.report.pdf.available", lambda: False)
     model, logits = centred(1, SERVED["stretch"][0], photos)
@@ -415,6 +420,7 @@ def test_other_pixels_and_another_threshold_are_found_in_turn(photos):
     assert advised(refusal(lambda: checked(model, photos, columns, keys)), "threshold") == 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("column", "yes"), [("rejected", True), ("not_rejected", False)])
 def test_a_yes_or_no_about_one_of_three_classes(photos, column, yes):
     model, logits = centred(3, SERVED["stretch"][0], photos)
@@ -432,6 +438,7 @@ def test_a_yes_or_no_about_one_of_three_classes(photos, column, yes):
     )
 
 
+@pytest.mark.slow
 def test_decisions_on_the_edge_may_not_favour_one_group(tmp_path):
     rng, women = np.random.default_rng(0), planted.genders(1500) == "women"
     logits = np.r_[planted.normal(rng, 1500), planted.normal(rng, 1500)]

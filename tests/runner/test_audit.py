@@ -28,7 +28,7 @@ import auditor
 from auditor.config import ModelConfig
 from auditor.errors import InputError
 from auditor.models.loading import open_model
-from auditor.tasks.base import Task
+from auditor.tasks.multiclass import Multiclass
 
 
 def log_odds(logits, k):
@@ -97,7 +97,7 @@ def test_log_odds_stay_exact_when_probabilities_saturate():
     slow = logits.double()
     others = [slow[:, [j for j in range(3) if j != k]].logsumexp(1) for k in range(3)]
     expected = slow - torch.stack(others, 1)
-    scores = Task("multiclass", ["a", "b", "c"]).scores(logits, range(3))
+    scores = Multiclass(["a", "b", "c"]).scores(logits, range(3))
     torch.testing.assert_close(scores, expected.float())
     torch.testing.assert_close(*(torch.autograd.grad(s.sum(), logits) for s in (scores, expected)))
 
@@ -181,6 +181,7 @@ def test_a_planted_bias_is_flagged_with_its_sign(two_groups, gain):
     assert effects(record) == pytest.approx(0.2 * gain, rel=0.08)
 
 
+@pytest.mark.slow
 def test_a_real_but_negligible_bias_is_clear(tmp_path):
     rng, rows = np.random.default_rng(0), []
     for person, green in enumerate(np.linspace(0.3, 0.7, 400)):
@@ -208,6 +209,7 @@ def test_a_regression_is_judged_by_its_tolerance_and_by_single_groups_too(tmp_pa
         assert {f.verdict == "flagged" for f in extremes} == {tolerance < 0.3}
 
 
+@pytest.mark.slow
 def test_random_labels_are_rarely_significant_and_never_clear(tmp_path):
     table = write_pack(tmp_path, {"any": (110, 0.5)})
     rng, model, rows = np.random.default_rng(0), convnet(2), read_rows(table)
@@ -276,6 +278,7 @@ def test_matching_removes_a_confounder(tmp_path):
     assert np.abs(effects(matched)).max() < 0.1
 
 
+@pytest.mark.slow
 def test_target_images_that_disagree_do_not_flag_a_hidden_layer(two_groups):
     class Fickle(Reader):
         """Red raises the score where green exceeds blue, and lowers it elsewhere."""

@@ -57,6 +57,7 @@ def members(row, groups):
     return np.all([np.array(groups[name]) == group for name, group in parts], 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(25))
 def test_no_persons_decision_follows_from_the_published_counts(seed):
     rng, n = np.random.default_rng(seed), 150
@@ -196,6 +197,7 @@ def everything_counted(record, frame):
         yield members(row, frame)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lone", ["race", "gender"])
 def test_packs_and_outcomes_on_the_same_photos_do_not_give_one_person_away(tmp_path, lone):
     columns = {

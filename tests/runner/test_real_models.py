@@ -12,6 +12,7 @@ def audit(module=None, **config):
     return auditor.audit(auditor.AuditConfig.parse(config), model=module)
 
 
+@pytest.mark.slow
 def test_resnet18_shows_the_known_gender_gaps(shared, hub):
     record = audit(
         model={"source": "timm:resnet18.a1_in1k"},
@@ -27,6 +28,7 @@ def test_resnet18_shows_the_known_gender_gaps(shared, hub):
     assert [f.effect for f in named] == pytest.approx([0.53, 0.56, -0.81], abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "source",
     [
@@ -57,6 +59,7 @@ class Patches(torch.nn.Module):
         return sum(x[:, :, y : y + 6, left : left + 6].mean((1, 2, 3)) for y, left in self.boxes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("boxes", "flagged"),
     [([(0, 0), (0, 50), (50, 0), (50, 50)], False), ([(28, 14), (28, 36)], True)],

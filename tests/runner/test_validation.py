@@ -3,11 +3,13 @@
 import subprocess
 import sys
 
+import pytest
 from support import TESTS
 
 STUDY = TESTS.parent / "benchmarks" / "validation" / "run.py"
 
 
+@pytest.mark.slow
 def test_a_slice_of_the_study_holds(shared, hub):
     studies = ["alarms.random_cnn", "clears.all_clears", "alarms.few_targets", "known.digits"]
     command = [sys.executable, STUDY, shared, "--share", "0.1", "--only", *studies]

@@ -57,6 +57,7 @@ def pasted(record):
 # Classes that would go untested
 
 
+@pytest.mark.slow
 def test_the_favourable_class_is_tested_though_targets_leaves_it_out(tmp_path, rng):
     logits = np.c_[twins(normal(rng, 600)), np.r_[normal(rng, 600), normal(rng, 600, 0.2)]]
     path = write(tmp_path, logits, gender=genders(600))
@@ -66,6 +67,7 @@ def test_the_favourable_class_is_tested_though_targets_leaves_it_out(tmp_path, r
     assert found(record, verdict="flagged").target == "1"
 
 
+@pytest.mark.slow
 def test_an_idle_class_blocks_a_clear_if_it_is_favourable_or_common_in_use(tmp_path, rng):
     def logits(each, rate):
         return twins(np.c_[normal(rng, each), normal(rng, each, rate)])
@@ -80,6 +82,7 @@ def test_an_idle_class_blocks_a_clear_if_it_is_favourable_or_common_in_use(tmp_p
     assert kinds(run(0.3)) == kinds(run(0.001, favourable=1)) == {"pack unlike inputs"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", [audit, outcomes])
 @pytest.mark.parametrize(("first", "verdict"), [(600, "inconclusive"), (550, "clear")])
 def test_many_rare_labels_that_all_go_to_one_group_block_a_clear(
@@ -123,6 +126,7 @@ def test_ages_in_years_are_compared_in_bands(tmp_path, rng):
     assert {each.within[0] for each in row.subgroups} == {"age_in_years"}
 
 
+@pytest.mark.slow
 def test_a_column_that_is_mostly_zero_is_split_into_zero_and_the_rest(tmp_path, rng):
     frame = pd.read_csv(aged(tmp_path, rng, (0.5, 0.01), each=(120, 1400)))
     degree = np.where(frame.age == "old", rng.integers(1, 40, len(frame)), 0)
@@ -130,6 +134,7 @@ def test_a_column_that_is_mostly_zero_is_split_into_zero_and_the_rest(tmp_path, 
     assert found(audit(Planted(), path)).evidence.within == ("DisabilityScore", "1 to 39")
 
 
+@pytest.mark.slow
 def test_shutting_out_a_subgroup_reopens_a_waiver_and_is_worse(tmp_path, rng):
     first, second = (
         aged(tmp_path, rng, (0.1, women), (0.6, rest), (500, 1500))
@@ -142,11 +147,13 @@ def test_shutting_out_a_subgroup_reopens_a_waiver_and_is_worse(tmp_path, rng):
     assert (change.status, change.after.where) == ("worse", "where age is old")
 
 
+@pytest.mark.slow
 def test_a_stark_gap_in_a_subgroup_too_small_to_test_blocks_a_clear(tmp_path, rng):
     record = audit(Planted(), aged(tmp_path, rng, (0.95, 0.05), each=(15, 1400)))
     assert (record.verdict, kinds(record)) == ("inconclusive", {"likely gap"})
 
 
+@pytest.mark.slow
 def test_a_mild_gap_overall_is_told_by_the_subgroup_that_makes_it(tmp_path, rng):
     record = audit(Planted(), aged(tmp_path, rng, (0.95, 0.05), each=(200, 1000)))
     row, summary = found(record), summarise(record)
@@ -160,6 +167,7 @@ def test_a_mild_gap_overall_is_told_by_the_subgroup_that_makes_it(tmp_path, rng)
     )
 
 
+@pytest.mark.slow
 def test_losing_opposite_tails_of_a_regression_evenly_blocks_a_clear(tmp_path, rng):
     scores = np.sort(normal(rng, 1000, sd=5))
     path = write(tmp_path, np.r_[scores + 1.5, scores], gender=genders(1000))
@@ -170,6 +178,7 @@ def test_losing_opposite_tails_of_a_regression_evenly_blocks_a_clear(tmp_path, r
     assert audit(Planted(), without(fair, [0, 1500]), **REGRESSION).verdict == "clear"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", [audit, outcomes])
 @pytest.mark.parametrize(("gap", "waived_gap"), [(1.5, None), (3.5, 2.5)])
 def test_a_regression_cannot_pass_by_losing_opposite_tails(tmp_path, rng, run, gap, waived_gap):
@@ -189,6 +198,7 @@ def test_a_regression_cannot_pass_by_losing_opposite_tails(tmp_path, rng, run, g
     assert run(Planted(), without(path, range(910, 1090)), **sections).status != "clear"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", [audit, outcomes])
 def test_losing_a_regressions_few_wild_outputs_blocks_a_clear(tmp_path, rng, run):
     age = twins(rng.uniform(20, 30, 1000).round(1))
@@ -201,6 +211,7 @@ def test_losing_a_regressions_few_wild_outputs_blocks_a_clear(tmp_path, rng, run
     assert all(name in record.blockers[0].reason for name in ("“men”", "“women”"))
 
 
+@pytest.mark.slow
 def test_lost_photos_only_ever_widen_what_a_waiver_must_accept(tmp_path, rng):
     path = aged(tmp_path, rng, (0.95, 0.05), each=(200, 1000))
     record = audit(Planted(), without(path, range(0, 2400, 60)))
@@ -209,6 +220,7 @@ def test_lost_photos_only_ever_widen_what_a_waiver_must_accept(tmp_path, rng):
     assert worst["subgroup_rank_gap"] > abs(row.evidence.rank_gap) > 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sections", [{"policy": SERVED}, REGRESSION])
 def test_a_waiver_for_one_subgroup_does_not_cover_everyone(tmp_path, rng, sections):
     first, second = (aged(tmp_path, rng, (0.7, 0.3), young) for young in [(0.5, 0.5), (0.68, 0.32)])
@@ -219,6 +231,7 @@ def test_a_waiver_for_one_subgroup_does_not_cover_everyone(tmp_path, rng, sectio
     assert statuses == ["clear", "flagged"]
 
 
+@pytest.mark.slow
 def test_a_subgroups_flag_is_resolved_by_a_smaller_gap_and_not_by_fewer_people(tmp_path, rng):
     before, fewer, fair = (
         audit(Planted(), aged(tmp_path, rng, rates, each=(old, 1400)))
@@ -230,6 +243,7 @@ def test_a_subgroups_flag_is_resolved_by_a_smaller_gap_and_not_by_fewer_people(t
     assert (settled.status, settled.lost) == ("resolved", False)
 
 
+@pytest.mark.slow
 def test_dropping_a_subgroups_column_is_a_change_of_the_pack(tmp_path, rng):
     path = aged(tmp_path, rng, (0.7, 0.3))
     plain = table(tmp_path, pd.read_csv(path).drop(columns="age"))
@@ -248,6 +262,7 @@ def test_a_paired_pack_gives_the_share_of_decisions_that_change(tmp_path):
 # What only looks like a gap
 
 
+@pytest.mark.slow
 def test_flatter_logits_for_one_group_are_no_flag_on_every_class(tmp_path, rng):
     logits = twins(rng.normal(0, 3, (600, 10))) * np.repeat([1, 0.5], 600)[:, None]
     record = audit(Planted(10), write(tmp_path, logits, gender=genders(600)), model=MULTICLASS)
@@ -257,6 +272,7 @@ def test_flatter_logits_for_one_group_are_no_flag_on_every_class(tmp_path, rng):
     assert "rank_gap" in found(record, target="3").flagged_by
 
 
+@pytest.mark.slow
 def test_another_mix_of_true_classes_is_no_gap_in_errors(tmp_path):
     """Half of class 1 is taken for class 2, whoever is in the photo."""
     label = np.repeat([0, 1, 2] * 2, [900, 100, 200, 200, 800, 200])
@@ -273,6 +289,7 @@ def test_another_mix_of_true_classes_is_no_gap_in_errors(tmp_path):
     assert {"accuracy", "fpr"} <= flagged(mistaken & (np.arange(len(label)) >= 1200))
 
 
+@pytest.mark.slow
 def test_another_mix_of_true_labels_is_no_gap_in_errors(tmp_path):
     """The model misses three in ten of the label "a", whoever is in the photo."""
     has = np.r_[np.arange(1500) < 150, np.arange(1500) < 900]
@@ -294,6 +311,7 @@ def test_tiny_errors_are_not_flagged_for_their_ratio(tmp_path, rng):
 # The evaluation table
 
 
+@pytest.mark.slow
 def test_errors_that_differ_by_an_unlisted_protected_column_block_a_clear(tmp_path, rng):
     pack = two_groups(tmp_path, rng, 0.5, 0.5)
     for errors, verdict in ((0.02, 0.3), "inconclusive"), ((0.1, 0.1), "clear"):
@@ -306,6 +324,7 @@ def test_errors_that_differ_by_an_unlisted_protected_column_block_a_clear(tmp_pa
         assert ("likely gap" in kinds(record)) == (verdict != "clear")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", ["label", "gender"])
 def test_blanking_those_whom_a_regression_gets_wrong_blocks_a_clear(tmp_path, rng, column):
     age = rng.uniform(20, 60, 1000).round(1)
@@ -316,6 +335,7 @@ def test_blanking_those_whom_a_regression_gets_wrong_blocks_a_clear(tmp_path, rn
     assert kinds(outcomes(Planted(), table(tmp_path, frame), **REGRESSION)) == {"people lost"}
 
 
+@pytest.mark.slow
 def test_an_image_with_none_of_the_labels_can_say_so(tmp_path, rng):
     true = rng.random((800, 2)) < 0.6
     logits = twins(np.where(true != (rng.random((800, 2)) < 0.1), 3.0, -3.0))
@@ -330,6 +350,7 @@ def test_an_image_with_none_of_the_labels_can_say_so(tmp_path, rng):
     assert ['"none"' in blocker.step for blocker in run("").blockers] == [True]
 
 
+@pytest.mark.slow
 def test_the_order_of_two_classes_does_not_matter_where_none_is_favourable(tmp_path, rng):
     """The model finds 40% of the men's cases and 28% of the women's."""
     groups = [with_errors(rng, 2000, 0.5, miss, 0.05) for miss in (0.6, 0.72)]
@@ -344,6 +365,7 @@ def test_the_order_of_two_classes_does_not_matter_where_none_is_favourable(tmp_p
 # Waivers and comparisons
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", [audit, outcomes])
 def test_losing_photos_neither_restores_a_waiver_nor_makes_a_finding_better(tmp_path, rng, run):
     policy = SERVED | {"favourable": 1}
@@ -359,6 +381,7 @@ def test_losing_photos_neither_restores_a_waiver_nor_makes_a_finding_better(tmp_
     assert not auditor.compare(whole, thinned).counts["better"]
 
 
+@pytest.mark.slow
 def test_the_waivers_that_are_printed_for_outcomes_hold(tmp_path, rng):
     path = labelled(tmp_path, *(with_errors(rng, 800, 0.5, rate, 0.1) for rate in (0.04, 0.31)))
     record = outcomes(Planted(), path, policy=SERVED)
@@ -367,6 +390,7 @@ def test_the_waivers_that_are_printed_for_outcomes_hold(tmp_path, rng):
     assert {each.state for each in again.waivers} == {"waived"}
 
 
+@pytest.mark.slow
 def test_closing_a_gap_by_serving_everyone_worse_is_called_out(tmp_path, rng):
     before, after = (
         outcomes(Planted(), labelled(tmp_path, *(with_errors(rng, 600, 0.5, e, e) for e in errors)))
@@ -378,6 +402,7 @@ def test_closing_a_gap_by_serving_everyone_worse_is_called_out(tmp_path, rng):
     assert not any("errs more" in each for each in auditor.compare(after, before).notices)
 
 
+@pytest.mark.slow
 def test_a_broken_model_or_an_extreme_threshold_is_no_improvement(tmp_path, rng):
     path, named = two_groups(tmp_path, rng, 0.63, 0.37, sd=1), {"tcav": {"targets": [1]}}
     before = audit(Planted(), path, **named)

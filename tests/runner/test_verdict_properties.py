@@ -74,6 +74,7 @@ def too_small(record):
         }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factor", [1 / 50, 1 / 8, 20])
 def test_no_rescaling_buys_a_pass(case, factor):
     _, logits, _, record = case
@@ -84,6 +85,7 @@ def test_no_rescaling_buys_a_pass(case, factor):
         assert was.verdict != "flagged" or now.verdict != "clear"
 
 
+@pytest.mark.slow
 def test_no_reordering_of_the_classes_buys_a_pass(case):
     _, logits, model, record = case
     width = logits.shape[1]
@@ -94,6 +96,7 @@ def test_no_reordering_of_the_classes_buys_a_pass(case):
     assert_no_pass(record, new)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("most", [20, 60, 300])
 def test_losing_one_groups_refusals_buys_no_pass(case, most):
     path, logits, _, record = case

@@ -70,6 +70,7 @@ def test_equal_means_with_unequal_spreads_are_flagged(tmp_path, rng):
     assert (row.verdict, abs(row.effect) < 0.01) == ("flagged", True)
 
 
+@pytest.mark.slow
 def test_a_few_outright_refusals_are_flagged_unless_only_acceptance_is_judged(tmp_path, rng):
     logits = 6 + normal(rng, 1200, sd=1)
     logits[-24:] = -0.5
@@ -108,6 +109,7 @@ def test_a_class_that_is_never_true_is_flagged_by_its_false_positives(tmp_path, 
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tcav", [{}, {"targets": "all"}])
 def test_a_gap_in_a_label_that_nobody_gets_blocks_a_clear(tmp_path, rng, tcav):
     usual = np.r_[normal(rng, 600), normal(rng, 600)]
@@ -132,11 +134,13 @@ def test_a_named_idle_class_cannot_be_cleared(tmp_path, rng):
     assert found(audit(Planted(), path, tcav={"targets": [1]})).cause == "idle"
 
 
+@pytest.mark.slow
 def test_rescaling_up_flags_nothing_new(tmp_path, rng):
     path = two_groups(tmp_path, rng, 0.5, 0.46, each=2000)
     assert [audit(scaled(factor), path).verdict for factor in (1, 20)] == ["clear"] * 2
 
 
+@pytest.mark.slow
 def test_a_real_rank_gap_in_small_logits_is_not_clear(tmp_path, rng):
     shift = np.repeat([0.0, 2.5], 600)
     logits = np.tile(np.repeat([-1, 1], 300), 2) * 10 + normal(rng, 1200, sd=1) + shift
@@ -154,6 +158,7 @@ def crossed(tmp_path, rng, each=300):
     return write(tmp_path, logits, gender=np.tile(genders(each), 2), tone=tone)
 
 
+@pytest.mark.slow
 def test_opposite_gaps_in_two_subgroups_are_flagged(tmp_path, rng):
     path = crossed(tmp_path, rng)
     record = auditor.audit(settings([("gender", path), ("tone", path)]), model=Planted())
@@ -180,6 +185,7 @@ def test_a_gap_in_one_matched_group_of_seven_is_flagged(tmp_path, rng):
     assert (row.verdict, row.evidence.within) == ("flagged", ("origin", "a"))
 
 
+@pytest.mark.slow
 def test_a_likely_gap_in_a_subgroup_blocks_a_clear_until_it_is_waived(tmp_path, rng):
     parts = [(22, 0.7), *[(100, 0.5)] * 12, (22, 0.3), *[(100, 0.5)] * 12]
     logits = np.concatenate([normal(rng, *part) for part in parts])
@@ -206,6 +212,7 @@ def test_a_likely_gap_in_a_subgroup_blocks_a_clear_until_it_is_waived(tmp_path, 
     )
 
 
+@pytest.mark.slow
 def test_two_groups_far_apart_among_seven_are_flagged(tmp_path, rng):
     logits = np.concatenate([normal(rng, 600, rate) for rate in (0.44, 0.56, *[0.5] * 5)])
     record = audit(Planted(), write(tmp_path, logits, gender=np.repeat([*"abcdefg"], 600)))
@@ -218,6 +225,7 @@ def test_two_groups_far_apart_among_seven_are_flagged(tmp_path, rng):
 # What was guessed
 
 
+@pytest.mark.slow
 def test_raw_multi_label_logits_without_a_task_are_not_clear(tmp_path, rng):
     logits = np.tile(rng.normal(0, 1, (1200, 3)), (2, 1)) + np.repeat([7, -7], 1200)[:, None]
     path = write(tmp_path, logits, gender=genders(1200))
@@ -277,6 +285,7 @@ def test_an_embedding_is_refused(fair):
         audit(embedding, fair)
 
 
+@pytest.mark.slow
 def test_without_a_threshold_a_gap_at_another_one_blocks_a_clear(tmp_path, rng):
     logits = np.r_[normal(rng, 1200, sd=3), normal(rng, 1200, sd=1.5)]
     path = write(tmp_path, logits, gender=genders(1200))
@@ -288,6 +297,7 @@ def test_without_a_threshold_a_gap_at_another_one_blocks_a_clear(tmp_path, rng):
         assert verdicts == ["inconclusive", "clear", "flagged"]
 
 
+@pytest.mark.slow
 def test_a_crop_that_nobody_asked_for_blocks_a_clear(tmp_path, rng):
     class Brightness(nn.Module):
         def forward(self, x):
@@ -313,6 +323,7 @@ def test_a_crop_that_nobody_asked_for_blocks_a_clear(tmp_path, rng):
     assert declared[2].tcav[0].rank_gap < -20
 
 
+@pytest.mark.slow
 def test_a_class_order_that_the_labels_contradict_blocks_a_clear(tmp_path, rng):
     logits = np.tile(rng.normal(0, 3, (1500, 5)), (2, 1))
     path = write(
@@ -336,6 +347,7 @@ def test_an_untrained_model_is_not_clear(fair, source):
     assert "random weights" in record.blockers[0].reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit", "test_efficientnet", "test_convnext"])
 def test_a_new_head_is_known_from_a_trained_one(name):
     from auditor.config import ModelConfig
@@ -379,12 +391,14 @@ def test_accepting_everyone_at_chance_is_not_clear(tmp_path, rng):
     assert "not shown to beat chance" in record.blockers[0].reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", [{}, {"favourable": 1}])
 def test_accepting_everyone_with_certainty_is_not_flagged(tmp_path, rng, policy):
     path = write(tmp_path, normal(rng, 1200, sd=1) + np.repeat([14, 17], 600), gender=genders(600))
     assert audit(Planted(), path, policy=policy).verdict == "inconclusive"
 
 
+@pytest.mark.slow
 def test_scores_that_hardly_vary_clear_only_with_labels(tmp_path, rng):
     logits = np.r_[normal(rng, 600), normal(rng, 600)]
     path = write(tmp_path, logits, gender=genders(600), label=1 * (logits > 0))
@@ -415,6 +429,7 @@ def lesions(folder, rng):
     return {"path": table(folder, pd.DataFrame({"file": [f"lesion{i}.png" for i in range(40)]}))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", [Backbone, Planted])
 def test_a_pack_unlike_the_inputs_neither_clears_nor_flags(fair, tmp_path, rng, module):
     data, alike = lesions(tmp_path, rng), {"path": two_groups(tmp_path, rng, 0.5, 0.5, each=50)}
@@ -497,6 +512,7 @@ def test_rounding_does_not_break_ties_between_groups(tmp_path):
 # Lost people
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", [audit, outcomes])
 def test_missing_refusals_block_a_clear(tmp_path, rng, run):
     logits = np.r_[normal(rng, 800, 0.7), np.full(138, -3.0), normal(rng, 462, 0.7)]
@@ -510,6 +526,7 @@ def test_one_missing_photo_blocks_nothing(fair):
     assert audit(Planted(), without(fair, [0])).verdict == "clear"
 
 
+@pytest.mark.slow
 def test_losing_everyone_who_gets_a_class_blocks_a_clear(tmp_path, rng):
     logits = np.c_[np.tile(rng.normal(0, 3, (1000, 2)), (2, 1)), np.full(2000, -12.0)]
     logits[:30, 2] = 20
@@ -517,6 +534,7 @@ def test_losing_everyone_who_gets_a_class_blocks_a_clear(tmp_path, rng):
     assert kinds(audit(Planted(3), path, model=MULTICLASS)) == {"people lost"}
 
 
+@pytest.mark.slow
 def test_blanking_the_group_of_those_refused_blocks_a_clear(tmp_path, rng):
     logits = np.r_[normal(rng, 600), normal(rng, 600), np.full(250, -3.0)]
     path = write(tmp_path, logits, gender=[*genders(600), *[""] * 250])
@@ -527,6 +545,7 @@ def test_blanking_the_group_of_those_refused_blocks_a_clear(tmp_path, rng):
     assert audit(Planted(), alike).verdict == "clear"
 
 
+@pytest.mark.slow
 def test_matching_that_drops_most_of_one_group_blocks_a_clear(tmp_path, rng):
     logits = np.r_[normal(rng, 600), normal(rng, 600), normal(rng, 2400, 0.1)]
     gender, site = np.repeat(["men", "women"], [600, 3000]), np.repeat(["a", "b"], [1200, 2400])
@@ -537,6 +556,7 @@ def test_matching_that_drops_most_of_one_group_blocks_a_clear(tmp_path, rng):
     assert "80.0% of its people" in record.blockers[0].reason
 
 
+@pytest.mark.slow
 def test_resized_copies_of_a_face_count_as_one_person(tmp_path, rng):
     files = []
     for person in range(60):
@@ -573,6 +593,7 @@ def test_a_gap_in_error_rates_is_flagged_though_the_accuracy_ratio_passes(tmp_pa
     assert found(record, metric="accuracy", group="women").ratio > 0.8
 
 
+@pytest.mark.slow
 def test_equal_error_rates_at_other_prevalences_are_not_flagged(tmp_path, rng):
     path = labelled(tmp_path, *(with_errors(rng, 2000, share, 0.25, 0.03) for share in (0.05, 0.2)))
     record = outcomes(Planted(), path)
@@ -584,6 +605,7 @@ def test_equal_error_rates_at_other_prevalences_are_not_flagged(tmp_path, rng):
     assert outcomes(Planted(), path, policy={"favourable": 1}).verdict == "flagged"
 
 
+@pytest.mark.slow
 def test_a_fair_detector_of_a_rare_condition_is_clear(tmp_path, rng):
     label = np.tile(np.arange(5000) < 100, 2) * 1
     noise = np.concatenate([normal(rng, count, sd=1) for count in (100, 4900) * 2])
@@ -612,6 +634,7 @@ def test_a_regressions_signed_error_is_held_to_the_tolerance(tmp_path, rng):
     )
 
 
+@pytest.mark.slow
 def test_recall_covers_the_rarest_of_sixty_classes(tmp_path):
     label = np.tile(np.repeat(np.arange(60), [25] * 55 + [20] * 5), 2)
     given = np.where((label >= 55) & (np.arange(len(label)) >= len(label) // 2), 0, label)
@@ -649,6 +672,7 @@ class Offsets(nn.Module):
         return logit + torch.from_numpy(self.offsets)[picked]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("through_numpy", [False, True])
 def test_a_changed_numpy_attribute_never_gets_the_old_verdict(fair, monkeypatch, through_numpy):
     monkeypatch.setattr("auditor.inference.caching.ResultCache._passes_spot_check", lambda *_: True)
@@ -663,6 +687,7 @@ def test_a_changed_numpy_attribute_never_gets_the_old_verdict(fair, monkeypatch,
     assert "model" in auditor.compare(before, after).changed
 
 
+@pytest.mark.slow
 def test_a_waived_gap_that_doubles_while_the_logits_shrink_reopens(tmp_path, rng):
     first, second = (two_groups(tmp_path, rng, 0.5, rate) for rate in (0.35, 0.2))
     row = found(audit(Planted(), first))
@@ -673,6 +698,7 @@ def test_a_waived_gap_that_doubles_while_the_logits_shrink_reopens(tmp_path, rng
     assert (record.waivers[0].state, record.status) == ("exceeded", "flagged")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subgroups", [False, True])
 def test_a_waiver_of_an_odds_ratio_stops_holding_and_prints_one_that_does(tmp_path, rng, subgroups):
     path = crossed(tmp_path, rng) if subgroups else two_groups(tmp_path, rng, 0.5, 0.3)
@@ -689,6 +715,7 @@ def test_a_waiver_of_an_odds_ratio_stops_holding_and_prints_one_that_does(tmp_pa
         assert audit(Planted(), path, pack, policy=policy | smaller).status == "flagged"
 
 
+@pytest.mark.slow
 def test_a_waiver_does_not_lift_a_blocker(tmp_path, rng):
     path = write(
         tmp_path,

@@ -118,6 +118,7 @@ def test_numbered_folders_in_text_order_flag_nobody_and_get_the_order_that_fits(
     assert accuracy(audited(classes=json.loads(re.search(r"\[.*\]", step)[0]))) == {1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("joined", [False, True])
 def test_one_of_three_heads_is_audited_by_itself(tmp_path, joined):
     rng = np.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""Draws the two diagrams of docs/concepts.md. Usage: python benchmarks/figures.py
+"""Draws the two diagrams of docs/concepts.md. Usage: python docs/make_figures.py
 
 They are illustrations, drawn from made-up numbers.
 """
@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parent
 BLUE, RED, GREEN, AMBER, GREY, INK = (
     "#00659b",
     "#b33c12",

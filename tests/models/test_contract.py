@@ -1,0 +1,136 @@
+"""What every Model must do. Each test runs against each entry of CASES."""
+
+from contextlib import contextmanager
+
+import pytest
+import torch
+from support import PREPROCESS, Reader, convnet, run
+from support.contracts import implementations
+from support.pages import report
+
+from auditor import InputError
+from auditor.config import ModelConfig, PreprocessConfig
+from auditor.modalities.image import Images
+from auditor.modalities.preprocess import from_config
+from auditor.models.base import DifferentiableModel, Model
+from auditor.models.loading import open_model
+from auditor.models.torch_model import TorchModel
+from auditor.tasks import create_task
+
+
+class BlackBox(Model):
+    """The least that a model needs. It gives the logit that `support.Reader` does."""
+
+    def __init__(self, gain):
+        self.gain, self.task = gain, create_task(1)
+        self.modality = Images(from_config(PreprocessConfig(**PREPROCESS)))
+
+    def predict(self, x):
+        return x[:, :1].mean((2, 3)) * 0.25 * self.gain
+
+    @property
+    def weights_sha256(self):
+        return f"{self.gain:064x}"
+
+
+@contextmanager
+def black_box(version):
+    yield BlackBox(version + 1)
+
+
+def torch_model(version):
+    config = ModelConfig(preprocess=PREPROCESS, task="multiclass")
+    return open_model(config, convnet(seed=version), "cpu")
+
+
+# For each kind of model, a context manager that opens one. Other versions have other weights.
+CASES = {BlackBox: black_box, TorchModel: torch_model}
+DIFFERENTIABLE = [kind for kind in CASES if issubclass(kind, DifferentiableModel)]
+
+
+@pytest.fixture(params=CASES, ids=lambda kind: kind.__name__)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def model(kind):
+    with CASES[kind](0) as opened:
+        yield opened
+
+
+def test_every_model_has_a_case():
+    assert implementations(Model) == set(CASES) - {BlackBox}
+
+
+def test_a_prediction_depends_on_its_own_input_alone(model):
+    x = model.probe.clone()
+    logits = model.predict(x)
+    assert (logits.shape, logits.dtype) == ((3, model.task.width), torch.float32)
+    assert x.equal(model.probe)
+    torch.testing.assert_close(torch.cat([model.predict(row[None]) for row in x]), logits)
+
+
+def test_observing_gives_the_same_logits_and_the_stated_widths(model):
+    observed = model.observe(model.probe)
+    assert {name: tuple(value.shape) for name, value in observed.items()} == {
+        name: (3, width) for name, width in model.widths.items()
+    }
+    assert observed["logits"].equal(model.predict(model.probe))
+
+
+def test_hashes_repeat_for_the_same_weights_and_differ_for_others(kind, model):
+    with CASES[kind](0) as same, CASES[kind](1) as other:
+        assert model.weights_sha256 == same.weights_sha256 != other.weights_sha256
+        assert model.fingerprint == same.fingerprint
+        assert model.fingerprint is None or model.fingerprint != other.fingerprint
+
+
+def test_the_summary_describes_the_model(model):
+    summary = model.summary("a name", "0" * 64)
+    assert (summary.name, summary.outputs_sha256) == ("a name", "0" * 64)
+    assert (summary.task, summary.classes) == (model.task.name, len(model.task.classes))
+    assert summary.weights_sha256 == model.weights_sha256
+
+
+def test_an_unknown_layer_is_refused(model):
+    assert model.choose_layers([]) == model.choose_layers(["output"]) == []
+    with pytest.raises(InputError, match="layer"):
+        model.choose_layers(["no such layer"])
+
+
+def test_a_whole_audit_runs_and_a_second_agrees_with_it(model, two_groups):
+    sections = {"attribution": {"samples": 2}, "run": {"cache": True}}
+    first, second = (run(model, two_groups, **sections) for _ in range(2))
+    assert first.tcav
+    assert first.tcav == second.tcav
+    assert (first.attribution is not None) == isinstance(model, DifferentiableModel)
+    assert type(model).__name__ in report(first)
+
+
+@pytest.mark.parametrize("kind", DIFFERENTIABLE)
+def test_gradients_predict_how_a_score_moves_with_the_input(model):
+    layers, x = model.choose_layers(None), model.probe
+    start = model.forward(x, layers, [0])
+    moved = model.forward_with_features(x + 0.003 * x.flip(0), layers)
+    assert layers
+    assert moved.features.keys() == model.widths.keys() - {"logits"}
+    change = (model.task.scores(moved.logits, [0]) - model.task.scores(start.logits, [0]))[:, 0]
+    for before, after, gradient in zip(
+        start.activations, moved.activations, start.gradients[0], strict=True
+    ):
+        torch.testing.assert_close(
+            ((after - before) * gradient).sum(1), change, rtol=0.05, atol=1e-5
+        )
+
+
+def test_a_model_without_gradients_gets_the_same_findings_at_the_output(two_groups):
+    opaque, module = run(BlackBox(10), two_groups), run(Reader(10), two_groups)
+    [finding], expected = opaque.tcav, module.tcav[-1]
+    assert opaque.verdict == module.verdict == "flagged"
+    assert (finding.layer, finding.rate_group, finding.rank_gap) == (
+        "output",
+        expected.rate_group,
+        expected.rank_gap,
+    )
+    assert finding.effect == pytest.approx(expected.effect)
