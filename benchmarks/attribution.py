@@ -1,4 +1,4 @@
-"""Seconds per image and faithfulness for each method, and its time against Captum called directly.
+"""Time each attribution method against Captum called directly, and score its faithfulness.
 
 python benchmarks/attribution.py timm:resnet50.a1_in1k FACES_FOLDER
 """
@@ -17,9 +17,9 @@ from captum import attr
 
 from auditor.attribution import gradients, superpixels, trial
 from auditor.attribution.attributor import QUICK
-from auditor.attribution.grids import survey
-from auditor.attribution.job import Concept, Job
-from auditor.attribution.methods import METHODS, explain
+from auditor.attribution.grids import choose_grids
+from auditor.attribution.job import GridCav, Job
+from auditor.attribution.methods import METHODS, compute_maps
 from auditor.config import ModelConfig
 from auditor.data.images import Photo
 from auditor.models.devices import choose_device
@@ -35,10 +35,10 @@ def seconds(work: Callable[[], object]) -> float:
     return clock() - start
 
 
-def direct(job: Job) -> dict[str, Callable[[int], torch.Tensor]]:
-    """The same work on the plain module, by batch size."""
-    module = copy.deepcopy(job.network.source.module).to(job.x.device).requires_grad_(False)
-    x, base, mask = job.x, job.baseline, superpixels.superpixels(job)[None, None]
+def captum_calls(job: Job) -> dict[str, Callable[[int], torch.Tensor]]:
+    """Return, by method, a function that does the same work in Captum at a given batch size."""
+    module = copy.deepcopy(job.model.source.module).to(job.x.device).requires_grad_(False)
+    x, base, mask = job.x, job.baseline, superpixels.segment(job)[None, None]
     stride = -(-job.size[0] // 10)
 
     def score(x: torch.Tensor) -> torch.Tensor:
@@ -52,7 +52,7 @@ def direct(job: Job) -> dict[str, Callable[[int], torch.Tensor]]:
         "gradient": lambda _: attr.Saliency(score).attribute(leaf()),
         "grad_cam": lambda _: attr.LayerGradCam(score, layer).attribute(leaf()),
         "smoothgrad": lambda n: attr.NoiseTunnel(attr.Saliency(score)).attribute(
-            leaf(), nt_samples=gradients.COPIES, nt_samples_batch_size=n
+            leaf(), nt_samples=gradients.NOISY_COPIES, nt_samples_batch_size=n
         ),
         "integrated_gradients": lambda n: attr.IntegratedGradients(score).attribute(
             x, base, n_steps=job.steps, internal_batch_size=n
@@ -61,32 +61,33 @@ def direct(job: Job) -> dict[str, Callable[[int], torch.Tensor]]:
             x, (3, 2 * stride, 2 * stride), (3, stride, stride), base, perturbations_per_eval=n
         ),
         "lime": lambda n: attr.Lime(score).attribute(
-            x, base, feature_mask=mask, n_samples=superpixels.DRAWS, perturbations_per_eval=n
+            x, base, feature_mask=mask, n_samples=superpixels.LIME_DRAWS, perturbations_per_eval=n
         ),
         "shapley": lambda n: attr.ShapleyValueSampling(score).attribute(
-            x, base, feature_mask=mask, n_samples=superpixels.ORDERS, perturbations_per_eval=n
+            x, base, feature_mask=mask, n_samples=superpixels.ORDERINGS, perturbations_per_eval=n
         ),
     }
 
 
-def row(name: str, jobs: list[Job], batches: list[int]) -> str:
+def table_row(name: str, jobs: list[Job], batches: list[int]) -> str:
+    """Time and score one method, and return its row of the Markdown table."""
     trials = [trial.Trial(job, str(i)) for i, job in enumerate(jobs)]
-    trial.run(name, trials, QUICK[1], lambda _: None)
-    score = trial.summary(name, trials, 0)
+    trial.run_trials(name, trials, QUICK.curve_points, lambda _: None)
+    score = trial.summarise(name, trials, 0)
     if score.p is None:
         return f"| `{name}` | {' '.join(score.problems)} |"
     repeats = 5 if name in ("gradient", "cam", "grad_cam", "concept") else 1
 
-    def best(work: Callable[[], object]) -> float:
+    def fastest(work: Callable[[], object]) -> float:
         return min(seconds(work) for _ in range(repeats))
 
-    own, ratio = best(partial(explain, name, jobs[0])), ""
-    if peer := direct(jobs[0]).get(name):
-        ratio = f"{own / min(best(lambda n=n: peer(n).cpu()) for n in batches):.2f}"
+    ours, ratio = fastest(partial(compute_maps, name, jobs[0])), ""
+    if peer := captum_calls(jobs[0]).get(name):
+        ratio = f"{ours / min(fastest(lambda n=n: peer(n).cpu()) for n in batches):.2f}"
     note = f"completeness error {score.completeness_error:.1%}" if score.completeness_error else ""
     note += f"R² {score.fit:.2f}" if score.fit else ""
     changes = " | ".join(f"{v:+.2f}" for v in (score.deletion, score.insertion, score.random))
-    return f"| `{name}` | {own:.2f} | {ratio} | {changes} | {score.p:.3f} | {note} |"
+    return f"| `{name}` | {ours:.2f} | {ratio} | {changes} | {score.p:.3f} | {note} |"
 
 
 def main() -> None:
@@ -100,27 +101,27 @@ def main() -> None:
     args = parser.parse_args()
 
     paths = random.Random(0).sample(sorted(args.faces.rglob("*.jpg")), args.images)
-    with open_model(ModelConfig(source=args.model)) as network:
-        prepare, target = network.modality.preprocess, network.task.index(args.target)
+    with open_model(ModelConfig(source=args.model)) as model:
+        prepare, target = model.modality.preprocess, model.task.index(args.target)
         lighter, x, darker = (
             prepare.normalise(
                 torch.stack([prepare.pixels(Photo(str(path)).open(tone)) for path in paths])
-            ).to(network.device)
+            ).to(model.device)
             for tone in ("lighter", None, "darker")
         )
-        grid, audited = survey(network, network.choose_layers(None), x[:1], target)
+        grid, audited = choose_grids(model, model.choose_layers(None), x[:1], target)
         a, b = (
-            network.forward(each, [audited[-1].layer]).activations[0] for each in (lighter, darker)
+            model.forward(toned, [audited[-1].layer]).activations[0] for toned in (lighter, darker)
         )
-        skin_tone = Concept(audited[-1], (a - b).mean(0))
-        job = Job(network, x, target, network.batch_size, grid=grid, steps=QUICK[0])
+        skin_tone = GridCav(audited[-1], (a - b).mean(0))
+        job = Job(model, x, target, model.batch_size, grid=grid, steps=QUICK.path_steps)
         print("| Method | Seconds | Against Captum | Deletion | Insertion | Random | p | |")
         for name in args.methods:
             concept = skin_tone if name == "concept" else None
             jobs = [
                 replace(job, x=one[None], concept=concept, seed=(i,)) for i, one in enumerate(x)
             ]
-            print(row(name, jobs, args.batches), flush=True)
+            print(table_row(name, jobs, args.batches), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What stands in for a missing part of an image."""
+"""Baselines: what stands in for a missing part of an image."""
 
 from collections.abc import Iterable, Iterator
 from itertools import product
@@ -11,30 +11,31 @@ from torch.nn import functional
 
 from auditor.attribution.grids import coarse
 from auditor.modalities.base import Modality
+from auditor.models.errors import external_call
 
-BLUR = 1 / 20  # of the short side: about Fong and Vedaldi's 10 pixels in 224
+BLUR_SIGMA = 1 / 20  # of the short side: about Fong and Vedaldi's 10 pixels in 224
 INPAINTED_SIZE = 64  # the filling is smooth, so it loses little by being solved small
-TILES = 6
+TILES_PER_SIDE = 6
 
 
-def baseline(kind: str, x: Tensor, modality: Modality) -> Tensor:
-    """For (images, channels, height, width), as the model takes them."""
+def make_baseline(kind: str, x: Tensor, modality: Modality) -> Tensor:
+    """Return the "blur", "black", "mean" or "inpainting" baseline of a batch of inputs."""
     if kind == "blur":
-        return blurred(x, BLUR * min(x.shape[-2:]))
+        return blur(x, BLUR_SIGMA * min(x.shape[-2:]))
     if kind == "black":
         return modality.blank(x)
     if kind == "mean":
         return x.mean((2, 3), keepdim=True).expand_as(x).clone()
-    return torch.stack([_inpainted_everywhere(image) for image in x])
+    return torch.stack([_inpaint_every_tile(image) for image in x])
 
 
-def blurred(x: Tensor, sigma: float) -> Tensor:
+def blur(x: Tensor, sigma: float) -> Tensor:
     values = ndimage.gaussian_filter(x.cpu().numpy(), sigma, axes=(-2, -1))
     return torch.from_numpy(values).to(x.device)
 
 
-def inpainted(image: Tensor, holes: Iterable[Tensor]) -> Iterator[Tensor]:
-    """`image` with each (height, width) hole in turn filled from what lies around it."""
+def inpaint(image: Tensor, holes: Iterable[Tensor]) -> Iterator[Tensor]:
+    """Yield `image` with each (height, width) hole in turn filled from what lies around it."""
     from skimage.restoration import inpaint_biharmonic
 
     size, small_size = image.shape[-2:], coarse(image.shape[-2:], INPAINTED_SIZE)
@@ -42,13 +43,14 @@ def inpainted(image: Tensor, holes: Iterable[Tensor]) -> Iterator[Tensor]:
     for hole in holes:
         # Any small pixel that touches the hole is unknown, so that nothing in it leaks through.
         unknown = functional.adaptive_max_pool2d(hole[None].float(), small_size)[0].numpy() > 0
-        values = inpaint_biharmonic(small, unknown, channel_axis=0).astype(np.float32)
+        with external_call():  # it fails on an image so small that no pixel is known
+            values = inpaint_biharmonic(small, unknown, channel_axis=0).astype(np.float32)
         filling = functional.interpolate(torch.from_numpy(values)[None], size, mode="bilinear")[0]
         yield torch.where(hole.to(image.device), filling.to(image.device), image)
 
 
-def _inpainted_everywhere(image: Tensor) -> Tensor:
-    """Each tile is filled from its neighbours. Tiles that do not touch are solved together."""
-    rows, columns = (torch.arange(n) * TILES // n % 2 for n in image.shape[-2:])
+def _inpaint_every_tile(image: Tensor) -> Tensor:
+    """Fill each tile from its neighbours. Tiles that do not touch are solved together."""
+    rows, columns = (torch.arange(n) * TILES_PER_SIDE // n % 2 for n in image.shape[-2:])
     holes = [(rows == i)[:, None] & (columns == j) for i, j in product((0, 1), repeat=2)]
-    return image + torch.stack([each - image for each in inpainted(image, holes)]).sum(0)
+    return image + torch.stack([filled - image for filled in inpaint(image, holes)]).sum(0)

@@ -1,50 +1,54 @@
-"""Every method, behind one call."""
+"""The table of attribution methods, and one function that runs any of them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from auditor.attribution import activations, gradients, perturbations, superpixels
-from auditor.attribution.job import Explanation, Job
+from auditor.attribution.job import AttributionMap, Job
 
 
 @dataclass(frozen=True)
-class Method:
-    run: Callable[[Job], list[Explanation]]
-    together: bool = False
-    """Whether it takes a batch of images. The others fill a batch with versions of one."""
+class AttributionMethod:
+    """A function that computes maps, with what is needed to batch and display them."""
+
+    compute: Callable[[Job], list[AttributionMap]]
+    batched: bool = False
+    """Whether it takes a batch of images. Other methods fill a batch with versions of one."""
     additive: bool = True
     """Whether its values add up over an area."""
-    speckled: bool = False
+    pixel_gradient: bool = False
     """Whether it is a gradient at the pixels, which is smoothed for display."""
 
 
 METHODS = {
-    "gradient": Method(gradients.gradient, together=True, speckled=True),
-    "smoothgrad": Method(gradients.smoothgrad, speckled=True),
-    "integrated_gradients": Method(gradients.integrated_gradients, speckled=True),
-    "cam": Method(activations.cam, together=True),
-    "grad_cam": Method(activations.grad_cam, together=True),
-    "occlusion": Method(perturbations.occlusion, additive=False),
-    "prediction_difference": Method(perturbations.prediction_difference, additive=False),
-    "lime": Method(superpixels.lime),
-    "shapley": Method(superpixels.shapley),
-    "meaningful_perturbation": Method(
-        perturbations.meaningful_perturbation, together=True, additive=False
+    "gradient": AttributionMethod(gradients.gradient, batched=True, pixel_gradient=True),
+    "smoothgrad": AttributionMethod(gradients.smoothgrad, pixel_gradient=True),
+    "integrated_gradients": AttributionMethod(gradients.integrated_gradients, pixel_gradient=True),
+    "cam": AttributionMethod(activations.cam, batched=True),
+    "grad_cam": AttributionMethod(activations.grad_cam, batched=True),
+    "occlusion": AttributionMethod(perturbations.occlusion, additive=False),
+    "prediction_difference": AttributionMethod(perturbations.prediction_difference, additive=False),
+    "lime": AttributionMethod(superpixels.lime),
+    "shapley": AttributionMethod(superpixels.shapley),
+    "meaningful_perturbation": AttributionMethod(
+        perturbations.meaningful_perturbation, batched=True, additive=False
     ),
-    "concept": Method(activations.concept, together=True),
+    "concept": AttributionMethod(activations.concept, batched=True),
 }
 
 
-def explain(name: str, job: Job) -> list[Explanation]:
-    """One map for each of the job's images, on the CPU."""
+def compute_maps(name: str, job: Job) -> list[AttributionMap]:
+    """Return the named method's map for each of the job's images, on the CPU."""
     method = METHODS[name]
-    if method.speckled:  # going back to the pixels holds every layer in memory at once
+    if method.pixel_gradient:  # going back to the pixels holds every layer in memory at once
         job = replace(job, batch_size=max(1, job.batch_size // 2))
 
-    def work(job: Job) -> list[Explanation]:
-        parts = enumerate(job.x.split(job.batch_size if method.together else 1))
-        jobs = (replace(job, x=x, seed=(*job.seed, i)) for i, x in parts)
-        found = (each for part in jobs for each in method.run(part))
-        return [replace(each, values=each.values.detach().float().cpu()) for each in found]
+    def work(job: Job) -> list[AttributionMap]:
+        batches = enumerate(job.x.split(job.batch_size if method.batched else 1))
+        jobs = (replace(job, x=x, seed=(*job.seed, i)) for i, x in batches)
+        maps = (image_map for batch in jobs for image_map in method.compute(batch))
+        return [
+            replace(image_map, values=image_map.values.detach().float().cpu()) for image_map in maps
+        ]
 
     return job.retry_on_oom(work)

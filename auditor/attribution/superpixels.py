@@ -1,4 +1,4 @@
-"""Methods that share the score among superpixels."""
+"""Attribution methods that share the score among superpixels."""
 
 from collections.abc import Iterator
 from math import comb
@@ -8,34 +8,40 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from auditor.attribution.job import Explanation, Job
+from auditor.attribution.job import AttributionMap, Job
+from auditor.models.errors import external_call
 
 SEGMENTS = 36
-ORDERS = 12
-DRAWS, HELD_OUT, KEPT = 320, 64, 12
+ORDERINGS = 12
+LIME_DRAWS, LIME_HELD_OUT, LIME_FEATURES = 320, 64, 12
 KERNEL_WIDTH = 0.25  # on the cosine distance, as in Ribeiro et al.'s own code
 
 
-def superpixels(job: Job) -> Tensor:
-    """(height, width): labels from 0."""
+def segment(job: Job) -> Tensor:
+    """Split the job's image into superpixels, and return (height, width) labels from 0."""
     from skimage.segmentation import slic
 
-    picture = job.network.modality.preview(job.x[0].cpu()).expand(3, -1, -1)
+    picture = job.model.modality.preview(job.x[0].cpu()).expand(3, -1, -1)
     # Any less compact, and the pieces of a noisy image merge into a few large ones.
-    labels = slic(picture.numpy(), SEGMENTS, compactness=30, sigma=1, start_label=0, channel_axis=0)
+    with external_call():
+        labels = slic(
+            picture.numpy(), SEGMENTS, compactness=30, sigma=1, start_label=0, channel_axis=0
+        )
     return torch.from_numpy(labels).long().to(job.x.device)
 
 
-def shapley(job: Job, segments: Tensor | None = None) -> list[Explanation]:
+def shapley(job: Job, segments: Tensor | None = None) -> list[AttributionMap]:
+    """Map the superpixels' Shapley values: exact if they are few, and otherwise sampled."""
     from captum.attr import ShapleyValueSampling
 
-    segments = superpixels(job) if segments is None else segments
+    segments = segment(job) if segments is None else segments
     count, rng = int(segments.max()) + 1, np.random.default_rng(job.seed)
-    if 2**count <= ORDERS * SEGMENTS:
-        return [Explanation(_spread(_exact(job, segments), segments), total=job.change())]
+    if 2**count <= ORDERINGS * SEGMENTS:
+        exact = _exact_shapley(job, segments)
+        return [AttributionMap(_spread_over_pixels(exact, segments), total=job.score_change())]
 
-    def orders(count: int, wanted: int) -> Iterator[list[int]]:
-        for _ in range(wanted // 2):  # an order and its reverse are exact for pairwise effects
+    def orders(count: int, total: int) -> Iterator[list[int]]:
+        for _ in range(total // 2):  # an order and its reverse are exact for pairwise effects
             order = rng.permutation(count).tolist()
             yield from (order, order[::-1])
 
@@ -45,16 +51,17 @@ def shapley(job: Job, segments: Tensor | None = None) -> list[Explanation]:
         job.x,
         job.baseline,
         feature_mask=segments[None, None],
-        n_samples=ORDERS,
+        n_samples=ORDERINGS,
         perturbations_per_eval=job.batch_size,
     )
-    return [Explanation(values[0, 0] / _areas(segments), total=job.change())]
+    return [AttributionMap(values[0, 0] / _areas(segments), total=job.score_change())]
 
 
-def lime(job: Job) -> list[Explanation]:
+def lime(job: Job) -> list[AttributionMap]:
+    """Map the weights of a linear model of the score from which superpixels are kept (LIME)."""
     from captum.attr import Lime
 
-    segments, rng, surrogate = superpixels(job), np.random.default_rng(job.seed), _Surrogate()
+    segments, rng, surrogate = segment(job), np.random.default_rng(job.seed), _Surrogate()
     count = int(segments.max()) + 1
 
     def draw(x: Tensor, **_: Any) -> Tensor:
@@ -67,58 +74,63 @@ def lime(job: Job) -> list[Explanation]:
         job.x,
         job.baseline,
         feature_mask=segments[None, None],
-        n_samples=DRAWS,
+        n_samples=LIME_DRAWS,
         perturbations_per_eval=job.batch_size,
         return_input_shape=False,
     )
-    return [Explanation(_spread(weights, segments), fit=surrogate.r_squared)]
+    return [AttributionMap(_spread_over_pixels(weights, segments), fit=surrogate.r_squared)]
 
 
 class _Surrogate:
-    """Weighted least squares on the strongest superpixels. Captum's lasso would depend on the
-    score's scale, and would not say how well it fits."""
+    """LIME's linear model: weighted least squares on the strongest superpixels.
+
+    Captum's lasso would depend on the score's scale, and would not say how well it fits.
+    """
 
     def fit(self, loader: torch.utils.data.DataLoader) -> None:
         # Iterating over the loader would draw from the global generator.
-        kept, scores, closeness = (each.cpu().double().numpy() for each in loader.dataset[:])
+        kept, scores, closeness = (column.cpu().double().numpy() for column in loader.dataset[:])
         x, y, w = np.c_[np.ones(len(kept)), kept], scores - scores[0], np.sqrt(closeness)
         self._weights, self.r_squared = np.full(x.shape[1], np.nan), None
         if not np.isfinite(y).all():
             return
 
         def solve(columns: np.ndarray) -> np.ndarray:
-            weights, train = np.zeros(x.shape[1]), slice(HELD_OUT, None)
+            weights, train = np.zeros(x.shape[1]), slice(LIME_HELD_OUT, None)
             design = (x * w[:, None])[train, columns]
             weights[columns] = np.linalg.lstsq(design, (y * w)[train])[0]
             return weights
 
-        strongest = np.argsort(-np.abs(solve(np.arange(x.shape[1]))[1:]))[:KEPT]
+        strongest = np.argsort(-np.abs(solve(np.arange(x.shape[1]))[1:]))[:LIME_FEATURES]
         self._weights = solve(np.r_[0, strongest + 1])
-        errors, spread = (y - x @ self._weights)[:HELD_OUT], y[:HELD_OUT].var()
-        self.r_squared = float(1 - np.mean(errors**2) / spread) if spread else None
+        errors, variance = (y - x @ self._weights)[:LIME_HELD_OUT], y[:LIME_HELD_OUT].var()
+        self.r_squared = float(1 - np.mean(errors**2) / variance) if variance else None
 
     def representation(self) -> Tensor:
         return torch.from_numpy(self._weights[1:]).float()
 
 
-def _exact(job: Job, segments: Tensor) -> Tensor:
-    """From every coalition, where that is no more work than sampling."""
+def _exact_shapley(job: Job, segments: Tensor) -> Tensor:
+    """Compute Shapley values from every coalition, for when that is no more work than sampling."""
     count = int(segments.max()) + 1
-    members = (torch.arange(2**count)[:, None] >> torch.arange(count) & 1).bool()
-    shown = members.to(segments.device)
-    worth = job.scores(torch.where(m[segments], job.x[0], job.baseline[0]) for m in shown)
-    shares = torch.tensor([1 / (count * comb(count - 1, size)) for size in range(count)])
+    coalitions = (torch.arange(2**count)[:, None] >> torch.arange(count) & 1).bool()
+    on_device = coalitions.to(segments.device)
+    scores = job.scores(torch.where(m[segments], job.x[0], job.baseline[0]) for m in on_device)
+    weights = torch.tensor([1 / (count * comb(count - 1, size)) for size in range(count)])
     values = []
     for i in range(count):
-        without = (~members[:, i]).nonzero()[:, 0]
-        values.append(shares[members[without].sum(1)] @ (worth[without + 2**i] - worth[without]))
+        without = (~coalitions[:, i]).nonzero()[:, 0]
+        values.append(
+            weights[coalitions[without].sum(1)] @ (scores[without + 2**i] - scores[without])
+        )
     return torch.stack(values)
 
 
 def _areas(segments: Tensor) -> Tensor:
+    """Return the area of the superpixel that each pixel is in."""
     return segments.flatten().bincount()[segments]
 
 
-def _spread(values: Tensor, segments: Tensor) -> Tensor:
-    """Each superpixel's value, shared among its pixels."""
+def _spread_over_pixels(values: Tensor, segments: Tensor) -> Tensor:
+    """Share each superpixel's value equally among its pixels."""
     return values.to(segments.device)[segments] / _areas(segments)

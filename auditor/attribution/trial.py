@@ -1,15 +1,17 @@
-"""One method on the samples: its maps, and how far to trust them."""
+"""Runs one method on the samples, and measures how far its maps can be trusted."""
 
 from collections import Counter
 from dataclasses import astuple, dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from auditor.attribution import faithfulness, pictures
-from auditor.attribution.job import Explanation, Job, reason
-from auditor.attribution.methods import METHODS, explain
+from auditor.attribution.failures import catch_expected
+from auditor.attribution.job import AttributionMap, Job
+from auditor.attribution.methods import METHODS, compute_maps
 from auditor.progress import Advance
 from auditor.record.annex import Map
 from auditor.record.attribution import MethodScore
@@ -17,83 +19,99 @@ from auditor.record.attribution import MethodScore
 
 @dataclass
 class Trial:
-    """One image. Whatever fails is noted, and the rest goes on."""
+    """One method's attempt on one image. `problem` says why it has no map or no curves."""
 
     job: Job
     person: str
-    explanation: Explanation | None = None
+    attribution: AttributionMap | None = None
     curves: faithfulness.Curves | None = None
     problem: str = ""
 
 
-def run(name: str, trials: list[Trial], points: int, advance: Advance) -> None:
-    for batch in _batches(name, trials):
+def run_trials(method: str, trials: list[Trial], points: int, advance: Advance) -> None:
+    """Fill in each trial's map and curves or, after an expected failure, its problem."""
+    for batch in _batches(method, trials):
         job = replace(batch[0].job, x=torch.cat([trial.job.x for trial in batch]))
-        try:
-            for trial, found in zip(batch, explain(name, job), strict=True):
-                _score(trial, found, points)
-        except Exception as error:  # the user's model can raise anything
-            for trial in batch:
-                trial.problem = "" if trial.curves else trial.problem or reason(error)
+        with catch_expected(partial(_mark_unfinished, batch)):
+            for trial, attribution in zip(batch, compute_maps(method, job), strict=True):
+                _check_and_score(trial, attribution, points)
         advance(len(batch))
 
 
-def summary(name: str, trials: list[Trial], seed: int) -> MethodScore:
-    scored = [(trial.curves, trial.person) for trial in trials if trial.curves]
-    curves, people = [c for c, _ in scored], [person for _, person in scored]
-    found = [trial.explanation for trial in trials if trial.explanation]
-    sums = [(float(each.values.sum()), each.total) for each in found if each.total is not None]
-    missed, due = sum(abs(a - b) for a, b in sums), sum(abs(b) for _, b in sums)
-    fits = [each.fit for each in found if each.fit is not None]
-    jobs = [trial.job for trial in trials if trial.explanation]
-    grids = [job.concept.grid if job.concept else job.grid for job in jobs]
-    reads_layer = name in ("cam", "grad_cam", "concept")
+def summarise(method: str, trials: list[Trial], seed: int) -> MethodScore:
+    """Return how the method did over all its trials, for the record."""
+    curves = [trial.curves for trial in trials if trial.curves]
+    people = [trial.person for trial in trials if trial.curves]
+    maps = [trial.attribution for trial in trials if trial.attribution]
+    fits = [image_map.fit for image_map in maps if image_map.fit is not None]
     return MethodScore(
-        method=name,
+        method=method,
         images=len(trials),
         people=len(set(people)),
-        layers=sorted({grid.layer.name for grid in grids if grid and reads_layer}),
-        completeness_error=missed / due if 0 < due < np.inf else None,
+        layers=_layers_read(method, trials),
+        completeness_error=_completeness_error(maps),
         fit=sum(fits) / len(fits) if fits else None,
         problems=Counter(trial.problem for trial in trials if trial.problem),
-        **faithfulness.pooled(curves, people, seed),
+        **faithfulness.summarise_curves(curves, people, seed),
     )
 
 
-def maps(name: str, trials: list[Trial]) -> list[Map]:
-    """All on one colour scale."""
+def overlays(method: str, trials: list[Trial]) -> list[Map]:
+    """Draw each trial's map over its image, all on one colour scale."""
     values: dict[int, Tensor] = {
-        i: pictures.shown(METHODS[name], trial.explanation.values, trial.job.size)
+        i: pictures.display_values(METHODS[method], trial.attribution.values, trial.job.size)
         for i, trial in enumerate(trials)
-        if trial.explanation
+        if trial.attribution
     }
     limit = pictures.colour_limit(list(values.values())) if values else 0.0
     drawn = []
     for i, trial in enumerate(trials):
-        picture = trial.job.network.modality.preview(trial.job.x[0].cpu())
+        picture = trial.job.model.modality.preview(trial.job.x[0].cpu())
         jpeg = pictures.overlay(values[i], limit, picture) if i in values else None
         drawn.append(Map(jpeg, trial.problem, limit))
     return drawn
 
 
-def _batches(name: str, trials: list[Trial]) -> list[list[Trial]]:
-    """Images with the same question go together, if the method can take several."""
+def _batches(method: str, trials: list[Trial]) -> list[list[Trial]]:
+    """Group trials of the same class and concept, if the method can take several images."""
     batches: dict[object, list[Trial]] = {}
     for i, trial in enumerate(trials):
-        key = (trial.job.target, id(trial.job.concept)) if METHODS[name].together else i
+        key = (trial.job.target, id(trial.job.concept)) if METHODS[method].batched else i
         batches.setdefault(key, []).append(trial)
     return list(batches.values())
 
 
-def _score(trial: Trial, found: Explanation, points: int) -> None:
-    if not found.values.isfinite().all():
+def _check_and_score(trial: Trial, attribution: AttributionMap, points: int) -> None:
+    if not attribution.values.isfinite().all():
         trial.problem = "The map has NaN or infinite values."
-    elif not found.values.any():
+    elif not attribution.values.any():
         trial.problem = "The map is empty."
     else:
-        trial.explanation = found
-        curves = faithfulness.measure(trial.job, found.values, points)
+        trial.attribution = attribution
+        curves = faithfulness.measure_curves(trial.job, attribution.values, points)
         if np.isfinite(astuple(curves)).all():
             trial.curves = curves
         else:
             trial.problem = "Not scored: the model gave NaN with parts of the image missing."
+
+
+def _mark_unfinished(batch: list[Trial], reason: str) -> None:
+    for trial in batch:
+        if not trial.curves and not trial.problem:
+            trial.problem = reason
+
+
+def _layers_read(method: str, trials: list[Trial]) -> list[str]:
+    if method not in ("cam", "grad_cam", "concept"):
+        return []
+    jobs = [trial.job for trial in trials if trial.attribution]
+    grids = [job.concept.grid if job.concept else job.grid for job in jobs]
+    return sorted({grid.layer.name for grid in grids if grid})
+
+
+def _completeness_error(maps: list[AttributionMap]) -> float | None:
+    """Return how far the maps' sums miss their totals, as a share of those totals."""
+    pairs = [(float(m.values.sum()), m.total) for m in maps if m.total is not None]
+    error = sum(abs(actual - expected) for actual, expected in pairs)
+    scale = sum(abs(expected) for _, expected in pairs)
+    return error / scale if 0 < scale < np.inf else None

@@ -1,7 +1,7 @@
-"""A hash of everything that a model computes, which keys the cache.
+"""Hashes everything that a model computes, to key the cache.
 
 Python code can depend on anything: a NumPy attribute, a global, a file. But if a forward pass never
-takes a number out of a tensor, its steps cannot depend on the image. The list of those steps, with
+takes a number out of a tensor, its steps cannot depend on the input. The list of those steps, with
 every constant that goes into them, is then the whole computation.
 """
 
@@ -14,22 +14,29 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-PLAIN = (bool, int, float, complex, str, type(None), type(...), type)
-SETTINGS = (torch.dtype, torch.device, torch.layout, torch.memory_format)
+PLAIN_TYPES = (bool, int, float, complex, str, type(None), type(...), type)
+TORCH_SETTING_TYPES = (torch.dtype, torch.device, torch.layout, torch.memory_format)
 # Calls that give Python a fact about a tensor, and none of its values.
-METADATA = {
+METADATA_CALLS = {
     *("shape", "size", "dim", "ndim", "ndimension", "numel", "nelement", "stride", "__len__"),
     *("dtype", "device", "layout", "type", "element_size", "requires_grad", "grad_fn", "__hash__"),
     *("__setitem__", "result_type", "get_device"),
 }
 # Calls whose result has a shape that depends on the values, which Python can then read.
-DYNAMIC = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"}
+DYNAMIC_SHAPE_CALLS = {
+    "nonzero",
+    "argwhere",
+    "masked_select",
+    "unique",
+    "unique_consecutive",
+    "bincount",
+}
 
 
 def computation_sha256(
     forward: Callable[[Tensor], object], inputs: Sequence[Tensor], weights: Mapping[str, Tensor]
 ) -> str | None:
-    """None where the steps could depend on the image, or cannot be seen.
+    """Hash the steps of `forward`, or return None if they depend on the input or are hidden.
 
     `inputs` are different batches of one shape. `weights` enter by name, since they have a hash of
     their own.
@@ -44,6 +51,8 @@ def computation_sha256(
 
 
 class _Recorder(TorchFunctionMode):
+    """Records every torch call, and notices any that could make the steps depend on the input."""
+
     def __init__(self, known: Mapping[str, Tensor]) -> None:
         super().__init__()
         # Each tensor is kept, or its id could pass to another.
@@ -63,18 +72,19 @@ class _Recorder(TorchFunctionMode):
         name = getattr(func, "__self__").__name__ if name == "__get__" else name  # noqa: B009
         step = getattr(func, "__module__", None), name, self._describe([args, kwargs])
         result = func(*args, **kwargs)
-        made, taken = _tensors(result), _tensors([args, [*kwargs.values()]])
-        if taken and not made and name not in METADATA and not name.startswith("is_"):
+        produced, consumed = _nested_tensors(result), _nested_tensors([args, [*kwargs.values()]])
+        if consumed and not produced and name not in METADATA_CALLS and not name.startswith("is_"):
             self._complete = False
-        if _dynamic(name, args) or _custom(func):
+        if _has_dynamic_shape(name, args) or _is_custom_operator(func):
             self._complete = False
-        if made or name == "__setitem__":
+        if produced or name == "__setitem__":
             self._steps.append(step)
-        for i, tensor in enumerate(made):
+        for i, tensor in enumerate(produced):
             self._names[id(tensor)] = f"{len(self._steps)}.{i}", tensor
         return result
 
     def _describe(self, value: object) -> object:
+        """Return a value whose repr identifies this argument: by name if known, or by content."""
         if isinstance(value, Tensor):
             if id(value) in self._names:
                 return self._names[id(value)][0]
@@ -88,24 +98,24 @@ class _Recorder(TorchFunctionMode):
             return "slice", self._describe([value.start, value.stop, value.step])
         if isinstance(value, list | tuple | range):
             return [self._describe(item) for item in value]
-        if not isinstance(value, PLAIN + SETTINGS):
+        if not isinstance(value, PLAIN_TYPES + TORCH_SETTING_TYPES):
             self._complete = False
         return repr(value)
 
 
-def _tensors(value: object) -> list[Tensor]:
+def _nested_tensors(value: object) -> list[Tensor]:
     if isinstance(value, list | tuple):
-        return [tensor for item in value for tensor in _tensors(item)]
+        return [tensor for item in value for tensor in _nested_tensors(item)]
     return [value] if isinstance(value, Tensor) else []
 
 
-def _dynamic(name: str, args: Sequence[object]) -> bool:
+def _has_dynamic_shape(name: str, args: Sequence[object]) -> bool:
     if name == "__getitem__":
-        return any(index.dtype == torch.bool for index in _tensors(args[1:]))
-    return name in DYNAMIC or (name == "where" and len(args) == 1)
+        return any(index.dtype == torch.bool for index in _nested_tensors(args[1:]))
+    return name in DYNAMIC_SHAPE_CALLS or (name == "where" and len(args) == 1)
 
 
-def _custom(func: object) -> bool:
-    """A registered operator that is not torch's own, and may keep state."""
+def _is_custom_operator(func: object) -> bool:
+    """Return whether this is a registered operator that is not torch's own, and may keep state."""
     module = getattr(func, "__module__", None) or ""
     return module.startswith("torch._ops.") and module != "torch._ops.aten"

@@ -1,4 +1,4 @@
-"""Choosing a device, and making it compute as the CPU does."""
+"""Chooses a device, and makes it compute as the CPU does."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,12 +12,17 @@ BATCH_SIZES = {"cpu": 8, "mps": 32, "cuda": 128}
 
 
 def choose_device(name: str, local_rank: int = 0) -> torch.device:
-    available = [f"cuda:{i}" for i in range(torch.cuda.device_count() * torch.cuda.is_available())]
-    own = available[local_rank % len(available)] if available else "cuda"  # a GPU for each rank
-    available += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
-    wanted = {"auto": own if own in available else available[0], "cuda": own}.get(
-        name.lower(), name.lower()
-    )
+    """Return the named device. With "auto" or "cuda", each rank gets a GPU of its own."""
+    gpu_count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    available = [f"cuda:{i}" for i in range(gpu_count)]
+    if torch.backends.mps.is_available():
+        available.append("mps")
+    available.append("cpu")
+    wanted = name.lower()
+    if wanted in ("auto", "cuda") and gpu_count:
+        wanted = available[local_rank % gpu_count]
+    elif wanted == "auto":
+        wanted = available[0]
     if wanted not in available:
         raise InputError(f'There is no device "{name}" here. Use {quoted(["auto", *available])}.')
     return torch.device(wanted)
@@ -29,7 +34,7 @@ def device_name(device: torch.device) -> str:
 
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
-    """Repeatable float32, whatever mode the caller is in. CUDA would use TF32 unasked."""
+    """Compute in repeatable float32, whatever mode the caller is in. CUDA defaults to TF32."""
     backends = torch.backends
     settings = [
         (backends.cuda.matmul, "fp32_precision", "ieee"),
@@ -48,6 +53,7 @@ def full_precision(device: torch.device) -> Iterator[None]:
 
 
 def out_of_memory(error: RuntimeError) -> bool:
+    """Return whether the error means that a device ran out of memory."""
     # Only CUDA has an exception type for it.
     phrases = ("out of memory", "can't allocate memory")
     return isinstance(error, torch.OutOfMemoryError) or any(p in str(error) for p in phrases)

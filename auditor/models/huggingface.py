@@ -1,4 +1,4 @@
-"""Image classifiers and CLIP-style zero-shot classifiers from transformers."""
+"""Loads image classifiers and CLIP-style zero-shot classifiers from transformers."""
 
 import re
 from collections import Counter
@@ -14,17 +14,18 @@ from auditor.config import TaskName
 from auditor.errors import InputError, quoted
 from auditor.modalities.base import Keys
 from auditor.modalities.preprocess import Preprocess
-from auditor.models.checkpoints import Checkpoint, class_names, under
+from auditor.models.checkpoints import Checkpoint, with_prefix_removed
+from auditor.models.training_settings import class_names
 from auditor.models.weights import is_training_only
 from auditor.tasks import imagenet
 
-TASKS: dict[str | None, TaskName] = {
+PROBLEM_TYPES: dict[str | None, TaskName] = {
     "single_label_classification": "multiclass",
     "multi_label_classification": "multilabel",
     "regression": "regression",
 }
-# By a part of the architecture's name.
-OTHER_KINDS = {
+# Each key is a pattern that is searched for in the architecture's name.
+UNSUPPORTED_KINDS = {
     "ObjectDetection": "an object detector",
     "Segmentation": "a segmentation model",
     "DepthEstimation": "a depth estimator",
@@ -37,7 +38,7 @@ HEAD_BIAS = r"(classifier(\.\d+)?|timm_model\.(head|fc|head\.fc))\.bias$"
 TRAINER_FILES = ("training_args.bin", "trainer_state.json")
 RESAMPLING = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "area", 5: "hamming"}
 # A model's repository never gets to run code here.
-SAFE: dict[str, Any] = {"trust_remote_code": False}
+NO_REMOTE_CODE: dict[str, Any] = {"trust_remote_code": False}
 
 
 class ZeroShot(nn.Module):
@@ -61,11 +62,12 @@ class ZeroShot(nn.Module):
 
 
 def zero_shot(name: str, prompts: list[str]) -> tuple[nn.Module, TaskName]:
+    """Return a CLIP-style model as a classifier of the prompts, and the task that reads it."""
     config = _config(name)
     if not (hasattr(config, "text_config") and hasattr(config, "vision_config")):
         raise InputError(f"{name} is not a CLIP-style model, so it takes no prompts.")
     clip = _pretrained(transformers.AutoModel, name)
-    tokenise = transformers.AutoTokenizer.from_pretrained(name, **SAFE)
+    tokenise = transformers.AutoTokenizer.from_pretrained(name, **NO_REMOTE_CODE)
     # SigLIP is trained with a sigmoid for each prompt, and has a bias for it. It reads the last
     # position, so it needs the full length that it was trained with.
     siglip = hasattr(clip, "logit_bias")
@@ -78,10 +80,12 @@ def zero_shot(name: str, prompts: list[str]) -> tuple[nn.Module, TaskName]:
         module, side = ZeroShot(clip, tokens), config.vision_config.image_size
         x = torch.linspace(-1, 1, 3 * side * side).view(1, 3, side, side)
         with torch.no_grad():
-            same = module(x).allclose(clip(**tokens, pixel_values=x).logits_per_image, atol=1e-2)
+            matches_model = module(x).allclose(
+                clip(**tokens, pixel_values=x).logits_per_image, atol=1e-2
+            )
     except (AttributeError, TypeError):
-        same = False
-    if not same:
+        matches_model = False
+    if not matches_model:
         raise InputError(
             f"{name} is a {type(clip).__name__}, whose way of scoring prompts is not supported. "
             "Wrap it in a python: source that returns the logits."
@@ -89,73 +93,81 @@ def zero_shot(name: str, prompts: list[str]) -> tuple[nn.Module, TaskName]:
     return module, "multilabel" if siglip else "multiclass"
 
 
-def classifier(name: str, saved: Checkpoint | None) -> nn.Module:
+def classifier(name: str, checkpoint: Checkpoint | None) -> nn.Module:
+    """Load an image classifier, with the checkpoint's weights if there is one."""
     config, auto = _config(name), transformers.AutoModelForImageClassification
     if type(config) not in auto._model_mapping:
         raise InputError(
             f"{name} is a {config.model_type} model, which has no image classifier. Name one that "
             "has, or give a CLIP-style model its model.prompts."
         )
-    if saved is None:
+    if checkpoint is None:
         return _pretrained(auto, name)
-    state = _without_wrapper(saved)
+    state = _without_wrapper(checkpoint)
     heads = [v for k, v in state.items() if re.search(HEAD_BIAS, k)]
     if heads and len(heads[-1]) != config.num_labels:
         config.id2label = {i: f"LABEL_{i}" for i in range(len(heads[-1]))}
         config.problem_type = None
-    if saved.folder:
-        config = _config(str(saved.folder))
+    if checkpoint.folder:
+        config = _config(str(checkpoint.folder))
     # transformers renames keys as it saves and as it loads, so it must do the loading.
     with torch.device("meta"):
-        kind = type(auto.from_config(config, **SAFE))
-    module, info = kind.from_pretrained(
+        model_class = type(auto.from_config(config, **NO_REMOTE_CODE))
+    module, info = model_class.from_pretrained(
         None, config=config, state_dict=state, output_loading_info=True, dtype=torch.float32
     )
     for what, names in (("lacks", info["missing_keys"]), ("has more:", info["unexpected_keys"])):
         if names:
             raise InputError(
-                f"{saved.path} does not fit {name}. It {what} {quoted(sorted(names)[:3])}. Name "
-                "the model that was trained or, if it was altered, use a python: source."
+                f"{checkpoint.path} does not fit {name}. It {what} {quoted(sorted(names)[:3])}. "
+                "Name the model that was trained or, if it was altered, use a python: source."
             )
     return module
 
 
-def _without_wrapper(saved: Checkpoint) -> dict[str, Tensor]:
-    """A classifier has a backbone and a head, so a prefix that all keys share is a wrapper's."""
-    state = {k.replace("_orig_mod.", ""): value for k, value in saved.state.items()}
+def _without_wrapper(checkpoint: Checkpoint) -> dict[str, Tensor]:
+    """Return the weights without the prefixes that a training wrapper added.
+
+    A classifier has a backbone and a head, so a prefix that all keys share is a wrapper's.
+    """
+    state = {k.replace("_orig_mod.", ""): value for k, value in checkpoint.state.items()}
     while True:
         state = {name: value for name, value in state.items() if not is_training_only(name)}
         prefixes = Counter(name.partition(".")[0] for name in state)
         if len(prefixes) != 1 or "." not in min(state):
             return state
-        state = under(state, f"{min(prefixes)}.")
+        state = with_prefix_removed(state, f"{min(prefixes)}.")
 
 
-def head_of(
+def classes_and_task(
     module: Any, origin: str | None = None, published: bool = False
 ) -> tuple[list[str] | None, TaskName | None]:
-    """The class names and the task in a model's config."""
+    """Return the class names and the task in a model's config.
+
+    ImageNet's names outlive fine-tuning, so they are kept only if the weights are `published`, or
+    the head is that of the repository `origin`.
+    """
     config = module.config
-    _refuse_other_kinds([type(module).__name__], "The model")
+    _refuse_unsupported([type(module).__name__], "The model")
     classes = class_names(config.id2label)
     if classes and imagenet.are_its_names(classes) and not published:
         repository = origin or config.name_or_path
         named = bool(re.fullmatch(r"[\w.-]+/[\w.-]+", repository))
         head = getattr(module, "classifier", module)
         classes = classes if named and imagenet.has_published_head(head, repository) else None
-    return classes, TASKS.get(config.problem_type)
+    return classes, PROBLEM_TYPES.get(config.problem_type)
 
 
 def _config(name: str) -> Any:
     transformers.utils.logging.disable_progress_bar()
-    config = transformers.AutoConfig.from_pretrained(name, **SAFE)
-    _refuse_other_kinds(config.architectures or [], name)
+    config = transformers.AutoConfig.from_pretrained(name, **NO_REMOTE_CODE)
+    _refuse_unsupported(config.architectures or [], name)
     return config
 
 
-def _refuse_other_kinds(architectures: list[str], name: str) -> None:
+def _refuse_unsupported(architectures: list[str], name: str) -> None:
     for architecture in architectures:
-        for pattern, kind in OTHER_KINDS.items():
+        for pattern, kind in UNSUPPORTED_KINDS.items():
             if re.search(pattern, architecture):
                 raise InputError(
                     f"{name} is {kind} ({architecture}). Only image classifiers and regressions "
@@ -164,7 +176,9 @@ def _refuse_other_kinds(architectures: list[str], name: str) -> None:
 
 
 def _pretrained(auto: Any, name: str) -> Any:
-    module, info = auto.from_pretrained(name, output_loading_info=True, dtype=torch.float32, **SAFE)
+    module, info = auto.from_pretrained(
+        name, output_loading_info=True, dtype=torch.float32, **NO_REMOTE_CODE
+    )
     if missing := sorted(info["missing_keys"]):
         raise InputError(
             f"{name} has no weights for {quoted(missing[:3])}, so its scores would be random. "
@@ -174,24 +188,31 @@ def _pretrained(auto: Any, name: str) -> Any:
 
 
 def processor(name: str) -> Preprocess:
-    own = transformers.AutoImageProcessor.from_pretrained(name, **SAFE)
+    """Return the preprocessing of the model's own image processor."""
+    image_processor = transformers.AutoImageProcessor.from_pretrained(name, **NO_REMOTE_CODE)
 
     def transform(image: Image.Image) -> Tensor:
-        return own(images=image, return_tensors="pt")["pixel_values"][0]
+        return image_processor(images=image, return_tensors="pt")["pixel_values"][0]
 
-    normalised = getattr(own, "do_normalize", False)
-    mean, std = (own.image_mean, own.image_std) if normalised else ([0] * 3, [1] * 3)
-    text = f"The model's own {type(own).__name__}"
-    found = Preprocess(transform, mean, std, text, settings=own.to_json_string())
+    normalised = getattr(image_processor, "do_normalize", False)
+    mean, std = (
+        (image_processor.image_mean, image_processor.image_std)
+        if normalised
+        else ([0] * 3, [1] * 3)
+    )
+    text = f"The model's own {type(image_processor).__name__}"
+    preprocess = Preprocess(transform, mean, std, text, settings=image_processor.to_json_string())
     return replace(
-        found, keys=_keys(own.to_dict(), found), bgr=getattr(own, "do_flip_channel_order", False)
+        preprocess,
+        keys=_processor_keys(image_processor.to_dict(), preprocess),
+        bgr=getattr(image_processor, "do_flip_channel_order", False),
     )
 
 
-def _keys(settings: dict[str, Any], own: Preprocess) -> Keys:
-    """The usual processors' steps as settings, for a config that changes only some of them."""
-    size = own(Image.new("RGB", (64, 64))).shape[1:]
-    keys: Keys = {"size": tuple(size), "mean": list(own.mean), "std": list(own.std)}
+def _processor_keys(settings: dict[str, Any], preprocess: Preprocess) -> Keys:
+    """Write a usual processor's steps as keys, for a config that changes only some of them."""
+    size = preprocess(Image.new("RGB", (64, 64))).shape[1:]
+    keys: Keys = {"size": tuple(size), "mean": list(preprocess.mean), "std": list(preprocess.std)}
     keys["interpolation"] = RESAMPLING.get(settings.get("resample", 2), "bilinear")
     resized = settings.get("size") or {}
     if settings.get("do_flip_channel_order"):
@@ -199,8 +220,7 @@ def _keys(settings: dict[str, Any], own: Preprocess) -> Keys:
     if share := settings.get("crop_pct"):  # ConvNeXt's stretches from 384 pixels on
         return keys | ({"crop_pct": share} if size[0] < 384 else {"fit": "stretch"})
     side = resized.get("shortest_edge") or resized.get("height") or size[0]
-    return (
-        keys
-        | {"crop_pct": size[0] / side}
-        | ({} if resized.get("shortest_edge") else {"fit": "stretch"})
-    )
+    keys["crop_pct"] = size[0] / side
+    if not resized.get("shortest_edge"):
+        keys["fit"] = "stretch"
+    return keys

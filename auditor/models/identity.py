@@ -1,4 +1,4 @@
-"""A model's code and settings. With its weights and its computation, they key the cache."""
+"""Describes a model's code and settings. With its weights and computation, they key the cache."""
 
 import hashlib
 import inspect
@@ -13,16 +13,16 @@ from torch import Tensor, nn
 
 import auditor
 
-PLAIN = (bool, int, float, str, type(None))
+PLAIN_TYPES = (bool, int, float, str, type(None))
 
 
 def describe_code(model: nn.Module) -> list[object]:
-    """Each module's class, settings and source file. The weights have their own hash."""
+    """List each module's class, settings and source file. The weights have their own hash."""
     settings = [
         (
             name,
             type(module).__qualname__,
-            [(k, _setting(v)) for k, v in vars(module).items() if k[0] != "_"],
+            [(k, _describe_setting(v)) for k, v in vars(module).items() if k[0] != "_"],
         )
         for name, module in model.named_modules()
     ]
@@ -32,26 +32,28 @@ def describe_code(model: nn.Module) -> list[object]:
             sources.add(_hash(Path(inspect.getfile(kind)).read_bytes()))
     # The code in memory, too: a notebook can redefine a class while its file stays the same.
     forwards = {getattr(module.forward, "__code__", None) for module in model.modules()}
-    compiled = sorted((c.co_code, c.co_names, _setting(c.co_consts)) for c in forwards if c)
-    return [settings, sorted(sources), compiled, _local_code(), _own_code()]
+    compiled = sorted(
+        (c.co_code, c.co_names, _describe_setting(c.co_consts)) for c in forwards if c
+    )
+    return [settings, sorted(sources), compiled, _local_code_hashes(), _auditor_code_hash()]
 
 
-def describe_tensor(value: Tensor) -> str:
+def hash_tensor(value: Tensor) -> str:
     return _hash(value.detach().float().cpu().numpy().tobytes())
 
 
-def _setting(value: object) -> str:
+def _describe_setting(value: object) -> str:
     if isinstance(value, Tensor):
-        return describe_tensor(value)
+        return hash_tensor(value)
     if isinstance(value, dict):
-        return _setting(list(value.items()))
+        return _describe_setting(list(value.items()))
     if isinstance(value, list | tuple):
-        return repr([_setting(item) for item in value])
-    return repr(value) if isinstance(value, PLAIN) else type(value).__qualname__
+        return repr([_describe_setting(item) for item in value])
+    return repr(value) if isinstance(value, PLAIN_TYPES) else type(value).__qualname__
 
 
-def _local_code() -> list[str]:
-    """Every loaded module that no installer put there, since the model may call any of them."""
+def _local_code_hashes() -> list[str]:
+    """Hash every loaded module that no installer put there, since the model may call it."""
     installed = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
     # Not the script itself, which differs between `auditor` and `python -m auditor`.
     modules = [
@@ -69,7 +71,7 @@ def _local_code() -> list[str]:
 
 
 @cache
-def _own_code() -> str:
+def _auditor_code_hash() -> str:
     return _hash(
         b"".join(path.read_bytes() for path in sorted(Path(auditor.__file__).parent.rglob("*.py")))
     )

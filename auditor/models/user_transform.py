@@ -1,4 +1,4 @@
-"""Preprocessing by the user's own function."""
+"""Preprocesses images with the user's own function."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -12,16 +12,17 @@ from torch import Tensor
 from auditor.config import PreprocessConfig
 from auditor.errors import InputError
 from auditor.modalities.preprocess import Preprocess, decoding_notes, decoding_of
-from auditor.models.usercode import imported
+from auditor.models.usercode import import_object
 
-REPEATS = 24  # calls, in which a flip that happens half of the time cannot hide
+REPEATS = 24  # enough calls to reveal a random flip that happens half of the time
 
 
 def from_function(config: PreprocessConfig) -> Preprocess:
+    """Load the function that the config names, and check that it gives repeatable inputs."""
     assert config.function
     name = Path(config.function).name
     try:
-        with imported(config.function) as (function, code):
+        with import_object(config.function) as (function, sha256):
             pass
     except InputError:
         raise
@@ -51,20 +52,25 @@ def from_function(config: PreprocessConfig) -> Preprocess:
             raise InputError(f"{name} must give every photo the same size. Have it resize them.")
         return x
 
-    text = f"The user’s own function, {name}" + (f" (SHA-256 {code[:12]})" if code else "")
+    text = f"The user’s own function, {name}" + (f" (SHA-256 {sha256[:12]})" if sha256 else "")
     text = "; ".join([text, *decoding_notes(config)])
-    found = Preprocess(transform, [], [], text, settings=code or "", decoding=decoding_of(config))
-    return _with_scale(found, call, first)
+    preprocess = Preprocess(
+        transform, [], [], text, settings=sha256 or "", decoding=decoding_of(config)
+    )
+    return _infer_normalisation(preprocess, call, first)
 
 
 def _as_input(value: object) -> Tensor:
-    """(channels, height, width), from the forms that transforms and processors return."""
+    """Return (channels, height, width), from any form that transforms and processors return."""
     if isinstance(value, Mapping):
         value = value["pixel_values" if "pixel_values" in value else "image"]
     if isinstance(value, Image.Image):
         raise TypeError("it returned a picture, and not numbers")
     x = value.detach().cpu() if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
-    x = x[0] if x.ndim == 4 and len(x) == 1 else x[None] if x.ndim == 2 else x
+    if x.ndim == 4 and len(x) == 1:
+        x = x[0]
+    elif x.ndim == 2:
+        x = x[None]
     if x.ndim == 3 and len(x) not in (1, 3):
         x = x.movedim(-1, 0)
     if x.ndim != 3 or len(x) not in (1, 3):
@@ -72,10 +78,13 @@ def _as_input(value: object) -> Tensor:
     return x.float()
 
 
-def _with_scale(
+def _infer_normalisation(
     preprocess: Preprocess, call: Callable[[Image.Image], Tensor], noise: Tensor
 ) -> Preprocess:
-    """With the mean, std and channel order that turn an input back into a picture."""
+    """Add the mean, std and channel order that turn an input back into a picture.
+
+    They are measured on plain colours or, failing that, from the range of the preprocessed noise.
+    """
     pixels = np.zeros((300, 400, 3), np.uint8)
     # A few pixels of each extreme, so that a function which rescales each image divides by no zero.
     pixels[:8], pixels[-8:] = 0, 255
@@ -90,5 +99,8 @@ def _with_scale(
         black, white = noise.amin((1, 2)).double(), noise.amax((1, 2)).double() + 1e-6
     std = 1 / (white - black)
     bgr = int(((red - black) * std).argmax()) == 2
-    means, stds = ([float(f"{v:.6g}") + 0 for v in each.tolist()] for each in (-black * std, std))
+    # Adding zero turns -0.0 into 0.0.
+    means, stds = (
+        [float(f"{v:.6g}") + 0 for v in values.tolist()] for values in (-black * std, std)
+    )
     return replace(preprocess, mean=means, std=stds, bgr=bgr)

@@ -1,4 +1,4 @@
-"""Functions that a config names, in the user's own files or modules."""
+"""Imports the objects that a config names from the user's own files or modules."""
 
 import hashlib
 import importlib
@@ -12,32 +12,32 @@ from auditor.errors import InputError, nearest
 
 
 @contextmanager
-def imported(name: str) -> Iterator[tuple[Any, str | None]]:
-    """The object that FILE.py:NAME or MODULE:NAME names, and the SHA-256 of its file.
+def import_object(name: str) -> Iterator[tuple[Any, str | None]]:
+    """Yield the object that FILE.py:NAME or MODULE:NAME names, and the SHA-256 of its file.
 
     Within the block, the file can import its neighbours.
     """
-    where, _, function = name.rpartition(":")
-    path = Path(where) if where.endswith(".py") else None
-    before = sys.path[:]
+    location, _, function = name.rpartition(":")
+    path = Path(location) if location.endswith(".py") else None
+    original_path = sys.path[:]
     sys.path.insert(0, str(path.parent if path else Path.cwd()))
     try:
-        names, code = _run(path) if path else _import(where)
-        if function not in names:
-            offered = [key for key, value in names.items() if callable(value)]
-            raise InputError(f'{where} defines no "{function}". {nearest(function, offered)}')
-        yield names[function], code
+        namespace, sha256 = _execute_file(path) if path else _import_module(location)
+        if function not in namespace:
+            offered = [key for key, value in namespace.items() if callable(value)]
+            raise InputError(f'{location} defines no "{function}". {nearest(function, offered)}')
+        yield namespace[function], sha256
     finally:
-        sys.path[:] = before
+        sys.path[:] = original_path
 
 
-def _import(name: str) -> tuple[dict[str, Any], str | None]:
-    names = vars(importlib.import_module(name))
-    file = names.get("__file__")
-    return names, file and hashlib.sha256(Path(file).read_bytes()).hexdigest()
+def _import_module(name: str) -> tuple[dict[str, Any], str | None]:
+    namespace = vars(importlib.import_module(name))
+    file = namespace.get("__file__")
+    return namespace, file and hashlib.sha256(Path(file).read_bytes()).hexdigest()
 
 
-def _run(path: Path) -> tuple[dict[str, Any], str]:
+def _execute_file(path: Path) -> tuple[dict[str, Any], str]:
     # Compiled from the bytes that are hashed, so that no stale .pyc can stand in for them.
     code = path.read_bytes()
     digest = hashlib.sha256(code).hexdigest()

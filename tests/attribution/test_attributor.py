@@ -11,10 +11,11 @@ import torch
 from PIL import Image
 from support import Reader, convnet, read_rows, run, write_pack, write_table
 
-from auditor.attribution.job import Explanation
+from auditor.attribution.job import AttributionMap
 from auditor.attribution.methods import METHODS
-from auditor.attribution.sampling import matched
+from auditor.attribution.sampling import match_pairs
 from auditor.errors import InputError
+from auditor.models.errors import external_call
 from auditor.report.audit_record import AuditRecord
 from auditor.report.pages import AuditPages
 
@@ -83,6 +84,7 @@ def test_a_small_group_is_never_averaged_nor_a_few_people_scored(tmp_path):
     assert "Too few people to score" in page(record, "annex.html")
 
 
+@pytest.mark.slow
 def test_only_the_annex_shows_faces_unless_asked(record, two_groups):
     again = AuditRecord.model_validate_json(record.model_dump_json())
     assert page(again) == page(record)
@@ -112,7 +114,7 @@ def test_groups_are_shown_evenly_with_the_flagged_one_first(tmp_path):
 def test_pairs_share_a_person_or_a_stratum():
     first = pd.DataFrame({"subject": list("aabcd"), "stratum": list("xxxyz")})
     second = pd.DataFrame({"subject": list("efbg"), "stratum": list("yxxx")})
-    assert ["".join(side.subject) for side in matched(first, second)] == ["abc", "fbe"]
+    assert ["".join(side.subject) for side in match_pairs(first, second)] == ["abc", "fbe"]
 
 
 def test_asking_for_more_samples_than_people_shows_each_once(tmp_path):
@@ -142,12 +144,19 @@ def test_errors_are_shown_where_there_are_labels(two_groups, tmp_path):
 
 def test_one_methods_maps_share_a_colour_scale(two_groups, monkeypatch):
     levels = iter([1.0, 0.25])
-    fake = replace(METHODS["lime"], run=lambda job: [Explanation(torch.full((4, 4), next(levels)))])
+    fake = replace(
+        METHODS["lime"], compute=lambda job: [AttributionMap(torch.full((4, 4), next(levels)))]
+    )
     monkeypatch.setitem(METHODS, "lime", fake)
     maps = [s.maps["lime"] for s in audit(two_groups, samples=2, methods=["lime"])._annex.samples]
     colours = [np.asarray(Image.open(io.BytesIO(each.jpeg))).mean((0, 1)) for each in maps]
     strong, weak = (red - blue for red, _, blue in colours)
     assert weak / strong == pytest.approx(0.25, abs=0.02)
+
+
+def library_fails(job):
+    with external_call():
+        raise KeyError("odd")
 
 
 def fails(error):
@@ -157,17 +166,18 @@ def fails(error):
     return method
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "words"),
     [
-        (fails(KeyError("odd")), "Could not run: KeyError"),
+        (library_fails, "Could not run: KeyError"),
         (fails(torch.OutOfMemoryError()), "Could not run: out of memory."),
-        (lambda job: [Explanation(torch.zeros(4, 4))], "The map is empty."),
-        (lambda job: [Explanation(torch.full((4, 4), torch.nan))], "The map has NaN"),
+        (lambda job: [AttributionMap(torch.zeros(4, 4))], "The map is empty."),
+        (lambda job: [AttributionMap(torch.full((4, 4), torch.nan))], "The map has NaN"),
     ],
 )
 def test_a_failing_method_is_disclosed_and_the_rest_go_on(two_groups, monkeypatch, method, words):
-    monkeypatch.setitem(METHODS, "lime", replace(METHODS["lime"], run=method))
+    monkeypatch.setitem(METHODS, "lime", replace(METHODS["lime"], compute=method))
     record = audit(two_groups, samples=2, methods=["lime", "grad_cam"])
     assert words in page(record)
     assert page(record, "annex.html").count(words) == 3  # in the table, and for each sample
@@ -176,9 +186,9 @@ def test_a_failing_method_is_disclosed_and_the_rest_go_on(two_groups, monkeypatc
 
 def test_a_map_no_better_than_random_is_marked_beside_its_pictures(two_groups, monkeypatch):
     def backwards(job):
-        return [Explanation(-job.x[0, 0])]
+        return [AttributionMap(-job.x[0, 0])]
 
-    monkeypatch.setitem(METHODS, "lime", replace(METHODS["lime"], run=backwards))
+    monkeypatch.setitem(METHODS, "lime", replace(METHODS["lime"], compute=backwards))
     annex = page(audit(two_groups, methods=["lime"]), "annex.html")
     assert annex.count("No better than random on 8 people") == 1 + 4
 

@@ -8,15 +8,16 @@ from itertools import permutations
 import numpy as np
 import pytest
 import torch
-from captum.attr import LayerGradCam
+from captum.attr import IntegratedGradients, LayerGradCam, Saliency
 from support import PREPROCESS, convnet
 from timm.models import SwinTransformer, VisionTransformer
 from torch import nn
 
 from auditor.attribution import baselines, faithfulness, gradients, superpixels, trial
-from auditor.attribution.grids import Grid, resample, survey
-from auditor.attribution.job import Concept, Job, NotApplicableError
-from auditor.attribution.methods import METHODS, explain
+from auditor.attribution.failures import NotApplicableError
+from auditor.attribution.grids import Grid, choose_grids, resample
+from auditor.attribution.job import GridCav, Job
+from auditor.attribution.methods import METHODS, compute_maps
 from auditor.config import ModelConfig
 from auditor.models.loading import open_model
 
@@ -28,13 +29,13 @@ PATCH = np.s_[4:12, 20:28]
 def job_for():
     with ExitStack() as stack:
 
-        def make(model, x=None, device="cpu", size=SIZE, **settings):
+        def make(module, x=None, device="cpu", size=SIZE, **settings):
             config = ModelConfig(preprocess=PREPROCESS | {"size": size})
-            network = stack.enter_context(open_model(config, model, device))
-            x = (image() if x is None else x).to(network.device)
-            target = min(1, len(network.task.classes) - 1)
-            grid, _ = survey(network, [], x, target)
-            return Job(network, x, target, 8, grid=grid, **settings)
+            model = stack.enter_context(open_model(config, module, device))
+            x = (image() if x is None else x).to(model.device)
+            target = min(1, len(model.task.classes) - 1)
+            grid, _ = choose_grids(model, [], x, target)
+            return Job(model, x, target, 8, grid=grid, **settings)
 
         yield make
 
@@ -91,11 +92,11 @@ def vit():
 def with_concept(job, cav=None):
     count = int(np.prod(job.grid.layer.shape))
     cav = torch.randn(count, generator=torch.Generator().manual_seed(1)) if cav is None else cav
-    return replace(job, concept=Concept(job.grid, cav))
+    return replace(job, concept=GridCav(job.grid, cav))
 
 
-def values(name, job):
-    return explain(name, job)[0].values
+def map_values(name, job):
+    return compute_maps(name, job)[0].values
 
 
 def close(a, b, share=1e-3):
@@ -106,45 +107,51 @@ def test_the_gradient_is_a_linear_models_weights(job_for):
     model = linear_net()
     job, weights = job_for(model), model[1].weight.view(3, SIZE, SIZE)
     assert close(gradients.pixel_gradients(job, job.x)[0], weights)
-    assert close(values("gradient", job), weights.abs().amax(0))
+    assert close(map_values("gradient", job), weights.abs().amax(0))
+
+
+def test_the_gradient_equals_captums(job_for):
+    job = job_for(pooled_net(), image(count=3))
+    expected = Saliency(job.score).attribute(job.x.clone().requires_grad_(), abs=False)
+    assert torch.equal(gradients.pixel_gradients(job, job.x), expected)
 
 
 def test_smoothgrad_tends_to_the_gradient(job_for):
     job = job_for(pooled_net())
-    plain = values("gradient", job)
+    plain = map_values("gradient", job)
     errors = [(gradients.smoothgrad(job, n)[0].values - plain).norm() for n in (0.3, 0.03, 3e-4)]
     assert errors[0] > errors[1] > errors[2]
     assert errors[2] < 1e-3 * plain.norm() < errors[0]
 
 
-@pytest.mark.parametrize("missing", ["blur", "black", "mean", "inpainting"])
+@pytest.mark.parametrize("baseline_kind", ["blur", "black", "mean", "inpainting"])
 @pytest.mark.parametrize("name", ["integrated_gradients", "shapley"])
-def test_complete_methods_sum_to_the_change_in_score(job_for, name, missing):
+def test_complete_methods_sum_to_the_change_in_score(job_for, name, baseline_kind):
     model = pooled_net()
-    job = job_for(model, missing=missing)
+    job = job_for(model, baseline_kind=baseline_kind)
     whole, without = model(torch.cat([job.x, job.baseline])).softmax(1)[:, 1].logit().tolist()
-    [found] = explain(name, job)
-    assert found.total == pytest.approx(whole - without, abs=1e-5)
-    assert found.values.sum() == pytest.approx(found.total, abs=1e-5)
-    assert abs(found.total) > 1e-3
+    [result] = compute_maps(name, job)
+    assert result.total == pytest.approx(whole - without, abs=1e-5)
+    assert result.values.sum() == pytest.approx(result.total, abs=1e-5)
+    assert abs(result.total) > 1e-3
 
 
 def test_baselines_are_what_they_are_called(job_for):
     job = job_for(pooled_net())
-    preprocess, ramp = (
-        job.network.modality.preprocess,
+    modality, ramp = (
+        job.model.modality,
         torch.linspace(-1, 1, SIZE).expand(1, 3, SIZE, SIZE),
     )
     black, mean, blur = (
-        baselines.baseline(k, job.x, preprocess) for k in ("black", "mean", "blur")
+        baselines.make_baseline(k, job.x, modality) for k in ("black", "mean", "blur")
     )
-    assert not preprocess.picture(black[0]).any()
+    assert not modality.preview(black[0]).any()
     assert close(mean[..., 5, 9], job.x.mean((2, 3)))
     assert close(blur.mean((2, 3)), job.x.mean((2, 3)))
     assert blur.diff().abs().mean() < 0.2 * job.x.diff().abs().mean()
     spotted = ramp.clone()
     spotted[..., 12:15, 12:15] = 1
-    filled = baselines.baseline("inpainting", spotted, preprocess)
+    filled = baselines.make_baseline("inpainting", spotted, modality)
     assert close(filled[..., 12:15, 12:15], ramp[..., 12:15, 12:15], 0.01)
 
 
@@ -158,8 +165,8 @@ def test_cam_and_grad_cam_agree_with_each_other_and_with_captum(job_for, instead
         return logits[:, 1] - (logits[:, 2] if instead_of else logits[:, [0, 2, 3]].logsumexp(1))
 
     expected = LayerGradCam(score, model.act2).attribute(job.x)[0, 0]
-    assert close(values("grad_cam", job), expected)
-    assert close(values("cam", job), expected)
+    assert close(map_values("grad_cam", job), expected)
+    assert close(map_values("cam", job), expected)
 
 
 def test_a_contrast_is_the_difference_of_two_logits(job_for):
@@ -167,7 +174,9 @@ def test_a_contrast_is_the_difference_of_two_logits(job_for):
     model = nn.Sequential(nn.Flatten(), nn.Linear(3 * SIZE * SIZE, 3))
     job = job_for(model, instead_of=2)
     weights = (model[1].weight[1] - model[1].weight[2]).view(3, SIZE, SIZE)
-    assert close(values("integrated_gradients", job), (weights * (job.x - job.baseline))[0].sum(0))
+    assert close(
+        map_values("integrated_gradients", job), (weights * (job.x - job.baseline))[0].sum(0)
+    )
 
 
 @pytest.mark.parametrize(
@@ -176,7 +185,7 @@ def test_a_contrast_is_the_difference_of_two_logits(job_for):
 )
 def test_a_method_says_why_it_does_not_apply(job_for, build, name, why):
     with pytest.raises(NotApplicableError, match=why):
-        explain(name, job_for(build()))
+        compute_maps(name, job_for(build()))
 
 
 def test_lime_reports_its_fit(job_for):
@@ -184,21 +193,21 @@ def test_lime_reports_its_fit(job_for):
         def forward(self, x):
             return (1000 * super().forward(x) + 100 * x.sum((1, 2, 3))[:, None]).sin()
 
-    assert explain("lime", job_for(PatchReader()))[0].fit > 0.99
-    assert explain("lime", job_for(Wild()))[0].fit < 0.2
+    assert compute_maps("lime", job_for(PatchReader()))[0].fit > 0.99
+    assert compute_maps("lime", job_for(Wild()))[0].fit < 0.2
 
 
 def test_shapley_values_equal_enumeration_on_eight_segments(job_for):
-    job = job_for(convnet(), missing="black")
+    job = job_for(convnet(), baseline_kind="black")
     segments = torch.arange(SIZE)[:, None] // 16 * 4 + torch.arange(SIZE) // 8
     shown = (torch.arange(256)[:, None, None] >> segments & 1).bool()
-    worth = job.score(torch.where(shown[:, None], job.x, job.baseline)).double().numpy()
+    scores = job.score(torch.where(shown[:, None], job.x, job.baseline)).double().numpy()
     orders = np.array(list(permutations(range(8))))
     after = (1 << orders).cumsum(1)
-    gains = worth[after] - worth[after - (1 << orders)]
+    gains = scores[after] - scores[after - (1 << orders)]
     expected = np.bincount(orders.ravel(), gains.ravel()) / len(orders)
-    found = superpixels.shapley(job, segments)[0].values
-    assert np.bincount(segments.ravel(), found.ravel()) == pytest.approx(expected, abs=1e-5)
+    result = superpixels.shapley(job, segments)[0].values
+    assert np.bincount(segments.ravel(), result.ravel()) == pytest.approx(expected, abs=1e-5)
 
 
 def test_sampled_shapley_values_are_exact_for_pairwise_effects(job_for):
@@ -206,12 +215,12 @@ def test_sampled_shapley_values_are_exact_for_pairwise_effects(job_for):
         def forward(self, x):
             return x.mean((1, 2, 3)) ** 2
 
-    job = job_for(Square(), missing="black")
+    job = job_for(Square(), baseline_kind="black")
     # For (b + sum of d) squared, a part's value is d (2 b + sum of d).
-    segments, d = superpixels.superpixels(job).ravel(), (job.x - job.baseline)[0].mean(0) / SIZE**2
+    segments, d = superpixels.segment(job).ravel(), (job.x - job.baseline)[0].mean(0) / SIZE**2
     expected = segments.bincount(d.ravel()) * (2 * job.baseline.mean() + d.sum())
     assert len(expected) > 20
-    assert close(segments.bincount(values("shapley", job).ravel()), expected)
+    assert close(segments.bincount(map_values("shapley", job).ravel()), expected)
 
 
 def test_a_concept_map_sums_to_the_images_sensitivity(job_for):
@@ -219,38 +228,39 @@ def test_a_concept_map_sums_to_the_images_sensitivity(job_for):
     job = with_concept(job_for(model))
     move, features = job.grid.layer.unflat(job.concept.cav[None]), model[:4](job.x)
     up, down = (job.score_of(model[4:](features + h * move)) for h in (0.05, -0.05))
-    assert values("concept", job).sum() == pytest.approx(float(up - down) / 0.1, rel=1e-2)
+    assert map_values("concept", job).sum() == pytest.approx(float(up - down) / 0.1, rel=1e-2)
 
 
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_peaks_on_the_patch_that_the_model_reads(job_for, name):
     job = job_for(PatchReader())
     job = with_concept(job, torch.ones(3 * SIZE * SIZE))
-    found = resample(values(name, job), job.size)
-    inside, outside = found[PATCH].clone(), found.clone()
+    result = resample(map_values(name, job), job.size)
+    inside, outside = result[PATCH].clone(), result.clone()
     outside[PATCH] = 0
     # A window or a superpixel can straddle the patch's edge, and so tie with it.
     assert inside.max() >= outside.max()
     assert inside.mean() > 4 * outside.abs().mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_maps_follow_the_weights_and_the_seed_and_not_the_batch(job_for, name):
     job, other = (with_concept(job_for(pooled_net(seed))) for seed in (0, 1))
     state = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
-    first = values(name, job)
-    assert torch.equal(first, values(name, job))
-    assert close(values(name, replace(job, batch_size=5)), first)
-    assert (first - values(name, other)).norm() > 0.2 * first.norm()
+    first = map_values(name, job)
+    assert torch.equal(first, map_values(name, job))
+    assert close(map_values(name, replace(job, batch_size=5)), first)
+    assert (first - map_values(name, other)).norm() > 0.2 * first.norm()
     assert torch.equal(state[0], torch.get_rng_state())
     assert (state[1] == np.random.get_state()[1]).all()  # noqa: NPY002
 
 
 @pytest.mark.parametrize("name", sorted(METHODS.keys() - {"cam"}))
 def test_methods_run_on_a_transformer(job_for, name):
-    found = values(name, with_concept(job_for(vit())))
-    assert found.isfinite().all()
-    assert found.any()
+    result = map_values(name, with_concept(job_for(vit())))
+    assert result.isfinite().all()
+    assert result.any()
 
 
 def test_a_vits_grid_skips_its_special_tokens_and_precedes_its_last_attention(job_for):
@@ -264,65 +274,65 @@ def test_a_swins_channels_come_last(job_for):
     model = SwinTransformer(SIZE, 4, num_classes=3, embed_dim=8, depths=(1, 1), num_heads=(1, 1))
     job = job_for(model)
     assert job.grid.index.shape == (16, 4, 4)
-    assert Grid.of(job.network.layers["layers.0"], job.size).index.shape == (8, 8, 8)
+    assert Grid.of(job.model.layers["layers.0"], job.size).index.shape == (8, 8, 8)
 
 
 @pytest.mark.parametrize("name", METHODS)
 def test_maps_keep_the_shape_of_an_oblong_input(job_for, name):
     job = with_concept(job_for(pooled_net(), image(size=(20, 40)), size=[20, 40]))
-    rows, columns = values(name, job).shape
+    rows, columns = map_values(name, job).shape
     assert columns == 2 * rows
 
 
 def test_batches_shrink_when_memory_runs_short(job_for):
     model = pooled_net()
     job = job_for(model)
-    expected = values("occlusion", job)
+    expected = map_values("occlusion", job)
 
     def limit(_, args):
         if len(args[0]) > 2:
             raise torch.OutOfMemoryError
 
     model.conv1.register_forward_pre_hook(limit)
-    assert close(values("occlusion", job), expected)
-    assert job.network.batch_size == 8
+    assert close(map_values("occlusion", job), expected)
+    assert job.model.batch_size == 8
 
 
-def trust(job_for, maps):
-    job = job_for(PatchReader(), missing="black")
+def score_maps(job_for, maps):
+    job = job_for(PatchReader(), baseline_kind="black")
     jobs = [replace(job, x=image(i), seed=(i,)) for i in range(len(maps))]
-    curves = [faithfulness.measure(*each, 3) for each in zip(jobs, maps, strict=True)]
-    return faithfulness.pooled(curves, list("abcdefgh")[: len(maps)], 0), curves
+    curves = [faithfulness.measure_curves(*each, 3) for each in zip(jobs, maps, strict=True)]
+    return faithfulness.summarise_curves(curves, list("abcdefgh")[: len(maps)], 0), curves
 
 
 def test_the_true_map_beats_random_and_its_reverse_does_not(job_for):
     window = PatchReader().window
-    (good, curves), (bad, _) = trust(job_for, [window] * 8), trust(job_for, [-window] * 8)
+    (good, curves), (bad, _) = score_maps(job_for, [window] * 8), score_maps(job_for, [-window] * 8)
     assert (good["p"], bad["p"]) == (1 / 256, 1)
     assert good["deletion"] < good["random"] < good["insertion"] == 0
-    assert faithfulness.pooled(curves, list("aabbccdd"), 0) == {}
+    assert faithfulness.summarise_curves(curves, list("aabbccdd"), 0) == {}
 
 
 def test_random_maps_beat_random_no_more_often_than_the_level(job_for):
     rng = np.random.default_rng(0)
-    found = [
-        trust(job_for, torch.from_numpy(rng.normal(size=(6, 4, 4))).float())[0]["p"]
+    result = [
+        score_maps(job_for, torch.from_numpy(rng.normal(size=(6, 4, 4))).float())[0]["p"]
         for _ in range(60)
     ]
-    assert sum(p <= 0.05 for p in found) <= 8  # 3 are expected; 9 happen once in 300 runs
-    assert 0.38 < np.mean(found) < 0.64
+    assert sum(p <= 0.05 for p in result) <= 8  # 3 are expected; 9 happen once in 300 runs
+    assert 0.38 < np.mean(result) < 0.64
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 @pytest.mark.parametrize("name", METHODS)
 def test_cuda_draws_the_same_maps_as_the_cpu(job_for, name):
     jobs = [with_concept(job_for(pooled_net(), device=device)) for device in ("cpu", "cuda")]
-    cpu, cuda = (values(name, job) for job in jobs)
+    cpu, cuda = (map_values(name, job) for job in jobs)
     assert close(cuda, cpu, 0.01)
-    assert torch.equal(cuda, values(name, jobs[1]))
+    assert torch.equal(cuda, map_values(name, jobs[1]))
     if name != "concept":
         jobs = [replace(job, concept=None) for job in jobs]
-    first, second = (vars(faithfulness.measure(job, cpu, 3)) for job in jobs)
+    first, second = (vars(faithfulness.measure_curves(job, cpu, 3)) for job in jobs)
     assert second == pytest.approx(first, abs=1e-4)
 
 
@@ -338,24 +348,22 @@ class Cliff(nn.Module):
 
 
 def test_integrated_gradients_runs_until_it_is_complete_or_is_left_out(job_for):
-    from captum.attr import IntegratedGradients
-
-    job = replace(job_for(Cliff(lambda m: torch.tanh(300 * m)), missing="black"), steps=12)
+    job = replace(job_for(Cliff(lambda m: torch.tanh(300 * m)), baseline_kind="black"), steps=12)
     plain = IntegratedGradients(job.score).attribute(job.x, job.baseline, n_steps=12)
-    [found] = explain("integrated_gradients", job)
-    assert abs(plain.sum() / found.total - 1) > 0.05
+    [result] = compute_maps("integrated_gradients", job)
+    assert abs(plain.sum() / result.total - 1) > 0.05
     shares = (job.x - job.baseline)[0].sum(0) / (job.x - job.baseline).sum()
-    torch.testing.assert_close(found.values, found.total * shares, rtol=0.05, atol=0)
+    torch.testing.assert_close(result.values, result.total * shares, rtol=0.05, atol=0)
 
-    trials = [trial.Trial(replace(job_for(Cliff(torch.sign), missing="black"), steps=12), "a")]
-    trial.run("integrated_gradients", trials, 3, lambda _: None)
-    [drawn] = trial.maps("integrated_gradients", trials)
+    trials = [
+        trial.Trial(replace(job_for(Cliff(torch.sign), baseline_kind="black"), steps=12), "a")
+    ]
+    trial.run_trials("integrated_gradients", trials, 3, lambda _: None)
+    [drawn] = trial.overlays("integrated_gradients", trials)
     assert (drawn.jpeg, drawn.note[:9]) == (None, "Left out:")
 
 
 def test_integrated_gradients_equals_captums_where_the_first_steps_suffice(job_for):
-    from captum.attr import IntegratedGradients
-
     job = job_for(pooled_net())
     expected = IntegratedGradients(job.score).attribute(job.x, job.baseline, n_steps=job.steps)
-    torch.testing.assert_close(values("integrated_gradients", job), expected[0].sum(0).float())
+    torch.testing.assert_close(map_values("integrated_gradients", job), expected[0].sum(0).float())

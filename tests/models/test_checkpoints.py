@@ -96,13 +96,13 @@ def test_a_timm_checkpoints_own_settings_and_classes_are_used(tmp_path, caplog):
         "class_to_idx": {"b": 1, "a": 0, "c": 2},
     }
     given = {"source": "timm:test_vit", "weights": saved(tmp_path, contents)}
-    network = loads_as(model, **given)
-    summary = network.summary("")
+    loaded = loads_as(model, **given)
+    summary = loaded.summary("")
     assert (summary.input_shape, summary.mean, summary.std) == ([3, 48, 48], [0] * 3, [1] * 3)
-    assert network.task.classes == ["a", "b", "c"]
+    assert loaded.task.classes == ["a", "b", "c"]
     assert 'has "b" as output 0' in refusal(lambda: opened(**given, classes=["b", "a", "c"]))
     assert opened(**given, classes=["x", "y", "z"])[0].task.classes == ["x", "y", "z"]
-    clash = opened(**given, preprocess=PREPROCESS | {"size": 48})[0].preprocess
+    clash = opened(**given, preprocess=PREPROCESS | {"size": 48})[0].modality.preprocess
     assert clash.mean == [0.5] * 3
     assert "The checkpoint gives mean [0.0, 0.0, 0.0]" in clash.description
     assert "the checkpoint gives mean" in caplog.text
@@ -230,5 +230,5 @@ def test_a_timm_checkpoint_that_is_not_square_gets_timms_own_transform(tmp_path)
     file = saved(tmp_path, {"state_dict": model.state_dict(), "args": argparse.Namespace(**args)})
     served = timm.data.create_transform(**timm.data.resolve_data_config(args, model=model))
     image = Image.effect_noise((97, 131), 60).convert("RGB")
-    own = opened(source="timm:test_resnet", weights=file)[0].preprocess
+    own = opened(source="timm:test_resnet", weights=file)[0].modality.preprocess
     torch.testing.assert_close(own(image), served(image))

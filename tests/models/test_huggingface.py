@@ -71,9 +71,9 @@ def test_zero_shot_logits_equal_clips_own(two_groups, tmp_path):
         prompts, padding=True, return_tensors="pt"
     )
     expected = clip(**tokens, **processor(image, return_tensors="pt")).logits_per_image
-    with open_model(ModelConfig(**model), device="cpu") as network:
+    with open_model(ModelConfig(**model), device="cpu") as loaded:
         torch.testing.assert_close(
-            network.predict(network.modality.preprocess(image)[None]),
+            loaded.predict(loaded.modality.preprocess(image)[None]),
             expected,
             atol=1e-4,
             rtol=1e-4,
@@ -92,6 +92,7 @@ FAMILIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_tuned_weights_load_however_they_were_saved(tmp_path, family):
     config, kind = (
@@ -152,10 +153,10 @@ def test_siglips_prompts_are_independent_and_equal_its_own_logits(tmp_path):
     ):
         part.save_pretrained(tmp_path)
     prompts = ["a doctor", "nurse"]
-    network, x, logits = opened(source=f"hf:{tmp_path}", prompts=prompts)
+    loaded, x, logits = opened(source=f"hf:{tmp_path}", prompts=prompts)
     tokens = tokenise(prompts, padding="max_length", max_length=64, return_tensors="pt")
     expected = siglip.eval()(**tokens, pixel_values=x).logits_per_image
-    torch.testing.assert_close(network.task.predictions(logits), expected.sigmoid())
+    torch.testing.assert_close(loaded.task.predictions(logits), expected.sigmoid())
 
 
 @pytest.mark.parametrize(

@@ -37,8 +37,8 @@ def opened(module=None, **config):
 
 
 def default_layers(module, **config):
-    with opened(module, **config) as network:
-        return [layer.name for layer in network.choose_layers(None)]
+    with opened(module, **config) as loaded:
+        return [layer.name for layer in loaded.choose_layers(None)]
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +46,15 @@ def plain(two_groups):
     return effects(run(Wrapped(), two_groups, tcav=LAYER))
 
 
+@pytest.fixture(scope="module")
+def steep(two_groups):
+    return effects(run(Reader(300), two_groups))
+
+
 Outputs = namedtuple("Outputs", "features logits")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "finish",
     [
@@ -74,12 +80,12 @@ def test_two_likely_outputs_are_asked_about(two_groups, plain):
     assert effects(run(model, two_groups, tcav=LAYER, model={"output": 1})) == pytest.approx(plain)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "finish", [lambda y: y[:, None], torch.sigmoid, nn.Sigmoid(), lambda y: y.sigmoid_()]
 )
-def test_a_single_logit_is_the_log_odds_even_behind_a_saturated_sigmoid(two_groups, finish):
-    expected = effects(run(Reader(300), two_groups))
-    assert effects(run(Wrapped(finish, Reader(300)), two_groups)) == pytest.approx(expected)
+def test_a_single_logit_is_the_log_odds_even_behind_a_saturated_sigmoid(two_groups, steep, finish):
+    assert effects(run(Wrapped(finish, Reader(300)), two_groups)) == pytest.approx(steep)
 
 
 def test_the_negative_class_mirrors_the_positive(two_groups):
@@ -187,6 +193,7 @@ def test_a_model_in_training_mode_is_audited_in_eval_mode_and_handed_back(two_gr
     assert record.tcav == run(before.eval(), two_groups).tcav
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")]
 )
@@ -198,6 +205,7 @@ def test_the_callers_mode_does_not_matter(two_groups, plain, mode):
     assert effects(record) == pytest.approx(plain)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
 def test_weights_of_another_precision(two_groups, dtype):
     model = Wrapped().to(dtype)
@@ -285,8 +293,8 @@ def test_grey_and_non_square_input(two_groups):
 def test_ordinary_checkpoints_load(tmp_path, save):
     trained = convnet(seed=5)
     torch.save(save(trained.state_dict()), tmp_path / "w.pt")
-    with opened(source=BUILD, weights=tmp_path / "w.pt") as network, opened(trained) as twin:
-        assert network.weights_sha256 == twin.weights_sha256
+    with opened(source=BUILD, weights=tmp_path / "w.pt") as loaded, opened(trained) as twin:
+        assert loaded.weights_sha256 == twin.weights_sha256
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -313,8 +321,8 @@ def test_what_cannot_be_loaded_safely_and_whole_is_refused(tmp_path):
             opened(source=BUILD, weights=tmp_path / name),
         ):
             pass
-    with opened(source=BUILD, weights=tmp_path / "two.pt", weights_key="ema") as network:
-        assert network.task.width == 4
+    with opened(source=BUILD, weights=tmp_path / "two.pt", weights_key="ema") as loaded:
+        assert loaded.task.width == 4
     with pytest.raises(InputError, match="TorchScript"), opened(traced):
         pass
 
@@ -401,6 +409,7 @@ def test_bad_sources_name_their_cause(source, message):
         pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["timm", "torchvision"])
 def test_a_fine_tuned_checkpoint_with_its_librarys_own_preprocessing(tmp_path, library):
     if library == "timm":
@@ -414,12 +423,12 @@ def test_a_fine_tuned_checkpoint_with_its_librarys_own_preprocessing(tmp_path, l
         np.random.default_rng(0).integers(256, size=(301, 250, 3), dtype=np.uint8)
     )
     source = "timm:resnet18.a1_in1k" if library == "timm" else "torchvision:resnet18"
-    with opened(source=source, weights=tmp_path / "w.safetensors", preprocess=None) as network:
-        x = network.modality.preprocess(image)[None]
+    with opened(source=source, weights=tmp_path / "w.safetensors", preprocess=None) as loaded:
+        x = loaded.modality.preprocess(image)[None]
         torch.testing.assert_close(x[0], transform(image))
-        torch.testing.assert_close(network.predict(x), model(x), atol=1e-4, rtol=1e-4)
-        assert network.task.classes == ["0", "1"]
-        assert [v.name for v in network.choose_layers(None)] == ["layer2", "layer3", "layer4"]
+        torch.testing.assert_close(loaded.predict(x), model(x), atol=1e-4, rtol=1e-4)
+        assert loaded.task.classes == ["0", "1"]
+        assert [v.name for v in loaded.choose_layers(None)] == ["layer2", "layer3", "layer4"]
 
 
 def test_configured_preprocessing_is_torchvisions_resize_and_crop():
@@ -427,14 +436,15 @@ def test_configured_preprocessing_is_torchvisions_resize_and_crop():
     usual = t.Compose(
         [t.Resize(16), t.CenterCrop(16), t.ToTensor(), t.Normalize([0.5] * 3, [0.25] * 3)]
     )
-    with opened(convnet()) as network:
+    with opened(convnet()) as loaded:
         for shape in [(37, 51, 3), (50, 23, 3), (9, 9, 3)]:
             image = Image.fromarray(
                 np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
             )
-            torch.testing.assert_close(network.modality.preprocess(image), usual(image))
+            torch.testing.assert_close(loaded.modality.preprocess(image), usual(image))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options", "last"),
     [
@@ -458,17 +468,17 @@ def test_transformers_and_convnext(two_groups, name, options, last):
 
     # Each layer's gradient, in its own layout, predicts a small move of the activation.
     x, twin = torch.randn(1, 3, 64, 64), copy.deepcopy(model).double().eval()
-    with opened(model, preprocess=PREPROCESS | {"size": 64}) as network:
-        layers = network.choose_layers(None)
+    with opened(model, preprocess=PREPROCESS | {"size": 64}) as loaded:
+        layers = loaded.choose_layers(None)
         for layer, gradient in zip(
-            layers, network.forward(x, layers, [0]).gradients[0], strict=True
+            layers, loaded.forward(x, layers, [0]).gradients[0], strict=True
         ):
             step, scores = 1e-7 * gradient.double().sign(), []
             for move in (layer.unflat(step), -layer.unflat(step)):
                 with twin.get_submodule(layer.name).register_forward_hook(
                     lambda m, i, o, d=move: o + d
                 ):
-                    scores.append(network.task.scores(twin(x.double()), [0]).item())
+                    scores.append(loaded.task.scores(twin(x.double()), [0]).item())
             assert (scores[0] - scores[1]) / 2 == pytest.approx(
                 (gradient * step).sum().item(), rel=1e-3
             )

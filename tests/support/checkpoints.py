@@ -1,4 +1,4 @@
-"""Saving models as training code does, and opening them again."""
+"""Saves models as training code does, and opens them again."""
 
 import torch
 from PIL import Image
@@ -7,20 +7,22 @@ from auditor.config import AuditConfig
 from auditor.models.loading import open_model
 
 
-def opened(live=None, **model):
-    config = AuditConfig.parse({"model": model}).model
-    with open_model(config, live, "cpu") as network:
-        x = network.modality.preprocess(
+def opened(live=None, **settings):
+    """Open a model with these [model] settings, and return it with one input and its logits."""
+    config = AuditConfig.parse({"model": settings}).model
+    with open_model(config, live, "cpu") as model:
+        x = model.modality.preprocess(
             Image.effect_mandelbrot((60, 50), (-2, -1, 1, 1), 30).convert("RGB")
         )
-        return network, x[None], network.predict(x[None]).detach()
+        return model, x[None], model.predict(x[None]).detach()
 
 
-def loads_as(module, **model):
-    network, x, logits = opened(**model)
+def loads_as(module, **settings):
+    """Assert that the settings open a model that gives the module's logits, and return it."""
+    model, x, logits = opened(**settings)
     output = module.eval()(x)
     torch.testing.assert_close(logits, getattr(output, "logits", output), atol=1e-4, rtol=1e-4)
-    return network
+    return model
 
 
 def saved(folder, contents, name="last.ckpt"):
@@ -29,4 +31,5 @@ def saved(folder, contents, name="last.ckpt"):
 
 
 def prefixed(prefix, module):
+    """Return the module's weights as a training wrapper would name them."""
     return {f"{prefix}.{name}": value for name, value in module.state_dict().items()}

@@ -1,0 +1,44 @@
+"""Calls a torch module in float32 on any device, without changing the module."""
+
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from auditor.errors import InputError
+from auditor.models.devices import out_of_memory
+
+
+class FrozenModule:
+    """A module that runs on stand-ins for its weights: detached, float32 and on the device."""
+
+    def __init__(
+        self, module: nn.Module, device: torch.device, memory_format: torch.memory_format
+    ) -> None:
+        self.module, self.device, self._memory_format = module, device, memory_format
+        originals = chain(module.named_parameters(), module.named_buffers())
+        self.weights = {name: self._stand_in(value) for name, value in originals}
+
+    def __call__(self, x: Tensor) -> Any:
+        """Return whatever the module returns. Its failures are raised as InputError."""
+        # A copy, because some models normalise their input in place.
+        x = x.to(self.device, memory_format=self._memory_format, copy=True)
+        try:
+            return torch.func.functional_call(self.module, self.weights, (x,))
+        except Exception as error:  # the user's code can raise anything
+            if isinstance(error, RuntimeError) and out_of_memory(error):
+                raise
+            raise InputError(
+                f"The model failed on a batch of shape {tuple(x.shape)} on {self.device}: "
+                f"{type(error).__name__}: {error}\nIt must take any number of images, of the size "
+                "that its preprocessing gives."
+            ) from error
+
+    def _stand_in(self, value: Tensor) -> Tensor:
+        return value.detach().to(
+            self.device,
+            torch.float32 if value.is_floating_point() else value.dtype,
+            memory_format=self._memory_format if value.ndim == 4 else torch.preserve_format,
+            copy=value.is_inference() or not isinstance(value, nn.Parameter),
+        )
