@@ -1,4 +1,4 @@
-"""Work done ahead of whoever needs it, on all cores."""
+"""Map a function over items on several threads or processes, keeping their order."""
 
 import os
 import sys
@@ -15,44 +15,53 @@ R = TypeVar("R")
 
 # Threads start at once, but Python's lock holds them to a few cores' worth of decoding.
 THREADS = 4
-FORK_FROM = 1000  # images
-SHARED_BYTES = 2e9
-BURST = 16  # items
+FORK_FROM = 1000  # the fewest items for which forking pays
+SHARED_BYTES = 2e9  # the free shared memory that forked workers need
+BURST_SIZE = 16  # items
 
 
 def cores() -> int:
+    """Return the number of cores for this process, shared equally among the ranks on its host."""
     usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return max(1, usable // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
 
 
 def in_chunks(
-    work: Callable[[Sequence[T]], R], items: Sequence[T], size: int, *, pin: bool = False
+    function: Callable[[Sequence[T]], R], items: Sequence[T], size: int, *, pin: bool = False
 ) -> Generator[R, None, None]:
-    """`work` on each run of `size` items, in order. `pin` is for tensors bound for a GPU."""
+    """Yield `function` of each chunk of `size` items, computed ahead of the caller.
+
+    `pin` puts the resulting tensors in pinned memory, for a faster copy to a GPU.
+    """
     chunks = [items[start : start + size] for start in range(0, len(items), size)]
     if cores() > THREADS and len(items) >= FORK_FROM and _can_fork():
-        yield from _forked(work, chunks, pin)
+        yield from _map_forked(function, chunks, pin)
     else:
-        yield from ahead(work, chunks, min(cores(), THREADS))
+        yield from _map_ahead(function, chunks, min(cores(), THREADS))
 
 
-def ahead(work: Callable[[T], R], items: Sequence[T], threads: int) -> Generator[R, None, None]:
-    """`map` on threads, only a few items ahead, so that memory stays flat."""
-    waiting: deque[Future[R]] = deque()
+def _map_ahead(
+    function: Callable[[T], R], items: Sequence[T], threads: int
+) -> Generator[R, None, None]:
+    """Map on threads, staying only a few items ahead so that memory use does not grow."""
+    pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
-            waiting.append(pool.submit(work, item))
-            if len(waiting) > threads:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
-def in_bursts(work: Callable[[T], R], items: Sequence[T]) -> Generator[R, None, None]:
-    """`map` on threads, taking turns with a caller whose own short steps use every core."""
+def in_bursts(function: Callable[[T], R], items: Sequence[T]) -> Generator[R, None, None]:
+    """Map on threads, a few items at a time, and stay idle while the caller uses the results.
+
+    This suits a caller whose own short steps use every core.
+    """
     with ThreadPoolExecutor(cores()) as pool:
-        for start in range(0, len(items), BURST):
-            yield from list(pool.map(work, items[start : start + BURST]))
+        for start in range(0, len(items), BURST_SIZE):
+            yield from list(pool.map(function, items[start : start + BURST_SIZE]))
 
 
 def _can_fork() -> bool:
@@ -62,25 +71,29 @@ def _can_fork() -> bool:
     return sys.platform == "linux" and shared.is_dir() and disk_usage(shared).free >= SHARED_BYTES
 
 
-def _forked(work: Callable[[Any], Any], chunks: list[Any], pin: bool) -> Generator[Any, None, None]:
+def _map_forked(
+    function: Callable[[Any], Any], chunks: list[Any], pin: bool
+) -> Generator[Any, None, None]:
+    """Map on forked processes, through torch's DataLoader."""
     import torch
 
-    def attempt(chunk: Any) -> Any:
+    def call_or_error(chunk: Any) -> Any:
         try:
-            return work(chunk)
+            return function(chunk)
         except ValueError as error:  # bad input, which DataLoader would wrap in a traceback
             return error
 
-    with warnings.catch_warnings(action="ignore"):  # of forking beside threads; workers only decode
+    # Python warns of forking beside threads, which is safe here because the workers only decode.
+    with warnings.catch_warnings(action="ignore"):
         results = iter(
             torch.utils.data.DataLoader(
                 chunks,  # type: ignore[arg-type]
                 batch_size=None,
-                collate_fn=attempt,
+                collate_fn=call_or_error,
                 num_workers=min(cores() - 1, 32),
                 pin_memory=pin,
                 multiprocessing_context="fork",
-                generator=torch.Generator(),  # or it would draw from the caller's
+                generator=torch.Generator(),  # leaves the caller's random state alone
             )
         )
     for result in results:

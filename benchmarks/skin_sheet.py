@@ -4,6 +4,7 @@ python benchmarks/skin_sheet.py FACES_FOLDER sheet.png
 """
 
 import argparse
+import math
 import random
 from pathlib import Path
 
@@ -18,6 +19,7 @@ COLUMNS = 8
 
 
 def tiles(path: Path) -> list[Image.Image]:
+    """Return a face's four tiles. Three are grey if its skin cannot be recoloured."""
     with Image.open(path) as file:
         face = file.convert("RGB")
     if not usable(face):
@@ -42,7 +44,7 @@ def main() -> None:
         parser.error(f"no JPEG or PNG photos to draw from {args.faces}")
     random.Random(args.seed).shuffle(paths)
     cells = [tile for path in paths[: args.count] for tile in tiles(path)]
-    sheet = Image.new("RGB", (COLUMNS * TILE, -(-len(cells) // COLUMNS) * TILE))
+    sheet = Image.new("RGB", (COLUMNS * TILE, math.ceil(len(cells) / COLUMNS) * TILE))
     for index, cell in enumerate(cells):
         row, column = divmod(index, COLUMNS)
         sheet.paste(cell.resize((TILE, TILE)), (column * TILE, row * TILE))

@@ -1,4 +1,4 @@
-"""The `auditor` command. Heavy imports wait inside the commands, so that errors come quickly."""
+"""The `auditor` command. Each subcommand imports heavy libraries itself, so errors come quickly."""
 
 import io
 import sys
@@ -6,8 +6,8 @@ import sys
 import typer
 
 from auditor import __version__
-from auditor.cli import audits, explanations, helpers, packs, reviews
-from auditor.cli.console import complain
+from auditor.cli import audits, explanations, file_formats, layers, packs, purge, reviews
+from auditor.cli.console import print_error
 from auditor.errors import InputError
 
 BAD_INPUT = 2
@@ -18,7 +18,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
-    rich_markup_mode=None,  # markup would eat the [sections] of a config
+    rich_markup_mode=None,  # markup would hide the [sections] of a config
 )
 for command in (
     audits.demo,
@@ -26,10 +26,10 @@ for command in (
     audits.render,
     explanations.explain,
     *reviews.COMMANDS,
-    helpers.init,
-    helpers.layers,
-    helpers.schema,
-    helpers.purge,
+    file_formats.init,
+    layers.layers,
+    file_formats.schema,
+    purge.purge,
 ):
     app.command()(command)
 app.add_typer(packs.app, name="packs")
@@ -43,10 +43,11 @@ def options(version: bool = typer.Option(False, "--version", help="Print the ver
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may have no way to print a name
+    """Run the command line, and turn expected errors into a message and an exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may be unable to print a name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="auditor")
-    except (InputError, OSError) as error:  # OSError: a full disk, or a folder that is not ours
-        complain(str(error))
+    except (InputError, OSError) as error:  # OSError: a full disk, or no permission
+        print_error(str(error))
         sys.exit(BAD_INPUT)

@@ -1,4 +1,4 @@
-"""What the commands print. Progress and errors go to standard error, results to standard output."""
+"""Print to the terminal: progress and errors to standard error, results to standard output."""
 
 import re
 import sys
@@ -8,18 +8,22 @@ from contextlib import contextmanager
 
 from auditor.progress import Advance, Progress
 
-LINE_EVERY = 10.0  # seconds
-COLOURS = {"flagged": "bold red", "clear": "green", "inconclusive": "yellow"} | dict.fromkeys(
-    ("new", "worse"), "bold red"
-)
+LOG_INTERVAL = 10.0  # seconds
+COLOURS = {
+    "flagged": "bold red",
+    "clear": "green",
+    "inconclusive": "yellow",
+    "new": "bold red",
+    "worse": "bold red",
+}
 
 
 def plain(text: str) -> str:
-    """Users' text must not steer the terminal."""
+    """Replace control characters, so that text from users cannot send commands to the terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
 
 
-def complain(message: str) -> None:
+def print_error(message: str) -> None:
     print(f"Error: {plain(message)}", file=sys.stderr)
 
 
@@ -38,18 +42,18 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
-class Lines:
-    """For logs: a line as each stage starts, and now and then while it lasts."""
+class LogProgress:
+    """Progress for a log file: a line as each stage starts, and now and then while it lasts."""
 
     def stage(self, name: str, total: int) -> Advance:
         self.say(f"{name} ({total:,})" if total > 1 else name)
-        done, last = 0, time.monotonic()
+        done, last_logged = 0, time.monotonic()
 
         def advance(steps: int) -> None:
-            nonlocal done, last
+            nonlocal done, last_logged
             done += steps
-            if time.monotonic() - last > LINE_EVERY:
-                last = time.monotonic()
+            if time.monotonic() - last_logged > LOG_INTERVAL:
+                last_logged = time.monotonic()
                 self.say(f"{name}: {done:,} of {total:,}")
 
         return advance
@@ -60,8 +64,9 @@ class Lines:
 
 @contextmanager
 def progress() -> Iterator[Progress]:
+    """Show progress as bars in a terminal, or as lines of text anywhere else."""
     if not sys.stderr.isatty():
-        yield Lines()
+        yield LogProgress()
         return
     from rich import progress as bars
     from rich.console import Console
@@ -76,7 +81,7 @@ def progress() -> Iterator[Progress]:
         redirect_stdout=False,
     )
 
-    class Bars:
+    class BarProgress:
         def stage(self, name: str, total: int) -> Advance:
             task = display.add_task(name, total=total)
             return lambda steps: display.advance(task, steps)
@@ -85,4 +90,4 @@ def progress() -> Iterator[Progress]:
             display.console.print(plain(message), markup=False, highlight=False)
 
     with display:
-        yield Bars()
+        yield BarProgress()

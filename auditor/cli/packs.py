@@ -2,13 +2,17 @@
 
 import textwrap
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Typer
 
 from auditor.cli.console import plain, print_table, progress
 from auditor.cli.settings import Limit, Packs, Source, settings
 from auditor.errors import InputError
+
+if TYPE_CHECKING:
+    from auditor.record import PackSummary
+    from auditor.record.annex import Exclusion
 
 FILES_SHOWN = 10
 
@@ -20,25 +24,25 @@ app = Typer(
 @app.command("list")
 def list_packs() -> None:
     """List the shipped packs."""
-    from auditor.data.shipped import manifests
+    from auditor.data.shipped import read_manifests
 
-    rows = [(m.name, m.version, m.dataset.name, m.summary) for m in manifests()]
+    rows = [(m.name, m.version, m.dataset.name, m.summary) for m in read_manifests()]
     print_table(["Pack", "Version", "Data set", "Content"], rows)
 
 
 @app.command()
-def show(name: str) -> None:
+def show(name: Annotated[str, Argument(help="The name of a shipped pack.")]) -> None:
     """Print a shipped pack's data card."""
-    from auditor.data.shipped import manifest
+    from auditor.data.shipped import find_manifest
 
-    pack = manifest(name)
-    print(f"{pack.name}, version {pack.version}\n{pack.summary}.")
-    data = pack.dataset
+    manifest = find_manifest(name)
+    print(f"{manifest.name}, version {manifest.version}\n{manifest.summary}.")
+    dataset = manifest.dataset
     download = (
-        f"{data.size / 1e6:.0f} MB on first use, from the Hugging Face data set {data.repo}, "
-        f"revision {data.revision}, file {data.file}, SHA-256 {data.sha256}."
+        f"{dataset.size / 1e6:.0f} MB on first use, from the Hugging Face data set {dataset.repo}, "
+        f"revision {dataset.revision}, file {dataset.file}, SHA-256 {dataset.sha256}."
     )
-    for heading, text in {**pack.card, "Download": download}.items():
+    for heading, text in {**manifest.card, "Download": download}.items():
         print(f"\n{heading}")
         for paragraph in text.split("\n\n"):
             print(textwrap.indent(textwrap.fill(paragraph, 78, break_on_hyphens=False), "  "))
@@ -46,45 +50,49 @@ def show(name: str) -> None:
 
 @app.command()
 def check(
-    what: Annotated[list[str] | None, Argument(help="A TOML file, or packs as for --pack.")] = None,
+    what: Annotated[
+        list[str] | None, Argument(help="A config file, or packs in the form that --pack takes.")
+    ] = None,
     pack: Packs = None,
     source: Source = None,
     limit: Limit = None,
 ) -> None:
-    """Count each group, and look for what could mislead an audit."""
-    named = [*(what or []), *(pack or [])]
-    path = next((text for text in named if text.endswith(".toml")), None)
-    others = [text for text in named if text != path]
-    config = settings(Path(path) if path else None, {}, others, source, limit)
+    """Count each group's photos, and look for problems that could mislead an audit."""
+    arguments = [*(what or []), *(pack or [])]
+    path = next((text for text in arguments if text.endswith(".toml")), None)
+    pack_names = [text for text in arguments if text != path]
+    config = settings(Path(path) if path else None, {}, pack_names, source, limit)
     if not config.packs:
         raise InputError("No pack is named. Give a config, a shipped pack's name or NAME=PATH.")
 
     from auditor.data import checks
-    from auditor.data.packs import load_data, load_packs
+    from auditor.data.loading import load_data
+    from auditor.data.packs import load_packs
     from auditor.data.screening import screen
 
-    with progress() as shown:
+    with progress() as display:
         data = load_data(config.data) if config.data else None
-        packs = load_packs(config.packs, config.run.seed, shown)
-        screen(packs, data, shown)
-    for each in packs:
-        summary = checks.check(each, data)
-        print(plain(f"\n{summary.name}: {summary.origin}"))
-        rows = [
-            (
-                g.group or "(no group)",
-                g.listed,
-                g.used,
-                g.subjects,
-                "; ".join(f"{n} {why}" for why, n in g.excluded.items()),
-            )
-            for g in summary.groups
-        ]
-        print_table(["Group", "Listed", "Used", "People", "Left out"], rows)
-        for note in summary.notes:
-            print(plain(f"- {note}"))
-        faults = checks.exclusions(each)
-        for fault in faults[:FILES_SHOWN]:
-            print(plain(f"  {fault.file}: {fault.reason}"))
-        if len(faults) > FILES_SHOWN:
-            print(f"  and {len(faults) - FILES_SHOWN:,} more, which an audit's annex lists")
+        packs = load_packs(config.packs, config.run.seed, display)
+        screen(packs, data, display)
+    for screened in packs:
+        _print_summary(checks.check(screened, data))
+        _print_excluded_files(checks.exclusions(screened))
+
+
+def _print_summary(summary: "PackSummary") -> None:
+    print(plain(f"\n{summary.name}: {summary.origin}"))
+    rows = []
+    for count in summary.groups:
+        left_out = "; ".join(f"{n} {reason}" for reason, n in count.excluded.items())
+        name = count.group or "(no group)"
+        rows.append((name, count.listed, count.used, count.subjects, left_out))
+    print_table(["Group", "Listed", "Used", "People", "Left out"], rows)
+    for note in summary.notes:
+        print(plain(f"- {note}"))
+
+
+def _print_excluded_files(excluded: list["Exclusion"]) -> None:
+    for exclusion in excluded[:FILES_SHOWN]:
+        print(plain(f"  {exclusion.file}: {exclusion.reason}"))
+    if len(excluded) > FILES_SHOWN:
+        print(f"  and {len(excluded) - FILES_SHOWN:,} more, which an audit's annex lists")

@@ -1,4 +1,4 @@
-"""What every section of the settings shares: paths, names and strict keys."""
+"""The base class of every section of the settings, and the types of their fields."""
 
 import os
 from collections.abc import Mapping
@@ -20,32 +20,37 @@ from pydantic import (
 )
 
 from auditor.errors import nearest
-from auditor.text import LONGEST_NAME, LONGEST_TEXT, tidy
+from auditor.text import MAX_NAME_LENGTH, MAX_TEXT_LENGTH, tidy
 
 
-def locate(path: Path, info: ValidationInfo) -> Path:
+def absolute_path(path: Path, info: ValidationInfo) -> Path:
+    """Return `path` as an absolute one, starting from the folder of the config file."""
     base = (info.context or {}).get("base", Path())
     return Path(os.path.abspath(base / Path(str(path).replace("\\", "/")).expanduser()))  # noqa: PTH100
 
 
-def existing(path: Path, info: ValidationInfo) -> Path:
-    path = locate(path, info)
+def existing_path(path: Path, info: ValidationInfo) -> Path:
+    """Return the absolute path, or raise ValueError with similar names if it does not exist."""
+    path = absolute_path(path, info)
     if not path.exists():
-        lost = next(p for p in (path, *path.parents) if p.parent.exists())
-        beside = sorted(p.name for p in lost.parent.glob("[!.]*"))
-        hint = f" {nearest(lost.name, beside)}" if beside else ""
+        missing = next(p for p in (path, *path.parents) if p.parent.exists())
+        siblings = sorted(p.name for p in missing.parent.glob("[!.]*"))
+        hint = f" {nearest(missing.name, siblings)}" if siblings else ""
         raise ValueError(f"{path} does not exist.{hint}")
     return path
 
 
-def shown(path: Path, info: SerializationInfo) -> str:
-    """In the record, which travels, a path keeps only the folders that tell it from the others."""
+def serialise_path(path: Path, info: SerializationInfo) -> str:
+    """Return a path as text.
+
+    Records are shared, so there a path keeps only the folders that tell it from the others.
+    """
     if info.context is None:
         return str(path)
-    others = info.context["paths"]
-    others.add(path)
+    paths = info.context["paths"]
+    paths.add(path)
     depth = next(
-        n for n in count(1) if all(p == path or p.parts[-n:] != path.parts[-n:] for p in others)
+        n for n in count(1) if all(p == path or p.parts[-n:] != path.parts[-n:] for p in paths)
     )
     return "/".join(path.parts[-depth:])
 
@@ -54,15 +59,16 @@ class InMemory:
     """A DataFrame or a Dataset, given in place of a path."""
 
     def __init__(self, data: Any) -> None:
-        self.data, self.name = data, f"the {type(data).__name__}"
+        self.data = data
+        self.name = f"the {type(data).__name__}"
 
     def __repr__(self) -> str:
         return self.name
 
 
-def _listing(value: Any, info: ValidationInfo) -> Path | InMemory:
+def _validate_listing(value: Any, info: ValidationInfo) -> Path | InMemory:
     if isinstance(value, str | os.PathLike):
-        return existing(Path(value), info)
+        return existing_path(Path(value), info)
     if isinstance(value, InMemory):
         return value
     if not (hasattr(value, "__len__") and hasattr(value, "__getitem__")):
@@ -70,18 +76,19 @@ def _listing(value: Any, info: ValidationInfo) -> Path | InMemory:
     return InMemory(value)
 
 
-def _show_listing(value: Path | InMemory, info: SerializationInfo) -> Any:
+def _serialise_listing(value: Path | InMemory, info: SerializationInfo) -> Any:
     if isinstance(value, Path):
-        return shown(value, info)
+        return serialise_path(value, info)
     return value.name if info.mode_is_json() else value
 
 
-def listed(value: Any) -> Any:
+def as_list(value: Any) -> Any:
+    """Wrap a single value in a list, so that users may leave out the brackets."""
     return [value] if isinstance(value, str | int | float) else value
 
 
 def as_text(value: Any) -> Any:
-    """TOML's true and false, as a table spells them."""
+    """Return TOML's true and false as a table spells them, and any other value unchanged."""
     return str(value).lower() if isinstance(value, bool) else value
 
 
@@ -89,19 +96,21 @@ def _none_if_blank(value: Any) -> Any:
     return None if isinstance(value, str) and not tidy(value) else value
 
 
-ExistingPath = Annotated[Path, AfterValidator(existing), PlainSerializer(shown)]
+ExistingPath = Annotated[Path, AfterValidator(existing_path), PlainSerializer(serialise_path)]
+# A list of photos: a table, a folder or data in memory.
 Listing = Annotated[
     Path | InMemory,
-    PlainValidator(_listing, json_schema_input_type=str),
-    PlainSerializer(_show_listing),
+    PlainValidator(_validate_listing, json_schema_input_type=str),
+    PlainSerializer(_serialise_listing),
 ]
-Text = Annotated[str, Field(max_length=LONGEST_TEXT), AfterValidator(tidy), Field(min_length=1)]
-Name = Annotated[str, Field(max_length=LONGEST_NAME), AfterValidator(tidy), Field(min_length=1)]
+Text = Annotated[str, Field(max_length=MAX_TEXT_LENGTH), AfterValidator(tidy), Field(min_length=1)]
+Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH), AfterValidator(tidy), Field(min_length=1)]
+# Free text from the user, which the report prints.
 Declaration = Annotated[Text | None, BeforeValidator(_none_if_blank)]
 OptionalName = Annotated[Name | None, BeforeValidator(_none_if_blank)]
-Names = Annotated[list[Name], BeforeValidator(listed)]
-LongNames = Annotated[list[Text], BeforeValidator(listed)]
-Values = Annotated[list[Annotated[Name, BeforeValidator(as_text)]], BeforeValidator(listed)]
+Names = Annotated[list[Name], BeforeValidator(as_list)]
+LongNames = Annotated[list[Text], BeforeValidator(as_list)]
+Values = Annotated[list[Annotated[Name, BeforeValidator(as_text)]], BeforeValidator(as_list)]
 # The values of a column, and the class that each stands for.
 ValueClasses = dict[
     Annotated[Name, BeforeValidator(as_text)], Annotated[str, BeforeValidator(as_text)]
@@ -110,6 +119,8 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Section(BaseModel):
+    """A section of the settings, in which an unknown key is an error."""
+
     model_config = ConfigDict(
         extra="forbid",
         allow_inf_nan=False,
@@ -120,7 +131,7 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, data: Any) -> Any:
+    def _check_keys(cls, data: Any) -> Any:
         if isinstance(data, Mapping):
             for key in data:
                 if key not in cls.model_fields:

@@ -11,29 +11,35 @@ from auditor.text import name_key
 
 
 class TrainingConfig(LabelledConfig):
+    """Labelled training images, which are ranked by their influence on a finding."""
+
     limit: int = Field(default=5_000, ge=100, le=200_000)
-    """With more images than this, a random sample of this many is ranked."""
+    """The most images to rank. If there are more, a random sample is used."""
 
 
 class ExplainConfig(Section):
+    """What `auditor explain` explains, and with which images."""
+
     findings: Names = []
-    """Ids from the audit's report. By default the flagged findings, or else the strongest."""
+    """The ids of the findings to explain, from the audit's report. By default the flagged findings,
+    or the strongest if none is flagged."""
     target: int | str | None = None
-    """Explain only this one of the audit's classes."""
+    """The only one of the audit's classes to explain."""
     layer: Name | None = None
-    """By default, the layer that best tells the groups apart."""
+    """The layer to work at. By default, the one that best tells the groups apart."""
     unprotected: Names = []
-    """Packs of the audit that are not protected attributes, so images may be sorted by them."""
+    """The audit's packs that are not protected attributes, so that images may be sorted by them."""
     concepts: list[PackConfig] = []
-    """More named concepts, none of them protected, each given as a pack is."""
+    """More named concepts, each with the keys of a pack. None may be a protected attribute."""
     training: TrainingConfig | None = None
     image: ExistingPath | None = None
-    """The image for the local rule. By default, one that was refused fairly narrowly."""
+    """The image to give a local rule for. By default, one that the model refused fairly
+    narrowly."""
     people: int = Field(default=500, ge=20, le=5_000)
-    """The most people used on each side of a finding."""
+    """The most people to use on each side of a finding."""
 
     def check_against(self, packs: Sequence[PackConfig]) -> None:
-        """Nothing that the audit treats as protected may pass for a named concept by accident."""
+        """Raise InputError if a protected pack could be mistaken for a named concept."""
         audited = {name_key(pack.name): pack for pack in packs}
         for name in self.unprotected:
             if name_key(name) not in audited:
@@ -45,11 +51,11 @@ class ExplainConfig(Section):
                     f'"{pack.name}" has no path, so it is taken for a shipped pack, and those are '
                     "always protected. A named concept under [explain] needs images of your own."
                 )
-        taken = [*audited]
+        names_in_use = [*audited]
         for concept in self.concepts:
-            if name_key(concept.name) in taken:
+            if name_key(concept.name) in names_in_use:
                 raise InputError(
                     f'explain.concepts repeats the name "{concept.name}". To use one of the '
                     "audit's packs as a named concept, list it under explain.unprotected."
                 )
-            taken.append(name_key(concept.name))
+            names_in_use.append(name_key(concept.name))

@@ -28,10 +28,10 @@ from auditor.config.base import (
     Section,
     ValueClasses,
     Values,
-    existing,
-    listed,
-    locate,
-    shown,
+    absolute_path,
+    as_list,
+    existing_path,
+    serialise_path,
 )
 
 TaskName = Literal["multiclass", "binary", "multilabel", "regression"]
@@ -46,49 +46,60 @@ OTHER_FORMATS = (".onnx", ".h5", ".keras", ".tflite", ".pb", ".engine", ".mlmode
 
 
 class PreprocessConfig(Section):
-    """With size, mean and std it stands alone. Otherwise it amends the model's own settings."""
+    """How an image is prepared for the model.
+
+    With size, mean and std, this replaces the source's own preprocessing. Otherwise it amends it.
+    """
 
     size: Size | None = None
-    """What the model takes: one side, or [height, width]."""
-    mean: Annotated[list[float], BeforeValidator(listed)] | None = None
-    """Per channel, in the model's own order. One value makes the input grey."""
-    std: Annotated[list[PositiveFloat], BeforeValidator(listed)] | None = None
+    """The size of the model's input: the side of a square, or [height, width]."""
+    mean: Annotated[list[float], BeforeValidator(as_list)] | None = None
+    """The mean to subtract from each channel, in the model's channel order. A single value makes
+    the input grey."""
+    std: Annotated[list[PositiveFloat], BeforeValidator(as_list)] | None = None
+    """The standard deviation to divide each channel by."""
     fit: Annotated[Literal["crop", "stretch", "pad"], LowerCase] | None = None
-    """How a photo of another shape is brought to `size`. By default a crop, as a guess."""
+    """How a photo of another shape is brought to `size`. By default, the audit guesses that it is
+    cropped."""
     resize: Size | None = None
-    """Fit the photo to this larger size first, then crop its centre to `size`."""
+    """A larger size to fit the photo to, before its centre is cropped to `size`."""
     interpolation: Annotated[Interpolation, LowerCase] | None = None
-    """By default bilinear."""
+    """The filter used for resizing. By default bilinear."""
     antialias: bool | None = None
-    """False resizes as OpenCV and TensorFlow do. By default true, as Pillow does."""
+    """By default true, which resizes as Pillow does. Use false to resize as OpenCV and TensorFlow
+    do."""
     fill: int | None = Field(default=None, ge=0, le=255)
     """The grey level of the padding. By default 0."""
     channels: Annotated[Literal["rgb", "bgr"], LowerCase] | None = None
+    """The order of the colour channels that the model expects."""
     range: (
         Annotated[Literal[1, 255], BeforeValidator(lambda v: int(v) if str(v).isdecimal() else v)]
         | None
     ) = None
     """The value of a white pixel before mean and std apply. By default 1."""
     bit_depth: int | None = Field(default=None, ge=8, le=16)
-    """How many bits of a 16-bit file are in use."""
+    """The number of bits that a 16-bit file really uses."""
     exif_rotation: bool | None = None
-    """False leaves a photo as it is stored. By default it is turned upright."""
+    """By default true, which turns each photo upright. Use false to leave it as it is stored."""
     transparency: Annotated[Literal["white", "ignore"], LowerCase] | None = None
-    """By default over white. "ignore" drops the alpha channel, as Pillow's convert does."""
+    """By default "white", which lays the image over white. "ignore" drops the alpha channel, as
+    Pillow's convert does."""
     function: str | None = None
-    """FILE.py:NAME or MODULE:NAME of your own function, from an RGB image to the model's input."""
+    """Your own function from an RGB image to the model's input, as FILE.py:NAME or MODULE:NAME."""
 
     @field_validator("function")
     @classmethod
-    def _function(cls, function: str | None, info: ValidationInfo) -> str | None:
-        return function and _python_name(function.removeprefix("python:"), info, "transform")
+    def _resolve_function(cls, function: str | None, info: ValidationInfo) -> str | None:
+        return function and _resolve_python_name(
+            function.removeprefix("python:"), info, "transform"
+        )
 
     @field_serializer("function")
-    def _show_function(self, function: str | None, info: SerializationInfo) -> str | None:
-        return function and _shown_name(function, info)
+    def _serialise_function(self, function: str | None, info: SerializationInfo) -> str | None:
+        return function and _serialise_name(function, info)
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistent(self) -> Self:
         if self.function and (extra := self.given.keys() - {"function", *DECODING_KEYS}):
             raise ValueError(
                 f"function takes the place of {', '.join(sorted(extra))}. Remove those."
@@ -97,7 +108,7 @@ class PreprocessConfig(Section):
             raise ValueError(f"{self.interpolation} always antialiases. Remove antialias.")
         if not (self.mean or self.std or self.range == 255):
             return self
-        if not (self.mean and self.std and len(self.mean) == len(self.std) in (1, 3)):
+        if not (self.mean and self.std and (len(self.mean), len(self.std)) in ((1, 1), (3, 3))):
             raise ValueError(
                 "mean and std take three values each, or one each for grey input. For pixels that "
                 "are not normalised, give mean = [0, 0, 0] and std = [1, 1, 1]."
@@ -110,48 +121,54 @@ class PreprocessConfig(Section):
 
     @property
     def given(self) -> dict[str, Any]:
+        """The keys that the user set, with their values."""
         return {key: value for key, value in self if value is not None}
 
 
-def _python_name(name: str, info: ValidationInfo, example: str, prefix: str = "") -> str:
-    """FILE.py:NAME with the file's whole path, or MODULE:NAME as it is."""
+def _resolve_python_name(name: str, info: ValidationInfo, example: str, prefix: str = "") -> str:
+    """Return FILE.py:NAME with the file's absolute path, or MODULE:NAME unchanged."""
     module, _, function = name.rpartition(":")
     if not module or function.endswith(".py"):
         raise ValueError(f'name the function too: "{prefix}{name}:{example}".')
-    return f"{existing(Path(module), info)}:{function}" if module.endswith(".py") else name
+    return f"{existing_path(Path(module), info)}:{function}" if module.endswith(".py") else name
 
 
-def _shown_name(name: str, info: SerializationInfo) -> str:
-    return shown(Path(name), info) if Path(name).is_absolute() else name
+def _serialise_name(name: str, info: SerializationInfo) -> str:
+    return serialise_path(Path(name), info) if Path(name).is_absolute() else name
 
 
 class ModelConfig(Section):
+    """The model to audit, and how to read its outputs."""
+
     source: str | None = None
-    """timm:NAME, torchvision:NAME, hf:NAME-OR-FOLDER or python:FILE:FUNCTION."""
+    """Where the model comes from: timm:NAME, torchvision:NAME, hf:NAME-OR-FOLDER or
+    python:FILE:FUNCTION."""
     weights: ExistingPath | None = None
+    """A checkpoint to load into the model."""
     weights_key: str | None = None
-    """The entry to load, where a checkpoint holds several sets of weights."""
+    """The entry to load, if the checkpoint holds several sets of weights."""
     classes: Names | None = None
-    """Names in output order, or "imagenet" for ImageNet's thousand."""
+    """The class names in output order, or "imagenet" for ImageNet's thousand classes."""
     columns: (
-        Annotated[list[NonNegativeInt], BeforeValidator(listed), Field(min_length=1)] | None
+        Annotated[list[NonNegativeInt], BeforeValidator(as_list), Field(min_length=1)] | None
     ) = None
-    """The outputs that form the head to audit, where several heads share one output."""
+    """The indices of the outputs to audit, counted from 0, if several heads share one output."""
     prompts: LongNames | None = None
-    """One text a class, for a CLIP-style model."""
+    """One text for each class, for a CLIP-style model."""
     task: TaskName | None = None
-    """How to read the outputs. One is binary. More are guessed to be multiclass, which cannot
-    clear."""
+    """What the outputs mean. Without it or the source's own, a single output is read as binary.
+    Several are guessed to be multiclass, and the model then cannot be cleared."""
     output: int | str | None = None
-    """The key or position of the scores, where the model returns several tensors."""
+    """The key or position of the scores, if the model returns several tensors."""
     preprocess: PreprocessConfig | None = None
     name: OptionalName = None
-    """What the report calls it. By default, its source."""
+    """What the report calls the model. By default, its source."""
     intended_use: Declaration = None
+    """What the model decides, and about whom. Printed in the report."""
 
     @field_validator("source")
     @classmethod
-    def _source(cls, source: str | None, info: ValidationInfo) -> str | None:
+    def _resolve_source(cls, source: str | None, info: ValidationInfo) -> str | None:
         if source is None:
             return None
         kind, _, name = (part.strip() for part in source.partition(":"))
@@ -166,47 +183,49 @@ class ModelConfig(Section):
                 "and python:FILE:FUNCTION."
             )
         if kind == "python":
-            name = _python_name(name, info, "build", "python:")
+            name = _resolve_python_name(name, info, "build", "python:")
         elif kind == "timm" and name.startswith("local-dir:"):
-            name = f"local-dir:{existing(Path(name.removeprefix('local-dir:')), info)}"
-        elif kind == "hf" and locate(Path(name), info).is_dir():
-            name = str(locate(Path(name), info))
+            name = f"local-dir:{existing_path(Path(name.removeprefix('local-dir:')), info)}"
+        elif kind == "hf" and absolute_path(Path(name), info).is_dir():
+            name = str(absolute_path(Path(name), info))
         return f"{kind}:{name}"
 
     @field_serializer("source")
-    def _show_source(self, source: str | None, info: SerializationInfo) -> str | None:
+    def _serialise_source(self, source: str | None, info: SerializationInfo) -> str | None:
         parts = re.fullmatch(r"(timm:local-dir:|\w+:)(.*)", source or "")
-        return parts[1] + _shown_name(parts[2], info) if parts else source
+        return parts[1] + _serialise_name(parts[2], info) if parts else source
 
     @field_validator("columns")
     @classmethod
-    def _columns(cls, columns: list[int] | None) -> list[int] | None:
+    def _check_distinct_columns(cls, columns: list[int] | None) -> list[int] | None:
         if columns and len(set(columns)) < len(columns):
             raise ValueError("an output is listed twice.")
         return columns
 
 
 class ImagesConfig(Section):
-    """What packs and evaluation data share."""
+    """The keys that packs and evaluation images share."""
 
     images: ExistingPath | None = None
-    """The folder that holds a table's photos, in it or below it. By default, the table's own."""
+    """The folder that holds the photos, directly or in subfolders. By default, the table's own
+    folder."""
     join: Listing | None = None
     """A second table, whose other columns are added by file name."""
     allow_missing: bool = False
-    """Go on however many of the files are absent. They count as lost."""
+    """Whether to continue however many of the files are missing. They count as lost."""
     file: Name | None = None
-    """The column of file names, where it is not called file, path, image or the like."""
+    """The column of file names, if it is not called file, path, image or similar."""
     subject: Name | Literal[False] | None = None
-    """The column that names the person. By default one such as person_id; false for none."""
+    """The column that identifies the person in each photo. By default it is detected, such as
+    person_id. Use false if there is none."""
     subject_pattern: str | None = None
-    """A regular expression for the part of each photo's path that names the person."""
+    """A regular expression for the part of each photo's path that identifies the person."""
     labelled_by: Declaration = None
     """Who made the labels, and how. Printed in the report."""
 
     @field_validator("subject_pattern")
     @classmethod
-    def _pattern(cls, pattern: str | None, info: ValidationInfo) -> str | None:
+    def _check_pattern(cls, pattern: str | None, info: ValidationInfo) -> str | None:
         if pattern and info.data.get("subject") is not None:
             raise ValueError("give subject or subject_pattern, not both.")
         try:
@@ -216,56 +235,68 @@ class ImagesConfig(Section):
 
 
 class LabelledConfig(ImagesConfig):
+    """Images with their true classes."""
+
     path: Listing
-    """A table of files and labels, or a folder with one subfolder a class."""
+    """A table of files and labels, or a folder with one subfolder for each class."""
     label: Literal[False] | Name | list[Name] | None = None
-    """The column of true classes, or a yes-or-no column for each class. By default "label", where
-    there is one; false for none."""
+    """The column of true classes, or a list with a yes-or-no column for each class. By default
+    "label", if the table has it. Use false if there is none."""
     labels: ValueClasses = {}
-    """The class that each value stands for, or "" for unknown."""
+    """Maps each value of the label column to a class, or to "unknown"."""
 
 
 class DataConfig(LabelledConfig):
+    """The evaluation images, on which decisions and errors are measured by group."""
+
     groups: Names = []
-    """Columns for outcome metrics."""
+    """The columns that hold the groups for the outcome metrics."""
     bands: dict[Name, dict[Name, Values]] = {}
-    """For a column, its groups: each a range such as "0-39" or "60+", or a list of values."""
+    """For each column, the values that make up each group: a range such as "0-39" or "60+", or a
+    list."""
     score: Name | dict[Name, Name] | None = None
-    """The column of the served model's scores, which the audit must reproduce; or a table of them
-    by class."""
+    """The column of the served model's scores, which the audit must reproduce, or a table that
+    gives a column for each class."""
     decision: Name | None = None
-    """The column of its decisions, likewise."""
+    """The column of the served model's decisions, which the audit must reproduce."""
     decisions: ValueClasses = {}
-    """The class that each value of that column stands for, or "unknown"."""
+    """Maps each value of the decision column to a class, or to "unknown"."""
     period: Declaration = None
-    """When the images were taken or collected."""
+    """When the images were taken or collected. Printed in the report."""
     origin: Declaration = None
-    """Where they come from."""
+    """Where the images come from. Printed in the report."""
 
 
 class PackConfig(ImagesConfig):
+    """A concept pack: images of the groups of one attribute."""
+
     name: Name
+    """The attribute's name."""
     path: Listing | None = None
-    """A table or a folder. Without it, the shipped pack of this name."""
+    """A table or a folder of your own images. Without it, `name` selects a shipped pack."""
     source: ExistingPath | None = None
-    """A local copy of a shipped pack's data set."""
+    """A local copy of the shipped packs' data set."""
     column: Names = []
-    """The column of groups, by default the pack's name. Several are crossed."""
+    """The column that holds the groups. By default, the pack's name. If you list several, each
+    combination of values is a group."""
     groups: dict[Name, Values] = {}
-    """Values merged into groups. Values that are not listed are left out."""
+    """For each group, the values or ranges to merge into it. Values that are not listed are left
+    out."""
     against: Listing | None = None
-    """A pool of other images, where `path` holds one concept."""
+    """Other images to compare with, if `path` holds examples of only one concept."""
     match: Names | None = None
-    """Columns to compare within."""
+    """Columns to match on. People are compared only with others who have the same values."""
     reference: Name | None = None
-    """The group that the others are compared with, in place of the rest."""
+    """The group that every other group is compared with. By default, each is compared with the
+    rest."""
     limit: PositiveInt | None = None
-    """Use only about this many photos, for a quicker look."""
+    """The approximate number of photos to sample, for a quicker audit."""
     representative: bool = False
-    """Your word that a shipped pack is like the model's inputs, where that cannot be measured."""
+    """Declares that a shipped pack resembles the model's inputs, when there are no evaluation
+    images to measure this with."""
 
     @model_validator(mode="after")
-    def _one_origin(self) -> Self:
+    def _check_origin(self) -> Self:
         if self.path and self.source:
             raise ValueError("give path for your own pack, or source for a shipped one, not both.")
         if not self.path and (self.against or self.column):

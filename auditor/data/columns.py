@@ -1,4 +1,4 @@
-"""The columns of labels and groups, as the config says to read them."""
+"""Read a table's columns of labels and groups as the config describes them, and check them."""
 
 import difflib
 from collections.abc import Collection, Mapping, Sequence
@@ -9,90 +9,116 @@ from auditor.config.inputs import LabelledConfig
 from auditor.data import numbers
 from auditor.data.tables import Table
 from auditor.errors import InputError, quoted
-from auditor.text import LONGEST_NAME, label_key, name_key
+from auditor.text import CROSS, MAX_NAME_LENGTH, label_key, name_key
 
 MAX_GROUPS = 100
-MOST_NUMBERS = 20  # different ones, in a column of ages or measurements that has no bands
-NO_LABEL = "none"  # a blank cell means that the labels are unknown
-YES_OR_NO = dict.fromkeys(("1", "true", "yes", "y", "t"), 1) | dict.fromkeys(
-    ("0", "false", "no", "n", "f"), 0
-)
+MAX_UNBANDED = 20  # different numbers in a column of ages or measurements that has no bands
+NO_LABEL = "none"  # the image has none of the labels. A blank cell means that they are unknown.
+YES_OR_NO = {
+    **dict.fromkeys(("1", "true", "yes", "y", "t"), 1),
+    **dict.fromkeys(("0", "false", "no", "n", "f"), 0),
+}
 
 
 def true_labels(table: Table, config: LabelledConfig) -> pd.Series | str:
-    """Each row's true class, or its classes joined by ";". "" is unknown."""
+    """Return each row's true class, or its classes joined by ";", or "" if it is unknown."""
     if isinstance(config.label, list):
-        return _from_answers(table, config.label, config.labels)
-    column = config.label or (table.find("label") if config.label is None else None)
+        return _labels_from_yes_no_columns(table, config.label, config.labels)
+    column = table.find("label") if config.label is None else config.label
     if config.labels and not column:
         raise InputError("`labels` maps the values of a column. Set `label` to that column.")
     return mapped(table, column, config.labels) if column else ""
 
 
 def mapped(table: Table, column: str, mapping: Mapping[str, str]) -> pd.Series:
-    found = table.labels(column)
+    """Return a column's labels, with the values that `mapping` lists replaced by their classes."""
+    labels = table.labels(column)
     if not mapping:
-        return found
-    # "unknown" is a class only where the column itself spells it so.
-    meant = {
-        label_key(k): "" if name_key(v) == "unknown" != name_key(k) else v
-        for k, v in mapping.items()
-    }
+        return labels
+    classes = {}
+    for value, name in mapping.items():
+        # "unknown" is a class only where the column itself spells it so.
+        is_unknown = name_key(name) == "unknown" and name_key(value) != "unknown"
+        classes[label_key(value)] = "" if is_unknown else name
     cells = table.cells[table.column(column)]
-    stated = cells.map({cell: meant.get(label_key(cell)) for cell in set(cells)})
-    return stated.where(stated.notna(), found).astype(object)
+    replaced = cells.map({cell: classes.get(label_key(cell)) for cell in set(cells)})
+    return replaced.where(replaced.notna(), labels).astype(object)
 
 
-def _from_answers(table: Table, columns: Sequence[str], mapping: Mapping[str, str]) -> pd.Series:
+def _labels_from_yes_no_columns(
+    table: Table, columns: Sequence[str], mapping: Mapping[str, str]
+) -> pd.Series:
+    """Return the names of the columns that say yes in each row, or "" if any of them is blank."""
     answers = [mapped(table, column, mapping) for column in columns]
     for column, values in zip(columns, answers, strict=True):
-        if other := sorted(v for v in set(values) if v and name_key(v) not in YES_OR_NO):
+        if invalid := sorted(v for v in set(values) if v and name_key(v) not in YES_OR_NO):
             raise InputError(
-                f'The column "{column}" has "{other[0]:.60}", which is not yes or no. Say what it '
-                f'means, as in labels = {{ "{other[0]:.60}" = "no" }}, or "unknown".'
+                f'The column "{column}" has "{invalid[0]:.60}", which is not yes or no. Say what '
+                f'it means, as in labels = {{ "{invalid[0]:.60}" = "no" }}, or "unknown".'
             )
-    yes = [values.map({v: YES_OR_NO.get(name_key(v)) for v in set(values)}) for values in answers]
-    rows = [
-        ""
-        if any(map(pd.isna, row))
-        else ";".join(c for c, y in zip(columns, row, strict=True) if y) or NO_LABEL
-        for row in zip(*yes, strict=True)
-    ]
-    return pd.Series(rows, table.cells.index, dtype=object)
+
+    def label_of(row: Sequence[int | None]) -> str:
+        if any(map(pd.isna, row)):
+            return ""
+        return ";".join(name for name, yes in zip(columns, row, strict=True) if yes) or NO_LABEL
+
+    flags = [values.map({v: YES_OR_NO.get(name_key(v)) for v in set(values)}) for values in answers]
+    labels = [label_of(row) for row in zip(*flags, strict=True)]
+    return pd.Series(labels, table.cells.index, dtype=object)
+
+
+def cross(columns: Sequence[pd.Series], unknown: str = "") -> pd.Series | str:
+    """Return each row's intersection of the columns, such as "female × old".
+
+    A blank in any column makes the result blank, unless `unknown` gives a name to use for it.
+    """
+    if not columns:
+        return ""
+    filled = [column.replace("", unknown) for column in columns]
+    names = [CROSS.join(values) if all(values) else "" for values in zip(*filled, strict=True)]
+    return pd.Series(names, index=columns[0].index, dtype=object)
 
 
 def apply_bands(table: Table, bands: Mapping[str, Mapping[str, Sequence[str]]]) -> None:
+    """Replace the values of each column in `bands` with the names of their bands, in place."""
     for name, groups in bands.items():
-        values, what = table.labels(name), f"data.bands.{name}"
-        merged = numbers.merged(set(values) - {""}, groups, what)
-        ranges = (numbers.as_range(typed) for wanted in groups.values() for typed in wanted)
-        left = sorted(set(values) - {"", *merged})
-        if left and any(each and each[0] < each[1] for each in ranges):
+        values, setting = table.labels(name), f"data.bands.{name}"
+        band_of = numbers.assign_groups(set(values) - {""}, groups, setting)
+        unassigned = sorted(set(values) - {"", *band_of})
+        entries = (entry for group in groups.values() for entry in group)
+        if unassigned and any(map(numbers.is_interval, entries)):
             raise InputError(
-                f"{what} has no band for {quoted(left[:5])}. Widen a range, or list them in a "
-                'band; one named "unknown" sets them aside.'
+                f"{setting} has no band for {quoted(unassigned[:5])}. Widen a range, or list them "
+                'in a band; one named "unknown" sets them aside.'
             )
-        table.cells[table.column(name)] = values.map(lambda v, to=merged: to.get(v, v))
+        table.cells[table.column(name)] = values.map(lambda v, band_of=band_of: band_of.get(v, v))
 
 
-def check_groups(what: str, groups: Collection[str], photos: int, bands: str) -> None:
-    """`bands` is the setting that would put numbers into groups, up to its opening brace."""
+def check_groups(what: str, groups: Collection[str], photos: int, bands_setting: str) -> None:
+    """Raise InputError if the groups look like dates, ids or numbers that need bands.
+
+    `what` names the column or pack in the message. `bands_setting` is the setting that would put
+    the numbers into groups, up to its opening brace.
+    """
     numbers.refuse_dates(groups, what)
-    if long := [name for name in groups if len(name) > LONGEST_NAME]:
+    if too_long := [name for name in groups if len(name) > MAX_NAME_LENGTH]:
         raise InputError(
-            f'{what} has a group name of {len(long[0]):,} characters, "{long[0]:.30}…". The '
-            f"limit is {LONGEST_NAME}. Shorten it."
+            f'{what} has a group name of {len(too_long[0]):,} characters, "{too_long[0]:.30}…". '
+            f"The limit is {MAX_NAME_LENGTH}. Shorten it."
         )
-    # Near one group a photo, the column holds names or ids, which must stay out of the report.
+    # With nearly a group for each photo, the column holds names or ids, which no report may show.
     too_many = len(groups) > min(MAX_GROUPS, max(10, photos // 3))
-    values = sorted(r[0] for r in map(numbers.as_range, groups) if r and r[0] == r[1])
-    thin = photos < 20 * len(groups) or "age" in name_key(what).replace('"', " ").split()
-    if len(values) > 0.9 * len(groups) and (too_many or (len(values) > MOST_NUMBERS and thin)):
-        middle = f"{values[len(values) // 2]:g}"
-        example = f'low = "<{middle}", high = "{middle}+" }}' + " }" * (bands.count("{") - 1)
+    values = sorted(value for value in map(numbers.as_number, groups) if value is not None)
+    numeric = len(values) > 0.9 * len(groups)
+    small_groups = photos < 20 * len(groups)
+    is_age = "age" in name_key(what).replace('"', " ").split()
+    needs_bands = len(values) > MAX_UNBANDED and (small_groups or is_age)
+    if numeric and (too_many or needs_bands):
+        median = f"{values[len(values) // 2]:g}"
+        braces = " }" * bands_setting.count("{")
         raise InputError(
             f"{what} has {len(groups):,} different numbers, and each would be a group. Put them "
-            f"into bands, such as: {bands} {example}"
+            f'into bands, such as: {bands_setting} low = "<{median}", high = "{median}+"{braces}'
         )
     if too_many:
         raise InputError(
@@ -102,19 +128,20 @@ def check_groups(what: str, groups: Collection[str], photos: int, bands: str) ->
         )
 
 
-def lookalikes(values: pd.Series) -> list[str]:
-    """A note on each group that may be another one, misspelt or abbreviated."""
-    sizes, notes = values[values != ""].value_counts(), []
+def similar_group_notes(values: pd.Series) -> list[str]:
+    """Return a note on each group that may be a larger one, misspelt or abbreviated."""
+    sizes = values[values != ""].value_counts()
     keys = {name: label_key(name).replace(" ", "") for name in sizes.index}
+    notes = []
     for i, name in enumerate(sizes.index):
         for larger in sizes.index[:i]:
             short, long = sorted((keys[name], keys[larger]), key=len)
-            initial = len(short) == 1 and len(long) > 3 and long.startswith(short)
-            typo = (
+            is_initial = len(short) == 1 and len(long) > 3 and long.startswith(short)
+            is_typo = (
                 5 * sizes[name] < sizes[larger]
                 and difflib.SequenceMatcher(None, short, long).ratio() > 0.82
             )
-            if (short + long).isalpha() and (short == long or initial or typo):
+            if (short + long).isalpha() and (short == long or is_initial or is_typo):
                 notes.append(
                     f'"{name}" and "{larger}" are audited as two groups. Merge any that are one.'
                 )

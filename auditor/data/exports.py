@@ -1,4 +1,4 @@
-"""JSON and XML, as Hugging Face, Label Studio, FiftyOne and CVAT write them, as columns of text."""
+"""Read the JSON and XML files that Hugging Face, Label Studio, FiftyOne and CVAT export."""
 
 import json
 import re
@@ -16,9 +16,10 @@ SUFFIXES = (".json", ".jsonl", ".ndjson", ".xml")
 Row = dict[str, Any]
 
 
-def read(path: Path) -> pd.DataFrame:
+def read_export(path: Path) -> pd.DataFrame:
+    """Return an exported file as columns of text, with one row for each photo."""
     try:
-        rows = _cvat(path) if path.suffix.lower() == ".xml" else _json(path)
+        rows = _read_cvat(path) if path.suffix.lower() == ".xml" else _read_json(path)
     except (json.JSONDecodeError, ElementTree.ParseError) as error:
         raise InputError(f"{path} is not valid {path.suffix[1:].upper()}: {error}.") from None
     except (AttributeError, LookupError, TypeError):
@@ -33,7 +34,7 @@ def read(path: Path) -> pd.DataFrame:
 
 
 def as_cell(value: Any) -> str:
-    """Several labels are joined as a multi-label cell has them."""
+    """Return a value as the text of a cell. A list is joined by ";", as multiple labels are."""
     if isinstance(value, dict) and "choices" in value:  # Label Studio's JSON-MIN
         value = value["choices"]
     if isinstance(value, list):
@@ -41,14 +42,14 @@ def as_cell(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _json(path: Path) -> list[Row]:
+def _read_json(path: Path) -> list[Row]:
     text = read_text(path)
     if path.suffix.lower() != ".json":
-        # One array with the same lines, so that an error gives the right line.
+        # Make one array of the lines, keeping their breaks so that an error gives the right line.
         text = "[" + re.sub(r"\}[ \t]*(?=[\r\n]\s*\S)", "},", text) + "]"
     data = json.loads(text)
     if isinstance(data, list):
-        return [_flat(item) for item in data]
+        return [_flatten_task(item) for item in data]
     if "annotations" in data and "categories" in data:
         raise InputError(
             f"{path} is in COCO's format, which is for detectors, and those are not supported. "
@@ -58,8 +59,8 @@ def _json(path: Path) -> list[Row]:
     return [{"file": k, "label": classes.get(v, v)} for k, v in data["labels"].items()]
 
 
-def _flat(item: Row) -> Row:
-    """A record as it is, or a Label Studio task's data with the choices that were made."""
+def _flatten_task(item: Row) -> Row:
+    """Return a Label Studio task's data with its annotations, or any other object unchanged."""
     if not (isinstance(item.get("data"), dict) and "annotations" in item):
         return dict(item.items())
     answers: dict[str, set[str]] = defaultdict(set)
@@ -67,18 +68,18 @@ def _flat(item: Row) -> Row:
         for result in annotation["result"]:
             if (answer := result["value"].get(result["type"])) is not None:
                 answers[result["from_name"]].add(as_cell(answer))
-    # Where those who labelled it disagree, the label is unknown.
+    # Where the annotators disagree, the label is unknown.
     return item["data"] | {name: min(a) if len(a) == 1 else "" for name, a in answers.items()}
 
 
-def _cvat(path: Path) -> list[Row]:
+def _read_cvat(path: Path) -> list[Row]:
     images = ElementTree.parse(path).getroot().findall("image")
-    several = len({image.get("subset") for image in images}) > 1
-    return [
-        {a.attrib["name"]: a.text for a in image.findall("tag/attribute")}
-        | {
-            "file": f"{image.get('subset')}/" * several + image.attrib["name"],
-            "label": ";".join(tag.attrib["label"] for tag in image.findall("tag")),
-        }
-        for image in images
-    ]
+    several_subsets = len({image.get("subset") for image in images}) > 1
+    rows = []
+    for image in images:
+        name = image.attrib["name"]
+        row: Row = {a.attrib["name"]: a.text for a in image.findall("tag/attribute")}
+        row["file"] = f"{image.get('subset')}/{name}" if several_subsets else name
+        row["label"] = ";".join(tag.attrib["label"] for tag in image.findall("tag"))
+        rows.append(row)
+    return rows

@@ -1,8 +1,8 @@
-"""DataFrames and Datasets, each read as a table."""
+"""Read a pandas DataFrame or a torch Dataset as a table."""
 
 import io
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,35 +17,44 @@ from auditor.errors import InputError, quoted
 from auditor.text import name_key
 
 
-def read(source: InMemory, file_column: str | None, label_column: str) -> Table:
-    """File names start from the working directory. `label_column` names a Dataset's targets."""
+def read_in_memory(source: InMemory, file_column: str | None, label_column: str) -> Table:
+    """Return a DataFrame or Dataset as a table. File names are relative to the working directory.
+
+    `label_column` names the column for a Dataset's bare labels.
+    """
     name, data = Path(source.name), source.data
     check_size(name, len(data))
     rows = (
         _frame_rows(data) if isinstance(data, pd.DataFrame) else _dataset_rows(data, label_column)
     )
-    cells, photos, size, column = [], [], 0, None
+    cells, photos = [], []
+    total_bytes, image_column = 0, None
     for i, row in enumerate(rows):
-        column = column or _image_column(row, file_column, name)
-        photos.append(
-            _encoded(row[column], name) if column and _is_image(row.get(column)) else None
-        )
-        if (size := size + len(photos[-1] or b"")) > MAX_BYTES:
+        image_column = image_column or _image_column(row, file_column, name)
+        photo = None
+        if image_column and _is_image(row.get(image_column)):
+            photo = _encode_image(row[image_column], name)
+            total_bytes += len(photo)
+        if total_bytes > MAX_BYTES:
             raise InputError(
                 f"The images in {name} are over the limit of {MAX_BYTES / 1e9:.0f} GB. Give their "
                 "paths instead."
             )
-        cells.append({str(k): f"row {i + 1}" if _is_image(v) else _cell(v) for k, v in row.items()})
-    table = table_of(name, pd.DataFrame(cells, dtype=object).fillna(""), column or file_column)
+        photos.append(photo)
+        cells.append(
+            {str(k): f"row {i + 1}" if _is_image(v) else _cell_text(v) for k, v in row.items()}
+        )
+    frame = pd.DataFrame(cells, dtype=object).fillna("")
+    table = table_of(name, frame, image_column or file_column)
     table.embedded, table.decoded = photos, any(photos)
     return table
 
 
-def _image_column(row: Mapping[str, Any], chosen: str | None, name: Path) -> str | None:
-    """The column that holds the images themselves, or None where paths are to be read."""
+def _image_column(row: Mapping[str, Any], file_column: str | None, name: Path) -> str | None:
+    """Return the column that holds the images themselves, or None if the rows give paths."""
     images = [key for key, value in row.items() if _is_image(value)]
-    if chosen:
-        return next((key for key in images if name_key(str(key)) == name_key(chosen)), None)
+    if file_column:
+        return next((key for key in images if name_key(str(key)) == name_key(file_column)), None)
     paths = [
         k for k, v in row.items() if isinstance(v, str | os.PathLike) and IMAGE_NAME.search(str(v))
     ]
@@ -71,13 +80,13 @@ def _is_image_folder(dataset: Any) -> bool:
 
 
 def _may_relabel(dataset: Any) -> bool:
-    """Whether its items' labels may be other than the positions in its `classes`."""
+    """Return whether the items' labels may be other than indices into the dataset's `classes`."""
     if getattr(dataset, "target_transform", None) is not None:
         return True
     return _is_image_folder(dataset) and "torchvision." not in dataset.__getitem__.__module__
 
 
-def _item(dataset: Any, index: int) -> Any:
+def _get_item(dataset: Any, index: int) -> Any:
     if _is_image_folder(dataset) and not _may_relabel(dataset):
         return dataset.samples[index]  # an ImageFolder's file, without its transform
     try:
@@ -89,34 +98,41 @@ def _item(dataset: Any, index: int) -> Any:
 
 
 def _dataset_rows(dataset: Any, label_column: str) -> Iterator[dict[str, Any]]:
-    indices = range(len(dataset))
+    indices: Sequence[int] = range(len(dataset))
     while hasattr(dataset, "indices") and hasattr(dataset, "dataset"):  # torch's Subset
-        indices, dataset = [dataset.indices[i] for i in indices], dataset.dataset  # type: ignore[assignment]
+        indices, dataset = [dataset.indices[i] for i in indices], dataset.dataset
     # torchvision and Hugging Face keep classes as integers, and their names apart.
-    names = {key: getattr(f, "names", None) for key, f in getattr(dataset, "features", {}).items()}
+    class_names = {
+        key: getattr(f, "names", None) for key, f in getattr(dataset, "features", {}).items()
+    }
     if not _may_relabel(dataset):
-        names.setdefault(label_column, getattr(dataset, "classes", None))
+        class_names.setdefault(label_column, getattr(dataset, "classes", None))
     for i in indices:
-        item = _item(dataset, i)
+        item = _get_item(dataset, i)
         if not isinstance(item, Mapping):
-            image, *rest = item if isinstance(item, tuple | list) else [item]
-            item = {"image": image}
-            for value in rest:
-                item |= value if isinstance(value, Mapping) else {label_column: value}
-            if sum(not isinstance(value, Mapping) for value in rest) > 1:
-                raise InputError(
-                    "A Dataset with several labels must return a dict that names them."
-                )
-        yield {key: _class_name(value, names.get(key)) for key, value in item.items()}
+            item = _item_as_dict(item, label_column)
+        yield {key: _class_name(value, class_names.get(key)) for key, value in item.items()}
+
+
+def _item_as_dict(item: Any, label_column: str) -> dict[str, Any]:
+    """Name the parts of an item that is an image, or a tuple of an image and its labels."""
+    image, *labels = item if isinstance(item, tuple | list) else [item]
+    if sum(not isinstance(value, Mapping) for value in labels) > 1:
+        raise InputError("A Dataset with several labels must return a dict that names them.")
+    row = {"image": image}
+    for value in labels:
+        row |= value if isinstance(value, Mapping) else {label_column: value}
+    return row
 
 
 def _class_name(value: Any, names: list[str] | None) -> Any:
+    """Return the name of an integer class, or "" for a negative one. Other values are unchanged."""
     if not names or isinstance(value, str | list) or value is None:
         return value
     return names[int(value)] if int(value) >= 0 else ""
 
 
-def _cell(value: Any) -> str:
+def _cell_text(value: Any) -> str:
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, os.PathLike | bytes):
         return os.fsdecode(value)
@@ -132,8 +148,8 @@ def _is_image(value: Any) -> bool:
     return isinstance(value, Image.Image) or getattr(value, "ndim", 0) >= 2
 
 
-def _encoded(image: Any, name: Path) -> bytes:
-    """As a file's bytes, without loss, so that it is checked and read as any photo is."""
+def _encode_image(image: Any, name: Path) -> bytes:
+    """Return an image as the bytes of a lossless file, so that it is read as any photo is."""
     image = image["bytes"] if isinstance(image, dict) else image
     if isinstance(image, bytes):
         return image
@@ -146,9 +162,10 @@ def _encoded(image: Any, name: Path) -> bytes:
                 "under [model.preprocess]."
             )
         channels_first = pixels.ndim == 3 and len(pixels) in (1, 3) and pixels.shape[2] > 4
-        image = Image.fromarray(
-            (np.moveaxis(pixels, 0, -1) if channels_first else pixels).squeeze()
-        )
+        if channels_first:
+            pixels = np.moveaxis(pixels, 0, -1)
+        image = Image.fromarray(pixels.squeeze())
     image = image.convert("RGB") if image.mode in ("CMYK", "YCbCr") else image
-    image.save(file := io.BytesIO(), "PNG", compress_level=1, exif=image.getexif())
+    file = io.BytesIO()
+    image.save(file, "PNG", compress_level=1, exif=image.getexif())
     return file.getvalue()

@@ -1,4 +1,4 @@
-"""Folders and the layouts of public data sets, each read as a table."""
+"""Read a folder of photos, or the layout of a well-known data set, as a table."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from auditor.errors import InputError
 from auditor.text import read_text
 
 SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
-DOCUMENTS = (
+DOCUMENT_SUFFIXES = (
     ".txt",
     ".md",
     ".csv",
@@ -28,7 +28,7 @@ DOCUMENTS = (
     ".parquet",
 )
 # The table that Hugging Face and Roboflow put beside the photos.
-METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet", "_classes.csv")
+METADATA_FILES = ("metadata.jsonl", "metadata.csv", "metadata.parquet", "_classes.csv")
 
 UTKFACE_NAME = re.compile(r"(\d{1,3})_([01]?)_(?:([0-4]?)_)?\d{15,}")
 UTKFACE_GENDERS = {"0": "Male", "1": "Female"}
@@ -36,18 +36,21 @@ UTKFACE_RACES = {"0": "White", "1": "Black", "2": "Asian", "3": "Indian", "4": "
 
 
 def read_listing(path: Path | InMemory, file_column: str | None, folder_column: str) -> Table:
-    """The photos at `path`. A folder's subfolders become the column `folder_column`."""
+    """Return the table of the photos at `path`, whatever its layout.
+
+    The names of a folder's subfolders become the column `folder_column`.
+    """
     if isinstance(path, InMemory):
-        return in_memory.read(path, file_column, folder_column)
+        return in_memory.read_in_memory(path, file_column, folder_column)
     if path.is_dir():
-        if table := _with_metadata(path, file_column, folder_column):
+        if table := _read_metadata(path, file_column, folder_column):
             return table
         files = list_files(path)
-        names = [UTKFACE_NAME.match(file.rpartition("/")[2]) for file in files]
-        if sum(map(bool, names)) > 0.9 * len(files) and not _sorted_by_hand(files):
-            return _utkface(path, files, names)
-        return _folders(path, files, folder_column)
-    if path.suffix.lower() == ".txt" and (celeba := _celeba(path)):
+        matches = [UTKFACE_NAME.match(file.rpartition("/")[2]) for file in files]
+        if sum(map(bool, matches)) > 0.9 * len(files) and not _sorted_by_hand(files):
+            return _read_utkface(path, files, matches)
+        return _read_subfolders(path, files, folder_column)
+    if path.suffix.lower() == ".txt" and (celeba := _read_celeba(path)):
         return celeba
     table = read_table(path, file_column)
     for column in table.cells:
@@ -56,33 +59,36 @@ def read_listing(path: Path | InMemory, file_column: str | None, folder_column: 
     return table
 
 
-def _with_metadata(folder: Path, file_column: str | None, folder_column: str) -> Table | None:
-    """A folder with a table of its own, or with one in each split. None if it has neither."""
-    found = [folder / name for name in METADATA if (folder / name).is_file()][:1]
-    found = found or sorted(path for name in METADATA for path in folder.glob(f"*/{name}"))
-    if not found:
+def _read_metadata(folder: Path, file_column: str | None, folder_column: str) -> Table | None:
+    """Return the folder's own table, or those of its splits combined. None if it has neither."""
+    at_top = [folder / name for name in METADATA_FILES if (folder / name).is_file()]
+    paths = at_top[:1] or sorted(p for name in METADATA_FILES for p in folder.glob(f"*/{name}"))
+    if not paths:
         return None
-    tables = [read_table(path, file_column) for path in found]
+    tables = [read_table(path, file_column) for path in paths]
     files = [
         (path.parent.relative_to(folder) / file).as_posix()
-        for path, table in zip(found, tables, strict=True)
+        for path, table in zip(paths, tables, strict=True)
         for file in table.files
     ]
     cells = pd.concat([table.cells for table in tables], ignore_index=True).fillna("")
-    whole = Table(folder, files, cells, decimal_comma=tables[0].decimal_comma)
-    if folder_column and not whole.find(folder_column) and found[0].parent == folder:
+    combined = Table(folder, files, cells, decimal_comma=tables[0].decimal_comma)
+    if folder_column and not combined.find(folder_column) and at_top:
         if all("/" in file for file in files):
             cells[folder_column] = [file.partition("/")[0] for file in files]
-        elif any(is_visible(each.name) for each in folder.glob("*/")):
+        elif any(is_visible(subfolder.name) for subfolder in folder.glob("*/")):
             return None  # the subfolders are the groups, and the table is about something else
-    return whole
+    return combined
 
 
 def is_visible(name: str) -> bool:
+    """Return whether a file or folder is neither hidden nor made by the operating system."""
     return not name.startswith((".", "~$")) and name.lower() not in SYSTEM_FILES
 
 
 def list_files(folder: Path) -> list[str]:
+    """Return the sorted relative paths of the files under `folder` that could be photos."""
+
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot list {error.filename}: {error.strerror}.")
 
@@ -93,17 +99,21 @@ def list_files(folder: Path) -> list[str]:
         folders[:] = [] if real in seen else sorted(filter(is_visible, folders))  # links may loop
         seen.add(real)
         prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
-        files += [prefix + n for n in names if is_visible(n) and not n.lower().endswith(DOCUMENTS)]
+        files += [
+            prefix + n for n in names if is_visible(n) and not n.lower().endswith(DOCUMENT_SUFFIXES)
+        ]
     check_size(folder, len(files))
     return sorted(files)
 
 
 def _sorted_by_hand(files: list[str]) -> bool:
+    """Return whether the files are in folders other than those that UTKFace comes in."""
     folders = {file.partition("/")[0].lower() for file in files if "/" in file}
     return any(not re.fullmatch(r"utkface.*|part\d|crop_part\d", name) for name in folders)
 
 
-def _folders(path: Path, files: list[str], column: str) -> Table:
+def _read_subfolders(path: Path, files: list[str], column: str) -> Table:
+    """Return a table in which the first level of folders is `column`, and the second is people."""
     parts = [[*file.split("/")[:-1], "", ""] for file in files]
     cells = pd.DataFrame({column: [part[0] for part in parts]}, dtype=object)
     if any(part[1] for part in parts) and column != "subject":  # group/person/photo
@@ -115,13 +125,15 @@ def _folders(path: Path, files: list[str], column: str) -> Table:
     return Table(path, files, cells)
 
 
-def _utkface(path: Path, files: list[str], names: list[re.Match[str] | None]) -> Table:
-    fields = [name.groups("") if name else ("", "", "") for name in names]
+def _read_utkface(path: Path, files: list[str], matches: list[re.Match[str] | None]) -> Table:
+    """Return a table of the age, gender and race that UTKFace's file names encode."""
+    fields = [match.groups("") if match else ("", "", "") for match in matches]
     rows = [(age, UTKFACE_GENDERS.get(g, ""), UTKFACE_RACES.get(r, "")) for age, g, r in fields]
     return Table(path, files, pd.DataFrame(rows, columns=["age", "gender", "race"], dtype=object))
 
 
-def _celeba(path: Path) -> Table | None:
+def _read_celeba(path: Path) -> Table | None:
+    """Return CelebA's list of attributes as a table, or None if the file is something else."""
     lines = [line.split() for line in read_text(path).splitlines() if line.strip()]
     if len(lines) < 3 or len(lines[0]) != 1 or not lines[0][0].isdigit():
         return None

@@ -1,8 +1,12 @@
-"""Who is in each photo. Counting one person's photos as several people raises false alarms."""
+"""Work out who is in each photo, from a column of the table or from the files' paths.
+
+Counting one person's photos as several people overstates the evidence, and so raises false alarms.
+"""
 
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -13,209 +17,268 @@ from auditor.data.tables import IMAGE_NAME, Table
 from auditor.errors import InputError
 from auditor.text import name_key
 
-PATH = "(path)"  # in place of a column's name
-ID = r"( ?(id|uid|no|nr|num|number|code|key|name|#))"
-# Columns that always name a person, those that do where there is no such column, and those that do
-# only if their values behave like people.
-CERTAIN = re.compile(
-    rf"(de ?)?(subj(ect)?|person|identity|individual|participant|patient|celeb(rity)?){ID}?"
+PATH = "(path)"  # stands in for a column's name where the paths identify people
+
+ID_SUFFIX = r"( ?(id|uid|no|nr|num|number|code|key|name|#))"
+# Column names that always mean a person.
+CERTAIN_COLUMN = re.compile(
+    rf"(de ?)?(subj(ect)?|person|identity|individual|participant|patient|celeb(rity)?){ID_SUFFIX}?"
     r"|mrn|pid|pat ?id"
 )
-LIKELY = re.compile(
+# Names that mean a person if the table has none of those above.
+LIKELY_COLUMN = re.compile(
     r"(face|case|user|candidate|applicant|customer|client|employee|student|member|speaker|actor"
-    rf"|worker|donor|driver|lesion|study){ID}"
+    rf"|worker|donor|driver|lesion|study){ID_SUFFIX}"
 )
-POSSIBLE = re.compile(
+# Names that mean a person only if the column's values behave like people.
+POSSIBLE_COLUMN = re.compile(
     r"(full )?name|id|actor|speaker|user|candidate|applicant|customer|client|uid|email"
 )
-NAMED_IN_PATH = (
+IDS_IN_PATH = (
     r"(?<![a-z])(?:patient|subject|subj|sub|person|participant|identity|user|case|id)[-_ ]?\d+",
     r"[^/]+(?=\.rf\.[0-9a-f]{32})",  # Roboflow's versions of one photo
 )
-FEWEST_PEOPLE = 10
-FEWEST_FOLDERS, MOST_PHOTOS = 12, 30
-MOST_BLANK = 0.1
-NOBODY = re.compile(r"anon(ym\w+)?|none|missing|redacted|tbd")
-PERHAPS_NOBODY = re.compile(r"-?0+|-1|-?9{2,}|x+|na")
-ROUNDED = re.compile(r"\d[.,]\d+E\+\d+")
-NOT_PEOPLE = re.compile(
+# Numbered folders that divide a data set into parts, and not into people.
+BATCH_FOLDER = re.compile(
     r"(batch|part|shard|chunk|fold|set|split|site|day|class|images?)[-_ ]?\d+/?$"
 )
 # The end of a file's name that tells one person's photos apart.
-VIEW = r"\(?\d{1,4}\)?|left|right|front(al)?|back|side|lateral"
+VIEW_SUFFIX = r"\(?\d{1,4}\)?|left|right|front(al)?|back|side|lateral"
+
+PLACEHOLDER = re.compile(r"anon(ym\w+)?|none|missing|redacted|tbd")
+POSSIBLE_PLACEHOLDER = re.compile(r"-?0+|-1|-?9{2,}|x+|na")
+ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+")
+
+MIN_PEOPLE = 10
+MIN_GUESSED_IDS = 12  # different values, before they are taken for people on their behaviour alone
+MAX_USUAL_PHOTOS = 30  # of one person
+MAX_BLANK_SHARE = 0.1  # of the photos. With more that name no person, the report has a note.
 
 
-def find(
-    table: Table, config: ImagesConfig, taken: Sequence[str], groups: Sequence[pd.Series]
-) -> tuple[pd.Series | str, str | None]:
-    """Each row's person, or "", and the column that says so. `taken` columns are in use."""
+@dataclass(frozen=True)
+class People:
+    """Who is in each photo of a table."""
+
+    ids: pd.Series
+    """Each row's person, or "" if that is unknown."""
+    column: str | None
+    """The column that the ids came from, `PATH` for the files' paths, or None for neither."""
+    notes: list[str]
+    """Signs that people may be miscounted."""
+
+
+def identify_people(
+    table: Table,
+    config: ImagesConfig,
+    in_use: Sequence[str],
+    groups: Sequence[pd.Series],
+    never_suggest: Sequence[str],
+) -> People:
+    """Return each row's person, as the config says or else as the table suggests.
+
+    The columns `in_use` have another role, so they are never taken for people. No note suggests
+    them, or those in `never_suggest`. `groups` has each attribute's labels, against which a guess
+    is checked.
+    """
     files = pd.Series(table.files, table.cells.index, dtype=object)
+    nobody = pd.Series("", files.index, dtype=object)
+    column: str | None
     if config.subject_pattern:
-        people = _matches(files, config.subject_pattern)
-        if not people.any():
+        ids, column = _extract(files, config.subject_pattern), PATH
+        if not ids.any():
             raise InputError(f'subject_pattern matches no path, such as "{table.files[0]}".')
-        return people, PATH
-    if config.subject is not None:
-        return (_ids(table, config.subject), config.subject) if config.subject else ("", None)
-    names = [_words(column) for column in table.cells]
-    free = {
+    elif config.subject:
+        ids, column = _read_ids(table, config.subject), config.subject
+    elif config.subject is False:
+        ids, column = nobody, None
+    else:
+        ids, column = _detect(table, files, in_use, groups) or (nobody, None)
+    if column is None:
+        return People(ids, None, _suggest_columns(table, groups, [*in_use, *never_suggest]))
+    return People(ids, column, _id_notes(ids, column == PATH and not config.subject_pattern))
+
+
+def _detect(
+    table: Table, files: pd.Series, in_use: Sequence[str], groups: Sequence[pd.Series]
+) -> tuple[pd.Series, str] | None:
+    """Return the ids that most probably identify people, and their column."""
+    names = [_column_words(column) for column in table.cells]
+    available = {
         column: name
         for column, name in zip(table.cells, names, strict=True)
-        if name_key(column) not in map(name_key, taken) and names.count(name) == 1
+        if name_key(column) not in map(name_key, in_use) and names.count(name) == 1
     }
 
-    def columns(pattern: re.Pattern[str]) -> dict[str, pd.Series]:
-        return {c: _ids(table, c) for c, name in free.items() if pattern.fullmatch(name)}
+    def matching(pattern: re.Pattern[str]) -> dict[str, pd.Series]:
+        return {c: _read_ids(table, c) for c, name in available.items() if pattern.fullmatch(name)}
 
-    certain, likely = columns(CERTAIN), columns(LIKELY)
-    possible = {c: ids for c, ids in columns(POSSIBLE).items() if _like_people(ids, groups)}
-    in_paths = next(_in_paths(files, groups), None)
-    paths = {} if in_paths is None else {PATH: in_paths}
+    certain, likely = matching(CERTAIN_COLUMN), matching(LIKELY_COLUMN)
+    possible = {
+        column: ids
+        for column, ids in matching(POSSIBLE_COLUMN).items()
+        if _behaves_like_people(ids, groups)
+    }
+    path_ids = next(_ids_in_paths(files, groups), None)
+    paths = {} if path_ids is None else {PATH: path_ids}
     doubtful = None
-    for found in (certain, likely | paths, possible):
-        # Of an album and a face, the one that keeps to one group. Then the one with fewer values.
-        repeated = [column for column, people in found.items() if _repeats(people)]
-        repeated.sort(key=lambda c: (not _in_one_group(found[c], groups), found[c].nunique()))
-        for column in repeated:
-            if not _too_few(found[column]):
-                return _without_a_crowd(found[column], column), column
+    for candidates in (certain, likely | paths, possible):
+        # Prefer ids that keep to one group, as a face does and an album does not. Of those,
+        # prefer the column with the fewest values.
+        repeating = sorted(
+            ((column, ids) for column, ids in candidates.items() if _has_repeats(ids)),
+            key=lambda item: (not _keeps_to_one_group(item[1], groups), item[1].nunique()),
+        )
+        for column, ids in repeating:
+            if not _has_too_few_values(ids):
+                _refuse_catch_all_id(ids, column)
+                return ids, column
             doubtful = doubtful or column
-    for column, people in (certain | likely).items():
-        if people.any() and not _repeats(people):
-            return people, column
+    for column, ids in (certain | likely).items():
+        if ids.any() and not _has_repeats(ids):
+            return ids, column
     if doubtful:
         raise InputError(
             f'The column "{doubtful}" of {table.path} has very few values. If it names the people, '
             f'set subject = "{doubtful}". If not, name the one that does, or set subject = false.'
         )
-    return "", None
+    return None
 
 
-def doubts(
-    table: Table,
-    people: pd.Series,
-    column: str | None,
-    groups: Sequence[pd.Series],
-    taken: Sequence[str],
-    stated: bool,
-) -> list[str]:
-    """Notes on signs that people are miscounted. `stated` says that the config named them."""
-    if column and (blank := (people == "").mean()) > MOST_BLANK:
+def _id_notes(ids: pd.Series, guessed_from_paths: bool) -> list[str]:
+    """Return a note if many ids are blank, or if they were guessed from the paths."""
+    if (blank := (ids == "").mean()) > MAX_BLANK_SHARE:
         return [f"{blank:.0%} of the photos name no person, so each of those counts as one."]
-    if column == PATH and not stated:
+    if guessed_from_paths:
         return [
-            f"The paths appear to name {people[people != ''].nunique():,} people. If they do "
+            f"The paths appear to name {ids[ids != ''].nunique():,} people. If they do "
             "not, set subject = false, or subject_pattern."
         ]
-    if column or not groups:
+    return []
+
+
+def _suggest_columns(table: Table, groups: Sequence[pd.Series], skip: Sequence[str]) -> list[str]:
+    """Return notes on up to three columns whose values behave like people."""
+    if not groups:
         return []
-    texts = (
-        c
-        for c in table.cells.columns.drop_duplicates(keep=False)
-        if not PROTECTED.search(name_key(c)) and name_key(c) not in map(name_key, taken)
-    )
-    alike = [c for c in texts if _like_people(table.cells[c], groups)]
+    columns = [
+        column
+        for column in table.cells.columns.drop_duplicates(keep=False)
+        if not PROTECTED.search(name_key(column))
+        and name_key(column) not in map(name_key, skip)
+        and _behaves_like_people(table.cells[column], groups)
+    ]
     return [
-        f'"{c}" repeats within groups. If it names the people, set subject to it.'
-        for c in alike[:3]
+        f'"{column}" repeats within groups. If it names the people, set subject to it.'
+        for column in columns[:3]
     ]
 
 
-def _ids(table: Table, column: str) -> pd.Series:
-    """A column of people, with placeholders blank."""
-    people = table.labels(column)
-    sizes = people[people != ""].value_counts()
-    if rounded := [name for name in sizes.index[sizes > 1] if ROUNDED.fullmatch(name)]:
+def _read_ids(table: Table, column: str) -> pd.Series:
+    """Return a column of ids, with placeholders blank and "007" merged into "7"."""
+    ids = table.labels(column)
+    sizes = _photo_counts(ids)
+    if rounded := [name for name in sizes.index[sizes > 1] if ROUNDED_ID.fullmatch(name)]:
         raise InputError(
             f'The column "{column}" has ids such as {rounded[0]}, which a spreadsheet has rounded, '
             "so that different people share one. Export it again as text."
         )
     # 0 or 999 may be someone's id, unless it has far more photos than anyone else.
     usual = sizes.quantile(0.9, interpolation="lower") if len(sizes) > 2 else np.inf
-    same = {
-        n: ""
-        for n, size in sizes.items()
-        if NOBODY.fullmatch(name_key(n))
-        or (PERHAPS_NOBODY.fullmatch(name_key(n)) and size > max(3 * usual, FEWEST_PEOPLE))
+    replacements = {
+        name: ""
+        for name, size in sizes.items()
+        if PLACEHOLDER.fullmatch(name_key(name))
+        or (POSSIBLE_PLACEHOLDER.fullmatch(name_key(name)) and size > max(3 * usual, MIN_PEOPLE))
     }
     unpadded = {name: name.lstrip("0") for name in sizes.index if name.isdecimal()}
-    same |= {name: bare for name, bare in unpadded.items() if bare != name and bare in unpadded}
-    return people.map(lambda name: same.get(name, name)) if same else people
+    replacements |= {
+        name: bare for name, bare in unpadded.items() if bare != name and bare in unpadded
+    }
+    return ids.map(lambda name: replacements.get(name, name)) if replacements else ids
 
 
-def _too_few(people: pd.Series) -> bool:
-    sizes = people[people != ""].value_counts()
-    return len(sizes) < FEWEST_PEOPLE and sizes.mean() > MOST_PHOTOS
+def _photo_counts(ids: pd.Series) -> pd.Series:
+    """Return the number of photos under each id, largest first."""
+    return ids[ids != ""].value_counts()
 
 
-def _without_a_crowd(people: pd.Series, column: str) -> pd.Series:
-    """Many people under one id would weigh as one, and a gap among them would vanish."""
-    sizes = people[people != ""].value_counts()
-    if len(sizes) > 1 and sizes.iloc[0] > max(MOST_PHOTOS, 10 * sizes.iloc[1]):
+def _has_repeats(ids: pd.Series) -> bool:
+    return bool(ids[ids != ""].duplicated().any())
+
+
+def _has_too_few_values(ids: pd.Series) -> bool:
+    sizes = _photo_counts(ids)
+    return len(sizes) < MIN_PEOPLE and sizes.mean() > MAX_USUAL_PHOTOS
+
+
+def _refuse_catch_all_id(ids: pd.Series, column: str) -> None:
+    """Raise InputError if one id has far more photos than any other.
+
+    Many people under one id would count as one, and a gap among them would vanish.
+    """
+    sizes = _photo_counts(ids)
+    if len(sizes) > 1 and sizes.iloc[0] > max(MAX_USUAL_PHOTOS, 10 * sizes.iloc[1]):
+        setting = "subject_pattern" if column == PATH else f'subject = "{column}"'
         raise InputError(
             f'"{sizes.index[0]}" has {sizes.iloc[0]:,} photos, far more than anyone else. If it '
             "stands for unknown people, blank those cells. If it is one person, say so by "
-            + ("setting subject_pattern." if column == PATH else f'setting subject = "{column}".')
+            f"setting {setting}."
         )
-    return people
 
 
-def _words(column: str) -> str:
+def _column_words(column: str) -> str:
+    """Return a column's name as lower-case words, such as "patient id" for "PatientID"."""
     return name_key(re.sub(r"[-.]|(?<=[a-z])(?=[A-Z])", " ", column))
 
 
-def _repeats(people: pd.Series) -> bool:
-    return bool(people[people != ""].duplicated().any())
+def _extract(files: pd.Series, pattern: str) -> pd.Series:
+    """Return the pattern's first group in each path, or its whole match if it has no group."""
+    regex = re.compile(pattern, re.IGNORECASE)
+    group = 1 if regex.groups else 0
+    ids = [(match[group] or "").casefold() if match else "" for match in map(regex.search, files)]
+    return pd.Series(ids, files.index, dtype=object)
 
 
-def _matches(files: pd.Series, pattern: str) -> pd.Series:
-    """The pattern's first group in each path, or all of its match."""
-    search = re.compile(pattern, re.IGNORECASE).search
-    found = (
-        (match[1 if match.re.groups else 0] or "") if match else "" for match in map(search, files)
-    )
-    return pd.Series([name.casefold() for name in found], files.index, dtype=object)
-
-
-def _in_paths(files: pd.Series, groups: Sequence[pd.Series]) -> Iterator[pd.Series]:
-    shared = os.path.commonprefix(files.tolist()).rfind("/") + 1  # noqa: RUF071
-    files = pd.Series([file[shared:] for file in files], files.index, dtype=object)
-    for pattern in NAMED_IN_PATH:
-        people = _matches(files, pattern)
-        if groups and _repeats(people) and not _in_one_group(people, groups):
+def _ids_in_paths(files: pd.Series, groups: Sequence[pd.Series]) -> Iterator[pd.Series]:
+    """Yield each plausible way of reading people from the paths, the most reliable first."""
+    prefix_length = os.path.commonprefix(files.tolist()).rfind("/") + 1  # noqa: RUF071
+    files = pd.Series([file[prefix_length:] for file in files], files.index, dtype=object)
+    for pattern in IDS_IN_PATH:
+        ids = _extract(files, pattern)
+        if groups and _has_repeats(ids) and not _keeps_to_one_group(ids, groups):
             # Each group's folder may count its people from 1.
-            people = _matches(files, f".*?{pattern}")
-        if _repeats(people) and people.nunique() >= FEWEST_PEOPLE:
-            yield people
-    # A folder, the outermost first; a file name that ends in a short counter; or one that
-    # repeats from folder to folder.
+            ids = _extract(files, f".*?{pattern}")
+        if _has_repeats(ids) and ids.nunique() >= MIN_PEOPLE:
+            yield ids
     depth = max(file.count("/") for file in files)
-    folders = (rf"^(?:[^/]*/){{{level + 1}}}" for level in range(depth))
-    before_counter = rf"^.+(?=[-_ ](?:{VIEW})(?:{IMAGE_NAME.pattern}|$))"
-    for pattern in (*folders, before_counter, "[^/]+$"):
-        people = _matches(files, f"({pattern})")
-        if _like_people(people, groups) and not NOT_PEOPLE.search(people.max()):
-            yield people
+    folders = (rf"^(?:[^/]*/){{{level + 1}}}" for level in range(depth))  # the outermost first
+    before_view = rf"^.+(?=[-_ ](?:{VIEW_SUFFIX})(?:{IMAGE_NAME.pattern}|$))"
+    file_name = "[^/]+$"  # which may repeat from folder to folder
+    for pattern in (*folders, before_view, file_name):
+        ids = _extract(files, f"({pattern})")
+        if _behaves_like_people(ids, groups) and not BATCH_FOLDER.search(ids.max()):
+            yield ids
 
 
-def _like_people(people: pd.Series, groups: Sequence[pd.Series]) -> bool:
-    """Many values, each within one group, and either numbered or with few photos."""
-    sizes = people[people != ""].value_counts()
-    if len(sizes) < FEWEST_FOLDERS or (sizes > 1).sum() < FEWEST_PEOPLE:
+def _behaves_like_people(ids: pd.Series, groups: Sequence[pd.Series]) -> bool:
+    """Return whether there are many ids, each in one group, and numbered or with few photos."""
+    sizes = _photo_counts(ids)
+    if len(sizes) < MIN_GUESSED_IDS or (sizes > 1).sum() < MIN_PEOPLE:
         return False
     numbered = np.mean([bool(re.search(r"\d[^/]*/?$", name)) for name in sizes.index]) > 0.9
-    return (numbered or sizes.median() <= MOST_PHOTOS) and _in_one_group(people, groups)
+    return (numbered or sizes.median() <= MAX_USUAL_PHOTOS) and _keeps_to_one_group(ids, groups)
 
 
-def _in_one_group(people: pd.Series, groups: Sequence[pd.Series]) -> bool:
-    """Whether a value's photos share a group of some attribute far more often than by chance."""
+def _keeps_to_one_group(ids: pd.Series, groups: Sequence[pd.Series]) -> bool:
+    """Return whether an id's photos share a group of some attribute far more than by chance."""
     for labels in groups:
-        known = (people != "") & (labels != "")
-        each = labels[known].groupby(people[known]).agg(["size", "nunique"])
-        each = each[each["size"] > 1]
+        known = (ids != "") & (labels != "")
+        per_id = labels[known].groupby(ids[known]).agg(["size", "nunique"])
+        per_id = per_id[per_id["size"] > 1]
+        if per_id.empty:
+            continue
         shares = labels[known].value_counts(normalize=True).to_numpy()[:20]
-        if len(each):
-            chance = (shares ** each["size"].to_numpy()[:, None]).sum(1).mean()
-            if chance < 1 and (each["nunique"] == 1).mean() >= max(0.9, (1 + chance) / 2):
-                return True
+        chance = (shares ** per_id["size"].to_numpy()[:, None]).sum(1).mean()
+        if chance < 1 and (per_id["nunique"] == 1).mean() >= max(0.9, (1 + chance) / 2):
+            return True
     return False

@@ -1,4 +1,4 @@
-"""What is known of photos that were checked before, so that they are not decoded again."""
+"""Remember the scans of photos, so that later audits need not decode them again."""
 
 import hashlib
 from collections.abc import Mapping
@@ -13,42 +13,47 @@ from auditor.data import images
 from auditor.data.images import Photo, Scan
 from auditor.store.cache import Cache, fingerprint
 
-ROW = np.dtype(
+SCAN_DTYPE = np.dtype(
     [
         ("sha256", "S64"),
         ("identity", "S64"),
         ("pixels", "<i8"),
         ("quantisation", "<f8"),
         ("aspect", "<f8"),
-        ("thumbnail", f"V{3 * images.THUMBNAIL**2}"),
+        ("thumbnail", f"V{3 * images.THUMBNAIL_SIDE**2}"),
         ("peak", "<i8"),
     ]
 )
 
 
 class Scans:
+    """The scans from this run and from the cache. They are stored by the hash of each file."""
+
     def __init__(self, cache: Cache | None = None) -> None:
         self._cache = cache or Cache(False)
-        code = hashlib.sha256(Path(images.__file__).read_bytes()).digest()
-        self._key = fingerprint("scans", code, PIL.__version__, ROW)
+        decoder_hash = hashlib.sha256(Path(images.__file__).read_bytes()).digest()
+        self._key = fingerprint("scans", decoder_hash, PIL.__version__, SCAN_DTYPE)
         self._stored: dict[str, Scan] = {}
         for data in self._cache.read(self._key):
-            rows = safetensors.numpy.load(data)["rows"].view(ROW).tolist()
+            rows = safetensors.numpy.load(data)["rows"].view(SCAN_DTYPE).tolist()
             for sha256, identity, *rest in rows:
                 self._stored[sha256.decode()] = Scan("", sha256.decode(), identity.decode(), *rest)
         self.seen: dict[Photo, Scan] = {}
-        """In this run."""
+        """The photos that have been scanned in this run."""
 
     def scan(self, photo: Photo) -> Scan:
+        """Return a photo's scan, and decode it only if its bytes have not been seen before."""
         return images.scan(photo, self._stored)
 
-    def add(self, found: Mapping[Photo, Scan]) -> None:
-        self.seen |= found
+    def add(self, scans: Mapping[Photo, Scan]) -> None:
+        """Remember these scans, and write the new ones of usable photos to the cache."""
+        self.seen |= scans
         new = {
-            s.sha256: s for s in found.values() if not s.problem and s.sha256 not in self._stored
+            s.sha256: s for s in scans.values() if not s.problem and s.sha256 not in self._stored
         }
         self._stored |= new
         if new and self._cache.writing:
-            rows = list(map(attrgetter(*ROW.names or ()), new.values()))
-            arrays = {"rows": np.array(rows, ROW).view(np.uint8)}
+            as_row = attrgetter(*(SCAN_DTYPE.names or ()))
+            rows = [as_row(scan) for scan in new.values()]
+            arrays = {"rows": np.array(rows, SCAN_DTYPE).view(np.uint8)}
             self._cache.write(self._key, safetensors.numpy.save(arrays))

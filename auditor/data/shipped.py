@@ -1,4 +1,4 @@
-"""The shipped packs: a manifest and a data card each, and the data set that they pin."""
+"""Read the manifests of the shipped packs, and fetch the data set that they use."""
 
 import hashlib
 import re
@@ -14,7 +14,9 @@ from auditor.text import name_key
 
 
 @dataclass(frozen=True)
-class Dataset:
+class PinnedDataset:
+    """A data set on Hugging Face, pinned to one revision of one file."""
+
     name: str
     licence: str
     repo: str
@@ -29,45 +31,51 @@ class Dataset:
 
 
 @dataclass(frozen=True)
-class Manifest:
+class PackManifest:
+    """The description of a shipped pack, from its manifest.toml and its data card."""
+
     name: str
     version: str
     summary: str
-    dataset: Dataset
+    dataset: PinnedDataset
     card: dict[str, str]
+    """The text of the data card, by heading."""
     match: list[str]
     column: str | None = None
-    """None where the groups are rendered, not labelled."""
+    """The column of groups, or None if the groups are rendered and not labelled."""
     limit: int | None = None
 
 
-def manifests() -> list[Manifest]:
+def read_manifests() -> list[PackManifest]:
+    """Return the manifest of every shipped pack, in order of name."""
     root = files("auditor.concept_packs")
-    found = []
+    manifests = []
     for folder in sorted(root.iterdir(), key=lambda folder: folder.name):
         if (folder / "manifest.toml").is_file():
             fields = tomllib.loads((folder / "manifest.toml").read_text("utf-8"))
             dataset = tomllib.loads((root / f"{fields.pop('dataset')}.toml").read_text("utf-8"))
             _, *parts = re.split(r"^## (.+)$", (folder / "card.md").read_text("utf-8"), flags=re.M)
             card = dict(zip(parts[::2], map(str.strip, parts[1::2]), strict=True))
-            found.append(Manifest(folder.name, dataset=Dataset(**dataset), card=card, **fields))
-    return found
+            manifests.append(
+                PackManifest(folder.name, dataset=PinnedDataset(**dataset), card=card, **fields)
+            )
+    return manifests
 
 
-def manifest(name: str) -> Manifest:
-    shipped = manifests()
-    for candidate in shipped:
+def find_manifest(name: str) -> PackManifest:
+    manifests = read_manifests()
+    for candidate in manifests:
         if name_key(candidate.name) == name_key(name.replace("-", " ")):
             return candidate
     raise InputError(
-        f'No shipped pack is named "{name}". {nearest(name, [m.name for m in shipped])} '
+        f'No shipped pack is named "{name}". {nearest(name, [m.name for m in manifests])} '
         "For a pack of your own, give its path: --pack NAME=PATH."
     )
 
 
-def fetch(dataset: Dataset, source: Path | None, progress: Progress) -> tuple[Path, str]:
-    """The data set's table, and a sentence on where it came from."""
-    path = _local(dataset, source) if source else _download(dataset, progress)
+def fetch(dataset: PinnedDataset, source: Path | None, progress: Progress) -> tuple[Path, str]:
+    """Return the path of the data set's table, and a sentence that says where it came from."""
+    path = _local_table(dataset, source) if source else _download(dataset, progress)
     with path.open("rb") as file:
         pinned = hashlib.file_digest(file, "sha256").hexdigest() == dataset.sha256
     if pinned:
@@ -80,7 +88,8 @@ def fetch(dataset: Dataset, source: Path | None, progress: Progress) -> tuple[Pa
     )
 
 
-def _local(dataset: Dataset, source: Path) -> Path:
+def _local_table(dataset: PinnedDataset, source: Path) -> Path:
+    """Return the table in the user's copy of the data set."""
     if source.is_file():
         return source
     tables = [source / name for name in dataset.tables if (source / name).is_file()]
@@ -95,7 +104,8 @@ def _local(dataset: Dataset, source: Path) -> Path:
     return (tables or parquets)[0]
 
 
-def _download(dataset: Dataset, progress: Progress) -> Path:
+def _download(dataset: PinnedDataset, progress: Progress) -> Path:
+    """Return the pinned file from the hub's cache, and download it first if it is not there."""
     import huggingface_hub as hub
 
     pin: dict[str, Any] = {

@@ -20,26 +20,26 @@ BINS = 20  # Per axis of the colour histograms.
 _Y, _X = (np.mgrid[:GRID, :GRID] + 0.5) / GRID - 0.5
 # 1 on the outline of a tightly cropped face, with room below for the neck.
 _RADIUS = np.hypot(_X / 0.40, _Y / np.where(_Y < 0, 0.52, 0.64))
-_MIDDLE = (np.abs(_X) < 0.12) & (np.abs(_Y - 0.01) < 0.09)
+_CENTRE = (np.abs(_X) < 0.12) & (np.abs(_Y - 0.01) < 0.09)
 
 
-def middle(image: Image.Image) -> Array:
-    """The nose and inner cheeks, as (pixels, 3) sRGB from 0 to 1."""
-    return _shrink(image)[:, _MIDDLE].T
+def centre_pixels(image: Image.Image) -> Array:
+    """Return the nose and inner cheeks, as (pixels, 3) sRGB from 0 to 1."""
+    return _shrink(image)[:, _CENTRE].T
 
 
 def skin_mask(image: Image.Image) -> Array:
-    """How much of each pixel is skin, from 0 to 1, as (height, width)."""
+    """Return how much of each pixel is skin, from 0 to 1, as (height, width)."""
     small = _shrink(image)
-    skin = np.median(small[:, _MIDDLE], axis=1)
-    coarse = _relative(small, skin)
-    fine = _relative(_planes(image), skin)
-    grey = _relative(np.full((3, 1, 1), skin.mean()), skin).ravel()
-    likeness = _likeness(coarse, grey)
+    skin = np.median(small[:, _CENTRE], axis=1)
+    coarse = _relative_colour(small, skin)
+    fine = _relative_colour(_planes(image), skin)
+    grey = _relative_colour(np.full((3, 1, 1), skin.mean()), skin).ravel()
+    likeness = _skin_log_odds(coarse, grey)
     size = _face_size(likeness)
     face = _outline(coarse, likeness, _grain(fine[0]), size)
-    mask = _ramp(_enlarge(face, coarse, fine), 0.18, 0.92)
-    mask *= 1 - _features(face, coarse, fine, grey, size)
+    mask = _smoothstep(_guided_upsample(face, coarse, fine), 0.18, 0.92)
+    mask *= 1 - _facial_features(face, coarse, fine, grey, size)
     # A trace too faint to see would still tell a model which side of the pair it has.
     return np.where(mask < 0.05, 0, mask)
 
@@ -52,50 +52,56 @@ def _shrink(image: Image.Image) -> Array:
     return _planes(image.resize((GRID, GRID), Image.Resampling.BOX))
 
 
-def _stretch(plane: Array, like: Array) -> Array:
+def _resize_like(plane: Array, like: Array) -> Array:
     size = (like.shape[-1], like.shape[-2])
     image = Image.fromarray(plane.astype(np.float32))
     return np.asarray(image.resize(size, Image.Resampling.BILINEAR))
 
 
-def _ramp(x: Array, zero: float, one: float) -> Array:
+def _smoothstep(x: Array, zero: float, one: float) -> Array:
+    """Return a smooth step that is 0 where `x` is `zero`, and 1 where it is `one`."""
     t = np.clip((x - zero) / (one - zero), 0, 1)
     return t * t * (3 - 2 * t)
 
 
-def _relative(rgb: Array, skin: Array) -> Array:
-    """Log brightness, redness and yellowness, (3, height, width), all 0 at the skin's colour."""
+def _relative_colour(rgb: Array, skin: Array) -> Array:
+    """Return log brightness, redness and yellowness as (3, height, width), 0 at the skin's own."""
     floor = 0.02 + 0.15 * skin.mean()  # Keeps noise in the shadows from reading as colour.
     red, green, blue = np.log((rgb + floor) / (skin + floor)[:, None, None])
     return np.stack([(red + green) / 2, red - green, green - blue])
 
 
 def _outline(colour: Array, likeness: Array, grain: Array, size: float) -> Array:
-    """The face and the skin joined to it. As in GrabCut, region and colours refine each other."""
+    """Return a coarse mask of the face and the skin joined to it.
+
+    As in GrabCut, the region and its colour histogram refine each other.
+    """
     smooth = _edge_aware_smoother(colour)
     # Far darker than the face is hair, and far brighter is cloth or sky.
-    likeness = likeness - 3.5 * (_ramp(colour[0], -0.6, -1.5) + _ramp(colour[0], 0.7, 1.3))
+    likeness = likeness - 3.5 * (
+        _smoothstep(colour[0], -0.6, -1.5) + _smoothstep(colour[0], 0.7, 1.3)
+    )
     radius = _RADIUS / size
-    place = 2 - 2.5 * _ramp(radius, 0.5, 1.1) - 4 * _ramp(radius, 1.0, 1.45)
+    position_prior = 2 - 2.5 * _smoothstep(radius, 0.5, 1.1) - 4 * _smoothstep(radius, 1.0, 1.45)
     # Fair hair has the colour of skin, but not its smoothness.
-    place -= 3 * _ramp(grain, 0.9, 2.0) * _ramp(radius, 0.5, 0.8)
+    position_prior -= 3 * _smoothstep(grain, 0.9, 2.0) * _smoothstep(radius, 0.5, 0.8)
 
     # Each cell's bin in a histogram of brightness, redness and yellowness.
     scaled = colour / np.array([0.16, 0.04, 0.05])[:, None, None]
     index = np.clip(scaled + np.array([13, 10, 10])[:, None, None], 0, BINS - 1).astype(int)
     bins = np.ravel_multi_index(tuple(index), (BINS,) * 3)
 
-    face = _ramp(smooth(np.tanh(likeness + place)), -0.3, 0.6)
+    face = _smoothstep(smooth(np.tanh(likeness + position_prior)), -0.3, 0.6)
     for _ in range(2):
         ratio = np.log(_density(bins, face) / _density(bins, 1 - face))
-        odds = 0.7 * ratio + 0.7 * likeness + place
-        face = _joined(smooth(np.tanh(odds / 2)) > -0.1).astype(float)
+        odds = 0.7 * ratio + 0.7 * likeness + position_prior
+        face = _connected_to_centre(smooth(np.tanh(odds / 2)) > -0.1).astype(float)
     # Where the outline crosses smooth skin it must fade, or it shows as a seam.
-    return smooth(smooth(face)) * _ramp(radius, 1.6, 1.05)
+    return smooth(smooth(face)) * _smoothstep(radius, 1.6, 1.05)
 
 
-def _likeness(colour: Array, grey: Array) -> Array:
-    """Rough log-odds of skin from colour alone, given the relative colour of a neutral `grey`.
+def _skin_log_odds(colour: Array, grey: Array) -> Array:
+    """Return rough log-odds of skin from colour alone, given the relative colour of a `grey`.
 
     Skin varies more in saturation (`along` the line from grey) than in hue (`across` it).
     """
@@ -106,39 +112,39 @@ def _likeness(colour: Array, grey: Array) -> Array:
     shade = np.clip(-light, 0, 0.8)  # Skin in shade is lit by other skin, so its colour is richer.
     along /= np.where(along > 0, 0.1 + 0.2 * saturation + 0.15 * shade, 0.01 + 0.24 * saturation)
     across /= 0.03 + 0.1 * saturation + 0.06 * shade * (across < 0)
-    unlike = np.hypot(along, across)
-    return np.clip(2.5 - unlike, -4, 1.3)
+    distance = np.hypot(along, across)
+    return np.clip(2.5 - distance, -4, 1.3)
 
 
 def _grain(brightness: Array) -> Array:
-    """Fine texture in each cell, as a multiple of the mid-face's. A lone edge does not count."""
+    """Return each cell's fine texture, relative to the mid-face's. A lone edge does not count."""
     detail = Image.fromarray(np.abs(ndimage.laplace(brightness)).astype(np.float32))
     grain = np.asarray(detail.resize((GRID, GRID), Image.Resampling.BOX))
-    return ndimage.median_filter(grain, 5) / (np.median(grain[_MIDDLE]) + 0.01)
+    return ndimage.median_filter(grain, 5) / (np.median(grain[_CENTRE]) + 0.01)
 
 
-def _joined(cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Those of the cells that join the middle of the face, across a spectacle frame if need be."""
+def _connected_to_centre(cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Return the cells that join the middle of the face, across a spectacle frame if need be."""
     regions, _ = ndimage.label(ndimage.maximum_filter(cells, 3))
-    return cells & np.isin(regions, regions[_MIDDLE])
+    return cells & np.isin(regions, regions[_CENTRE])
 
 
 def _face_size(likeness: Array) -> float:
-    """1 for a tight crop, and less for a portrait with room on both sides of the head."""
+    """Return 1 for a tight crop, and less for a portrait with room on both sides of the head."""
     columns = (likeness[np.abs(_Y[:, 0]) < 0.2] > -0.2).mean(axis=0) > 0.3
     reach = np.abs(_X[0, columns]).max(initial=0)
     return float(np.interp(reach, [0.18, 0.32], [0.52, 1]))
 
 
 def _density(bins: NDArray[np.intp], weights: Array) -> Array:
-    """How common each cell's colour is among the weighted cells."""
+    """Return how common each cell's colour is among the weighted cells."""
     counts = np.bincount(bins.ravel(), weights.ravel(), BINS**3).reshape((BINS,) * 3)
     counts = ndimage.gaussian_filter(counts, 0.8, radius=2)
     return counts.ravel()[bins] / (weights.sum() + 1) + 1e-4
 
 
 def _edge_aware_smoother(colour: Array) -> Callable[[Array], Array]:
-    """Weighted least squares: values spread across even colour and stop at edges."""
+    """Return a weighted least-squares smoother, which spreads values up to the edges in colour."""
     scaled = colour * np.array([1, 2.5, 1.5])[:, None, None]
     down, right = np.zeros((2, GRID, GRID))
     for links, axis in ((down[:-1], 1), (right[:, :-1], 2)):
@@ -156,8 +162,8 @@ def _edge_aware_smoother(colour: Array) -> Callable[[Array], Array]:
     return smooth
 
 
-def _enlarge(face: Array, coarse: Array, fine: Array) -> Array:
-    """A guided filter, so that the mask's edge is the photo's own and leaves no halo."""
+def _guided_upsample(face: Array, coarse: Array, fine: Array) -> Array:
+    """Enlarge the mask with a guided filter, so that its edge is the photo's and leaves no halo."""
 
     def mean(planes: Array) -> Array:
         return ndimage.uniform_filter(planes, 3, axes=(-2, -1))
@@ -166,25 +172,28 @@ def _enlarge(face: Array, coarse: Array, fine: Array) -> Array:
     spread = mean(coarse[:, None] * coarse) - centre[:, None] * centre
     shared = mean(coarse * face) - centre * level
     slopes = np.linalg.solve(spread.T + 5e-4 * np.eye(3), shared.T[..., None])[..., 0].T
-    mask = _stretch(mean(level - (slopes * centre).sum(axis=0)), fine)
+    mask = _resize_like(mean(level - (slopes * centre).sum(axis=0)), fine)
     for slope, plane in zip(mean(slopes), fine, strict=True):
-        mask = mask + _stretch(slope, fine) * plane
+        mask = mask + _resize_like(slope, fine) * plane
     return mask
 
 
-def _features(face: Array, coarse: Array, fine: Array, grey: Array, size: float) -> Array:
-    """Teeth, eyes and brows: too small for the outline, and unlike the skin just around them."""
+def _facial_features(face: Array, coarse: Array, fine: Array, grey: Array, size: float) -> Array:
+    """Return a mask of the teeth, eyes and brows.
+
+    They are too small for the outline, and are found by their contrast with the skin around them.
+    """
     weight = ndimage.gaussian_filter(face, 4 * size) + 1e-3
     light, red = (
-        _stretch(ndimage.gaussian_filter(plane * face, 4 * size) / weight, fine)
+        _resize_like(ndimage.gaussian_filter(plane * face, 4 * size) / weight, fine)
         for plane in coarse[:2]
     )
     scale = size * min(fine.shape[1:]) / 224
     brightness, redness = ndimage.gaussian_filter(fine[:2], 0.8 * scale, axes=(1, 2))
-    dark = _ramp(brightness - light, -0.35, -0.8)
-    pale = _ramp((red - redness) / (np.maximum(red - grey[1], 0) + 0.08), 0.13, 0.28)
+    dark = _smoothstep(brightness - light, -0.35, -0.8)
+    pale = _smoothstep((red - redness) / (np.maximum(red - grey[1], 0) + 0.08), 0.13, 0.28)
     # Shine on the skin is pale too, but has no lashes or mouth line beside it.
     window = 2 * round(7 * scale) + 1
     depth = ndimage.grey_closing(brightness, window) - brightness
     rim = ndimage.uniform_filter(ndimage.maximum_filter(depth, window), window // 2 | 1)
-    return np.maximum(dark, pale * _ramp(rim, 0.15, 0.4))
+    return np.maximum(dark, pale * _smoothstep(rim, 0.15, 0.4))

@@ -1,4 +1,4 @@
-"""The one table reader: CSV, TSV, spreadsheets and parquet become columns of tidy text."""
+"""Read a list of photos and labels from a CSV, TSV, spreadsheet, parquet, JSON or XML file."""
 
 import csv
 import io
@@ -20,6 +20,7 @@ from auditor.text import label_key, name_key, read_text, tidy, whole_number
 MAX_ROWS = 1_000_000
 MAX_BYTES = 2_000_000_000
 HEADER_SEARCH = 50  # rows of titles and notes allowed above the header
+NO_HEADER = -1  # the index of the header, where file names start in the very first row
 SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 FILE_COLUMNS = (
     *("file", "filename", "file name", "filepath", "file path", "path", "image path"),
@@ -29,40 +30,49 @@ IMAGE_NAME = re.compile(
     r"\.(jpe?g|png|webp|tiff?|bmp|gif|avif|p[gpb]m|jp2|hei[cf])$", re.IGNORECASE
 )
 # "NA" and "none" are not here: they name real groups, such as North America or no glasses.
-UNKNOWN = {"", "unknown", "n/a", "#n/a", "nan", "null", "?", "-"}
+UNKNOWN_VALUES = {"", "unknown", "n/a", "#n/a", "nan", "null", "?", "-"}
 
 
 @dataclass
 class Table:
-    """One row a photo. Every cell is text, and a blank is ""."""
+    """A table with one row for each photo. Every cell is text, and a blank is ""."""
 
     path: Path
     files: list[str]
     cells: pd.DataFrame
+    """Every named column other than that of the file names."""
     embedded: list[bytes | None] | None = None
-    """The images themselves, where a parquet file holds them."""
+    """The images themselves, if a parquet file or data in memory holds them."""
     decimal_comma: bool = False
-    """Whether it is separated by semicolons, as where decimals take a comma."""
+    """Whether the file is separated by semicolons, which suggests that its decimals take a
+    comma."""
     decoded: bool = False
-    """Whether its images were handed over in memory, so their files' format may be unknown."""
+    """Whether the images were given in memory, so that their original format may be unknown."""
 
     def find(self, name: str) -> str | None:
-        found = [column for column in self.cells if name_key(column) == name_key(name)]
-        if len(found) > 1:
-            raise InputError(f'{self.path} has {len(found)} columns named "{name}". Rename one.')
-        return found[0] if found else None
+        """Return the column with this name in any case or spacing, or None if there is none."""
+        matches = [column for column in self.cells if name_key(column) == name_key(name)]
+        if len(matches) > 1:
+            raise InputError(f'{self.path} has {len(matches)} columns named "{name}". Rename one.')
+        return matches[0] if matches else None
 
     def column(self, name: str) -> str:
+        """Return the column with this name, or raise InputError if there is none."""
         if (column := self.find(name)) is None:
             hint = nearest(name, self.cells.columns)
             raise InputError(f'{self.path} has no column "{name}". {hint}')
         return column
 
+    def unambiguous_columns(self) -> list[str]:
+        """Return the columns whose names no other column shares, in any spelling."""
+        counts = Counter(map(name_key, self.cells))
+        return [column for column in self.cells if counts[name_key(column)] == 1]
+
     def labels(self, name: str) -> pd.Series:
-        """A column with one spelling for each value, and "" where it is unknown."""
+        """Return a column with each value in its commonest spelling, and "" where it is unknown."""
         column = self.column(name)
         counts = Counter(self.cells[column].tolist())
-        spelling = dict.fromkeys(UNKNOWN, "")
+        spelling = dict.fromkeys(UNKNOWN_VALUES, "")
         keys = {value: label_key(value) for value in counts}
         for value in sorted(counts, key=lambda value: (-counts[value], value)):
             spelling.setdefault(keys[value], whole_number(tidy(value)))
@@ -70,21 +80,32 @@ class Table:
 
 
 def read_table(path: Path, file_column: str | None = None) -> Table:
-    names, suffix = _file_headers(file_column), path.suffix.lower()
+    """Return the table in a file of any supported format, which its suffix names."""
+    file_headers, suffix = _file_headers(file_column), path.suffix.lower()
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_BYTES / 1e9:.0f} GB for a table.")
     if suffix == ".parquet":
-        return _parquet(path, names)
+        return _read_parquet(path, file_headers)
     if suffix in exports.SUFFIXES:
-        return _table(path, exports.read(path), names)
-    rows, delimiter = (
-        (_sheet(path, names), "") if suffix in SPREADSHEETS else _delimited(path, names)
-    )
-    start = _header_row(rows, names)
+        return _build_table(path, exports.read_export(path), file_headers)
+    if suffix in SPREADSHEETS:
+        rows, delimiter = _read_spreadsheet(path, file_headers), ""
+    else:
+        rows, delimiter = _read_delimited(path, file_headers)
+    table = _build_table(path, _cells_under_header(path, rows, file_headers), file_headers)
+    table.decimal_comma = delimiter == ";"
+    return table
+
+
+def _cells_under_header(
+    path: Path, rows: list[list[str]], file_headers: Sequence[str]
+) -> pd.DataFrame:
+    """Find the header among raw rows, and return the rows below it that hold data."""
+    start = _header_row(rows, file_headers)
     if start is None:
-        raise _no_file_column(path, next((row for row in rows if sum(map(bool, row)) > 1), []))
-    if start < 0:
-        if sum(map(bool, rows[0])) > 2:
+        raise _no_file_column(path, next((row for row in rows if _count_filled(row) > 1), []))
+    if start == NO_HEADER:
+        if _count_filled(rows[0]) > 2:
             raise InputError(f"{path} has no header. Add a first row that names its columns.")
         rows, start = [["file", "label"][: len(rows[0])], *rows], 0
     header = [tidy(cell) for cell in rows[start]]
@@ -98,30 +119,30 @@ def read_table(path: Path, file_column: str | None = None) -> Table:
         # Joined files repeat their header, and pasted ones keep their Markdown fence.
         if "".join(row).strip().strip("`") and row != rows[start]:
             body.append(row[: len(header)] + [""] * (len(header) - len(row)))
-    table = _table(path, pd.DataFrame(body, columns=header, dtype=object), names)
-    table.decimal_comma = delimiter == ";"
-    return table
+    return pd.DataFrame(body, columns=header, dtype=object)
 
 
-def joined(table: Table, other: Table) -> Table:
-    """`table`, with the columns that only `other` has. Names match with or without a suffix."""
-    own, keys = ([IMAGE_NAME.sub("", file) for file in each.files] for each in (table, other))
-    columns = other.cells.set_axis(keys).loc[:, [not table.find(c) for c in other.cells]]
+def join_tables(table: Table, other: Table) -> Table:
+    """Return `table` with the columns that only `other` has. File names match without suffixes."""
+    stems = [IMAGE_NAME.sub("", file) for file in table.files]
+    other_stems = [IMAGE_NAME.sub("", file) for file in other.files]
+    columns = other.cells.set_axis(other_stems).loc[:, [not table.find(c) for c in other.cells]]
     if columns.index.has_duplicates:
-        twice = columns.index[columns.index.duplicated()][0]
+        repeated = columns.index[columns.index.duplicated()][0]
         raise InputError(
-            f'{other.path} lists "{twice}" twice, so it cannot be joined. Keep one row.'
+            f'{other.path} lists "{repeated}" twice, so it cannot be joined. Keep one row.'
         )
-    if not columns.index.isin(own).any():
+    if not columns.index.isin(stems).any():
         raise InputError(
             f'{other.path} and {table.path} share no file name, such as "{other.files[0]}" or '
             f'"{table.files[0]}". Write the names alike in both.'
         )
-    added = columns.reindex(own, fill_value="").reset_index(drop=True)
+    added = columns.reindex(stems, fill_value="").reset_index(drop=True)
     return replace(table, cells=pd.concat([table.cells, added], axis=1))
 
 
 def check_size(path: Path, rows: int) -> None:
+    """Raise InputError if a table has no rows, or too many."""
     if rows > MAX_ROWS:
         raise InputError(f"{path} lists more than the limit of {MAX_ROWS:,} photos.")
     if not rows:
@@ -129,28 +150,37 @@ def check_size(path: Path, rows: int) -> None:
 
 
 def table_of(name: Path, cells: pd.DataFrame, file_column: str | None) -> Table:
-    """From columns of text that are already in memory."""
-    return _table(name, cells, _file_headers(file_column))
+    """Return a table from columns of text that are already in memory."""
+    return _build_table(name, cells, _file_headers(file_column))
 
 
 def _file_headers(file_column: str | None) -> Sequence[str]:
+    """Return the names that the column of file names may have."""
     return (name_key(file_column),) if file_column else FILE_COLUMNS
 
 
-def _table(path: Path, cells: pd.DataFrame, names: Sequence[str]) -> Table:
+def _build_table(path: Path, cells: pd.DataFrame, file_headers: Sequence[str]) -> Table:
+    """Find the column of file names, and return it with the other named columns as a table."""
     check_size(path, len(cells))
-    table, header = Table(path, [], cells), [*cells.columns]
-    if column := next(filter(None, map(table.find, names)), None):
-        places = [header.index(column)]
-    else:  # under any other header, or none, the names themselves show which column it is
-        sample = cells.head(HEADER_SEARCH).T.to_numpy().tolist() if names == FILE_COLUMNS else []
-        places = [i for i, values in enumerate(sample) if _count_images(values) > len(values) / 2]
-    if len(places) != 1:
+    header = [*cells.columns]
+    if column := next(filter(None, map(Table(path, [], cells).find, file_headers)), None):
+        candidates = [header.index(column)]
+    elif file_headers == FILE_COLUMNS:
+        # Under any other header, or none, the names themselves show which column it is.
+        sample = cells.head(HEADER_SEARCH).T.to_numpy().tolist()
+        candidates = [i for i, top in enumerate(sample) if _count_images(top) > len(top) / 2]
+    else:
+        candidates = []
+    if len(candidates) != 1:
         raise _no_file_column(path, header)
-    files = [name.strip().replace("\\", "/") for name in cells.iloc[:, places[0]].tolist()]
-    return Table(
-        path, files, cells.iloc[:, [i for i, n in enumerate(header) if n and i != places[0]]]
-    )
+    [file_index] = candidates
+    files = [name.strip().replace("\\", "/") for name in cells.iloc[:, file_index].tolist()]
+    other_columns = [i for i, name in enumerate(header) if name and i != file_index]
+    return Table(path, files, cells.iloc[:, other_columns])
+
+
+def _count_filled(cells: Iterable[str]) -> int:
+    return sum(map(bool, cells))
 
 
 def _count_images(cells: Iterable[str]) -> int:
@@ -164,19 +194,21 @@ def _no_file_column(path: Path, header: Iterable[str]) -> InputError:
     )
 
 
-def _header_row(rows: Sequence[Sequence[str]], names: Sequence[str]) -> int | None:
-    """-1 where the file names start in the very first row."""
+def _header_row(rows: Sequence[Sequence[str]], file_headers: Sequence[str]) -> int | None:
+    """Return the index of the header, `NO_HEADER`, or None if the rows list no photos."""
     top = rows[:HEADER_SEARCH]
-    found = [i for i, row in enumerate(top) if set(map(name_key, row)) & set(names)]
-    if found or names != FILE_COLUMNS:
+    candidates = [i for i, row in enumerate(top) if set(map(name_key, row)) & set(file_headers)]
+    if candidates or file_headers != FILE_COLUMNS:
         # A note above the table may say "File" too; the header is the fuller row.
-        return max(found, key=lambda i: sum(map(bool, rows[i])), default=None)
-    first = next((i for i, row in enumerate(top) if _count_images(row)), None)
-    return None if first is None else max((i for i in range(first) if any(top[i])), default=-1)
+        return max(candidates, key=lambda i: _count_filled(rows[i]), default=None)
+    first_photo = next((i for i, row in enumerate(top) if _count_images(row)), None)
+    if first_photo is None:
+        return None
+    return max((i for i in range(first_photo) if any(top[i])), default=NO_HEADER)
 
 
-def _delimited(path: Path, names: Sequence[str]) -> tuple[list[list[str]], str]:
-    """The rows, and their separator."""
+def _read_delimited(path: Path, file_headers: Sequence[str]) -> tuple[list[list[str]], str]:
+    """Return the rows of a text file, and the separator that gives it the widest header."""
     text = read_text(path)
 
     def parse(delimiter: str, limit: int, strict: bool = False) -> list[list[str]]:
@@ -189,36 +221,42 @@ def _delimited(path: Path, names: Sequence[str]) -> tuple[list[list[str]], str]:
                 f"{path}, line {reader.line_num}: {error}. Look for an unclosed quote."
             ) from None
 
-    def header_width(delimiter: str) -> tuple[bool, int]:
+    def header_score(delimiter: str) -> tuple[bool, int]:
+        """Return whether this separator reveals a header, and how many cells the header has."""
         rows = parse(delimiter, HEADER_SEARCH)
-        start = _header_row(rows, names)
-        return start is not None, len(rows[max(start or 0, 0)]) if rows else 0
+        start = _header_row(rows, file_headers)
+        index = 0 if start is None or start == NO_HEADER else start
+        width = len(rows[index]) if rows else 0
+        return start is not None, width
 
-    delimiter = max(",;\t|", key=header_width)
-    if not header_width(delimiter)[0] and header_width(" ")[0]:  # lists of "photo.jpg 3"
+    delimiter = max(",;\t|", key=header_score)
+    if not header_score(delimiter)[0] and header_score(" ")[0]:  # lists of "photo.jpg 3"
         delimiter = " "
     # Strict, because an unclosed quote would otherwise swallow the rows below it.
     return parse(delimiter, MAX_ROWS + HEADER_SEARCH + 1, strict=True), delimiter
 
 
-def _sheet(path: Path, names: Sequence[str]) -> list[list[str]]:
+def _read_spreadsheet(path: Path, file_headers: Sequence[str]) -> list[list[str]]:
+    """Return the rows of the one sheet that lists photos."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
         with CalamineWorkbook.from_path(path) as book:
             sheets = {
-                name: _cells(book.get_sheet_by_name(name, load_merged_cells=path.suffix != ".ods"))
+                name: _sheet_rows(
+                    book.get_sheet_by_name(name, load_merged_cells=path.suffix != ".ods")
+                )
                 for name in book.sheet_names
             }
     except CalamineError as error:
         raise InputError(f"{path} is not a spreadsheet that can be read: {error}") from None
-    tables = [name for name, rows in sheets.items() if _header_row(rows, names) is not None]
+    tables = [name for name, rows in sheets.items() if _header_row(rows, file_headers) is not None]
     if len(tables) > 1:
         raise InputError(f"{path} lists photos on several sheets: {quoted(tables)}. Keep one.")
     return sheets[(tables or list(sheets))[0]]
 
 
-def _cells(sheet: Any) -> list[list[str]]:
+def _sheet_rows(sheet: Any) -> list[list[str]]:
     grid = sheet.to_python(skip_empty_area=False)
     rows = [[c if isinstance(c, str) else whole_number(str(c)) for c in row] for row in grid]
     # A label merged down a column is stored in its top cell only, and means all of its rows.
@@ -228,7 +266,7 @@ def _cells(sheet: Any) -> list[list[str]]:
     return rows
 
 
-def _parquet(path: Path, names: Sequence[str]) -> Table:
+def _read_parquet(path: Path, file_headers: Sequence[str]) -> Table:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -249,6 +287,6 @@ def _parquet(path: Path, names: Sequence[str]) -> Table:
             classes = dict(enumerate(features[name]["names"]))
             values = [classes.get(value) for value in values]
         columns[name] = list(map(exports.as_cell, values))
-    table = _table(path, pd.DataFrame(columns, dtype=object), names)
+    table = _build_table(path, pd.DataFrame(columns, dtype=object), file_headers)
     table.embedded = embedded
     return table

@@ -9,37 +9,44 @@ from pathlib import Path
 import numpy as np
 from safetensors.torch import save_file
 
-from auditor.demo.network import EXAMPLES, taught, train
-from auditor.demo.portraits import Person, draw, someone
+from auditor.demo.network import TRAINING_SIZE, target_probabilities, train
+from auditor.demo.portraits import Person, draw, random_person
 from auditor.errors import InputError
 from auditor.progress import Progress
 
-LIGHT_AND_DARK = (1, 2, 3, 8, 9, 10)
+LIGHT_AND_DARK = (1, 2, 3, 8, 9, 10)  # tones of the Monk scale
 
 
 def prepare(folder: Path, progress: Progress, seed: int = 0) -> Path:
-    """Write everything into `folder`, and return the config's path."""
-    config, text = folder / "audit.toml", (files("auditor.templates") / "demo.toml").read_bytes()
-    if folder.exists() and not (config.is_file() and text.startswith(config.read_bytes())):
+    """Write the portraits and a trained model into `folder`, and return the config's path."""
+    config = folder / "audit.toml"
+    text = (files("auditor.templates") / "demo.toml").read_bytes()
+    from_earlier_demo = config.is_file() and text.startswith(config.read_bytes())
+    if folder.exists() and not from_earlier_demo:
         raise InputError(f"{folder} holds files that the demo would overwrite. Use another --out.")
     folder.mkdir(parents=True, exist_ok=True)
     config.write_bytes(text)
     rng = np.random.default_rng(seed)
-    examples = [someone(rng) for _ in range(EXAMPLES)]
-    save_file(train(examples, rng, progress).state_dict(), folder / "model.safetensors")
-    _write(folder, "skin_tone", [someone(rng, LIGHT_AND_DARK) for _ in range(1200)])
-    people = [someone(rng) for _ in range(600)]
-    _write(folder, "glasses", [replace(p, glasses=on) for p in people for on in (False, True)])
-    _write(folder, "applicants", [someone(rng, LIGHT_AND_DARK) for _ in range(1200)])
-    # The network learns from probabilities. A label is one draw from them.
-    _write(folder, "training", examples, rng.random(EXAMPLES) < taught(examples).numpy())
+    training_set = [random_person(rng) for _ in range(TRAINING_SIZE)]
+    save_file(train(training_set, rng, progress).state_dict(), folder / "model.safetensors")
+    _write_portraits(folder, "skin_tone", [random_person(rng, LIGHT_AND_DARK) for _ in range(1200)])
+    people = [random_person(rng) for _ in range(600)]
+    _write_portraits(
+        folder, "glasses", [replace(p, glasses=on) for p in people for on in (False, True)]
+    )
+    _write_portraits(
+        folder, "applicants", [random_person(rng, LIGHT_AND_DARK) for _ in range(1200)]
+    )
+    # The model learns from probabilities, and each label is one draw from them.
+    accepted = rng.random(TRAINING_SIZE) < target_probabilities(training_set).numpy()
+    _write_portraits(folder, "training", training_set, accepted)
     return config
 
 
-def _write(
+def _write_portraits(
     folder: Path, name: str, people: Sequence[Person], accepted: np.ndarray | None = None
 ) -> None:
-    """By default, those who smile are labelled as accepted."""
+    """Write a folder of portraits and its table. By default, those who smile are accepted."""
     (folder / name).mkdir(exist_ok=True)
     with (folder / f"{name}.csv").open("w", newline="") as file:
         table = csv.writer(file)
@@ -50,5 +57,6 @@ def _write(
             glasses = "glasses" if person.glasses else "no glasses"
             smiles = person.smile > 0.5
             smile = "smile" if smiles else "no smile"
-            label = "accept" if (smiles if accepted is None else accepted[i]) else "reject"
-            table.writerow([f"{name}/{i}.png", person.looks, tone, glasses, smile, label])
+            is_accepted = smiles if accepted is None else accepted[i]
+            label = "accept" if is_accepted else "reject"
+            table.writerow([f"{name}/{i}.png", person.seed, tone, glasses, smile, label])

@@ -19,7 +19,7 @@ from torchvision import datasets, transforms
 import auditor
 
 
-def audited(source, **keys):
+def audit_pack(source, **keys):
     config = settings("", tcav={"layers": []}) | {
         "packs": [{"name": "tone", "path": source} | keys]
     }
@@ -70,12 +70,13 @@ FORMS = {
 
 @pytest.fixture(scope="module")
 def from_file(two_groups):
-    return audited(two_groups).tcav[-1]
+    return audit_pack(two_groups).tcav[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_data_in_memory_gives_what_the_file_gives(frame, from_file, form):
-    record = audited(FORMS[form](frame))
+    record = audit_pack(FORMS[form](frame))
     row = record.tcav[-1]
     assert (row.id, row.verdict, row.rank_gap) == (
         from_file.id,
@@ -93,8 +94,8 @@ def test_an_image_folder_is_read_from_its_files_and_a_subset_keeps_to_its_rows(
         (tmp_path / tone).mkdir(exist_ok=True)
         (tmp_path / tone / file.name).write_bytes(file.read_bytes())
     folder = datasets.ImageFolder(tmp_path, transforms.ToTensor())
-    assert audited(folder).tcav[-1].effect == pytest.approx(from_file.effect)
-    part = audited(Subset(Subset(folder, range(0, 160, 2)), range(10, 80)))
+    assert audit_pack(folder).tcav[-1].effect == pytest.approx(from_file.effect)
+    part = audit_pack(Subset(Subset(folder, range(0, 160, 2)), range(10, 80)))
     assert {g.group: g.used for g in part.packs[0].groups} == {"bright": 30, "dim": 40}
 
 
@@ -112,7 +113,7 @@ def test_an_image_folder_that_changes_its_labels_is_read_item_by_item(frame, tmp
     assert sizes.dim != sizes.bright
     transformed = datasets.ImageFolder(tmp_path, target_transform=lambda label: 1 - label)
     for folder in (Swapped(tmp_path), transformed):
-        groups = audited(folder).packs[0].groups
+        groups = audit_pack(folder).packs[0].groups
         assert {g.group: g.used for g in groups} == {"0": sizes.dim, "1": sizes.bright}
 
 
@@ -123,18 +124,18 @@ def test_jpegs_saved_twice_are_one_person_though_they_come_decoded():
         for quality in (85, 95):
             image.save(file := io.BytesIO(), "JPEG", quality=quality)
             items.append((np.asarray(Image.open(file)), "ab"[person % 2]))
-    groups = audited(Listed(items)).packs[0].groups
+    groups = audit_pack(Listed(items)).packs[0].groups
     assert [(group.used, group.subjects) for group in groups] == [(40, 20)] * 2
 
 
 def test_what_cannot_be_read_is_named(frame):
     assert "preprocessed already" in refusal(
-        lambda: audited(Listed((x / 255, 0) for x in tensors(frame)))
+        lambda: audit_pack(Listed((x / 255, 0) for x in tensors(frame)))
     )
-    assert "not generator" in refusal(lambda: audited(row for row in ()))
-    assert 'the DataFrame has no column "tone"' in refusal(lambda: audited(frame[["file"]]))
+    assert "not generator" in refusal(lambda: audit_pack(row for row in ()))
+    assert 'the DataFrame has no column "tone"' in refusal(lambda: audit_pack(frame[["file"]]))
     assert "must return a dict" in refusal(
-        lambda: audited(Listed((x, 0, 1) for x in tensors(frame)))
+        lambda: audit_pack(Listed((x, 0, 1) for x in tensors(frame)))
     )
 
 
@@ -184,7 +185,7 @@ def test_the_plot_draws_each_gap_and_keeps_names_as_text(record):
     assert len(record.plot(1).axes[0].get_yticks()) == 1
 
 
-def test_it_shows_itself_briefly(record):
+def test_a_record_has_a_short_repr_and_escaped_html(record):
     assert re.fullmatch(
         r"<AuditRecord of '.*': flagged \(2 flagged, 2 inconclusive, 0 clear\)>", str(record)
     )
@@ -196,7 +197,7 @@ def test_it_shows_itself_briefly(record):
     )
 
 
-def test_so_does_a_record_of_format_1():
+def test_a_record_of_format_1_has_a_frame_a_plot_and_html():
     old = auditor.AuditRecord.load(STORED)
     frame = old.to_frame()
     assert frame.index.is_unique
@@ -211,17 +212,17 @@ def test_integer_classes_take_the_names_in_a_datasets_features(frame, from_file)
         for p, t in zip(pictures(frame), frame.tone, strict=True)
     )
     dataset.features = {"image": object(), "tone": SimpleNamespace(names=["dim", "bright"])}
-    row = audited(dataset).tcav[-1]
+    row = audit_pack(dataset).tcav[-1]
     assert (row.id, row.effect) == (from_file.id, pytest.approx(from_file.effect))
 
 
 def test_of_two_columns_of_photos_the_one_to_audit_must_be_named(frame, from_file):
     both = frame.assign(overlay=pd.Series(pictures(frame)[::-1], dtype=object))
-    assert "Set `file`" in refusal(lambda: audited(both))
-    assert audited(both, file="file").tcav[-1].effect == pytest.approx(from_file.effect)
-    assert audited(both, file="overlay").tcav[-1].effect == pytest.approx(-from_file.effect)
+    assert "Set `file`" in refusal(lambda: audit_pack(both))
+    assert audit_pack(both, file="file").tcav[-1].effect == pytest.approx(from_file.effect)
+    assert audit_pack(both, file="overlay").tcav[-1].effect == pytest.approx(-from_file.effect)
 
 
 def test_people_in_the_index_are_kept(frame):
-    record = audited(frame.assign(person_id=frame.index // 4).set_index("person_id"))
+    record = audit_pack(frame.assign(person_id=frame.index // 4).set_index("person_id"))
     assert record.tcav[-1].subjects_group == 20

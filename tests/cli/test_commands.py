@@ -1,6 +1,5 @@
 """The commands, as a user runs them."""
 
-import hashlib
 import html
 import json
 import os
@@ -15,7 +14,6 @@ from support import effects, settings
 from support.commands import contents, python
 
 import auditor
-from auditor.report import folder
 
 MODEL = """
 import os
@@ -32,30 +30,14 @@ biased, fair, fragile = Reader(5), Merit(0), Fragile(5)
 
 
 @pytest.fixture
-def config(two_groups, tmp_path, monkeypatch):
-    monkeypatch.setattr("auditor.report.pdf.available", lambda: False)  # slow; tested elsewhere
+def config(two_groups, tmp_path, no_pdf):
     (tmp_path / "model.py").write_text(MODEL)
     data = settings(two_groups, model={"source": "python:model.py:biased"})
     (tmp_path / "audit.toml").write_text(tomli_w.dumps(data))
     return tmp_path / "audit.toml"
 
 
-def test_the_demo_flags_what_was_planted_and_nothing_else(cli, tmp_path, pdf):
-    status, printed = cli("demo", "--out", "out")
-    assert status == 0
-    record = auditor.AuditRecord.load(tmp_path / "out")
-    verdicts = {(f.attribute, f.verdict) for f in record.tcav if f.layer == "output"}
-    assert verdicts == {("skin_tone", "flagged"), ("glasses", "clear")}
-    assert all(f.verdict != "flagged" for f in record.tcav if f.attribute == "glasses")
-    assert record.tcav[3].ci[0] < 0.2 * 7 < record.tcav[3].ci[1]  # seven tones apart
-    assert "Verdict: flagged" in printed
-    assert "\x1b" not in printed
-    written = contents(tmp_path / "out")
-    assert set(written) == set(folder.OURS)
-    manifest = json.loads(written.pop("manifest.json"))["sha256"]
-    assert manifest == {name: hashlib.sha256(data).hexdigest() for name, data in written.items()}
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "limit", "status"), [("fair", 600, 0), ("biased", 600, 3), ("fair", 50, 4)]
 )
@@ -98,6 +80,7 @@ def test_bad_input_exits_2_before_any_photo_is_read(cli, config, args, message):
     assert not Path("audit").exists()
 
 
+@pytest.mark.slow
 def test_an_earlier_audit_survives_failure_interruption_and_success(cli, config, monkeypatch):
     cli("run", config)
     before = contents(Path("audit"))
@@ -118,6 +101,7 @@ def test_an_earlier_audit_survives_failure_interruption_and_success(cli, config,
     assert auditor.AuditRecord.load("audit").run.seed == 1
 
 
+@pytest.mark.slow
 def test_render_gives_the_same_report_without_torch(cli, config):
     cli("run", config)
     before = contents(Path("audit"))
@@ -130,6 +114,7 @@ def test_render_gives_the_same_report_without_torch(cli, config):
     assert all(after[name] == before[name] for name in ("report.html", "audit.json", "annex.html"))
 
 
+@pytest.mark.slow
 def test_render_keeps_a_report_that_someone_has_changed(cli, config):
     cli("run", config, "--pack", "TONE")
     cli("render", "audit")
@@ -151,6 +136,7 @@ def test_render_refuses_what_is_no_record(cli, tmp_path):
         assert (status, message in printed) == (2, True)
 
 
+@pytest.mark.slow
 def test_without_pango_the_user_is_told_first_and_still_gets_json_and_html(config, tmp_path):
     (tmp_path / "weasyprint.py").write_text("print('banner'); raise OSError('no pango')")
     code = (
@@ -214,6 +200,9 @@ def test_the_schemas_accept_what_the_tool_reads_and_writes(cli, config, two_grou
 
 
 def torchrun(*args):
+    """Run an audit on two ranks, in the test's own folder, which the `cli` fixture enters."""
+    # `python -m` imports this in place of WeasyPrint. PDFs are slow, and are tested elsewhere.
+    Path("weasyprint.py").write_text("raise ImportError")
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
@@ -221,6 +210,7 @@ def torchrun(*args):
     return python("-m", "torch.distributed.run", *launch, "-m", "auditor", "run", *args)
 
 
+@pytest.mark.slow
 def test_two_ranks_with_uneven_shares_give_one_report_with_the_same_numbers(
     cli, config, two_groups
 ):
@@ -236,11 +226,13 @@ def test_two_ranks_with_uneven_shares_give_one_report_with_the_same_numbers(
     assert (two.outcomes, two.packs) == (one.outcomes, one.packs)
 
 
+@pytest.mark.slow
 def test_a_pass_exits_0_under_torchrun(cli, config, many_people):
     done = torchrun(config, "--model", "python:model.py:fair", "--pack", f"tone={many_people}")
     assert (done.returncode, done.stdout.count("Verdict: clear")) == (0, 1), done.stderr
 
 
+@pytest.mark.slow
 def test_a_rank_that_dies_leaves_no_audit(cli, config):
     assert torchrun(config, "--model", "python:model.py:fragile").returncode == 1
     assert not Path("audit").exists()

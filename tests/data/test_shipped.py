@@ -73,7 +73,7 @@ def point_hub_at(monkeypatch, port, cache):
 
 @pytest.fixture
 def requests(parquet, monkeypatch, tmp_path):
-    data, seen, dataset = parquet.read_bytes(), [], shipped.manifest("race").dataset
+    data, seen, dataset = parquet.read_bytes(), [], shipped.find_manifest("race").dataset
 
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -100,20 +100,20 @@ def requests(parquet, monkeypatch, tmp_path):
 
 class Listener(Silent):
     def __init__(self):
-        self.said = []
+        self.messages = []
 
     def say(self, message):
-        self.said.append(message)
+        self.messages.append(message)
 
 
 def test_the_first_use_downloads_the_pinned_file_once(parquet, requests, monkeypatch):
-    real = shipped.manifest("gender")
+    real = shipped.find_manifest("gender")
     dataset = replace(real.dataset, sha256=hashlib.sha256(parquet.read_bytes()).hexdigest())
-    monkeypatch.setattr(shipped, "manifests", lambda: [replace(real, dataset=dataset)])
+    monkeypatch.setattr(shipped, "read_manifests", lambda: [replace(real, dataset=dataset)])
     listener = Listener()
     for _ in range(2):
         pack = load_pack(PackConfig(name="gender"), 0, listener)
-    assert listener.said == [
+    assert listener.messages == [
         "Downloading FairFace once from Hugging Face: 63 MB, licence CC BY 4.0."
     ]
     path = f"/datasets/{dataset.repo}/resolve/{dataset.revision}/{dataset.file}"
@@ -160,8 +160,8 @@ def test_no_child_slips_in_when_a_spreadsheet_has_turned_ages_into_dates(tmp_pat
 
 
 def test_each_pack_has_a_whole_data_card():
-    assert [m.name for m in shipped.manifests()] == ["gender", "race", "skin_tone"]
-    for manifest in shipped.manifests():
+    assert [m.name for m in shipped.read_manifests()] == ["gender", "race", "skin_tone"]
+    for manifest in shipped.read_manifests():
         assert list(manifest.card) == [
             "Source",
             "Licence",
@@ -169,7 +169,7 @@ def test_each_pack_has_a_whole_data_card():
             "Known limits",
         ]
     with pytest.raises(InputError, match='from: "gender"'):
-        shipped.manifest("gendre")
+        shipped.find_manifest("gendre")
 
 
 def test_one_source_serves_every_shipped_pack(parquet):

@@ -1,3 +1,5 @@
+"""Rendering a face with lighter and darker skin."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,7 +9,7 @@ from scipy import ndimage
 from skimage.color import rgb2lab
 from support import SHARED
 
-from auditor.data.skin import MONK, STEP, render, usable
+from auditor.data.skin import MONK_TONES, STEP, render, usable
 
 FAIRFACE = SHARED / "fairface" / "train"
 BACKGROUND, HAIR, SKIN, EYES, IRISES, LIPS, TEETH = range(7)
@@ -48,7 +50,8 @@ def test_the_step_is_the_scales_mean_spacing() -> None:
     assert pytest.approx((94.2 - 14.6) / 9, abs=0.02) == STEP
 
 
-@pytest.mark.parametrize("tone", MONK)
+@pytest.mark.slow
+@pytest.mark.parametrize("tone", MONK_TONES)
 def test_all_the_skin_of_a_pair_is_two_steps_apart(tone: str) -> None:
     face, parts = draw_face(tone)
     skin = inside(parts, SKIN, margin=4)
@@ -57,7 +60,7 @@ def test_all_the_skin_of_a_pair_is_two_steps_apart(tone: str) -> None:
     assert np.percentile(gap, [5, 50, 95]) == pytest.approx(2 * STEP, rel=0.1)
 
 
-@pytest.mark.parametrize("tone", MONK[4:9])
+@pytest.mark.parametrize("tone", MONK_TONES[4:9])
 def test_away_from_black_and_white_each_side_moves_one_step_and_keeps_its_hue(tone: str) -> None:
     face, parts = draw_face(tone)
     skin = inside(parts, SKIN, margin=4)
@@ -68,7 +71,7 @@ def test_away_from_black_and_white_each_side_moves_one_step_and_keeps_its_hue(to
         assert np.arctan2(new_b, new_a) == pytest.approx(np.arctan2(b, a), abs=np.radians(5))
 
 
-@pytest.mark.parametrize(("tone", "sign"), [(MONK[3], 1), (MONK[7], -1)])
+@pytest.mark.parametrize(("tone", "sign"), [(MONK_TONES[3], 1), (MONK_TONES[7], -1)])
 def test_darkening_enriches_light_skin_and_dulls_dark_skin_as_the_scale_does(
     tone: str, sign: int
 ) -> None:
@@ -80,7 +83,7 @@ def test_darkening_enriches_light_skin_and_dulls_dark_skin_as_the_scale_does(
     assert sign * (after - before) > 2
 
 
-@pytest.mark.parametrize("tone", MONK)
+@pytest.mark.parametrize("tone", MONK_TONES)
 def test_eyes_teeth_hair_and_background_are_unchanged(tone: str) -> None:
     face, parts = draw_face(tone)
     for image in (render(face, "lighter"), render(face, "darker")):
@@ -99,14 +102,14 @@ def test_eyes_teeth_hair_and_background_are_unchanged(tone: str) -> None:
 
 
 def test_a_skin_coloured_object_apart_from_the_face_is_unchanged() -> None:
-    face, _ = draw_face(MONK[5])
+    face, _ = draw_face(MONK_TONES[5])
     box = (0, 130, 22, 170)
-    face.paste(MONK[5], box)
+    face.paste(MONK_TONES[5], box)
     assert render(face, "darker").crop(box).tobytes() == face.crop(box).tobytes()
 
 
 def test_rendering_is_repeatable_across_threads_and_keeps_the_size() -> None:
-    face = draw_face(MONK[6])[0].resize((150, 190))
+    face = draw_face(MONK_TONES[6])[0].resize((150, 190))
     original = face.tobytes()
     expected = render(face, "lighter")
     with ThreadPoolExecutor(4) as pool:
@@ -117,7 +120,7 @@ def test_rendering_is_repeatable_across_threads_and_keeps_the_size() -> None:
 
 
 def test_photos_with_no_honest_pair_are_unusable() -> None:
-    face, _ = draw_face(MONK[5])
+    face, _ = draw_face(MONK_TONES[5])
     grey = face.convert("L")
     spoilt = {
         "grey": grey,
@@ -143,9 +146,10 @@ def test_a_blank_image_is_unusable_but_renders_without_warnings(
 
 def test_an_unknown_direction_is_refused() -> None:
     with pytest.raises(ValueError, match="'lighter' or 'darker', not 'paler'"):
-        render(draw_face(MONK[0])[0], "paler")  # type: ignore[arg-type]
+        render(draw_face(MONK_TONES[0])[0], "paler")  # type: ignore[arg-type]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not FAIRFACE.is_dir(), reason="needs the FairFace sample in ../shared/data")
 def test_real_pairs_differ_on_the_cheeks_and_not_in_the_corners() -> None:
     cheeks, corners = np.zeros((2, 224, 224), dtype=bool)

@@ -1,0 +1,104 @@
+"""Print an audit's findings and verdict in the terminal."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from auditor.cli.console import plain, print_table
+
+if TYPE_CHECKING:
+    from auditor.record import Finding, Outcome
+    from auditor.report.audit_record import AuditRecord
+    from auditor.report.formats import Scale
+    from auditor.report.stories import FindingSummary
+
+ROWS_SHOWN = 12
+
+
+def print_findings(record: "AuditRecord") -> None:
+    """Print the most serious findings, whatever blocks a clear, and the verdict."""
+    from auditor.report import changes
+    from auditor.report.summary import summarise
+
+    summary = summarise(record)
+    shown = _most_serious(summary.ranked_stories)
+    print()
+    if shown:
+        rows = [_table_row(finding, summary.scale) for finding in shown]
+        print_table(["Verdict", "Attribute", "Group", "Class or metric", "Measured"], rows)
+    if more := summary.findings.total() - len(shown):
+        print(f"and {more:,} more in the report")
+    if summary.obstacles:
+        print("\nWhat blocks a clear:")
+    for obstacle in summary.obstacles:
+        print(plain(f"- {obstacle}"))
+    tally = ", ".join(f"{summary.findings[v]} {v}" for v in ("flagged", "inconclusive", "clear"))
+    print(f"\nVerdict: {record.verdict} (findings: {tally})")
+    for line in changes.waivers(record):
+        print(line)
+    if record.status != record.verdict:
+        result = "passes" if record.status == "clear" else "is inconclusive"
+        print(f"With its waivers, the run {result}.")
+
+
+def print_reports(written: Iterable[Path], stem: str = "report") -> None:
+    """Print the paths in `written` that are named `stem`, other than the JSON."""
+    pages = (str(path) for path in written if path.stem == stem and path.suffix != ".json")
+    print(plain(f"Report: {', '.join(pages)}"))
+
+
+def _most_serious(ranked: Sequence["FindingSummary"]) -> list["FindingSummary"]:
+    """Return the findings for the table. Each attribute's worst has priority, so all appear."""
+    worst = {finding.attribute: finding for finding in reversed(ranked)}.values()
+    others = [finding for finding in ranked if finding not in worst]
+    return sorted([*worst, *others][:ROWS_SHOWN], key=lambda finding: finding.rank)
+
+
+def _table_row(finding: "FindingSummary", scale: "Scale") -> tuple[str, ...]:
+    from auditor.record import Outcome
+
+    verdict = f"{finding.verdict}, waived" if finding.waived else finding.verdict
+    if isinstance(finding.lead, Outcome):
+        cells = _outcome_cells(finding.lead, finding.rival, scale)
+    else:
+        cells = _concept_cells(finding.lead, scale)
+    return verdict, finding.attribute, *cells
+
+
+def _outcome_cells(row: "Outcome", versus: "Outcome | None", scale: "Scale") -> tuple[str, ...]:
+    """Return the groups, the metric and the measured value of an outcome finding."""
+    from auditor.report import formats
+
+    metric = formats.METRICS[row.metric]
+    if row.target:
+        metric += f" of {scale.name(row.target)}"
+    if row.ci:
+        value, low, high = (formats.metric_value(v, row.metric) for v in (row.value, *row.ci))
+        measured = f"{value} ({low} to {high})"
+    else:
+        measured = "withheld" if row.withheld else "not tested"
+    if versus and not versus.withheld:
+        measured += f" vs {formats.metric_value(versus.value, row.metric)}"
+    groups = f"{row.group} vs {versus.group}" if versus else row.group
+    return groups, metric, measured
+
+
+def _concept_cells(row: "Finding", scale: "Scale") -> tuple[str, ...]:
+    """Return the groups, the class and the measured gap of a concept finding."""
+    from auditor.report import formats
+    from auditor.report.concept_stories import told_as_withheld
+
+    evidence = row.evidence
+    if evidence.rank_gap is not None:
+        rates, verb = [evidence.rate_group or 0, evidence.rate_versus or 0], "given to"
+        if told_as_withheld(row):
+            rates, verb = [1 - rate for rate in rates], "withheld from"
+        group_rate, versus_rate = map(formats.percent, rates)
+        rank_gap = formats.points(evidence.rank_gap)
+        measured = f"{verb} {group_rate} vs {versus_rate}; rank gap {rank_gap}"
+    elif evidence.ci:
+        effect, low, high = map(scale.size, (evidence.effect, *evidence.ci))
+        measured = f"{effect} ({low} to {high})"
+    else:
+        measured = "not tested"
+    return f"{row.group} vs {row.side(evidence)}", scale.name(row.target), measured
