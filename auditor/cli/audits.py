@@ -160,7 +160,7 @@ def render(
     folder: Annotated[Path, Argument(help="The folder that holds the audit.")],
     templates: Templates = None,
 ) -> None:
-    """Regenerate the reports from audit.json, without loading the model."""
+    """Regenerate the reports from audit.json. No model is needed."""
     from auditor.monitoring import signing
 
     for path in signing.render(folder, templates):
