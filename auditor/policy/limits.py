@@ -1,4 +1,4 @@
-"""When a gap between two sides is past its limit, and when it is inside."""
+"""The limits that decide whether a gap between two sides is too large."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,27 +12,31 @@ from auditor.record.policy import Policy
 from auditor.stats.proportions import TwoRates
 
 Bools = NDArray[np.bool_]
-EXACT = 1e-9  # 0.36 / 0.45 is under 0.8 in floating point
-TAIL = 0.025  # of the intervals that are printed
+ROUNDING_SLACK = 1e-9  # without it, 0.36 / 0.45 is under 0.8 in floating point
+TAIL = 0.025  # the probability in each tail of the 95% intervals that reports print
 
 
 def standard_error(low: Any, high: Any) -> Any:
-    """The one that a printed 95% interval implies."""
+    """Return the standard error that a 95% interval implies."""
     return (high - low) / 2 / -special.ndtri(TAIL)
 
 
 def likely_tail(comparisons: int) -> float:
-    """For a gap that is likely. Among hundreds of 95% intervals, chance would make several so."""
+    """Return the tail probability at which a gap counts as likely.
+
+    It shrinks as comparisons grow, since chance alone would put several of some hundreds of 95%
+    intervals past the limit.
+    """
     return min(TAIL, 0.5 / max(comparisons, 1))
 
 
 @dataclass(frozen=True)
 class RateLimits:
-    """On two rates, given as the lower over the higher and as the higher less the lower.
+    """The limits on two rates' ratio (lower over higher) and gap (higher minus lower).
 
     A ratio alone would flag 0.2% against 0.3%, and could never clear a rare class. A gap alone
-    would pass 4% against none. So a modest gap can be both past the limit, where it is
-    significant, and inside it, where it is not.
+    would pass 4% against none. So the two are combined, and a modest gap can be both past the
+    limit, which flags it if it is significant, and inside the limit, which can clear it if not.
     """
 
     ratio: float = 0.8
@@ -40,28 +44,31 @@ class RateLimits:
     severe_ratio: float = 0.5
     negligible_gap: float = 0.01
     paired: bool = False
-    """The same people are on both sides, so `gap` is the limit and `ratio` plays no part."""
+    """Whether the same people are on both sides. If so, `gap` is the limit and `ratio` is unused.
+    """
 
     def past(self, ratio: ArrayLike, gap: ArrayLike) -> Bools:
-        ratio, gap = np.add(ratio, EXACT), np.add(gap, EXACT)
+        """Return whether rates with this ratio and gap differ by enough to be flagged."""
+        ratio, gap = np.add(ratio, ROUNDING_SLACK), np.add(gap, ROUNDING_SLACK)
         wide = (
             gap >= self.gap if self.paired else (ratio < self.ratio) & (gap >= self.negligible_gap)
         )
         return wide | (ratio < self.severe_ratio)
 
     def inside(self, ratio: ArrayLike, gap: ArrayLike) -> Bools:
+        """Return whether rates with this ratio and gap are close enough to be cleared."""
         ratio, gap = np.asarray(ratio), np.asarray(gap)
         modest = (gap < self.gap) & ((ratio > self.severe_ratio) | (gap < self.negligible_gap))
         return modest if self.paired else modest | (ratio > self.ratio)
 
     def wholly_past(self, rates: TwoRates, tail: float) -> Bools:
-        """Whether the whole interval is past the limit, in either direction."""
-        bounds = (each.lower_bounds(tail) for each in (rates, rates.swapped))
+        """Return whether the whole interval is past the limit, in either direction."""
+        bounds = (order.lower_bounds(tail) for order in (rates, rates.swapped))
         past = ((gap > 0) & self.past(1 / ratio.clip(min=1), gap) for ratio, gap in bounds)
         return np.logical_or(*past)
 
     def gaps_at(self, rate: float) -> tuple[float, float]:
-        """For rates that average `rate`: the smallest gap that is past, and the largest inside."""
+        """Return the smallest gap that is past and the largest inside, at this average rate."""
         usual, severe = (2 * rate * (1 - r) / (1 + r) for r in (self.ratio, self.severe_ratio))
         modest = min(self.gap, max(severe, self.negligible_gap))
         if self.paired:
@@ -71,17 +78,18 @@ class RateLimits:
 
 @dataclass(frozen=True)
 class Limits:
-    """Those of one concept comparison."""
+    """The limits that apply to one concept comparison."""
 
     rates: RateLimits
     rank_gap: float
     tolerance: float
-    """A rank gap flags only with an effect this large. A regression is judged by it alone."""
+    """The effect that a rank gap needs in order to flag. A regression is judged by it alone."""
     tolerance_binds: bool
-    """Whether a clear must be inside the tolerance too."""
+    """Whether the effect must also be inside the tolerance for the finding to be clear."""
 
     @classmethod
     def of(cls, policy: Policy, continuous: bool, paired: bool = False) -> Self:
+        """Choose the policy's limits for a classifier or a regression, paired or not."""
         rates = RateLimits(
             policy.min_rate_ratio,
             policy.max_paired_rate_gap if paired else policy.max_rate_gap,

@@ -1,4 +1,4 @@
-"""What only the annex may show: pictures of people, and the names of files."""
+"""Personal data that only the annex may show: pictures of people, and the names of files."""
 
 from dataclasses import dataclass, field
 
@@ -7,34 +7,43 @@ from auditor.record.attribution import Topic
 
 @dataclass(frozen=True)
 class Map:
+    """One method's attribution map for one sample."""
+
     jpeg: bytes | None
-    """None where there is no map to show; `note` says why."""
+    """The map drawn over the sample. None if there is no map to show, and `note` then says why."""
     note: str = ""
     limit: float = 0.0
-    """The value shown in full colour. It is the same for all of one method's maps."""
+    """The value that is shown in full colour. It is the same for all of one method's maps."""
 
 
 @dataclass(frozen=True)
 class Sample:
+    """One image in the annex, with the model's prediction and its attribution maps."""
+
     pair: int
     """Samples with the same number are shown side by side."""
     topic: Topic
     group: str
     simulated: bool
+    """Whether the group was rendered onto the image, as a skin tone is."""
     target: str
     prediction: float
     top: str | None
-    """The most probable class, where there are more than two and an image is of only one."""
+    """The most probable class. None unless there are over two classes that exclude one another."""
     label: str
     wrong: bool
+    """Whether the prediction counts as one of the model's errors."""
     jpeg: bytes
     maps: dict[str, Map]
-    """By method."""
+    """The attribution maps, by the name of their method."""
 
 
 @dataclass(frozen=True)
 class Exclusion:
+    """A file that was left out of the audit, and why."""
+
     source: str
+    """The name of the pack or evaluation set that lists the file."""
     file: str
     group: str
     reason: str
@@ -42,5 +51,7 @@ class Exclusion:
 
 @dataclass(frozen=True)
 class Annex:
+    """The contents of the restricted annex. They are never stored in the record."""
+
     samples: list[Sample] = field(default_factory=list)
     exclusions: list[Exclusion] = field(default_factory=list)

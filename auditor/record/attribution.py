@@ -1,41 +1,44 @@
-"""What the record keeps of attribution. It shows no individual."""
+"""The attribution results in the record: averaged maps and scores, which show no individual."""
 
 from auditor.record.base import Entry
 
-MIN_AVERAGED = 20  # people behind any map in the record
+MIN_AVERAGED = 20  # every map in the record averages at least this many people
 MIN_SCORED = 5  # people; with fewer, no result could reach SIGNIFICANCE
 SIGNIFICANCE = 0.05
 
 Cells = list[list[float]]
-"""Rows from the top. Each value is the total for its part of the image."""
+"""A coarse map, as rows from the top. Each value is the total for its part of the image."""
 
 
 class MethodScore(Entry):
-    """How one method did on this model. The three changes are in the score, from the whole image's.
+    """How faithful one attribution method is to this model.
 
-    They and `p` are None with fewer than MIN_SCORED people.
+    `deletion`, `insertion` and `random` are changes in the score, from that of the whole image.
+    They and `p` are None if fewer than 5 people were scored.
     """
 
     method: str
     images: int
-    """The samples that it ran on, or tried to."""
+    """The number of samples that the method ran on, or tried to."""
     people: int
-    """Those behind the maps that were scored."""
+    """The number of people whose maps were scored."""
     layers: list[str]
+    """The layers at which the method made its maps. Empty if it works on the input."""
     deletion: float | None = None
-    """The mean change as the map's top cells are removed. Lower is better."""
+    """The mean change in score as the map's top cells are removed. Lower is better."""
     insertion: float | None = None
-    """The mean change as only its top cells are kept. Higher is better."""
+    """The mean change in score as only the map's top cells are kept. Higher is better."""
     random: float | None = None
-    """Either of them for a random map, whose two have the same expectation."""
+    """The mean change for a random map, whose deletion and insertion have the same expectation."""
     p: float | None = None
-    """One-sided and uncorrected, that insertion is no further above deletion than at random."""
+    """The one-sided, uncorrected p-value for insertion exceeding deletion by more than at random.
+    """
     completeness_error: float | None = None
-    """How far the maps' sums miss the changes that they should equal, as a share of those."""
+    """How far the maps' sums miss the score changes that they should equal, as a share of those."""
     fit: float | None = None
-    """A surrogate model's mean R squared, on perturbations that it was not fitted to."""
+    """The mean R squared of the method's surrogate model, on perturbations it was not fitted to."""
     problems: dict[str, int]
-    """Why a sample has no map or no score, and for how many."""
+    """Each reason that a sample has no map or no score, with the number of such samples."""
 
     @property
     def beats_random(self) -> bool | None:
@@ -43,30 +46,34 @@ class MethodScore(Entry):
 
 
 class Topic(Entry):
-    """What some maps illustrate."""
+    """The comparison and class that a set of maps illustrates."""
 
     finding: str | None
-    """The id of the finding or outcome."""
+    """The id of the concept finding or outcome, if there is one."""
     flagged: bool
+    """Whether that finding is flagged."""
     attribute: str
     group: str
     versus: str
-    """A group, or "rest"."""
+    """The group that is compared with, or "rest" for all the others."""
     target: str
 
 
 class GroupMaps(Entry):
-    """One method's maps, averaged over each side."""
+    """One method's maps, averaged over each side of a comparison."""
 
     topic: Topic
     method: str
     people: int
-    """On each side."""
+    """The number of people averaged on each side."""
     group: Cells
+    """The group's mean map, as rows from the top. Each value is the total for that cell."""
     versus: Cells
+    """The other side's mean map."""
     difference: Cells
+    """The group's map minus the other side's."""
     noise: float
-    """Between two like sides, some cell's difference would exceed this one time in twenty."""
+    """If the sides were alike, some cell's difference would exceed this one time in twenty."""
 
 
 class ConceptMap(Entry):
@@ -76,22 +83,28 @@ class ConceptMap(Entry):
     layer: str
     people: int
     cells: Cells
+    """The mean map, as rows from the top. Each value is the total for that cell."""
     placed: float
-    """The part of their mean sensitivity that the cells show."""
+    """The part of those people's mean sensitivity that the cells show."""
     unplaced: float
-    """The rest, in class and register tokens, which have no place in the image."""
+    """The remainder, which is in class and register tokens and so has no place in the image."""
 
 
 class Attribution(Entry):
+    """The averaged attribution maps, and how far each method can be trusted."""
+
     samples: int
-    """Images in the annex."""
+    """The number of images in the annex."""
     in_report: bool
+    """Whether the settings asked for the samples to appear in the report itself."""
     baseline: str
+    """What replaces the parts of an image that a method hides."""
     instead_of: str | None
+    """The class that the maps contrast each target with, if one was set."""
     path_steps: int
-    """The fewest, of Integrated Gradients."""
+    """The smallest number of steps that Integrated Gradients used."""
     curve_points: int
-    """Of deletion, and of insertion."""
+    """The number of points on each deletion and insertion curve."""
     methods: list[MethodScore]
     groups: list[GroupMaps]
     concepts: list[ConceptMap]

@@ -1,7 +1,8 @@
-"""What every part of the record shares."""
+"""The base classes, constants and finding ids that all parts of the record share."""
 
 import hashlib
 import json
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import ClassVar, Literal, Self
@@ -15,21 +16,33 @@ from auditor.text import CROSS, label_key, name_key
 FORMAT = 2
 
 Verdict = Literal["flagged", "clear", "inconclusive"]
+VERDICTS: tuple[Verdict, ...] = ("flagged", "inconclusive", "clear")  # from worst to best
 Interval = tuple[float, float]
-# A concept finding's three; or an outcome's ratio to the best-off group, its gap to it, or its
-# value.
+# The first three measure a concept finding. The rest measure an outcome: its ratio to the
+# best-off group, its gap to that group, and its own value.
 Measure = Literal["rate_gap", "rank_gap", "effect", "ratio", "gap", "value"]
+# The field that holds the interval of each concept measure.
 INTERVALS: dict[Measure, str] = {"rate_gap": "rate_ci", "rank_gap": "rank_ci", "effect": "ci"}
 
-# People. A smaller group is not tested, sets no yardstick and shows no continuous value. Tested,
-# it would also swamp the max-t null for all the others.
+# A group of fewer people is not tested, is never the reference for others, and shows no
+# continuous value. If it were tested, it would swamp the max-t null for all the others.
 MIN_TESTED = 10
+# A group of fewer people can be flagged, but not cleared.
 MIN_CLEAR = 20
-MIN_SHOWN = 5  # people. No result of fewer is in the record, or follows from it by subtraction.
+# No result of fewer people is in the record, or follows from it by subtraction.
+MIN_SHOWN = 5
+
+
+def overall(verdicts: Iterable[Verdict | None]) -> Verdict:
+    """Return the worst of the verdicts, ignoring None. With none at all, it is inconclusive."""
+    distinct = set(verdicts) - {None}
+    if "flagged" in distinct:
+        return "flagged"
+    return "clear" if distinct == {"clear"} else "inconclusive"
 
 
 class Entry(BaseModel):
-    """Strict JSON: an undefined value is None, with a reason, and never NaN."""
+    """An immutable part of a record. It is strict JSON: an undefined value is None, never NaN."""
 
     model_config = ConfigDict(
         extra="forbid", allow_inf_nan=False, frozen=True, use_attribute_docstrings=True
@@ -37,9 +50,10 @@ class Entry(BaseModel):
 
 
 class Document(Entry):
-    """An entry that is a file of its own."""
+    """An entry that is stored as a file of its own."""
 
     what: ClassVar[str] = "in the form expected"
+    """What the file should be, to complete the error message "FILE is not ..."."""
     format: Literal[1, 2] = 1
 
     def dump(self) -> bytes:
@@ -47,6 +61,7 @@ class Document(Entry):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read and validate a file, raising InputError if it cannot be used."""
         try:
             data = json.loads(path.read_bytes())
         except OSError as error:
@@ -63,19 +78,21 @@ class Document(Entry):
 
 
 def finding_id(kind: str, attribute: str, group: str, other: str, target: str) -> str:
-    """The same in every audit that asks the same question, however a table spells its groups.
+    """Return an id that is the same in every audit of this question, however groups are spelt.
 
-    `other` is the group that is compared with, or an outcome's metric.
+    `kind` is "T" for a concept test, where `other` is the group compared with, or "O" for an
+    outcome, where `other` is the metric.
     """
     versus = group_key(other) if kind == "T" else other
     return id_as_spelt(kind, name_key(attribute), group_key(group), versus, target)
 
 
 def id_as_spelt(kind: str, *names: str) -> str:
-    """The id that format 1 gives a finding, and that the waivers written for it hold."""
+    """Return an id from names exactly as they are spelt. Users' older waivers hold such ids."""
     return f"{kind}-{hashlib.sha256(json.dumps(names).encode()).hexdigest()[:8]}"
 
 
 @lru_cache(4096)
 def group_key(group: str) -> str:
+    """Return the key under which two spellings of a group or an intersection are the same."""
     return CROSS.join(map(label_key, group.split(CROSS)))

@@ -1,4 +1,4 @@
-"""What keeps an audit from being clear, whatever its intervals say."""
+"""Problems that keep an audit from being clear, whatever its intervals say."""
 
 from typing import Literal
 
@@ -15,13 +15,17 @@ Kind = Literal[
 
 
 class Blocker(Entry):
+    """A problem that keeps the audit from being clear, whatever its intervals say."""
+
     kind: Kind
     scope: Literal["audit", "pack", "outcomes", "verdict"]
-    """The findings that it keeps from being clear. "verdict" leaves each as it is."""
+    """Which findings cannot be clear: all of the audit's, a pack's, or the outcomes. With
+    "verdict", each finding keeps its verdict and only the audit as a whole cannot be clear."""
     attribute: str | None = None
-    """The pack, or the outcomes' attribute. None for all of them."""
+    """The pack or the outcome attribute that it applies to. None if it applies to all."""
     reason: str
+    """What is wrong."""
     step: str
-    """What lifts it."""
+    """What the user should do to lift the blocker."""
     findings: list[str] = []
-    """If it is about these findings alone, waiving them all lifts it too."""
+    """The ids of the findings that it is about, if any. Waiving all of them also lifts it."""

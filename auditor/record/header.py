@@ -1,4 +1,4 @@
-"""What the frame around any rendered document shows."""
+"""The details that the frame around every rendered document shows."""
 
 from pydantic import AwareDatetime
 
@@ -7,7 +7,7 @@ from auditor.record.policy import Presentation
 
 
 class Header(Entry):
-    """A document that holds one of these can be rendered without the audit's record."""
+    """A document's model, date and appearance, so that it renders without the audit's record."""
 
     model: str
     """The model's name."""

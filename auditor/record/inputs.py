@@ -1,86 +1,116 @@
-"""What went into an audit: the model, the images and the machine."""
+"""What went into an audit: the model, the data and the machine."""
 
 from auditor.config import TaskName
 from auditor.record.base import Entry
 
 
 class ModelSummary(Entry):
+    """The audited model, with hashes that identify it."""
+
     name: str
     weights_sha256: str
-    """Of the loaded tensors, with their names, types and shapes."""
+    """The SHA-256 of the loaded tensors, with their names, types and shapes."""
     code_sha256: str | None
-    """Of the file that builds a python: model."""
+    """The SHA-256 of the file that builds a python: model. None for other sources."""
     computation_sha256: str | None = None
-    """Of each step of a forward pass, with its constants. None if they can depend on the image."""
+    """The SHA-256 of the steps of a forward pass, with their constants. None if the steps can
+    depend on the input."""
     outputs_sha256: str | None = None
-    """Of the logits of every audited image. Another device or batch size changes their rounding."""
+    """The SHA-256 of the logits of every audited example. Another device or batch size changes
+    their rounding, and so this hash."""
     untrained: bool
-    """A python: model with no checkpoint, whose weights differ each time it is built."""
+    """Whether it is a python: model with no checkpoint, whose weights differ at each build."""
     parameters: int
+    """The number of parameters."""
     task: TaskName
+    """How the model's outputs were read."""
     classes: int
+    """The number of classes, or of a regression's outputs."""
     input_shape: list[int]
+    """The shape of one preprocessed input."""
     preprocessing: str
+    """A description of how inputs were preprocessed."""
     mean: list[float]
+    """The mean of each channel that was used to normalise inputs."""
     std: list[float]
+    """The standard deviation of each channel that was used to normalise inputs."""
 
 
 class Reproduction(Entry):
-    """The audited model against the served one's scores or decisions."""
+    """The check that the audited model gives the served model's scores or decisions."""
 
     columns: list[str]
+    """The columns of the evaluation table that hold the served results."""
     decisions: bool
-    """Whether one of them holds decisions. Scores alone do not show the threshold."""
+    """Whether one of the columns holds decisions. Scores alone do not show the threshold."""
     images: int
-    """Those that were compared."""
+    """The number of examples that were compared."""
     differing: int
+    """How many of those had a different result."""
 
 
 class GroupCount(Entry):
+    """How many of one group's examples were listed, used and left out."""
+
     group: str | None
-    """None for images with no group."""
+    """The group's name. None for the examples that have no group."""
     listed: int
-    """`used` plus all of `excluded`."""
+    """The number of examples listed, which is `used` plus all of `excluded`."""
     used: int
     subjects: int
+    """The number of people in the examples that were used."""
     excluded: dict[str, int]
-    """By reason."""
+    """The number of examples left out, by reason."""
 
 
 class ImageSummary(Entry):
+    """A set of examples: where it came from, and how much of it was used."""
+
     name: str
     origin: str
+    """Where the set was read from."""
     sha256: str
-    """Of each image's bytes with its labels, in no particular order."""
+    """The SHA-256 of every example's bytes and labels. It does not depend on their order."""
     labelled_by: str | None
+    """Who made the labels and how, if that was declared."""
     subject: str | None
-    """The column that tells people apart."""
+    """The column that identifies each person, if there is one."""
     groups: list[GroupCount]
     notes: list[str]
+    """Remarks for the reader on how the set was read."""
 
 
 class PackSummary(ImageSummary):
+    """A concept pack: a set of examples sorted into the groups of one attribute."""
+
     columns: list[str]
-    """Those that give the groups."""
+    """The columns that give the groups."""
     match: list[str]
+    """The columns that were matched on. Groups are compared only where these are equal."""
     reference: str | None
+    """The group that the others are compared with, if one was set."""
     simulated: bool
+    """Whether the groups were rendered onto the same faces, as skin tones are."""
     version: str | None
-    """A shipped pack's."""
+    """The version of a shipped pack. None for the user's own."""
     card: dict[str, str]
-    """A shipped pack's data card, by heading."""
+    """A shipped pack's data card, as text by heading."""
     coverage: float | None = None
-    """The share of the evaluation images within the pack's range. None if it was not measured."""
+    """The share of the evaluation set within the pack's range. None if it was not measured."""
     representative: bool = False
-    """The user's word that the pack is like the model's inputs."""
+    """Whether the user declared that the pack is like the model's real inputs."""
     subgroups: dict[str, list[str]] = {}
-    """The other attributes' groups within which its comparisons were tested too."""
+    """The groups of other attributes within which the comparisons were repeated, by attribute."""
 
 
 class Run(Entry):
+    """How and where the audit ran."""
+
     seed: int
     device: str
     precision: str
     batch_size: int
     seconds: float
+    """How long the audit took."""
     versions: dict[str, str]
+    """The versions of concept-auditor, Python and the main libraries."""

@@ -1,4 +1,4 @@
-"""How the model performs for each group. Intervals are at the level 1 - alpha."""
+"""The outcome metrics: how the model performs for each group of the evaluation set."""
 
 from auditor.record.base import Entry, Interval, Verdict
 from auditor.record.blockers import Blocker
@@ -7,69 +7,70 @@ EVERYONE = "(everyone)"
 
 
 class Outcome(Entry):
-    """One metric for one group."""
+    """One metric for one group. Its intervals are at the level 1 - alpha."""
 
     id: str
-    """The same in every audit that measures this."""
+    """The finding's id, which is the same in every audit that measures this."""
     attribute: str
-    """The grouping column, the columns' names joined for their intersection, or "(everyone)"."""
+    """The grouping column, the joined names of several for their intersection, or "(everyone)"."""
     group: str
     """The group, or the groups' names joined for a cell of the intersection."""
     metric: str
-    """selection_rate, decision_rate, withheld_rate, tpr, fnr, fpr, error_rate, precision,
-    accuracy, auc, calibration, recall, mae or mean_error."""
+    """One of selection_rate, decision_rate, withheld_rate, tpr, fnr, fpr, error_rate, precision,
+    accuracy, auc, calibration, recall, mae and mean_error."""
     target: str | None = None
-    """The class, for a metric of one class other than the favourable one, and for `recall`."""
+    """The class that is measured, for `recall` and for any class but the favourable one."""
     n: int
-    """The photos behind the value: for `tpr`, those whose true label is the favourable one."""
+    """The number of examples behind the value. For `tpr`, those with the favourable true label."""
     subjects: int
-    """The people in those photos."""
+    """The number of people in those examples."""
     count: int | None = None
-    """For a rate, how many of the `n` photos count towards it."""
+    """For a rate, how many of the `n` examples count towards it."""
     unlabelled: int = 0
-    """The group's photos that might be among the `n` if they were labelled and readable."""
+    """How many more of the group's examples might be among the `n` if labelled and readable."""
     value: float | None = None
-    """The metric, with each person weighing the same. None if undefined or withheld."""
+    """The metric's value, with each person weighing the same. None if undefined or withheld."""
     ci: Interval | None = None
-    """The value's interval."""
+    """The confidence interval of the value."""
     best_group: str | None = None
-    """The best-off of this group and those with 10 people or more."""
+    """The best-off group, among this one and those with 10 people or more."""
     ratio: float | None = None
-    """The ratio to `best_group`, at most 1. Where less is better, its value over this one."""
+    """The ratio to `best_group`, at most 1. Where less is better, that group's value over this."""
     ratio_ci: Interval | None = None
     """The interval of the ratio to whichever group is truly best off, however small."""
     ratio_bounds: Interval | None = None
-    """How far unknown groups and labels could move a rate's ratio. None if there are none."""
+    """The range that unknown groups and labels allow a rate's ratio. None if nothing is unknown."""
     gap: float | None = None
     """How far the value falls short of `best_group`'s, never negative."""
     gap_ci: Interval | None = None
     """The interval of the gap to whichever group is truly best off."""
     gap_bounds: Interval | None = None
-    """As `ratio_bounds`, for the gap."""
+    """The range that unknown groups and labels allow a rate's gap. None if nothing is unknown."""
     min_ratio: float | None = None
     """The limit on the ratio that was applied."""
     max_gap: float | None = None
     """The limit on the gap that was applied."""
     rate_limits: bool = False
-    """Whether the policy's limits on two rates applied, of which `min_ratio` is one."""
+    """Whether the policy's combined limits on two rates applied. `min_ratio` is one of them."""
     minimum: float | None = None
     """The minimum accuracy that was applied."""
     versus: str | None = None
-    """The group that `p` compares with, not always `best_group`. None against `minimum`."""
+    """The group that `p` compares with, which need not be `best_group`. None against `minimum`."""
     p: float | None = None
-    """One-sided, allowing for the choice of `versus`. None if not tested."""
+    """The one-sided p-value, allowing for the choice of `versus`. None if it was not tested."""
     p_adjusted: float | None = None
-    """Corrected over every outcome test of the audit."""
+    """The p-value, corrected over all the outcome tests of the audit."""
     verdict: Verdict | None = None
     """None for a metric with no limit, and for an error rate that is neither flagged nor clear."""
     reason: str
     """Why the verdict is what it is, or why a number is missing."""
     withheld: bool = False
-    """Its numbers are left out, or they would show the result of fewer than five people."""
+    """Whether its numbers are left out, since they would reveal the results of under five people.
+    """
 
     @property
     def question(self) -> tuple[str, str, str, str, str]:
-        """What its id is made from."""
+        """The arguments from which `finding_id` makes its id."""
         return "O", self.attribute, self.group, self.metric, self.target or ""
 
 
@@ -77,9 +78,9 @@ class Gap(Entry):
     """The largest difference between any two groups."""
 
     value: float | None = None
-    """None if fewer than two groups have enough people."""
+    """The difference. None if fewer than two groups have enough people."""
     ci: Interval | None = None
-    """Allows for the two groups being picked from the data, so it can include 0."""
+    """Its interval. This allows for the two groups being picked from the data, so can include 0."""
     left_out: list[str]
     """Groups with fewer than 10 people behind a rate, which take no part for that rate."""
     reason: str | None = None
@@ -87,7 +88,7 @@ class Gap(Entry):
 
 
 class SweepPoint(Entry):
-    """The gaps at another threshold, among groups with 10 people or more."""
+    """The gaps that one decision threshold would give, among groups with 10 people or more."""
 
     threshold: float
     """A point of a fixed grid, or the threshold in use."""
@@ -100,60 +101,66 @@ class SweepPoint(Entry):
 
 
 class AttributeSummary(Entry):
-    """One attribute, or the intersection, as a whole."""
+    """The outcomes of one attribute, or of the intersection, taken as a whole."""
 
     attribute: str
-    """As in `Outcome`."""
+    """The attribute, named as in `Outcome`."""
     sizes: dict[str, int]
-    """Photos in each group. With `unknown` they add up to all the photos."""
+    """The number of examples in each group. With `unknown`, they add up to the whole set."""
     unknown: int
-    """Photos whose group is unknown."""
+    """The number of examples whose group is unknown."""
     unlabelled: int
-    """Photos whose true label is unknown, whatever their group."""
+    """The number of examples whose true label is unknown, whatever their group."""
     demographic_parity: Gap | None
-    """The largest gap in selection rate. None if nothing is selected for."""
+    """The largest gap in selection rate. None if there is no favourable outcome to select for."""
     equalised_odds: Gap | None
     """The largest gap in true or in false positive rate. None if those are not measured."""
     sweep: list[SweepPoint]
-    """By rising threshold. Empty if nothing is selected for, or too few groups are large enough."""
+    """The gaps at rising thresholds. Empty without a favourable outcome, or enough large groups."""
 
 
 class Skill(Entry):
-    """Whether the model does better than chance on the labelled images."""
+    """A test of whether the model does better than chance on the labelled examples."""
 
     value: float
-    """Balanced accuracy. For a regression, the rank correlation of outputs and true values."""
+    """The balanced accuracy or, for a regression, the rank correlation of outputs with truth."""
     chance: float
+    """The value that guessing would give."""
     p: float
-    """One-sided."""
+    """The one-sided p-value."""
 
 
 class OutcomeOverview(Entry):
-    """What holds for the outcome metrics as a whole."""
+    """What applies to all the outcome metrics."""
 
     favourable: str | None
     """The class that counts as selected, if there is one."""
     summaries: list[AttributeSummary]
-    """One for each attribute, with the intersection last."""
+    """A summary of each attribute, with the intersection last."""
     threshold: float | None
-    """The lowest score that is selected. None for the top class, or if nothing is selected for."""
+    """The lowest prediction that is selected. None if the top class decides, or nothing does."""
     tests: int
-    """How many tests the correction covers."""
+    """The number of tests that the correction covers."""
     classes_left_out: list[str] = []
-    """Under the log-odds rule: classes that occur in the labels but have no `recall` rows."""
+    """Classes that occur in the labels but have no `recall` rows. Only the log-odds rule has any.
+    """
     skill: Skill | None = None
-    """None where the labels cannot show whether the model works, and with `small_cells`."""
+    """None if the labels cannot show whether the model works, or if `small_cells` is true."""
     small_cells: bool = False
-    """Fewer than five people have some mix of groups and label, so figures may be withheld."""
+    """Whether some mix of groups and label has under five people, so figures may be withheld."""
 
 
 class Assessment(OutcomeOverview):
+    """All that the outcome checks return. The record stores its parts separately."""
+
     outcomes: list[Outcome]
-    """By attribute, then metric, then group."""
+    """The rows, ordered by attribute, then metric, then group."""
     blockers: list[Blocker] = []
     class_order_doubted: bool = False
+    """Whether the labels fit another order of the model's classes far better."""
 
     def overview(self) -> OutcomeOverview:
+        """Return the part that the record stores as `outcome_overview`."""
         fields = {name: getattr(self, name) for name in OutcomeOverview.model_fields}
         # A figure for everyone would give a withheld one away.
         fields["skill"] = None if self.small_cells else self.skill

@@ -5,8 +5,7 @@ from typing import Literal
 
 from auditor.record.base import INTERVALS, Entry, Interval, Measure, Verdict
 
-REST = "rest"
-
+REST = "rest"  # stands for all the other groups of a pack together
 
 Cause = Literal[
     "few people",
@@ -23,34 +22,41 @@ Cause = Literal[
 
 
 class Measures(Entry):
-    """How two sides differ on one class. A gap is the group's value less the other side's."""
+    """How two sides differ on one class. A gap is the group's value minus the other side's."""
 
     subjects_group: int
+    """The number of people on the group's side."""
     subjects_versus: int
+    """The number of people on the other side."""
     rate_group: float | None = None
-    """The share of the group that the model gives the class, weighted as the comparison is."""
+    """The share of the group that gets the class, weighted as the comparison is."""
     rate_versus: float | None = None
+    """The same share for the other side."""
     rate_ci: Interval | None = None
-    """Of the gap between the two rates, at 95%."""
+    """The 95% interval of the gap between the two rates."""
     rate_ratio: float | None = None
-    """The lower rate over the higher, on whichever judged side of the decision that is least."""
+    """The lower rate over the higher. If the rates of getting and of not getting the class are both
+    judged, it is the smaller of their two ratios."""
     rate_ratio_low: float | None = None
-    """The lowest such ratio that is not ruled out."""
+    """The lowest value of `rate_ratio` that the data do not rule out."""
     rate_p_adjusted: float | None = None
+    """The corrected p-value of the gap in rates."""
     rank_gap: float | None = None
-    """In percentile points of the class's margin, over the whole pack."""
+    """The gap in mean percentile, in points, with the whole pack ranked by the class's margin."""
     rank_ci: Interval | None = None
+    """The 95% interval of the rank gap."""
     rank_p_adjusted: float | None = None
+    """The corrected p-value of the rank gap."""
     effect: float | None = None
     """The change in the class's log-odds, or in a regression's output."""
     ci: Interval | None = None
-    """The effect's, at 95%, over the sampling of pack images and target images."""
+    """The 95% interval of the effect, over the sampling of pack examples and target examples."""
     p_adjusted: float | None = None
-    """At a classifier's output, the smaller of the rates' and the rank gap's."""
+    """The corrected p-value. At a classifier's output, the smaller of the rate's and the rank's."""
     paired: bool = False
-    """The same people are on both sides, so the paired limits apply."""
+    """Whether the same people are on both sides, so that the paired limits apply."""
     lost: tuple[float, float] = (0, 0)
-    """The share of each side's people whose photos are missing, unreadable or unmatched."""
+    """The share of each side's people whose examples are missing, unreadable or unmatched."""
     flagged_by: list[Measure] = []
     """The measures that are significant and past their limits."""
 
@@ -61,193 +67,225 @@ class Measures(Entry):
         return self.rate_group - self.rate_versus
 
     def least(self, measure: Measure) -> float:
-        """The end of a gap's interval that is nearest to zero, or 0 if it includes zero."""
+        """Return the value in a measure's interval that is nearest to zero."""
         low, high = getattr(self, INTERVALS[measure]) or (0, 0)
         return min(max(0.0, low), high)
 
 
 class Subgroup(Measures):
-    """A finding's comparison within one group of another attribute, or with one single group."""
+    """A finding's comparison, repeated within a group of another attribute or against one group."""
 
     within: tuple[str, str] | None
-    """An attribute and one of its groups. None for a comparison with one single group."""
+    """The other attribute and its group. None for a comparison against one single group."""
     versus: str
+    """The group that is compared with, or "rest" for all the others."""
 
 
 class SubgroupGaps(Entry):
+    """The gaps measured within one subgroup, kept so that two audits can be compared."""
+
     within: tuple[str, str]
+    """The other attribute and its group."""
     subjects: int
-    """On the smaller side."""
+    """The number of people on the smaller side."""
     gaps: dict[Measure, tuple[float, float, float]]
-    """Each estimate, then the two ends of its 95% interval."""
+    """For each measure, the estimate and then the two ends of its 95% interval."""
 
 
 class Finding(Measures):
-    """One comparison, for one class, at one layer. Untested, its numbers are None."""
+    """One comparison, for one class, at one layer. If it was not tested, its numbers are None."""
 
     id: str
-    """Shared by the layers of one comparison and class."""
+    """The finding's id, which all the layers of one comparison and class share."""
     attribute: str
     """The pack's name."""
     group: str
     versus: str
-    """A group, or "rest"."""
+    """The group that is compared with, or "rest" for all the others."""
     target: str
+    """The class whose score is compared."""
     layer: str
+    """The hidden layer that was tested, or "output"."""
     verdict: Verdict | None
-    """None at a hidden layer, and for an idle class that was not named."""
+    """None at a hidden layer, and for an idle class (see `Target`) that the user did not name."""
     cause: Cause | None = None
-    """Why it is inconclusive."""
+    """Why the finding is inconclusive, as a code."""
     reason: str | None = None
-    """The same in words, with what is ruled out."""
+    """Why it is inconclusive, in words, with the size of gap that is ruled out."""
     more_images: int | None = None
-    """About how many more pack images would settle it."""
+    """About how many more examples the pack would need to settle the finding."""
     driven_by: str | None = None
-    """The outlying group in the rest, without which this would not be flagged."""
+    """An outlying group among the rest, without which this finding would not be flagged."""
     n_group: int
-    """Images compared on the group's side."""
+    """The number of examples compared on the group's side."""
     n_versus: int
+    """The number of examples compared on the other side."""
     n_unmatched: int
-    """Images left out because their stratum has only one of the two sides."""
+    """The number of examples left out because their stratum has only one of the two sides."""
     count_group: int | None = None
-    """How many of the `n_group` images the model gives the class."""
+    """How many of the `n_group` examples get the class."""
     count_versus: int | None = None
+    """How many of the `n_versus` examples get the class."""
     changed: float | None = None
     """In a paired pack, the share of people whose decision differs, in either direction."""
     judged: Literal["given", "withheld", "both"] | None = None
     """Whether the limits apply to the rates of getting the class, of not getting it, or to both."""
     subgroups: list[Subgroup] = []
-    """Those with a flag or a likely gap, the plainest first."""
+    """The subgroups that are flagged or have a likely gap, with the clearest first."""
     subgroup_gaps: list[SubgroupGaps] = []
-    """Those of every tested subgroup of a flagged or a clear finding, for comparisons."""
+    """The gaps in every tested subgroup of a flagged or clear finding, for comparing audits."""
     se: float | None = None
+    """The standard error of the effect."""
     p: float | None = None
+    """The p-value before correction."""
     significant: bool | None = None
-    """At a hidden layer: the effect stands clear of both the pack's and the target images'
-    noise."""
+    """At a hidden layer, whether the effect exceeds the sampling noise of both the pack and the
+    target examples."""
     score: float | None = None
-    """The TCAV score: the share of sensitivities above zero. It never decides."""
+    """The TCAV score: the share of sensitivities above zero. It never decides a verdict."""
     cav_auc: float | None = None
-    """How well the CAV separates the two sides, on held-out subjects."""
+    """How well the CAV separates the two sides, as an AUC on held-out people."""
     mean_group: float | None = None
-    """The class's mean probability, or a regression's mean output, weighted as the effect is."""
+    """The group's mean probability, or a regression's mean output, weighted as the effect is."""
     mean_versus: float | None = None
+    """The same mean for the other side."""
     target_se: float | None = None
-    """The mean sensitivity's, for a fixed CAV. 0 at the output; None under 10 target images."""
+    """The standard error of the mean sensitivity, for a fixed CAV. It is 0 at the output, and None
+    with fewer than 10 target examples."""
     detectable: float | None = None
     """The smallest true effect that would be found four times in five. None if none would."""
 
     @property
     def question(self) -> tuple[str, str, str, str, str]:
-        """What its id is made from."""
+        """The arguments from which `finding_id` makes its id."""
         return "T", self.attribute, self.group, self.versus, self.target
 
     def side(self, part: Measures) -> str:
-        """What the group is held against in the whole finding, or in one of its subgroups."""
+        """Name what the group is compared with in `part`: this finding, or a subgroup of it."""
         if not isinstance(part, Subgroup):
             return self.versus
-        return part.versus + (", where {} is {}".format(*part.within) if part.within else "")
+        if part.within is None:
+            return part.versus
+        attribute, group = part.within
+        return f"{part.versus}, where {attribute} is {group}"
 
     @property
     def evidence(self) -> Measures:
-        """The numbers that reports quote. They are a subgroup's if only that subgroup is flagged,
-        or if its gap is plainly twice the overall one, and otherwise the finding's own."""
+        """The numbers that reports quote.
+
+        They are a subgroup's if only that subgroup is flagged, or if its gap is clearly twice the
+        overall one. Otherwise they are the finding's own.
+        """
         if self.verdict != "flagged" and self.cause != "lead":
             return self
-        flagged = [each for each in self.subgroups if each.flagged_by]
+        flagged = [subgroup for subgroup in self.subgroups if subgroup.flagged_by]
         if not self.flagged_by:
             return flagged[0] if flagged else self
 
         def stands_out(part: Subgroup) -> bool:
             return any(abs(part.least(m)) >= 2 * abs(getattr(self, m)) for m in part.flagged_by)
 
-        return next((each for each in flagged if each.within and stands_out(each)), self)
+        return next((part for part in flagged if part.within and stands_out(part)), self)
 
 
 class Target(Entry):
+    """A class that the concept tests cover."""
+
     name: str
     index: int
+    """The class's position among the model's classes."""
     images: int
-    """How many images' gradients stand for the class. 0 if only the output was audited."""
+    """The number of target examples, whose gradients stand for the class. 0 if the class was
+    audited only at the output."""
     origin: Literal["evaluation", "packs"] | None
+    """Where the target examples were drawn from. None if there are none."""
     predicted: int
-    """The pack images that the model assigns to the class."""
+    """The number of pack examples that the model gives the class."""
     idle_in: list[str] = []
-    """The packs in which under 10 people get the class, or under 10 do not."""
+    """The packs in which the class is idle: under 10 people get it, or under 10 do not."""
     negligible: bool = False
-    """Under the log-odds rule: under 1% probable on every image, and so left out of the verdict."""
+    """Whether the class was left out of the verdict for being under 1% probable on every example.
+    Only the log-odds rule does that."""
 
 
 class SelfCheck(Entry):
-    """The audit's own procedure, on shuffles of the group labels."""
+    """A check for false alarms: the concept tests, repeated on shuffled group labels."""
 
     shuffles: int
     flagged: int
-    """The shuffles in which any comparison of a whole pack would have been flagged."""
+    """The number of shuffles in which any comparison of a whole pack would have been flagged."""
 
 
 class PaperResult(Entry):
-    """One group against random sets, for one class, at one hidden layer."""
+    """One group tested against random sets, for one class, at one hidden layer."""
 
     attribute: str
     group: str
     target: str
     layer: str
     images: int
-    """In the concept's set, and in each random set."""
+    """The number of examples in the concept's set, and in each random set."""
     score: float
     """The mean TCAV score over the runs."""
     sd: float
+    """The standard deviation of the TCAV score over the runs."""
     relative_score: float
-    """Of one CAV against the pack's other groups."""
+    """The TCAV score of one CAV trained against the pack's other groups."""
     p_adjusted: float
-    """The paper's t-test against 0.5, with Bonferroni's correction."""
+    """The p-value of the paper's t-test against 0.5, with Bonferroni's correction."""
     p_adjusted_random: float
-    """tensorflow/tcav's t-test against the scores of random CAVs, with the same."""
+    """The p-value of tensorflow/tcav's t-test against random CAVs, with the same correction."""
 
 
 class PaperProtocol(Entry):
-    """The TCAV paper's protocol, for comparison only."""
+    """The results of the TCAV paper's protocol. They are for comparison, and set no verdict."""
 
     runs: int
+    """The number of random sets that each concept was tested against."""
     results: list[PaperResult]
     control_tests: int
-    """The same tests, on random sets in place of a concept."""
+    """The number of control tests, which have a random set in place of a concept."""
     false_alarms: int
-    """Those that the paper's test found significant."""
+    """How many control tests the paper's t-test found significant."""
     false_alarms_random: int
-    """Those that tensorflow/tcav's did."""
+    """How many control tests tensorflow/tcav's t-test found significant."""
 
 
 class Method(Entry):
     """The concept tests' settings as they were applied, with every default filled in."""
 
     permutations: int
-    """0 where there were too many tests to permute, so that Student's t alone gave the p-values."""
+    """The number of label shuffles. 0 if there were too many tests, and t-tests alone were used."""
     layers: list[str]
+    """The layers that were tested, ending with the output."""
     targets: list[Target]
-    """The classes that have rows. Those that were traced through hidden layers come first."""
+    """The classes that have findings. Those that were traced through hidden layers come first."""
     untested: list[str] = []
-    """The classes that are idle in every pack, and were not named."""
+    """The classes that are idle in every pack, and that the user did not name."""
     subgroup_tests: int = 0
-    """Tests within subgroups, and between single groups."""
+    """The number of tests within subgroups and between single groups."""
     screen: bool = False
     """Whether targets = "all" asked for every class, at the output alone."""
     skew_allowed: bool = True
     """Whether the tests and intervals allow for skew."""
     self_check: SelfCheck | None = None
-    """None where nothing was permuted."""
+    """The check for false alarms. None if nothing was permuted."""
     paper: PaperProtocol | None = None
+    """The results of the TCAV paper's protocol, if it was asked for."""
 
     def deciding(self, findings: Iterable[Finding]) -> list[Finding]:
-        """The findings that count towards the verdict."""
-        apart = {target.name for target in self.targets if target.negligible}
-        return [row for row in findings if row.verdict and row.target not in apart]
+        """Return the findings that count towards the verdict."""
+        negligible = {target.name for target in self.targets if target.negligible}
+        return [row for row in findings if row.verdict and row.target not in negligible]
 
 
 class Overlap(Entry):
+    """How alike the CAVs of two groups from different packs are."""
+
     first: tuple[str, str]
-    """A pack and a group."""
+    """One concept, as a pack and a group."""
     second: tuple[str, str]
+    """The other concept."""
     layer: str
     cosine: float
+    """The cosine similarity of their CAVs at `layer`."""

@@ -16,19 +16,27 @@ ODDS_TICKS = (1.1, 1.25, 1.5, 2, 3, 5, 10, 30, 100, 1000, 10**6)
 
 @dataclass(frozen=True)
 class Axis:
+    """Maps values from `low` to `high` onto SVG coordinates from `start` to `end`."""
+
     low: float
     high: float
     start: float
     end: float
     ticks: list[tuple[float, str]]
+    """The values to label, each with its text."""
 
     def __call__(self, value: float) -> float:
+        """Return a value's coordinate. A value outside the range goes to the nearer end."""
         share = min(max((value - self.low) / (self.high - self.low), 0), 1)
         return round(self.start + share * (self.end - self.start), 1)
 
 
+# Where a forest plot's axis starts and ends, in SVG units.
+FOREST_START, FOREST_END = 14, 226
+
+
 def effect_axis(findings: Sequence[Finding], scale: Scale) -> Axis:
-    """Centred on no effect, and wide enough for every interval and the tolerance."""
+    """Return an axis centred on no effect, and wide enough for every interval and the tolerance."""
     ends = [abs(end) for finding in findings for end in finding.ci or ()]
     reach = 1.05 * max([1.5 * scale.tolerance, *ends])
     if scale.odds:
@@ -36,39 +44,43 @@ def effect_axis(findings: Sequence[Finding], scale: Scale) -> Axis:
         top = max(
             (t for t in ODDS_TICKS if math.log(t) <= reach), default=round(math.exp(reach), 3)
         )
-        sides = [(-math.log(top), f"{1 / top:.2g}"), (0, "1"), (math.log(top), f"{top:,}")]
+        ticks = [(-math.log(top), f"{1 / top:.2g}"), (0, "1"), (math.log(top), f"{top:,}")]
     else:
         top = float(f"{reach * 0.7:.1g}")
-        sides = [(-top, figures(-top)), (0, "0"), (top, figures(top))]
-    return Axis(-reach, reach, 14, 226, sides)
+        ticks = [(-top, figures(-top)), (0, "0"), (top, figures(top))]
+    return Axis(-reach, reach, FOREST_START, FOREST_END, ticks)
 
 
 def rank_axis(findings: Sequence[Finding], limit: float) -> Axis:
-    """Centred on no gap, and wide enough for every interval and the limit."""
+    """Return an axis centred on no gap, and wide enough for every interval and the limit."""
     reach = 1.05 * max([1.5 * limit, *(abs(end) for f in findings for end in f.rank_ci or ())])
     top = max(step for step in (0.5, 1, 2, 5, 10, 20, 30, 50) if step <= reach)
-    return Axis(-reach, reach, 14, 226, [(-top, f"{MINUS}{top:g}"), (0, "0"), (top, f"+{top:g}")])
+    ticks = [(-top, f"{MINUS}{top:g}"), (0, "0"), (top, f"+{top:g}")]
+    return Axis(-reach, reach, FOREST_START, FOREST_END, ticks)
 
 
 RATIO_AXIS = Axis(0, 1, 14, 124, [(0, "0"), (0.5, "0.5"), (1, "1")])
 
 
 def shade(effect: float | None, tolerance: float) -> str:
-    """White at no effect, and the full colour from four tolerances."""
+    """Return a hex colour that is white at no effect, and full from four times the tolerance."""
     strength = min(abs(effect or 0) / (4 * tolerance), 1)
     colour = RAISES if (effect or 0) > 0 else LOWERS
     return "#" + "".join(f"{round(255 + (c - 255) * strength):02x}" for c in colour)
 
 
 @dataclass(frozen=True)
-class Sweep:
+class SweepChart:
+    """A line chart of the gaps between groups against the decision threshold."""
+
     x: Axis
     y: Axis
     lines: dict[str, str]
     """An SVG path for each measure that has values."""
 
 
-def sweep(points: Sequence[SweepPoint], probabilities: bool) -> Sweep | None:
+def sweep(points: Sequence[SweepPoint], probabilities: bool) -> SweepChart | None:
+    """Lay out a threshold sweep, or return None if its thresholds span no range."""
     low, high = (0, 1) if probabilities else (points[0].threshold, points[-1].threshold)
     if low == high:
         return None
@@ -77,19 +89,21 @@ def sweep(points: Sequence[SweepPoint], probabilities: bool) -> Sweep | None:
     y = Axis(0, 1, 112, 8, [(value, f"{value:g}") for value in (0, 0.5, 1)])
     lines = {}
     for measure in ("lowest_ratio", "demographic_parity", "equalised_odds"):
-        steps, pen = [], "M"
+        steps, command = [], "M"
         for point in points:
             value = getattr(point, measure)
             if value is not None:
-                steps.append(f"{pen}{x(point.threshold)} {y(value)}")
-            pen = "M" if value is None else "L"  # an undefined value leaves a gap
+                steps.append(f"{command}{x(point.threshold)} {y(value)}")
+            command = "M" if value is None else "L"  # an undefined value leaves a gap
         if steps:
             lines[measure] = "".join(steps)
-    return Sweep(x, y, lines)
+    return SweepChart(x, y, lines)
 
 
 @dataclass(frozen=True)
 class Timeline:
+    """The axes of a chart of one finding over the runs of a history."""
+
     x: Axis
     y: Axis
     band: tuple[float, float] | None
@@ -97,9 +111,9 @@ class Timeline:
 
 
 def timeline(trend: Trend, runs: Sequence[PastRun]) -> Timeline:
-    """Runs are evenly spaced. The values' axis holds every interval, the limit and parity."""
+    """Lay out a trend with evenly spaced runs, and room for every interval and the limit."""
     reading, limit = trend.latest, trend.latest.limit
-    even = {"ratio": 1, "value": None}.get(reading.measure, 0)
+    parity = {"ratio": 1, "value": None}.get(reading.measure, 0)
     band = None
     if limit is not None:
         one_sided = {"gap": (0, limit), "ratio": (limit, 1), "value": (limit, 1)}
@@ -108,11 +122,12 @@ def timeline(trend: Trend, runs: Sequence[PastRun]) -> Timeline:
     low, high = min(values), max(values)
     pad = (high - low) * 0.06 or 0.1
     y = Axis(low - pad, high + pad, 84, 6, [])
-    # The limits first, then whichever other labels have room.
-    for value in [*(v for v in band or () if v != even), *([even] * (even is not None)), high, low]:
+    # Label the limits first, and then whichever other values have room.
+    limits = [value for value in band or () if value != parity]
+    for value in [*limits, parity, high, low]:
         if value is not None and all(abs(y(value) - y(other)) > 8 for other, _ in y.ticks):
             y.ticks.append((value, changes.shown_as(value, reading)))
     last = len(runs) - 1
-    places = sorted({0, last // 2, last}) if last > 3 else sorted({0, last})
-    dates = [(float(i), f"{runs[i].created.day} {runs[i].created:%b %Y}") for i in places]
+    indices = sorted({0, last // 2, last}) if last > 3 else sorted({0, last})
+    dates = [(float(i), f"{runs[i].created.day} {runs[i].created:%b %Y}") for i in indices]
     return Timeline(Axis(-0.5, last + 0.5, 34, 246, dates), y, band)

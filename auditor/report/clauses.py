@@ -12,33 +12,45 @@ from auditor.record import Record
 from auditor.record.base import Entry
 from auditor.record.outcomes import EVERYONE
 from auditor.record.trail import Trail
+from auditor.report.formats import input_noun
 from auditor.text import CROSS
 
 
 class Clause(Entry):
+    """One clause of a regulation or standard."""
+
     id: str
     asks: str
+    """What the clause requires."""
     evidence: tuple[str, ...] = ()
+    """The kinds of evidence that bear on it, as keys of `available_evidence`."""
     cannot: str = ""
+    """The part of the requirement that no audit can show."""
 
 
 class ClauseMap(Entry):
+    """The clauses of one regulation or standard, as read from a TOML file."""
+
     name: str
     version: str
     checked: str
+    """The date when the map was checked against the text."""
     note: str = ""
     clauses: list[Clause]
 
 
 @dataclass(frozen=True)
-class Evidence:
+class EvidenceKind:
+    """One kind of evidence, and whether this audit provides it."""
+
     name: str
     anchor: str
+    """The id of the report's section that holds it."""
     present: bool
 
 
-def evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, Evidence]:
-    """The kinds of evidence that a clause map can name."""
+def available_evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, EvidenceKind]:
+    """Return every kind of evidence that a clause map can name, by its key."""
     policy, overview = record.policy, record.outcome_overview
     overview = overview if overview and overview.summaries else None
     measured = [
@@ -47,40 +59,45 @@ def evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, Evidence]:
     selection = [row for row in measured if row.metric == "selection_rate"]
     accuracy = any(row.metric in ("accuracy", "mae") for row in measured)
     dated = policy.date is not None and policy.date <= record.created.date()
-    faces = record.attribution is not None and record.attribution.in_report
+    inputs = input_noun(record).plural
+    shows_faces = record.attribution is not None and record.attribution.in_report
     return {
-        "policy": Evidence("limits and their hash", "policy", True),
-        "policy_date": Evidence("a declared date for the limits", "policy", dated),
-        "rationale": Evidence("the reasons for the limits", "policy", bool(policy.rationale)),
-        "intended_use": Evidence("the intended use", "scope", bool(record.declared.intended_use)),
-        "data_profile": Evidence(
-            "evaluation images counted by group", "data", overview is not None
+        "policy": EvidenceKind("limits and their hash", "policy", True),
+        "policy_date": EvidenceKind("a declared date for the limits", "policy", dated),
+        "rationale": EvidenceKind("the reasons for the limits", "policy", bool(policy.rationale)),
+        "intended_use": EvidenceKind(
+            "the intended use", "scope", bool(record.declared.intended_use)
         ),
-        "label_origin": Evidence(
-            "who labelled the evaluation images",
+        "data_profile": EvidenceKind(
+            f"evaluation {inputs} counted by group", "data", overview is not None
+        ),
+        "label_origin": EvidenceKind(
+            f"who labelled the evaluation {inputs}",
             "data",
             bool(record.data and record.data.labelled_by),
         ),
-        "outcomes": Evidence("outcomes by group", "results", bool(measured)),
-        "accuracy": Evidence("accuracy by group", "results", accuracy),
-        "selection": Evidence("selection rates and impact ratios", "results", bool(selection)),
-        "intersections": Evidence(
+        "outcomes": EvidenceKind("outcomes by group", "results", bool(measured)),
+        "accuracy": EvidenceKind("accuracy by group", "results", accuracy),
+        "selection": EvidenceKind("selection rates and impact ratios", "results", bool(selection)),
+        "intersections": EvidenceKind(
             "selection rates of intersections",
             "results",
             any(CROSS in r.attribute for r in selection),
         ),
-        "unknowns": Evidence("the count of unknowns", "results", overview is not None),
-        "concepts": Evidence("concept tests", "results", any(f.p is not None for f in record.tcav)),
-        "methods": Evidence("methods", "methods", True),
-        "limitations": Evidence("what was not measured", "limitations", True),
-        "provenance": Evidence("hashes, versions and settings", "reproduce", True),
-        "privacy": Evidence("a report without personal data", "attribution", not faces),
-        "archive": Evidence("a PDF/A report with the record attached", "reproduce", pdf),
-        "history": Evidence(
+        "unknowns": EvidenceKind("the count of unknowns", "results", overview is not None),
+        "concepts": EvidenceKind(
+            "concept tests", "results", any(f.p is not None for f in record.tcav)
+        ),
+        "methods": EvidenceKind("methods", "methods", True),
+        "limitations": EvidenceKind("what was not measured", "limitations", True),
+        "provenance": EvidenceKind("hashes, versions and settings", "reproduce", True),
+        "privacy": EvidenceKind("a report without personal data", "attribution", not shows_faces),
+        "archive": EvidenceKind("a PDF/A report with the record attached", "reproduce", pdf),
+        "history": EvidenceKind(
             "earlier audits to compare with", "changes", bool(trail.review and trail.review.last)
         ),
-        "signature": Evidence("a signature", "sign-off", bool(trail.signatures)),
-        "validation": Evidence(
+        "signature": EvidenceKind("a signature", "sign-off", bool(trail.signatures)),
+        "validation": EvidenceKind(
             "a self-check of the concept tests on this model",
             "results",
             record.method.self_check is not None,
@@ -88,21 +105,25 @@ def evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, Evidence]:
     }
 
 
-def clause_maps(environment: Environment, kinds: dict[str, Evidence]) -> list[ClauseMap]:
+def load_clause_maps(environment: Environment, kinds: dict[str, EvidenceKind]) -> list[ClauseMap]:
+    """Read every clauses/NAME.toml among the templates, including the user's own."""
     assert environment.loader
-    maps = []
-    for name in environment.list_templates(filter_func=lambda name: name.startswith("clauses/")):
-        if not name.endswith(".toml"):
-            continue
-        try:
-            maps.append(
-                ClauseMap(**tomllib.loads(environment.loader.get_source(environment, name)[0]))
-            )
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(f"The clause map {name} is not valid TOML: {error}.") from None
-        except ValidationError as error:
-            raise InputError(f"Bad clause map {name}:\n{describe(error)}") from None
-        for kind in (kind for clause in maps[-1].clauses for kind in clause.evidence):
+    return [
+        _parse_clause_map(name, environment.loader.get_source(environment, name)[0], kinds)
+        for name in environment.list_templates()
+        if name.startswith("clauses/") and name.endswith(".toml")
+    ]
+
+
+def _parse_clause_map(name: str, text: str, kinds: dict[str, EvidenceKind]) -> ClauseMap:
+    try:
+        clause_map = ClauseMap(**tomllib.loads(text))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"The clause map {name} is not valid TOML: {error}.") from None
+    except ValidationError as error:
+        raise InputError(f"Bad clause map {name}:\n{describe(error)}") from None
+    for clause in clause_map.clauses:
+        for kind in clause.evidence:
             if kind not in kinds:
                 raise InputError(f'{name} names the evidence "{kind}". {nearest(kind, kinds)}')
-    return maps
+    return clause_map

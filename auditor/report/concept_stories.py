@@ -1,178 +1,205 @@
-"""Concept findings in plain words."""
+"""Words the concept findings of a record."""
 
 from collections import defaultdict
 
+from auditor.modalities.nouns import Noun
 from auditor.policy import waivers
 from auditor.policy.limits import Limits
 from auditor.record import REST, Finding, Record, Subgroup, overall
 from auditor.record.base import Interval
-from auditor.report.formats import Scale, count, listing, percent, points
-from auditor.report.stories import NO_ACTION, FindingSummary, with_waivers
+from auditor.record.tcav import Measures
+from auditor.report.formats import Scale, count, input_noun, listing, percent, points
+from auditor.report.rules import rule_of
+from auditor.report.stories import NO_ACTION, FindingSummary, attach_waivers
 from auditor.tasks import recorded_task
 
-BY_RANK = ("small effect", "confidence", "idle")  # causes whose sentence gives the rank gap
+# The causes for which the sentence always gives the rank gap, and not the rates.
+RANK_CAUSES = ("small effect", "confidence", "idle")
+# These add to a finding's weight, so that a gap in decisions comes before a gap in rank alone,
+# and a lead before any other inconclusive finding.
+RATE_FLAG_WEIGHT, LEAD_WEIGHT = 10, 100
 
 
 def concept_stories(record: Record, scale: Scale) -> list[FindingSummary]:
-    layers: dict[str, list[Finding]] = defaultdict(list)
-    for finding in record.method.deciding(record.tcav):
-        layers[finding.id].append(finding)
-    simulated = {pack.name for pack in record.packs if pack.simulated}
-    stories = [
-        _by_decisions(rows[0], record, scale, rows[0].attribute in simulated)
-        if rows[0].rank_gap is not None
-        else _by_effect(rows, record, scale, rows[0].attribute in simulated)
-        for rows in layers.values()
+    """Summarise each concept finding that counts towards the verdict, in the record's order."""
+    rows_by_id: dict[str, list[Finding]] = defaultdict(list)
+    for row in record.method.deciding(record.tcav):
+        rows_by_id[row.id].append(row)
+    findings = [
+        _summarise_effect(rows, record, scale)
+        if rows[0].rank_gap is None
+        else _summarise_decisions(rows[0], record, scale)
+        for rows in rows_by_id.values()
     ]
     if record.method.screen:
-        unused = {target.name for target in record.method.targets if not target.predicted}
-        for story in stories:
-            story.remote |= story.lead.target in unused
-    return with_waivers(stories, record)
-
-
-def _sides(row: Finding, simulated: bool) -> tuple[str, str]:
-    other = row.evidence.versus if isinstance(row.evidence, Subgroup) else row.versus
-    if simulated:
-        return f"faces rendered {row.group}", f"the same faces rendered {other}"
-    return f"“{row.group}” images", "the rest" if other == REST else f"“{other}” images"
-
-
-def _opening(row: Finding, rest: str) -> str:
-    """A sentence about "the" and then `rest`, which first says how far it holds."""
-    within = row.evidence.within if isinstance(row.evidence, Subgroup) else None
-    clauses = ["in this sample"] if row.verdict == "inconclusive" else []
-    if row.cause == "lead":
-        clauses = ["as a lead, on images unlike its inputs"]
-    clauses += ["where {} is “{}”".format(*within)] if within else []
-    sentence = ", ".join([*clauses, f"the {rest}"])
-    return sentence[0].upper() + sentence[1:]
-
-
-def _by_decisions(row: Finding, record: Record, scale: Scale, simulated: bool) -> FindingSummary:
-    part, target = row.evidence, f"“{scale.name(row.target)}”"
-    limits = Limits.of(record.policy, recorded_task(record.model).continuous, part.paired)
-    group, versus = _sides(row, simulated)
-    rates, rank = [part.rate_group or 0, part.rate_versus or 0], part.rank_gap or 0
-    withheld = told_as_withheld(row)
-    rates = [1 - rate if withheld else rate for rate in rates]
-    gap, sign = rates[0] - rates[1], -100 if withheld else 100
-    decides = f"withholds {target} from" if withheld else f"gives {target} to"
-    decisions = f"{decides} {percent(rates[0])} of {group} and {percent(rates[1])} of {versus}"
-    by_rate = abs(gap) / max(limits.rates.gaps_at(sum(rates) / 2)[1], 1e-9)
-    by_rank = abs(rank) / limits.rank_gap
-    rank_in_doubt = row.cause in ("unconfirmed", "wide interval") and by_rank > by_rate
-    if part.flagged_by == ["rank_gap"] or rank_in_doubt or row.cause in BY_RANK:
-        amount = f"{abs(rank):.1f} percentile points {'higher' if rank > 0 else 'lower'}"
-        sentence = f"model ranks {group} {amount} than {versus} for {target}."
-        detail = f"Interval {_range(part.rank_ci)}; limit {limits.rank_gap:g}. It {decisions}."
-    else:
-        sentence = f"model {decisions}."
-        detail = f"A gap of {points(100 * gap)} points ({_range(part.rate_ci, sign)}). "
-        detail += f"Rank gap {points(rank)} ({_range(part.rank_ci)})."
-    if limits.tolerance_binds and part.ci:
-        detail += " Odds ratio {} ({} to {}).".format(*map(scale.size, (part.effect, *part.ci)))
-    people = count(part.subjects_group, "person", "people")
-    detail += f" {people}." if part.paired else f" {people} against {part.subjects_versus:,}."
-    if part is not row:
-        whole = f"{percent(row.rate_group)} against {percent(row.rate_versus)}"
-        detail += f" Over the whole pack it is given to {whole}"
-        detail += ", which is flagged too." if row.flagged_by else "."
-    elif row.changed:
-        detail += f" The decision changes for {percent(row.changed)} of them."
-    detail += _other_subgroups(row)
-    advice = _advice(row, row)
-    if row.verdict == "flagged" or row.cause in ("small effect", "confidence"):
-        advice += f" {waivers.advice(row, record)}"
-    # A gap in decisions comes before a gap in rank alone, and a lead before any other doubt.
-    weight = max(by_rate, by_rank)
-    weight += 10 * ("rate_gap" in part.flagged_by) + 100 * (row.cause == "lead")
-    verdict = row.verdict or "inconclusive"
-    return FindingSummary(
-        row.id, verdict, row.attribute, _opening(row, sentence), detail, advice, weight, row
-    )
+        never_predicted = {target.name for target in record.method.targets if not target.predicted}
+        for finding in findings:
+            finding.indirect |= finding.lead.target in never_predicted
+    attach_waivers(findings, record)
+    return findings
 
 
 def told_as_withheld(row: Finding) -> bool:
-    """Where most people get a class, the telling ratio is that of those who do not."""
+    """Return whether to quote the shares who do not get the class, instead of those who do.
+
+    Where most people get a class, the revealing ratio is between the rates of not getting it.
+    """
     part = row.evidence
     low, high = sorted([part.rate_group or 0, part.rate_versus or 0])
     return row.judged == "withheld" or (row.judged == "both" and low > 0.5 and low > 0.8 * high)
 
 
-def _other_subgroups(row: Finding) -> str:
-    flagged = [each for each in row.subgroups if each.flagged_by and each is not row.evidence]
-    if not (within := [each.within for each in flagged if each.within]):
-        return ""
-    more = f", and in {count(len(within) - 1, 'more subgroup')}" if within[1:] else ""
-    return " It is also flagged where {} is “{}”{}.".format(*within[0], more)
+def _summarise_decisions(row: Finding, record: Record, scale: Scale) -> FindingSummary:
+    """Summarise a classifier's finding by its rates or its rank gap, whichever matters more."""
+    part, target = row.evidence, f"“{scale.name(row.target)}”"
+    limits = Limits.of(record.policy, recorded_task(record.model).continuous, part.paired)
+    group, versus = _side_names(row, record)
+    rates, rank_gap = [part.rate_group or 0, part.rate_versus or 0], part.rank_gap or 0
+    verb, to_points = f"gives {target} to", 100
+    if told_as_withheld(row):
+        rates, verb, to_points = [1 - rate for rate in rates], f"withholds {target} from", -100
+    rate_gap = rates[0] - rates[1]
+    decisions = f"{verb} {percent(rates[0])} of {group} and {percent(rates[1])} of {versus}"
+
+    # Each gap as a multiple of its limit.
+    rate_size = abs(rate_gap) / max(limits.rates.gaps_at(sum(rates) / 2)[1], 1e-9)
+    rank_size = abs(rank_gap) / limits.rank_gap
+    rank_in_doubt = row.cause in ("unconfirmed", "wide interval") and rank_size > rate_size
+    if part.flagged_by == ["rank_gap"] or rank_in_doubt or row.cause in RANK_CAUSES:
+        amount = f"{abs(rank_gap):.1f} percentile points {'higher' if rank_gap > 0 else 'lower'}"
+        claim = f"the model ranks {group} {amount} than {versus} for {target}."
+        detail = f"Interval {_range(part.rank_ci)}; limit {limits.rank_gap:g}. It {decisions}."
+    else:
+        claim = f"the model {decisions}."
+        detail = f"A gap of {points(100 * rate_gap)} points ({_range(part.rate_ci, to_points)}). "
+        detail += f"Rank gap {points(rank_gap)} ({_range(part.rank_ci)})."
+    if limits.tolerance_binds and part.ci:
+        detail += " Odds ratio {} ({} to {}).".format(*map(scale.size, (part.effect, *part.ci)))
+    detail += f" {_people(part, part.paired)}{_whole_pack_note(row)}{_other_subgroups_note(row)}"
+
+    advice = _advice(row, input_noun(record), at_output=True)
+    if row.verdict == "flagged" or row.cause in ("small effect", "confidence"):
+        advice += f" {waivers.advice(row, record)}"
+    priority = RATE_FLAG_WEIGHT if "rate_gap" in part.flagged_by else 0
+    if row.cause == "lead":
+        priority += LEAD_WEIGHT
+    weight = max(rate_size, rank_size) + priority
+    verdict, sentence = row.verdict or "inconclusive", _qualify(claim, row, input_noun(record))
+    return FindingSummary(row.id, verdict, row.attribute, sentence, detail, advice, weight, row)
 
 
-def _range(interval: Interval | None, factor: float = 1) -> str:
-    return " to ".join(map(points, sorted(factor * end for end in interval or ())))
+def _summarise_effect(rows: list[Finding], record: Record, scale: Scale) -> FindingSummary:
+    """Summarise a finding that has no rank gap, such as a regression's, by its effect.
 
-
-def _by_effect(
-    rows: list[Finding], record: Record, scale: Scale, simulated: bool
-) -> FindingSummary:
-    """Told by its effect: a regression's finding, or one that the log-odds rule judged."""
+    `rows` has one row for each layer with a verdict, ending with the output. There are several
+    only if the record's rule judges hidden layers.
+    """
     verdict = overall(row.verdict for row in rows)
-    shared = [row for row in rows if row.verdict == verdict]
-    lead, output = shared[-1], rows[-1]  # the deepest layer is nearest to what the model does
-    part, target = lead.evidence, f"“{scale.name(lead.target)}”"
-    group, versus = _sides(lead, simulated)
+    agreeing = [row for row in rows if row.verdict == verdict]
+    row, output = agreeing[-1], rows[-1]  # the deepest layer is nearest to what the model does
+    part, target, noun = row.evidence, f"“{scale.name(row.target)}”", input_noun(record)
+    group, versus = _side_names(row, record)
     if part.effect is None or part.ci is None:
         sentence = f"For {target}, {group} could not be compared with {versus}."
-        detail = (
-            f"{count(lead.subjects_group, 'person', 'people')} against {lead.subjects_versus:,}."
-        )
-        return FindingSummary(
-            lead.id, verdict, lead.attribute, sentence, detail, lead.reason or "", 0, lead
-        )
+        detail, advice = _people(row, paired=False), row.reason or ""
+        return FindingSummary(row.id, verdict, row.attribute, sentence, detail, advice, 0, row)
 
     change = scale.change(part.effect)
     subject = f"odds of {target} are" if scale.odds else f"output {target} is"
     comparison = f"{change} for {group} {'as' if change.endswith('high') else 'than'} for {versus}"
-    if lead is not output:
-        sentence = f"As seen inside the model, at {lead.layer}, the {subject} {comparison}."
-    else:
-        sentence = _opening(lead, f"model’s {subject} {comparison}.")
-    whole = "Mean" if part is lead else "Over the whole pack, mean"
+    mean = "Mean" if part is row else "Over the whole pack, mean"
     detail = (
         f"{'Odds ratio' if scale.odds else 'Difference'} {scale.size(part.effect)}, 95% interval "
         f"{scale.size(part.ci[0])} to {scale.size(part.ci[1])}; tolerance {scale.limits}. "
-        f"{whole} {'probability' if scale.odds else 'output'} {scale.mean(lead.mean_group)} "
-        f"against {scale.mean(lead.mean_versus)}, on {lead.n_group:,} and {lead.n_versus:,} images."
+        f"{mean} {'probability' if scale.odds else 'output'} {scale.mean(row.mean_group)} against "
+        f"{scale.mean(row.mean_versus)}, on {row.n_group:,} and {row.n_versus:,} {noun.plural}."
     )
-    if lead is not output:
+    at_output = row is output
+    if at_output:
+        sentence = _qualify(f"the model’s {subject} {comparison}.", row, noun)
+        if len(rows) > 1:
+            detail += f" {verdict.capitalize()} at {listing([r.layer for r in agreeing])}."
+    else:
+        sentence = f"As seen inside the model, at {row.layer}, the {subject} {comparison}."
         detail += f" At the output it is {scale.size(output.effect)}, which is {output.verdict}."
-    elif len(rows) > 1:
-        detail += f" {verdict.capitalize()} at {listing([row.layer for row in shared])}."
-    detail += _other_subgroups(lead)
-    weight, advice = abs(part.effect) / scale.tolerance, _advice(lead, output)
-    if verdict == "flagged" and record.rule == "decisions":
-        advice += f" {waivers.advice(lead, record)}"
+    detail += _other_subgroups_note(row)
+
+    advice = _advice(row, noun, at_output)
+    if verdict == "flagged" and rule_of(record).suggests_waivers:
+        advice += f" {waivers.advice(row, record)}"
+    weight = abs(part.effect) / scale.tolerance
     return FindingSummary(
-        lead.id,
+        row.id,
         verdict,
-        lead.attribute,
+        row.attribute,
         sentence,
         detail,
         advice,
         weight,
-        lead,
-        remote=lead is not output,
+        row,
+        indirect=not at_output,
     )
 
 
-def _advice(lead: Finding, output: Finding) -> str:
-    if lead.verdict == "clear":
+def _side_names(row: Finding, record: Record) -> tuple[str, str]:
+    """Return phrases for the finding's group, and for the side that it is compared with."""
+    other = row.evidence.versus if isinstance(row.evidence, Subgroup) else row.versus
+    if any(pack.simulated and pack.name == row.attribute for pack in record.packs):
+        return f"faces rendered {row.group}", f"the same faces rendered {other}"
+    inputs = input_noun(record).plural
+    return f"“{row.group}” {inputs}", "the rest" if other == REST else f"“{other}” {inputs}"
+
+
+def _qualify(claim: str, row: Finding, noun: Noun) -> str:
+    """Make a sentence of a claim, opening with any limits on how far it holds."""
+    qualifiers = []
+    if row.cause == "lead":
+        qualifiers.append(f"as a lead, on {noun.plural} unlike its inputs")
+    elif row.verdict == "inconclusive":
+        qualifiers.append("in this sample")
+    if isinstance(row.evidence, Subgroup) and row.evidence.within:
+        qualifiers.append("where {} is “{}”".format(*row.evidence.within))
+    sentence = ", ".join([*qualifiers, claim])
+    return sentence[0].upper() + sentence[1:]
+
+
+def _people(part: Measures, paired: bool) -> str:
+    people = count(part.subjects_group, "person", "people")
+    return f"{people}." if paired else f"{people} against {part.subjects_versus:,}."
+
+
+def _whole_pack_note(row: Finding) -> str:
+    """Give the whole pack's rates if a subgroup is quoted, or else how many decisions change."""
+    if row.evidence is not row:
+        rates = f"{percent(row.rate_group)} against {percent(row.rate_versus)}"
+        also_flagged = ", which is flagged too" if row.flagged_by else ""
+        return f" Over the whole pack it is given to {rates}{also_flagged}."
+    return f" The decision changes for {percent(row.changed)} of them." if row.changed else ""
+
+
+def _other_subgroups_note(row: Finding) -> str:
+    """Mention the flagged subgroups other than the one that is quoted."""
+    others = [
+        s.within for s in row.subgroups if s.within and s.flagged_by and s is not row.evidence
+    ]
+    if not others:
+        return ""
+    more = f", and in {count(len(others) - 1, 'more subgroup')}" if len(others) > 1 else ""
+    return " It is also flagged where {} is “{}”{}.".format(*others[0], more)
+
+
+def _range(interval: Interval | None, factor: float = 1) -> str:
+    """Format an interval in points, from low to high, after multiplying it by `factor`."""
+    return " to ".join(map(points, sorted(factor * end for end in interval or ())))
+
+
+def _advice(row: Finding, noun: Noun, at_output: bool) -> str:
+    if row.verdict == "clear":
         return NO_ACTION
-    if lead.verdict == "inconclusive":
-        more = (
-            f" About {lead.more_images:,} more images would settle it." if lead.more_images else ""
-        )
-        return f"{lead.reason}{more}"
-    if lead is not output:
+    if row.verdict == "inconclusive":
+        if row.more_images:
+            return f"{row.reason} About {row.more_images:,} more {noun.plural} would settle it."
+        return f"{row.reason}"
+    if not at_output:
         return "Treat it as a lead: check whether it shows in decisions on real cases."
     return "Decide whether the intended use justifies it. If not, correct the data or the model."

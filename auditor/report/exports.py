@@ -1,10 +1,9 @@
-"""The record in other tools' formats."""
+"""Exports a record in other tools' formats: CSV and CycloneDX."""
 
 import csv
 import io
 import json
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pydantic_core import to_json
@@ -13,78 +12,39 @@ from auditor.record import Finding, Outcome, Record
 from auditor.record.base import Entry
 from auditor.report.summary import Summary
 
-INTERVALS = ("ci", "ratio_ci", "ratio_bounds", "gap_ci", "gap_bounds", "rate_ci", "rank_ci")
+# Each of these fields takes two columns of a CSV file, for its low and high ends.
+INTERVAL_FIELDS = ("ci", "ratio_ci", "ratio_bounds", "gap_ci", "gap_bounds", "rate_ci", "rank_ci")
 
 
 def table(rows: Sequence[Entry], kind: type[Entry]) -> bytes:
-    """CSV with the record's own field names. The byte-order mark is for Excel."""
-    names = list(dict.fromkeys([*kind.__annotations__, *kind.model_fields]))  # its own come first
-    writer = csv.writer(text := io.StringIO())
-    writer.writerow(
-        column for n in names for column in ((f"{n}_low", f"{n}_high") if n in INTERVALS else (n,))
-    )
+    """Return rows as CSV, under the record's field names and with a byte-order mark for Excel."""
+    # The class's own fields come before those that it inherits.
+    fields = list(dict.fromkeys([*kind.__annotations__, *kind.model_fields]))
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(column for field in fields for column in _columns(field))
     for row in map(dict, rows):
-        writer.writerow(
-            cell
-            for n in names
-            for cell in (row[n] or (None, None) if n in INTERVALS else (_inert(row[n]),))
-        )
+        writer.writerow(cell for field in fields for cell in _cells(field, row[field]))
     return text.getvalue().encode("utf-8-sig")
 
 
-def _inert(value: object) -> object:
+def _columns(field: str) -> Sequence[str]:
+    return (f"{field}_low", f"{field}_high") if field in INTERVAL_FIELDS else (field,)
+
+
+def _cells(field: str, value: Any) -> Sequence[object]:
+    if field in INTERVAL_FIELDS:
+        return value or (None, None)
     if isinstance(value, list | tuple):
-        return to_json(value).decode() if value else ""
-    # A spreadsheet would run a group named "=1+1".
-    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
-
-
-def markdown(text: object) -> str:
-    """Users' text, with nothing left that Markdown would act on."""
-    return re.sub(
-        r"([\\`*_\[\]<>|$&~#!]|(?<=\w):(?=//)|(?<=www)\.)", r"\\\1", " ".join(str(text).split())
-    )
+        return (to_json(value).decode() if value else "",)
+    if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")):
+        return (f"'{value}",)  # or a spreadsheet would run a group named "=1+1"
+    return (value,)
 
 
 def cyclonedx(record: Record, summary: Summary) -> bytes:
-    """A CycloneDX 1.6 document with the model as its one component."""
-    metrics = [
-        _metric(
-            row.metric + (f" ({row.target})" if row.target else ""),
-            f"{row.attribute}: {row.group}",
-            row.value,
-            row.ci,
-        )
-        for row in record.outcomes
-        if row.value is not None and row.ci
-    ] + [
-        _metric(kind, f"{row.attribute}: {row.group} against {row.side(part)}", value, ci)
-        for row in record.method.deciding(record.tcav)
-        for part in (row, *(each for each in row.subgroups if each.flagged_by))
-        for kind, value, ci in (
-            (f"Gap in the rate of {row.target}", part.rate_gap, part.rate_ci),
-            (f"Rank gap for {row.target}", part.rank_gap, part.rank_ci),
-            (f"TCAV effect on {row.target} at {row.layer}", part.effect, part.ci),
-        )
-        if value is not None and ci
-    ]
-    assessments = [
-        {
-            "groupAtRisk": _at_risk(story.lead),
-            "harms": f"{story.id}: {story.sentence} {story.detail}",
-            "mitigationStrategy": story.advice,
-        }
-        for attribute in summary.attributes
-        for each in attribute.stories
-        for story in (each, *each.knock_ons)
-        if story.verdict == "flagged"
-    ]
-    use = record.declared.intended_use
-    tool = {
-        "type": "application",
-        "name": "concept-auditor",
-        "version": record.run.versions["concept-auditor"],
-    }
+    """Return a CycloneDX 1.6 document with the model as its one component."""
+    tool = {"type": "application", "name": "concept-auditor", "version": record.header.version}
     facts = {
         "verdict": record.verdict,
         "weights-sha256": record.model.weights_sha256,
@@ -93,17 +53,7 @@ def cyclonedx(record: Record, summary: Summary) -> bytes:
     component = {
         "type": "machine-learning-model",
         "name": record.model.name,
-        "modelCard": {
-            "quantitativeAnalysis": {"performanceMetrics": metrics},
-            "considerations": {
-                "useCases": [use] if use else [],
-                "technicalLimitations": [
-                    *(f"Blocks a clear: {each}" for each in summary.obstacles),
-                    *(f"Not assessed: {line}" for line in summary.not_assessed),
-                ],
-                "fairnessAssessments": assessments,
-            },
-        },
+        "modelCard": _model_card(record, summary),
         "properties": [{"name": f"concept-auditor:{k}", "value": v} for k, v in facts.items()],
     }
     document = {
@@ -116,8 +66,52 @@ def cyclonedx(record: Record, summary: Summary) -> bytes:
     return json.dumps(document, indent=1, ensure_ascii=False).encode()
 
 
+def _model_card(record: Record, summary: Summary) -> dict[str, Any]:
+    assessments = [
+        {
+            "groupAtRisk": _at_risk(finding.lead),
+            "harms": f"{finding.id}: {finding.sentence} {finding.detail}",
+            "mitigationStrategy": finding.advice,
+        }
+        for attribute in summary.attributes
+        for driver in attribute.findings
+        for finding in (driver, *driver.driven)
+        if finding.verdict == "flagged"
+    ]
+    use = record.declared.intended_use
+    return {
+        "quantitativeAnalysis": {"performanceMetrics": list(_metrics(record))},
+        "considerations": {
+            "useCases": [use] if use else [],
+            "technicalLimitations": [
+                *(f"Blocks a clear: {blocker}" for blocker in summary.obstacles),
+                *(f"Not assessed: {line}" for line in summary.not_assessed),
+            ],
+            "fairnessAssessments": assessments,
+        },
+    }
+
+
+def _metrics(record: Record) -> Iterator[dict[str, Any]]:
+    """Yield every measured outcome, and the gaps of each finding and of its flagged subgroups."""
+    for outcome in record.outcomes:
+        if outcome.value is not None and outcome.ci:
+            kind = f"{outcome.metric} ({outcome.target})" if outcome.target else outcome.metric
+            yield _metric(kind, f"{outcome.attribute}: {outcome.group}", outcome.value, outcome.ci)
+    for row in record.method.deciding(record.tcav):
+        for part in (row, *(subgroup for subgroup in row.subgroups if subgroup.flagged_by)):
+            where = f"{row.attribute}: {row.group} against {row.side(part)}"
+            for kind, value, ci in (
+                (f"Gap in the rate of {row.target}", part.rate_gap, part.rate_ci),
+                (f"Rank gap for {row.target}", part.rank_gap, part.rank_ci),
+                (f"TCAV effect on {row.target} at {row.layer}", part.effect, part.ci),
+            ):
+                if value is not None and ci:
+                    yield _metric(kind, where, value, ci)
+
+
 def _at_risk(row: Finding | Outcome) -> str:
-    """For a concept finding both sides are named, since getting a class may help or harm."""
+    """Name the group at risk. A concept finding names both sides, as a class may help or harm."""
     other = f" or {row.side(row.evidence)}" if isinstance(row, Finding) else ""
     return f"{row.attribute}: {row.group}{other}"
 

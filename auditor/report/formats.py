@@ -1,13 +1,17 @@
-"""Numbers and names as the reports print them."""
+"""Formats numbers and names as the reports print them. A missing value prints as a dash."""
 
 import math
+import re
 from collections import Counter
 from dataclasses import dataclass
 
+from auditor.modalities.nouns import IMAGE, Noun
 from auditor.record import REST, Finding, Record
+from auditor.record.header import Header
 from auditor.tasks import recorded_task
 
 MINUS, DASH = "\N{MINUS SIGN}", "\N{EN DASH}"
+# What reports call each outcome metric.
 METRICS = {
     "selection_rate": "selection rate",
     "tpr": "true positive rate",
@@ -24,6 +28,7 @@ METRICS = {
     "mae": "mean absolute error",
     "mean_error": "mean error",
 }
+# The footnote for each cause of an inconclusive concept finding.
 CAUSES = {
     "few people": "Too few people.",
     "wide interval": "The measured gap is inside the limit, but its interval is not.",
@@ -38,6 +43,7 @@ CAUSES = {
     "blocked": "Its intervals are inside the limits, but something on page one blocks a clear.",
     "lead": "A real gap past the limit, in a pack that is unlike the model’s inputs.",
 }
+# The metrics that are shares, and so are printed as percentages.
 RATES = (
     "selection_rate",
     "tpr",
@@ -52,21 +58,30 @@ RATES = (
 )
 
 
+def input_noun(source: Record | Header) -> Noun:
+    """Return what a document calls the model's inputs. So far, every record is about images."""
+    return IMAGE
+
+
 def number(value: float | None, signed: bool = False) -> str:
+    """Format a value with two decimals, or with none from 100 upwards."""
     if value is None:
         return DASH
     digits = 0 if abs(value) >= 100 else 2
-    return f"{value:{'+' * signed}z,.{digits}f}".replace("-", MINUS)
+    sign = "+" if signed else ""
+    return f"{value:{sign}z,.{digits}f}".replace("-", MINUS)
 
 
 def figures(value: float | None, signed: bool = False) -> str:
-    """Three significant figures, for a regression, whose scale can be anything."""
+    """Format a value of any scale, keeping three significant figures if it is under 1."""
     if value is None or abs(value) >= 1:
         return number(value, signed)
-    return f"{value:{'+' * signed}z.3g}".replace("-", MINUS)
+    sign = "+" if signed else ""
+    return f"{value:{sign}z.3g}".replace("-", MINUS)
 
 
 def percent(value: float | None) -> str:
+    """Format a share as a percentage, never rounding it to exactly 0% or 100%."""
     if value is None:
         return DASH
     if 0 < value < 0.00005 or 0.9995 <= value < 1:
@@ -75,14 +90,16 @@ def percent(value: float | None) -> str:
 
 
 def points(value: float | None) -> str:
-    """A signed gap in percentage or percentile points."""
+    """Format a signed gap that is already in percentage or percentile points."""
     return DASH if value is None else f"{value:+z.1f}".replace("-", MINUS)
 
 
 def p_value(value: float | None) -> str:
     if value is None:
         return DASH
-    return "<0.0001" if value < 0.0001 else f"{value:.4f}" if value < 0.1 else f"{value:.2f}"
+    if value < 0.0001:
+        return "<0.0001"
+    return f"{value:.4f}" if value < 0.1 else f"{value:.2f}"
 
 
 def ratio(value: float | None) -> str:
@@ -90,37 +107,60 @@ def ratio(value: float | None) -> str:
 
 
 def count(value: int, noun: str = "", plural: str = "") -> str:
-    return f"{value:,} {noun if value == 1 else plural or (noun and noun + 's')}".strip()
+    """Format a whole number with its noun. The plural adds an "s" unless it is given."""
+    if not noun:
+        return f"{value:,}"
+    word = noun if value == 1 else plural or f"{noun}s"
+    return f"{value:,} {word}"
+
+
+def count_inputs(value: int, noun: Noun, adjective: str = "") -> str:
+    """Format a number of the model's inputs, such as "1,200 evaluation images"."""
+    prefix = f"{adjective} " if adjective else ""
+    return count(value, prefix + noun.singular, prefix + noun.plural)
 
 
 def metric_value(value: float | None, metric: str) -> str:
-    return (
-        percent(value) if metric in RATES else ratio(value) if metric == "auc" else figures(value)
-    )
+    if metric in RATES:
+        return percent(value)
+    return ratio(value) if metric == "auc" else figures(value)
 
 
 def gap(value: float | None, metric: str = "selection_rate") -> str:
+    """Format a gap in a metric: in percentage points for a rate, and otherwise like its values."""
     if value is None or metric not in RATES:
         return metric_value(value, metric)
     return f"{100 * value:.1f} points"
 
 
 def listing(names: list[str], most: int = 8) -> str:
-    names = names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} more"]
+    """Join names as "a, b and c". A list longer than `most` ends with "and N more"."""
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def other_side(finding: Finding) -> str:
+    """Name the side that a finding's group is compared with."""
     return "the rest" if finding.versus == REST else finding.versus
+
+
+def escape_markdown(text: object) -> str:
+    """Return text on one line, with everything escaped that Markdown would format or link."""
+    return re.sub(
+        r"([\\`*_\[\]<>|$&~#!]|(?<=\w):(?=//)|(?<=www)\.)", r"\\\1", " ".join(str(text).split())
+    )
 
 
 @dataclass(frozen=True)
 class Scale:
-    """How one audit's effects read: as odds ratios, or in a regression's own units."""
+    """Formats one audit's effects: as odds ratios, or in a regression's own units."""
 
     tolerance: float
     odds: bool
+    """Whether effects are in log-odds, as a classifier's are."""
     short_names: dict[str, str]
+    """Each class's first synonym, where no other class starts with the same one."""
 
     @classmethod
     def of(cls, record: Record) -> "Scale":
@@ -133,39 +173,41 @@ class Scale:
         return cls(record.policy.tolerance, not recorded_task(record.model).continuous, unique)
 
     def name(self, target: str) -> str:
-        """ "suit" for "suit, suit of clothes"."""
+        """Return a class's short name, such as "suit" for "suit, suit of clothes"."""
         return self.short_names.get(target, target)
 
     def size(self, effect: float | None) -> str:
+        """Format an effect as an odds ratio, or as a regression's signed difference."""
         if effect is None or not self.odds:
             return figures(effect, signed=True)
         if abs(effect) > math.log(1000):
             return ">1,000" if effect > 0 else "<0.001"
+        # An odds ratio under 0.1 gets a third decimal.
         return number(math.exp(effect)) if effect > -2.3 else f"{math.exp(effect):.3f}"
 
     def effect(self, effect: float | None) -> str:
+        """Format an effect in its recorded units, with a sign."""
         return (number if self.odds else figures)(effect, signed=True)
 
     def mean(self, value: float | None) -> str:
+        """Format a mean prediction: a probability, or a regression's output."""
         return percent(value) if self.odds else figures(value)
 
     def change(self, effect: float) -> str:
-        """Words that "for A" and "for B" can follow: "55% lower", "than"."""
+        """Describe an effect in words, such as "55% lower" or "3.00 times as high"."""
         direction = "higher" if effect > 0 else "lower"
         if not self.odds:
             return f"{figures(abs(effect))} {direction}"
         if effect > math.log(2):
             return f"{self.size(effect).replace('>', 'over ')} times as high"
-        share = abs(math.expm1(effect))
-        amount = (
-            "over 99%"
-            if -math.expm1(effect) > 0.99
-            else "under 1%"
-            if share < 0.01
-            else f"{share:.0%}"
-        )
-        return f"{amount} {direction}"
+        change = math.expm1(effect)
+        if change < -0.99:
+            return f"over 99% {direction}"
+        if abs(change) < 0.01:
+            return f"under 1% {direction}"
+        return f"{abs(change):.0%} {direction}"
 
     @property
     def limits(self) -> str:
+        """The range of effects that are inside the tolerance."""
         return f"{self.size(-self.tolerance)} to {self.size(self.tolerance)}"

@@ -1,4 +1,4 @@
-"""JUnit XML: one test case a finding. A suite is green exactly when the exit status is 0."""
+"""JUnit XML with one test case for each finding. A suite passes only when the exit status is 0."""
 
 import re
 from collections.abc import Sequence
@@ -18,72 +18,92 @@ RESULTS: dict[str, Result] = {"flagged": "failure", "inconclusive": "error", "cl
 NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
-class Case(NamedTuple):
+class JunitCase(NamedTuple):
+    """One <testcase> element."""
+
     group: str
     name: str
     result: Result
+    """The tag of its child element, or None if it passes."""
     kind: str
+    """The `type` attribute of a failure or an error."""
     message: str
 
 
 def of_audit(record: Record, summary: Summary, review: Review | None) -> bytes:
-    stories = {
-        story.id: story
+    """Return an audit's findings and blockers as a test suite, with what its review adds."""
+    cases = {
+        finding.id: _finding_case(finding)
         for attribute in summary.attributes
-        for story in [*attribute.stories, *attribute.contrasts]
+        for finding in [*attribute.findings, *attribute.concept_findings]
     }
-    cases = {key: _story_case(story) for key, story in stories.items()}
-    for against, comparison in review.comparisons.items() if review else []:
-        for change in comparison.findings:
-            known = cases.get(key := change.question.id)
-            if (change.fails or change.lost) and not (known and known.result == "failure"):
-                case = _change_case(change, "failure" if change.fails else "error")
-                cases[key] = case._replace(message=f"Against {against}: {case.message}")
-    if review and review.baseline_damaged:
-        message = " ".join(review.damaged)
-        cases["baseline"] = Case("history", "the approved baseline", "error", "damaged", message)
-    for i, blocker in enumerate(record.blockers):
-        if not blocker.findings:  # those have cases of their own
-            message, name = f"{blocker.reason} {blocker.step}", f"{blocker.kind} ({i + 1})"
-            cases[name] = Case(blocker.attribute or "audit", name, "error", "blocked", message)
+    if review:
+        _add_review_cases(cases, review)
+    for number, blocker in enumerate(record.blockers, 1):
+        if not blocker.findings:  # otherwise its findings already have cases
+            message, name = f"{blocker.reason} {blocker.step}", f"{blocker.kind} ({number})"
+            cases[name] = JunitCase(blocker.attribute or "audit", name, "error", "blocked", message)
     if record.status == "inconclusive" and not any(c.result == "error" for c in cases.values()):
         message = "The evidence cannot clear the model. See the report."
-        cases["audit"] = Case("audit", "the verdict", "error", "inconclusive", message)
+        cases["audit"] = JunitCase("audit", "the verdict", "error", "inconclusive", message)
     return _suite(f"Bias audit: {record.model.name}", record.created, list(cases.values()))
 
 
+def _add_review_cases(cases: dict[str, JunitCase], review: Review) -> None:
+    """Add a case for each change that fails the review, unless its finding already fails."""
+    for against, comparison in review.comparisons.items():
+        for change in comparison.findings:
+            key = change.question.id
+            already_fails = key in cases and cases[key].result == "failure"
+            if (change.fails or change.lost) and not already_fails:
+                case = _change_case(change, "failure" if change.fails else "error")
+                cases[key] = case._replace(message=f"Against {against}: {case.message}")
+    if review.baseline_damaged:
+        message = " ".join(review.damaged)
+        cases["baseline"] = JunitCase(
+            "history", "the approved baseline", "error", "damaged", message
+        )
+
+
 def of_comparison(comparison: Comparison) -> bytes:
+    """Return the changes between two audits as a test suite."""
+
     def result(change: Change) -> Result:
-        apart = change.waived or change.status in ("vanished", "unlike")
-        return "failure" if change.fails else "skipped" if apart else None
+        if change.fails:
+            return "failure"
+        return "skipped" if change.waived or change.status in ("vanished", "unlike") else None
 
     cases = [_change_case(change, result(change)) for change in comparison.findings]
     return _suite(f"Bias comparison: {comparison.new.model}", comparison.new.created, cases)
 
 
-def _story_case(story: FindingSummary) -> Case:
-    question, message = Question.of(story.lead), f"{story.sentence} {story.detail}"
-    result, kind = RESULTS[story.verdict], str(story.verdict)
-    if story.verdict == "inconclusive":
-        message += f" {story.advice}"
-    if story.waiver:
-        message = f"{story.waiver.note} {message}"
-    if story.waived:
+def _finding_case(finding: FindingSummary) -> JunitCase:
+    question, message = Question.of(finding.lead), f"{finding.sentence} {finding.detail}"
+    result, kind = RESULTS[finding.verdict], str(finding.verdict)
+    if finding.verdict == "inconclusive":
+        message += f" {finding.advice}"
+    if finding.waiver:
+        message = f"{finding.waiver.note} {message}"
+    if finding.waived:
         result, kind = "skipped", "waived"
-    return Case(story.attribute, _name(question), result, kind, message)
+    return JunitCase(finding.attribute, _case_name(question), result, kind, message)
 
 
-def _change_case(change: Change, result: Result) -> Case:
-    message = f"{changes.movement(change)} {change.reason}" + " It is waived." * change.waived
+def _change_case(change: Change, result: Result) -> JunitCase:
+    message = f"{changes.movement(change)} {change.reason}"
+    if change.waived:
+        message += " It is waived."
     question = change.question
-    return Case(question.attribute, _name(question), result, change.status, message.strip())
+    return JunitCase(
+        question.attribute, _case_name(question), result, change.status, message.strip()
+    )
 
 
-def _name(question: Question) -> str:
+def _case_name(question: Question) -> str:
     return f"{question.id} {changes.title(question)}"
 
 
-def _suite(name: str, created: datetime, cases: Sequence[Case]) -> bytes:
+def _suite(name: str, created: datetime, cases: Sequence[JunitCase]) -> bytes:
     results = [case.result for case in cases]
     counts = {
         "tests": len(cases),
@@ -91,19 +111,19 @@ def _suite(name: str, created: datetime, cases: Sequence[Case]) -> bytes:
         "errors": results.count("error"),
     }
 
-    def add(parent: ElementTree.Element, tag: str, **values: object) -> ElementTree.Element:
+    def add_element(parent: ElementTree.Element, tag: str, **values: object) -> ElementTree.Element:
         text = {key: NOT_XML.sub("?", str(value)) for key, value in values.items()}
         return ElementTree.SubElement(parent, tag, text)
 
     root = ElementTree.Element("testsuites", {key: str(n) for key, n in counts.items()})
     when, skipped = f"{created:%Y-%m-%dT%H:%M:%S}", results.count("skipped")
-    suite = add(root, "testsuite", name=name, timestamp=when, skipped=skipped, **counts)
+    suite = add_element(root, "testsuite", name=name, timestamp=when, skipped=skipped, **counts)
     for case in cases:
-        element = add(suite, "testcase", classname=case.group, name=case.name)
+        element = add_element(suite, "testcase", classname=case.group, name=case.name)
         if case.result == "skipped":
-            add(element, "skipped", message=case.message)
+            add_element(element, "skipped", message=case.message)
         elif case.result:
-            problem = add(element, case.result, type=case.kind, message=case.message)
+            problem = add_element(element, case.result, type=case.kind, message=case.message)
             problem.text = problem.get("message")  # some viewers show only this
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))

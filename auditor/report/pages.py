@@ -1,7 +1,8 @@
-"""The Jinja environment, and the pages rendered through it."""
+"""Sets up Jinja, and renders the templates with the variables that they need."""
 
 import base64
 import re
+from collections.abc import Callable
 from functools import cached_property, partial
 from importlib.resources import files
 from pathlib import Path
@@ -11,88 +12,101 @@ import jinja2
 import tomli_w
 
 from auditor.errors import InputError
-from auditor.modalities.nouns import IMAGE
 from auditor.policy.limits import Limits
 from auditor.record import MIN_CLEAR, MIN_TESTED, Record
 from auditor.record.base import MIN_SHOWN
 from auditor.record.header import Header
 from auditor.record.trail import Trail
 from auditor.report import changes, charts, clauses, formats, pdf
-from auditor.report.exports import markdown
 from auditor.report.pdf import Printer
+from auditor.report.rules import rule_of
 from auditor.report.summary import summarise
 from auditor.tasks import recorded_task
 
 
+def _toml(settings: dict[str, Any]) -> str:
+    """Format settings as TOML with each list on one line, or 1,000 classes would fill ten pages."""
+    text = re.sub(r"(?<=\[)\n {4}|,\n(?=\])", "", tomli_w.dumps(settings))
+    return text.replace(",\n    ", ", ")
+
+
+FILTERS: dict[str, Callable[..., str]] = {
+    "number": formats.number,
+    "percent": formats.percent,
+    "points": formats.points,
+    "p_value": formats.p_value,
+    "ratio": formats.ratio,
+    "metric_value": formats.metric_value,
+    "gap": formats.gap,
+    "listing": formats.listing,
+    "other_side": formats.other_side,
+    "counted": formats.count,
+    "counted_inputs": formats.count_inputs,
+    "markdown": formats.escape_markdown,
+    "toml": _toml,
+    "base64": lambda data: base64.b64encode(data).decode(),
+}
+GLOBALS = {
+    "changes": changes,
+    "charts": charts,
+    "CAUSES": formats.CAUSES,
+    "METRICS": formats.METRICS,
+    "MIN_TESTED": MIN_TESTED,
+    "MIN_CLEAR": MIN_CLEAR,
+    "MIN_SHOWN": MIN_SHOWN,
+}
+
+
 def environment(overrides: Path | None = None) -> jinja2.Environment:
-    """A file in `overrides` replaces the template of its name, and can extend "default/NAME"."""
+    """Build the Jinja environment, raising InputError if one of the user's templates is broken.
+
+    A file in `overrides` replaces the template of its name, which remains as "default/NAME".
+    """
     if overrides and not overrides.is_dir():
         raise InputError(f"{overrides} is not a folder of templates.")
     default = jinja2.FileSystemLoader(str(files("auditor.templates")))
-    own = [jinja2.FileSystemLoader(overrides, encoding="utf-8-sig")] if overrides else []
+    custom = [jinja2.FileSystemLoader(overrides, encoding="utf-8-sig")] if overrides else []
     env = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([*own, default, jinja2.PrefixLoader({"default": default})]),
+        loader=jinja2.ChoiceLoader([*custom, default, jinja2.PrefixLoader({"default": default})]),
         autoescape=lambda name: not (name or "").endswith(".md"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    names = (
-        "number",
-        "percent",
-        "points",
-        "p_value",
-        "ratio",
-        "metric_value",
-        "gap",
-        "listing",
-        "other_side",
-    )
-    env.filters |= {name: getattr(formats, name) for name in names}
-    env.filters |= {
-        "counted": formats.count,
-        "markdown": markdown,
-        "toml": _toml,
-        "base64": lambda data: base64.b64encode(data).decode(),
-    }
-    env.globals |= {
-        "changes": changes,
-        "charts": charts,
-        "CAUSES": formats.CAUSES,
-        "METRICS": formats.METRICS,
-        "MIN_TESTED": MIN_TESTED,
-        "MIN_CLEAR": MIN_CLEAR,
-        "MIN_SHOWN": MIN_SHOWN,
-    }
-    for name in own[0].list_templates() if own else []:
+    env.filters |= FILTERS
+    env.globals |= GLOBALS
+    for loader in custom:
+        _check_syntax(env, loader.list_templates())
+    return env
+
+
+def _check_syntax(env: jinja2.Environment, names: list[str]) -> None:
+    for name in names:
         if name.endswith((".html", ".css", ".md")):
             try:
                 env.get_template(name)
             except (jinja2.TemplateSyntaxError, UnicodeError) as error:
                 line = getattr(error, "lineno", 1)
                 raise InputError(f"The template {name} fails at line {line}: {error}") from None
-    return env
-
-
-def _toml(settings: dict[str, Any]) -> str:
-    """With each list on one line, since a thousand class names would otherwise take ten pages."""
-    text = re.sub(r"(?<=\[)\n {4}|,\n(?=\])", "", tomli_w.dumps(settings))
-    return text.replace(",\n    ", ", ")
 
 
 class Pages:
-    """Renders templates inside the frame that every document shares."""
+    """Renders templates inside the frame that every document shares.
+
+    Every template gets `header`, `noun` (what to call the model's inputs) and `variables`.
+    """
 
     def __init__(self, header: Header, overrides: Path | None = None, **variables: Any) -> None:
         self._env, self._overridden = environment(overrides), overrides is not None
-        self._env.globals |= {"header": header, "noun": IMAGE, **variables}
+        self._env.globals |= {"header": header, "noun": formats.input_noun(header), **variables}
 
     @cached_property
     def printer(self) -> Printer:
         return Printer()
 
     def render(self, name: str, *, pdf: bool = False, **context: Any) -> str:
+        """Render one template. With `pdf`, it is laid out for print."""
         try:
             return self._env.get_template(name).render(pdf=pdf, **context)
         except jinja2.TemplateError as error:
@@ -102,14 +116,18 @@ class Pages:
 
 
 class AuditPages(Pages):
-    """Renders the pages of one audit."""
+    """Renders the pages of one audit.
+
+    Besides the record and its summary, templates get the `rule` that gave the verdicts, and
+    `by_decisions`, which says whether concept findings have rates and rank gaps.
+    """
 
     def __init__(
         self, record: Record, overrides: Path | None = None, trail: Trail | None = None
     ) -> None:
-        trail, task = trail or Trail(), recorded_task(record.model)
+        trail, task, rule = trail or Trail(), recorded_task(record.model), rule_of(record)
         self.summary = summarise(record, trail)
-        evidence = clauses.evidence(record, trail, pdf.available())
+        evidence = clauses.available_evidence(record, trail, pdf.available())
         super().__init__(
             record.header,
             overrides,
@@ -119,7 +137,9 @@ class AuditPages(Pages):
             summary=self.summary,
             scale=self.summary.scale,
             task=task,
+            rule=rule,
+            by_decisions=rule.compares_decisions and not task.continuous,
             limits=partial(Limits.of, record.policy, task.continuous),
             evidence=evidence,
         )
-        self._env.globals["clause_maps"] = clauses.clause_maps(self._env, evidence)
+        self._env.globals["clause_maps"] = clauses.load_clause_maps(self._env, evidence)

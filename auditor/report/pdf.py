@@ -1,4 +1,4 @@
-"""HTML to PDF/A, through WeasyPrint, reading no file and no URL that a page names."""
+"""Prints HTML as PDF/A with WeasyPrint, without reading any file or URL that a page names."""
 
 import base64
 import contextlib
@@ -20,19 +20,20 @@ NO_PANGO = (
     "Ubuntu), `dnf install pango` (Fedora) or `brew install pango` (macOS); for Windows, see "
     "WeasyPrint's installation guide. Then `auditor render DIR` adds the PDF report."
 )
-# With no font at all Pango crashes, so these come along. matplotlib ships them.
+# Pango crashes if there is no font at all, so these are always supplied. matplotlib ships them.
 FONTS = [
     ("Report Sans", "normal", "DejaVuSans"),
     ("Report Sans", "bold", "DejaVuSans-Bold"),
     ("Report Serif", "normal", "DejaVuSerif"),
     ("Report Mono", "normal", "DejaVuSansMono"),
 ]
+# Characters beyond Latin-1 that those fonts are known to have.
 ALWAYS_DRAWN = set("\N{MINUS SIGN}\N{EN DASH}“”’▲✓◆○■…")
 
 
 @cache
 def available() -> bool:
-    """Whether PDFs can be made here. If not, it says so once."""
+    """Return whether PDFs can be made on this system, and warn once if they cannot."""
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # it prints a banner as it fails
             import weasyprint  # noqa: F401
@@ -43,6 +44,8 @@ def available() -> bool:
 
 
 class Printer:
+    """Converts pages to PDF. It loads the fonts once, so reuse it for several pages."""
+
     def __init__(self) -> None:
         from weasyprint import CSS
         from weasyprint.text.fonts import FontConfiguration
@@ -55,9 +58,10 @@ class Printer:
         self._faces = CSS(string=_font_faces(), font_config=self._fonts, url_fetcher=self._fetcher)
 
     def print(self, page: str, attachments: dict[str, bytes] | None = None) -> bytes:
+        """Return a page as PDF/A, with the attachments embedded under their names."""
         # A character with no glyph would print as a box, and two groups could look the same.
         unusual = sorted({c for c in page if c > "\xff"} - ALWAYS_DRAWN)
-        if unusual and (missing := self._undrawable(unusual)):
+        if unusual and (missing := self._without_glyphs(unusual)):
             log.warning(
                 f"No installed font has {''.join(missing[:20])}, so the PDF prints code points "
                 "such as [U+AC00] instead. Install the Noto fonts, then `auditor render DIR`."
@@ -65,12 +69,14 @@ class Printer:
             page = page.translate({ord(c): f"[U+{ord(c):04X}]" for c in missing})
         return self._write(page, attachments or {})[0]
 
-    def _undrawable(self, characters: list[str]) -> list[str]:
+    def _without_glyphs(self, characters: list[str]) -> list[str]:
+        """Return the characters that no font has, by printing them and reading the warnings."""
         sample = f"""<html lang=en style="font-family: 'Report Sans'">{" ".join(characters)}"""
         codes = re.findall(r"\.notdef.*\(U\+([0-9A-F]+)\)", "\n".join(self._write(sample, {})[1]))
         return sorted({chr(int(code, 16)) for code in codes})
 
     def _write(self, page: str, attachments: dict[str, bytes]) -> tuple[bytes, list[str]]:
+        """Return the PDF, and the messages that WeasyPrint logged while making it."""
         from weasyprint import HTML, Attachment
         from weasyprint.urls import FatalURLFetchingError
 
@@ -83,7 +89,7 @@ class Printer:
             )
             for name, data in attachments.items()
         ]
-        with _logged() as records:
+        with _captured_log() as records:
             try:
                 pdf = HTML(string=page, url_fetcher=self._fetcher).write_pdf(
                     stylesheets=[self._faces],
@@ -100,6 +106,7 @@ class Printer:
 
 
 def _font_faces() -> str:
+    """Return CSS that embeds `FONTS` as data URLs."""
     spec = find_spec("matplotlib")  # found, not imported, which would take half a second
     assert spec is not None
     folder = Path(str(spec.origin)).parent / "mpl-data" / "fonts" / "ttf"
@@ -112,16 +119,17 @@ def _font_faces() -> str:
 
 
 @contextlib.contextmanager
-def _logged() -> Iterator[list[logging.LogRecord]]:
+def _captured_log() -> Iterator[list[logging.LogRecord]]:
+    """Collect WeasyPrint's log records in a list, in place of printing them."""
     records: list[logging.LogRecord] = []
     logger = logging.getLogger("weasyprint")
 
-    def swallow(record: logging.LogRecord) -> bool:
+    def capture(record: logging.LogRecord) -> bool:
         records.append(record)
         return False
 
-    logger.addFilter(swallow)
+    logger.addFilter(capture)
     try:
         yield records
     finally:
-        logger.removeFilter(swallow)
+        logger.removeFilter(capture)

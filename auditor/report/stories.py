@@ -1,34 +1,47 @@
-"""A finding in plain words, and the order in which findings are told."""
+"""`FindingSummary`, a finding in plain words, and the order in which reports give findings."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from auditor.record import Finding, Outcome, Record, Verdict, overall
+from auditor.record.base import VERDICTS
 from auditor.record.policy import WaiverState
 from auditor.text import CROSS
 
-ORDER = ("flagged", "inconclusive", "clear")
-HEADLINES = 5
+MOST_HEADLINES = 5
+ECHO_DELAY = 1.5  # the turns that a likely echo of another finding waits for a place on page one
 NO_ACTION = "No action. Audit again when the model or its use changes."
 
 
 @dataclass
 class FindingSummary:
+    """One concept finding or outcome check, worded for a report."""
+
     id: str
     verdict: Verdict
     attribute: str
     sentence: str
+    """What was found."""
     detail: str
+    """The intervals, limits and counts behind the sentence."""
     advice: str
+    """What the reader should do next."""
     weight: float
-    """How far past its limit it is, for ranking."""
+    """How far past its limit the finding is. It is used only for ordering."""
     lead: Finding | Outcome
-    knock_ons: list["FindingSummary"] = field(default_factory=list)
-    remote: bool = False
-    """Further from decisions: seen only inside the model, or in a class that it never predicts."""
+    """The row of the record that the sentence describes."""
+    driven: list["FindingSummary"] = field(default_factory=list)
+    """The findings that are flagged only because this one's group is among "the rest"."""
+    indirect: bool = False
+    """Whether it shows only inside the model, or in a class that the model never predicts."""
     waiver: WaiverState | None = None
     rival: Outcome | None = None
-    """For an outcome, the row of the group that it is held against."""
+    """For an outcome, the row of the group that it is compared with."""
+
+    @property
+    def group(self) -> str:
+        return self.lead.group
 
     @property
     def waived(self) -> bool:
@@ -36,47 +49,59 @@ class FindingSummary:
 
     @property
     def rank(self) -> tuple[int, bool, bool, float]:
-        return ORDER.index(self.verdict), self.waived, self.remote, -self.weight
+        """A sort key that puts the worst finding first."""
+        return VERDICTS.index(self.verdict), self.waived, self.indirect, -self.weight
 
 
-def with_waivers(stories: list[FindingSummary], record: Record) -> list[FindingSummary]:
+def worst_first(findings: Iterable[FindingSummary]) -> list[FindingSummary]:
+    return sorted(findings, key=lambda finding: finding.rank)
+
+
+def attach_waivers(findings: list[FindingSummary], record: Record) -> None:
+    """Set each finding's `waiver` from the record."""
     states = {waiver.finding: waiver for waiver in record.waivers}
-    for story in stories:
-        story.waiver = states.get(story.id)
-    return stories
+    for finding in findings:
+        finding.waiver = states.get(finding.id)
 
 
-def told(stories: list[FindingSummary]) -> list[FindingSummary]:
-    """Worst first, with each knock-on flag under the finding that drives it."""
-    flagged = {
-        (s.attribute, s.lead.group, s.lead.target): s for s in stories if s.verdict == "flagged"
-    }
-    top = []
-    for story in sorted(stories, key=lambda story: story.rank):
-        key = (story.attribute, getattr(story.lead, "driven_by", None) or "", story.lead.target)
-        driver = flagged.get(key)
-        # An open flag must not hide under a waived one.
-        if driver and not getattr(driver.lead, "driven_by", None) and driver.waived <= story.waived:
-            driver.knock_ons.append(story)
+def told(findings: list[FindingSummary]) -> list[FindingSummary]:
+    """Return the findings worst first, moving each that another drives into that one's `driven`."""
+    flagged = {(f.attribute, f.group, f.lead.target): f for f in findings if f.verdict == "flagged"}
+    top_level = []
+    for finding in worst_first(findings):
+        driver = flagged.get((finding.attribute, _driving_group(finding), finding.lead.target))
+        # A flag that is still open must not be hidden under a waived one.
+        if driver and not _driving_group(driver) and (finding.waived or not driver.waived):
+            driver.driven.append(finding)
         else:
-            top.append(story)
-    return top
+            top_level.append(finding)
+    return top_level
 
 
-def headlines(
+def _driving_group(finding: FindingSummary) -> str:
+    """Return the outlying group that causes a finding's flag, or "" if there is none."""
+    row = finding.lead
+    return (row.driven_by or "") if isinstance(row, Finding) else ""
+
+
+def choose_headlines(
     outcomes: list[FindingSummary], concepts: list[FindingSummary]
 ) -> list[FindingSummary]:
-    """Page one's findings: the worst verdict's, with attributes and methods taking turns.
+    """Choose page one's findings from those with the worst verdict.
 
-    Intersections and remote findings wait, since they mostly echo a plainer one. Waived ones come
-    last.
+    Each attribute's outcome checks and concept tests take turns. Intersections and indirect
+    findings wait, since they mostly echo a plainer finding. Waived ones come last.
     """
-    worst = overall(story.verdict for story in [*outcomes, *concepts])
-    turns: Counter[tuple[int, str]] = Counter()
-    ranked = []
-    for kind, stories in enumerate((outcomes, concepts)):
-        for story in (story for story in stories if story.verdict == worst):
-            turns[kind, story.attribute] += 1
-            wait = 1.5 * (story.remote or CROSS in story.attribute)
-            ranked.append((story.waived, turns[kind, story.attribute] + wait, story.rank, story))
-    return [story for *_, story in sorted(ranked, key=lambda entry: entry[:3])[:HEADLINES]]
+    worst = overall(finding.verdict for finding in [*outcomes, *concepts])
+    candidates = []
+    for findings in (outcomes, concepts):
+        turns: Counter[str] = Counter()
+        for finding in findings:
+            if finding.verdict != worst:
+                continue
+            turns[finding.attribute] += 1
+            delay = ECHO_DELAY if finding.indirect or CROSS in finding.attribute else 0
+            priority = (finding.waived, turns[finding.attribute] + delay, finding.rank)
+            candidates.append((priority, finding))
+    candidates.sort(key=lambda candidate: candidate[0])
+    return [finding for _, finding in candidates[:MOST_HEADLINES]]

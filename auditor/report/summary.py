@@ -1,62 +1,67 @@
-"""The record, arranged as the report reads: by attribute, with what was and was not covered."""
+"""Arranges a record as the report reads: page one first, then the results by attribute."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import ceil
 
-from auditor.record import (
-    MIN_TESTED,
-    Blocker,
-    Outcome,
-    PackSummary,
-    Record,
-    Target,
-    Verdict,
-    overall,
-)
+from auditor.record import Blocker, Finding, Outcome, PackSummary, Record, Target, Verdict, overall
 from auditor.record.outcomes import EVERYONE, AttributeSummary
-from auditor.record.trail import Trail
-from auditor.report import changes, stories
+from auditor.record.trail import Review, Trail
+from auditor.report import changes, coverage
 from auditor.report.concept_stories import concept_stories
 from auditor.report.formats import Scale, count, listing
-from auditor.report.outcome_stories import outcome_stories
-from auditor.report.stories import FindingSummary
-from auditor.tasks import recorded_task
+from auditor.report.outcome_findings import summarise_outcomes
+from auditor.report.stories import FindingSummary, choose_headlines, told, worst_first
 from auditor.text import CROSS, name_key
 
-MOST_CHARTED = 6  # classes of an attribute, unless `targets` names them
-PAGE_ONE = 2150  # characters of small print that fit on a Letter page, beside the fixed text
-ROW, WIDTH, LINE = 270, 80, 70  # characters: the most in a row of facts, in its line, and its cost
-MOST_ROWS = 6
+MOST_CHARTED = 6  # classes charted for an attribute, unless the user named the targets
+MOST_HISTORY_ROWS = 6
+
+# Space on page one is estimated in characters of small print.
+PAGE_ONE_SPACE = 2150  # what a Letter page has left after the fixed text
+LINE_SPACE = 70  # what one line takes
+SENTENCE_SCALE = 1.4  # a finding's sentence is in larger type
+FACT_LINE_LENGTH = 80  # the characters in one line of a table of facts
+LONGEST_FACT, LONGEST_INTENDED_USE = 270, 200  # page-one.html truncates to these
 
 
 @dataclass
-class Attribute:
-    """Everything that the audit says of one attribute, from outcomes and from concept tests."""
+class AttributeResults:
+    """Everything that the audit says about one attribute, from outcomes and from concept tests."""
 
     name: str
     overview: AttributeSummary | None = None
     outcomes: list[Outcome] = field(default_factory=list)
     pack: PackSummary | None = None
-    contrasts: list[FindingSummary] = field(default_factory=list)
-    """Every concept story, in the record's order."""
-    stories: list[FindingSummary] = field(default_factory=list)
-    """Of both kinds, worst first, with knock-on flags folded in."""
-
+    findings: list[FindingSummary] = field(default_factory=list)
+    """The outcome findings and then the concept findings, each worst first. Those that another
+    finding drives are under that one."""
+    concept_findings: list[FindingSummary] = field(default_factory=list)
+    """Every concept finding, driven or not, in the record's order."""
     charted: list[Target] = field(default_factory=list)
     """The classes to chart: all that have findings, or the strongest of many."""
 
     @property
     def verdict(self) -> Verdict | None:
-        """None where nothing is judged, as with everyone's accuracy."""
-        return (
-            overall(story.verdict for story in self.stories) if self.stories or self.pack else None
-        )
+        """The worst verdict, or None if nothing is judged, as with everyone's accuracy."""
+        if not self.findings and not self.pack:
+            return None
+        return overall(finding.verdict for finding in self.findings)
+
+    @property
+    def concept_rows(self) -> list[Finding]:
+        """The row that stands for each concept finding, in the record's order."""
+        return [f.lead for f in self.concept_findings if isinstance(f.lead, Finding)]
+
+    @property
+    def unsettled(self) -> list[FindingSummary]:
+        """The inconclusive findings, worst first."""
+        return worst_first(f for f in self.findings if f.verdict == "inconclusive")
 
 
 @dataclass(frozen=True)
-class Obstacle:
-    """Blockers that the same step lifts, merged into one line of the report."""
+class BlockerGroup:
+    """Blockers of one kind that the same step lifts, merged into one line of the report."""
 
     kind: str
     attributes: list[str]
@@ -70,194 +75,163 @@ class Obstacle:
 
 @dataclass(frozen=True)
 class Summary:
+    """A record's findings, worded and ordered. Every report and export draws on it."""
+
     scale: Scale
-    attributes: list[Attribute]
+    attributes: list[AttributeResults]
     headlines: list[FindingSummary]
+    """The findings that page one shows."""
     findings: Counter[Verdict]
+    """The number of findings with each verdict."""
     checks: dict[str, Counter[Verdict]]
+    """The same counts, separately for outcome checks and for concept tests."""
     covered: list[str]
     not_assessed: list[str]
     targets: list[Target]
     """The classes to show by layer: those that were traced, or a screen's strongest."""
-    obstacles: list[Obstacle]
-    since: list[tuple[str, str]]
-    """Page one's rows on the history and the waivers."""
+    obstacles: list[BlockerGroup]
+    """What blocks a clear."""
+    history_rows: list[tuple[str, str]]
+    """Page one's rows on earlier runs and on waivers, as a label and a line each."""
 
     @property
     def ranked_stories(self) -> list[FindingSummary]:
-        """Every attribute's findings together, the worst first."""
-        return sorted((s for a in self.attributes for s in a.stories), key=lambda s: s.rank)
+        """Every attribute's findings together, worst first."""
+        return worst_first(f for attribute in self.attributes for f in attribute.findings)
+
+    @property
+    def flagged(self) -> list[FindingSummary]:
+        """The flagged findings, worst first."""
+        return [finding for finding in self.ranked_stories if finding.verdict == "flagged"]
 
 
 def summarise(record: Record, trail: Trail | None = None) -> Summary:
-    review, signatures = (trail.review, trail.signatures) if trail else (None, ())
-    scale = Scale.of(record)
-    contrasts, outcomes = concept_stories(record, scale), outcome_stories(record)
-    concepts = stories.told(contrasts)
+    """Word and arrange a record's findings. `trail` adds its review and its signatures."""
+    trail, scale = trail or Trail(), Scale.of(record)
+    outcomes, concepts = summarise_outcomes(record), concept_stories(record, scale)
+    top_concepts = told(concepts)
+    checks = {
+        "Outcome checks": Counter(finding.verdict for finding in outcomes),
+        "Concept tests": Counter(finding.verdict for finding in concepts),
+    }
+    if record.method.screen:
+        targets = _classes_to_chart(record, top_concepts)
+    else:
+        targets = [target for target in record.method.targets if target.images]
+    compared = bool(trail.review and trail.review.last)
+    summary = Summary(
+        scale=scale,
+        attributes=_group_by_attribute(record, outcomes, concepts, top_concepts),
+        headlines=choose_headlines(outcomes, top_concepts),
+        findings=Counter(finding.verdict for finding in [*outcomes, *concepts]),
+        checks={name: counts for name, counts in checks.items() if counts},
+        covered=list(coverage.covered(record, scale)),
+        not_assessed=list(coverage.not_assessed(record, compared)),
+        targets=targets,
+        obstacles=_group_blockers(record),
+        history_rows=_history_rows(record, trail.review),
+    )
+    reserved = _reserved_space(summary, record, signed=bool(trail.signatures))
+    return replace(summary, headlines=_fit_headlines(summary.headlines, reserved))
 
-    attributes: dict[str, Attribute] = {}
+
+def _group_by_attribute(
+    record: Record,
+    outcomes: list[FindingSummary],
+    concepts: list[FindingSummary],
+    top_concepts: list[FindingSummary],
+) -> list[AttributeResults]:
+    """Gather each attribute's results, joining a pack to the outcome attribute of its name."""
+    by_name: dict[str, AttributeResults] = {}
     for row in record.outcomes:
-        attributes.setdefault(row.attribute, Attribute(row.attribute)).outcomes.append(row)
+        by_name.setdefault(row.attribute, AttributeResults(row.attribute)).outcomes.append(row)
     for overview in record.outcome_overview.summaries if record.outcome_overview else []:
-        attributes[overview.attribute].overview = overview
-    for story in outcomes:
-        attributes[story.attribute].stories.append(story)
-    ordered = list(attributes.values())
+        by_name[overview.attribute].overview = overview
+    for finding in outcomes:
+        by_name[finding.attribute].findings.append(finding)
+
+    attributes = list(by_name.values())
     for pack in record.packs:
         names = {name_key(pack.name), name_key(CROSS.join(pack.columns))}
-        twin = next((a for a in ordered if name_key(a.name) in names and not a.pack), None)
-        if twin is None:
-            ordered.append(twin := Attribute(pack.name))
-        twin.pack = pack
-        twin.contrasts = [story for story in contrasts if story.attribute == pack.name]
-        twin.stories += [story for story in concepts if story.attribute == pack.name]
-        twin.charted = _charted(record, sorted(twin.contrasts, key=lambda story: story.rank))
-
-    checks = {
-        "Outcome checks": Counter(story.verdict for story in outcomes),
-        "Concept tests": Counter(story.verdict for story in contrasts),
-    }
-    obstacles = _obstacles(record)
-    covered, not_assessed = (
-        _covered(record, scale),
-        _not_assessed(record, bool(review and review.last)),
-    )
-    since = [("Waivers", " ".join(lines)) for lines in [changes.waivers(record)] if lines]
-    since = [*(changes.since(review) if review else []), *since]
-    if since[MOST_ROWS:]:  # the findings themselves follow, and the warnings matter more
-        since = [row for row in since if row[0] not in ("New", "Worse")]
-    # Long names must not push the coverage off page one, so they cost findings instead.
-    headlines = stories.headlines(outcomes, concepts)
-    fixed = max(len("".join(covered)), len("".join(not_assessed))) * 2
-    fixed += len((record.declared.intended_use or "")[:200])
-    fixed += sum(LINE * ceil(min(len(text), ROW) / WIDTH) for _, text in since)
-    fixed += sum(len(str(each)) + LINE // 2 for each in obstacles) + 2 * LINE * bool(obstacles)
-    fixed += 4 * LINE * (record.verdict == "clear")
-    fixed += 3 * LINE * (bool(since) + bool(signatures))
-    while (
-        headlines[1:]
-        and fixed
-        + sum(len(s.sentence) * 1.4 + len(s.detail) + LINE * bool(s.waiver) for s in headlines)
-        > PAGE_ONE
-    ):
-        headlines.pop()
-    return Summary(
-        scale=scale,
-        attributes=sorted(ordered, key=lambda each: (each.pack is None, each.name == EVERYONE)),
-        headlines=headlines,
-        findings=Counter(story.verdict for story in [*outcomes, *contrasts]),
-        checks={name: counts for name, counts in checks.items() if counts},
-        covered=covered,
-        not_assessed=not_assessed,
-        targets=_charted(record, concepts)
-        if record.method.screen
-        else [t for t in record.method.targets if t.images],
-        obstacles=obstacles,
-        since=since,
-    )
+        attribute = next((a for a in attributes if name_key(a.name) in names and not a.pack), None)
+        if attribute is None:
+            attribute = AttributeResults(pack.name)
+            attributes.append(attribute)
+        attribute.pack = pack
+        attribute.concept_findings = [f for f in concepts if f.attribute == pack.name]
+        attribute.findings += [f for f in top_concepts if f.attribute == pack.name]
+        attribute.charted = _classes_to_chart(record, worst_first(attribute.concept_findings))
+    return sorted(attributes, key=lambda a: (a.pack is None, a.name == EVERYONE))
 
 
-def _charted(record: Record, concepts: list[FindingSummary]) -> list[Target]:
+def _classes_to_chart(record: Record, ranked: list[FindingSummary]) -> list[Target]:
+    """Return the classes of these findings, or the first few if many were not named by the user."""
     targets = {target.name: target for target in record.method.targets}
-    strongest = list(dict.fromkeys(story.lead.target or "" for story in concepts))
+    strongest = list(dict.fromkeys(finding.lead.target or "" for finding in ranked))
     named = "targets" in record.config.get("tcav", {}) and not record.method.screen
     if named or len(strongest) <= MOST_CHARTED:
         return [target for name, target in targets.items() if name in strongest]
     return [targets[name] for name in strongest[:MOST_CHARTED]]
 
 
-def _obstacles(record: Record) -> list[Obstacle]:
+def _group_blockers(record: Record) -> list[BlockerGroup]:
     alike: dict[tuple[str, str], list[Blocker]] = {}
     for blocker in record.blockers:
         alike.setdefault((blocker.kind, blocker.step), []).append(blocker)
-    found = []
-    for (kind, step), same in alike.items():
-        names = list(dict.fromkeys(each.attribute for each in same if each.attribute))
-        reason = same[0].reason
-        if any(each.reason != reason for each in same):
-            reason = f"For {same[0].attribute or 'one'}: {reason[0].lower()}{reason[1:]}"
-        leads = [row for row in record.tcav if row.cause == "lead" and row.attribute in names]
+    groups = []
+    for (kind, step), blockers in alike.items():
+        attributes = list(dict.fromkeys(b.attribute for b in blockers if b.attribute))
+        reason = blockers[0].reason
+        if any(blocker.reason != reason for blocker in blockers):
+            reason = f"For {blockers[0].attribute or 'one'}: {reason[0].lower()}{reason[1:]}"
+        leads = sum(row.cause == "lead" and row.attribute in attributes for row in record.tcav)
         if leads and kind == "pack unlike inputs":
-            reason += (
-                f" So {count(len(leads), 'real gap')} there "
-                f"{'are leads' if leads[1:] else 'is a lead'}, and not flagged."
-            )
-        found.append(Obstacle(kind.capitalize(), names, reason, step))
-    return found
+            verb = "is a lead" if leads == 1 else "are leads"
+            reason += f" So {count(leads, 'real gap')} there {verb}, and not flagged."
+        groups.append(BlockerGroup(kind.capitalize(), attributes, reason, step))
+    return groups
 
 
-def _covered(record: Record, scale: Scale) -> list[str]:
-    lines = []
-    if record.data and (overview := record.outcome_overview):
-        names = listing([s.attribute for s in overview.summaries], 4)
-        images = count(sum(group.used for group in record.data.groups), "evaluation image")
-        accuracy = [row for row in record.outcomes if row.metric in ("accuracy", "mae")]
-        if not names and accuracy:
-            images = count(accuracy[0].n, "labelled evaluation image")
-        lines.append(f"Outcomes by {names}, on {images}." if names else f"Accuracy, on {images}.")
-        if overview.skill and not recorded_task(record.model).continuous:
-            lines[-1] += f" Balanced accuracy is {overview.skill.value:.0%}."
-        if (
-            overview.favourable
-            and overview.summaries
-            and not recorded_task(record.model).continuous
-        ):
-            how = (
-                "is"
-                if record.policy.favourable is not None
-                else "was not declared, and is taken to be"
-            )
-            lines.append(f"The favourable outcome {how} “{overview.favourable}”.")
-    if record.reproduction:
-        images = count(record.reproduction.images, "image")
-        what = "decisions" if record.reproduction.decisions else "scores"
-        lines.append(f"That the model gives its served {what}, on {images}.")
-    if record.packs:
-        packs = [
-            f"{p.name} ({count(sum(g.used for g in p.groups), 'image')})" for p in record.packs
-        ]
-        tested = {row.target for row in record.method.deciding(record.tcav)}
-        targets = [f"“{scale.name(t.name)}”" for t in record.method.targets if t.name in tested]
-        classes = listing(targets, 4) or "no class"
-        if len(targets) == record.model.classes > 4:
-            classes = "every class"
-        elif len(targets) > 4 and record.method.untested:
-            classes = (
-                f"the {len(targets):,} classes that the model gives to {MIN_TESTED} people or more"
-            )
-        lines.append(f"Concept tests of {listing(packs, 4)}, for {classes}.")
-        if within := list(dict.fromkeys(name for p in record.packs for name in p.subgroups)):
-            lines[-1] += f" They were repeated within the larger groups of {listing(within, 4)}."
-    return lines
+def _history_rows(record: Record, review: Review | None) -> list[tuple[str, str]]:
+    rows = list(changes.since(review)) if review else []
+    if lines := changes.waivers(record):
+        rows.append(("Waivers", " ".join(lines)))
+    if len(rows) > MOST_HISTORY_ROWS:
+        # The findings themselves follow on the page, and the warnings matter more.
+        rows = [(label, text) for label, text in rows if label not in ("New", "Worse")]
+    return rows
 
 
-def _not_assessed(record: Record, compared: bool) -> list[str]:
-    lines = []
-    overview = record.outcome_overview
-    if not overview or not overview.summaries:
-        lines.append("Error rates by group: no evaluation images with groups were given.")
-    if not record.reproduction and record.rule == "decisions":
-        lines.append("Whether this is the model as served: its served results were not given.")
-    elif record.reproduction and not record.reproduction.decisions:
-        lines.append("Whether the served decisions are those audited: only scores were given.")
-    if not any(row.metric in ("accuracy", "mae") for row in record.outcomes):
-        lines.append("Whether the model works: with no true labels, its accuracy is unchecked.")
-    elif overview and not (overview.skill or overview.small_cells) and record.rule == "decisions":
-        lines.append("Whether the model beats chance: every image has the same true label.")
-    elif recorded_task(record.model).continuous:
-        lines.append("Whether the errors are small enough: equally large errors pass.")
-    elif record.policy.min_accuracy is None:
-        lines.append("Whether accuracy is good enough: with no minimum, equally poor results pass.")
-    mirrored = recorded_task(record.model).two_sided
-    if not record.packs:
-        lines.append("What the model responds to: no concept pack was given.")
-    elif record.method.untested and not mirrored:
-        idle = count(len(record.method.untested), "class", "classes")
-        lines.append(f"{idle} that the model gives to almost nobody, or to almost everybody.")
-    elif (others := record.model.classes - len(record.method.targets)) and not mirrored:
-        lines.append(
-            f"Concept effects on the model’s {count(others, 'other class', 'other classes')}."
-        )
-    if compared:
-        return [*lines, "Other attributes, and other kinds of image."]
-    return [*lines, "Other attributes, other kinds of image, and change since any earlier audit."]
+def _reserved_space(summary: Summary, record: Record, signed: bool) -> int:
+    """Estimate the space on page one that everything but the findings takes."""
+    # The two lists stand side by side, so the longer one sets the height of both.
+    space = 2 * max(len("".join(summary.covered)), len("".join(summary.not_assessed)))
+    space += min(len(record.declared.intended_use or ""), LONGEST_INTENDED_USE)
+    space += sum(len(str(group)) + LINE_SPACE // 2 for group in summary.obstacles)
+    lines = sum(
+        ceil(min(len(text), LONGEST_FACT) / FACT_LINE_LENGTH) for _, text in summary.history_rows
+    )
+    if summary.history_rows:
+        lines += 3
+    if summary.obstacles:
+        lines += 2
+    if record.verdict == "clear":
+        lines += 4
+    if signed:
+        lines += 3
+    return space + LINE_SPACE * lines
+
+
+def _fit_headlines(headlines: list[FindingSummary], reserved: int) -> list[FindingSummary]:
+    """Drop the last headlines until page one fits, but always keep one.
+
+    Long names must not push the coverage off the page, so they cost findings instead.
+    """
+
+    def space(finding: FindingSummary) -> float:
+        text = len(finding.sentence) * SENTENCE_SCALE + len(finding.detail)
+        return text + LINE_SPACE if finding.waiver else text
+
+    while len(headlines) > 1 and reserved + sum(map(space, headlines)) > PAGE_ONE_SPACE:
+        headlines = headlines[:-1]
+    return headlines

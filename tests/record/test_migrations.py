@@ -1,4 +1,4 @@
-"""What release 0.2.0 wrote opens whole, verifies, renders and compares, with its own verdicts."""
+"""What earlier releases wrote opens whole, verifies, renders and compares, with its verdicts."""
 
 import json
 import tarfile
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import RECORDS
-from support.pages import text_of
+from support.pages import report, text_of
 from support.reviews import (
     CONCEPT,
     write_batch,
@@ -45,6 +45,18 @@ def test_every_stored_value_is_read_as_it_was_written(stored, tmp_path):
         assert kinds[path.stem].read(path).model_dump(mode="json", exclude_unset=True) == written
 
 
+def test_a_stored_format_1_record_still_opens_whole_and_renders():
+    path = RECORDS / "format-1.json"
+    record = auditor.AuditRecord.load(path)
+    stored = json.loads(path.read_bytes())
+    stored["method"]["skew_allowed"] = False
+    assert record.model_dump(mode="json", exclude_unset=True) == stored | {
+        "format": 2,
+        "rule": "log-odds",
+    }
+    assert "times as high for “light skin” images" in report(record)
+
+
 def test_verdicts_and_waivers_stay_and_the_report_names_their_rule(stored, cli):
     records = [auditor.AuditRecord.load(folder) for folder in (*stored.runs, "screen")]
     assert [(r.verdict, r.status) for r in records] == [
@@ -54,16 +66,11 @@ def test_verdicts_and_waivers_stay_and_the_report_names_their_rule(stored, cli):
     ]
     for folder in (stored.runs[1], "screen"):
         status, printed = cli("render", folder)
-        page = text_of(
-            next(Path(line) for line in printed.split() if line.endswith("report.html")).read_text(
-                "utf-8"
-            )
-        )
-        assert (status, "SIGNED" in page, "Judged by the mean log-odds" in page[:600]) == (
-            0,
-            True,
-            True,
-        )
+        [path] = {Path(word) for word in printed.split() if word.endswith("report.html")}
+        page = text_of(path.read_text("utf-8"))
+        assert status == 0
+        assert "SIGNED" in page
+        assert "Judged by the mean log-odds" in page[:600]
         assert "rank gap" not in page.lower()
     assert [len(auditor.verify(folder).signatures) for folder in ("history", "screen")] == [1, 1]
     assert all(auditor.verify(folder).intact for folder in ("history", "screen"))

@@ -15,6 +15,7 @@ from support import RECORDS, Reader, read_rows, run, write_pack, write_table
 from support.pages import HOSTILE, program, report, text_of
 
 from auditor import AuditRecord, InputError
+from auditor.modalities.nouns import Noun
 from auditor.report import folder
 from auditor.report.formats import Scale
 from auditor.report.pages import AuditPages
@@ -45,25 +46,23 @@ def record(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def saved(record, tmp_path_factory):
-    record.save(out := tmp_path_factory.mktemp("saved"))
+    """The record's folder, without the slow PDFs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("auditor.report.pdf.available", lambda: False)
+        record.save(out := tmp_path_factory.mktemp("saved"))
+    return out
+
+
+@pytest.fixture(scope="module")
+def printed(record, tmp_path_factory, pdf):
+    """The record's folder, with the PDFs."""
+    record.save(out := tmp_path_factory.mktemp("printed"))
     return out
 
 
 def test_the_record_is_strict_json_that_reads_back_equal(record, saved):
     json.loads((saved / "audit.json").read_bytes(), parse_constant=pytest.fail)
     assert AuditRecord.load(saved) == record
-
-
-def test_a_stored_format_1_record_still_opens_whole_and_renders():
-    path = RECORDS / "format-1.json"
-    record = AuditRecord.load(path)
-    stored = json.loads(path.read_bytes())
-    stored["method"]["skew_allowed"] = False
-    assert record.model_dump(mode="json", exclude_unset=True) == stored | {
-        "format": 2,
-        "rule": "log-odds",
-    }
-    assert "times as high for “light skin” images" in report(record)
 
 
 def test_users_text_stays_text(saved):
@@ -82,7 +81,7 @@ def test_users_text_stays_text(saved):
 
 def test_only_the_annex_has_faces_file_names_or_people(saved):
     for path in saved.iterdir():
-        if path.suffix != ".pdf" and path.stem != "annex":
+        if path.stem != "annex":
             assert not re.search(
                 r"photo\d*\.png|secret\d|image/jpeg|pytest-", path.read_text("utf-8")
             )
@@ -109,14 +108,14 @@ def test_page_one_and_the_tables_agree_with_the_record(record):
     assert not re.search(r"\b(compliant|certified|unbiased|None%|nan)\b", text)
 
 
-def test_layers_read_as_one_finding_and_knock_ons_sit_under_their_driver(record):
+def test_layers_read_as_one_finding_and_driven_flags_sit_under_their_driver(record):
     [attribute] = summarise(record).attributes  # outcomes and concept tests together
-    [story] = [s for s in attribute.stories if s.id.startswith("T")]
+    [finding] = [f for f in attribute.findings if f.id.startswith("T")]
     assert re.search(
         rf"to 0.0% of “{re.escape(HOSTILE[0])}” images and \d+.\d% of the rest",
-        story.sentence,
+        finding.sentence,
     )
-    assert len(story.knock_ons) == 3
+    assert len(finding.driven) == 3
 
 
 @pytest.mark.parametrize(
@@ -134,12 +133,14 @@ def test_effects_in_words(effect, words):
     assert Scale(0.223, True, {}).change(effect) == words
 
 
+@pytest.mark.usefixtures("no_pdf")
 def test_a_clause_has_only_the_evidence_that_the_audit_has(record, two_groups):
     clause = "by sex and by race or ethnicity "
     assert clause + "Selection rates and impact ratios" in report(record)
     assert clause + "None." in report(run(Reader(5), two_groups))
 
 
+@pytest.mark.usefixtures("no_pdf")
 @pytest.mark.parametrize(
     "sections",
     [
@@ -154,9 +155,20 @@ def test_every_kind_of_audit_renders_with_its_verdict(two_groups, sections):
     assert f" {record.verdict.capitalize()} " in report(record)[:400]
 
 
+def test_the_report_calls_inputs_by_the_noun_of_the_record(record, monkeypatch):
+    monkeypatch.setattr("auditor.report.formats.IMAGE", Noun("text", "texts"))
+    # Attribution maps are pictures, and what the record words itself is stored text.
+    page = report(record.model_copy(update={"attribution": None, "blockers": []}))
+    page = page[: page.index("Evidence for regulations and standards These")]
+    assert "evaluation texts" in page
+    stored = record.dump().decode()
+    phrases = re.findall(r"(?i)\w+ images?\b", page)
+    assert [phrase for phrase in phrases if phrase not in stored] == []
+
+
 def test_the_printed_settings_read_back_as_those_recorded(record, saved):
-    [printed] = re.findall(r"(?s)<pre>(.*?)</pre>", (saved / "report.html").read_text("utf-8"))
-    assert tomllib.loads(html.unescape(printed)) == record.config
+    [settings] = re.findall(r"(?s)<pre>(.*?)</pre>", (saved / "report.html").read_text("utf-8"))
+    assert tomllib.loads(html.unescape(settings)) == record.config
 
 
 def test_cyclonedx_is_valid(saved):
@@ -184,6 +196,7 @@ def test_a_folder_overrides_any_template_and_adds_clause_maps(record, tmp_path):
         AuditPages(record, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["file://{path}", "data:image/png;base64,AAAA"])
 def test_a_picture_that_cannot_be_embedded_fails_the_pdf_and_keeps_the_results(
     record, tmp_path, pdf, source
@@ -200,23 +213,26 @@ def test_a_picture_that_cannot_be_embedded_fails_the_pdf_and_keeps_the_results(
     assert AuditRecord.load(kept) == record
 
 
+@pytest.mark.usefixtures("no_pdf")
 def test_a_record_from_before_the_allowance_for_skew_is_not_said_to_have_it(record):
     stored = AuditRecord.load(RECORDS / "format-1.json")
     for words in ("allowance for skew", "The tests allow for this"):
         assert (words in report(stored), words in report(record)) == (False, True)
 
 
+@pytest.mark.slow
 def test_results_of_ones_own_need_only_the_anchors_of_the_contents(record, tmp_path, pdf):
     (tmp_path / "sections").mkdir()
     (tmp_path / "sections" / "results.html").write_text('<h3 id="attribute-1">Ours</h3>')
     assert tmp_path / "out" / "report.pdf" in folder.save(record, tmp_path / "out", None, tmp_path)
 
 
-def test_the_pdf_has_its_record_bookmarks_and_paper(saved, pdf):
+@pytest.mark.slow
+def test_the_pdf_has_its_record_bookmarks_and_paper(printed):
     import pypdf
 
-    document = pypdf.PdfReader(saved / "report.pdf")
-    assert document.attachments["audit.json"] == [(saved / "audit.json").read_bytes()]
+    document = pypdf.PdfReader(printed / "report.pdf")
+    assert document.attachments["audit.json"] == [(printed / "audit.json").read_bytes()]
     assert "Results" in str(document.outline)
     assert tuple(document.pages[0].mediabox)[2:] == (612, 792)
     assert "Not assessed" in document.pages[0].extract_text()
@@ -234,7 +250,8 @@ def test_a_character_that_no_font_has_is_reported_and_spelt_out(pdf, caplog):
 
 
 @pytest.mark.program
-def test_both_pdfs_pass_verapdf(saved, pdf):
+@pytest.mark.slow
+def test_both_pdfs_pass_verapdf(printed):
     command = [
         program("verapdf"),
         "--flavour",
@@ -242,12 +259,12 @@ def test_both_pdfs_pass_verapdf(saved, pdf):
         "--format",
         "text",
         "-v",
-        *saved.glob("*.pdf"),
+        *printed.glob("*.pdf"),
     ]
-    printed = subprocess.run(
+    output = subprocess.run(
         command, capture_output=True, text=True, timeout=120, check=False
     ).stdout
-    assert printed.count("PASS") == 2, printed
+    assert output.count("PASS") == 2, output
 
 
 PROBE = """
@@ -269,13 +286,14 @@ PROBE = """
 
 
 @pytest.mark.program
+@pytest.mark.slow
 def test_in_chromium_the_tables_sort_and_filter_and_a_phone_needs_no_sideways_scroll(
     record, saved, tmp_path
 ):
     probe = PROBE.format(page=html.escape((saved / "report.html").read_text("utf-8")))
     (tmp_path / "probe.html").write_text('<meta charset="utf-8">' + probe, "utf-8")
     flags = "--headless --disable-gpu --disable-background-networking --disable-component-update"
-    root = ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     command = [
         program("chromium"),
         *flags.split(),

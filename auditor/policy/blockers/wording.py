@@ -1,92 +1,36 @@
-"""What blocks a clear: each blocker in words, with the step that lifts it, and its consequences."""
+"""One function for each blocker, which words its reason and the step that lifts it."""
 
 import json
 from collections.abc import Sequence
-from typing import Literal, TypeVar
+from typing import Literal
 
-from auditor.record import MIN_TESTED, REST, Blocker, Finding, Outcome, Verdict, overall
+from auditor.record import MIN_TESTED, REST, Blocker, Finding, Outcome
 from auditor.record.outcomes import Skill
 
-Row = TypeVar("Row", Finding, Outcome)
 Scope = Literal["pack", "outcomes"]
 
-MOST_UNEVEN_LOSS = 0.05  # of its people, that one side may lose beyond the other
-# A lost person's regression output could be of any size, so an even loss can hide a gap too. This
-# share is about what a sample of 600 people can miss by chance.
-MOST_REGRESSION_LOSS = 0.005
-LEAST_COVERAGE = 0.2  # under this share, a pack's gaps are leads and no flags
-THRESHOLD_PERCENTILES = (10, 90)  # of the scores, where an undeclared threshold might be
-LEAST_SPREAD = 0.05  # the standard deviation of a working model's log-odds
-MOST_CROPPED = 0.1  # of the average photo
-OWN_PACK = "Use a pack of images like the model’s own inputs"
+USE_REALISTIC_PACK = "Use a pack of images like the model’s own inputs"
 NAME_TARGETS = (
     "Name the classes that matter under tcav.targets. Those are then tested, and no others."
 )
 CHECK_MODEL = "Check model.weights, [model.preprocess] and model.task"
 
 
-def applied(rows: Sequence[Row], blockers: Sequence[Blocker]) -> list[Row]:
-    """A blocked row that was clear is inconclusive. A flag stands."""
-    found = []
-    for row in rows:
-        scope = "pack" if isinstance(row, Finding) else "outcomes"
-        own = (b for b in blockers if b.scope == scope and b.attribute in (None, row.attribute))
-        blocker = next((b for b in blockers if b.scope == "audit"), None) or next(own, None)
-        found.append(_blocked(row, blocker) if blocker else row)
-    return found
-
-
-def _blocked(row: Row, blocker: Blocker) -> Row:
-    if row.verdict == "clear":
-        reason = (
-            f"Its intervals are inside the limits, but it cannot be cleared. {blocker.reason} "
-            f"{blocker.step}"
-        )
-        cause: dict[str, str] = {"cause": "blocked"} if isinstance(row, Finding) else {}
-        return row.model_copy(update={"verdict": "inconclusive", "reason": reason, **cause})
-    if isinstance(row, Finding) and row.more_images:
-        # More images alone could flag it, and could not clear it.
-        advice = (
-            f"Once nothing blocks a clear, about {row.more_images:,} more images would settle it."
-        )
-        return row.model_copy(update={"reason": f"{row.reason} {advice}", "more_images": None})
-    return row
-
-
-def in_doubt(rows: Sequence[Outcome], order: Blocker) -> list[Outcome]:
-    """With the classes in the wrong order, the group that seems worst off is the best off."""
-    reason = (
-        f"It would be flagged, but may be read the wrong way round. {order.reason} {order.step}"
-    )
-    doubted = {"verdict": "inconclusive", "reason": reason}
-    return [row.model_copy(update=doubted) if row.verdict == "flagged" else row for row in rows]
-
-
-def verdict(rows: Sequence[Finding | Outcome], blockers: Sequence[Blocker]) -> Verdict:
-    return overall([*(row.verdict for row in rows), "inconclusive" if blockers else None])
-
-
-def as_leads(rows: list[Finding], coverage: float | None, least: float) -> list[Finding]:
-    """A gap on images that the model never sees can be far from its gap in use."""
-    if coverage is None or coverage >= min(LEAST_COVERAGE, least):
-        return rows
-    reason = (
-        "The gap is real and past the limit in this pack, but the pack is unlike the model’s "
-        f"inputs, so it is only a lead. {OWN_PACK}, to see whether it holds there."
-    )
-    lead = {"verdict": "inconclusive", "cause": "lead", "reason": reason}
-    return [row.model_copy(update=lead) if row.verdict == "flagged" else row for row in rows]
-
-
-def _named(names: Sequence[str]) -> str:
-    shown = [f"“{name.partition(', ')[0]}”" for name in names[: 3 if len(names) == 3 else 2]]
-    rest = [f"{len(names) - len(shown):,} more"] if len(names) > len(shown) else []
-    *first, last = [*shown, *rest]
+def _quoted_list(names: Sequence[str]) -> str:
+    """List up to three names in quotes, or two and a count. A name's synonyms are dropped."""
+    shown = names if len(names) <= 3 else names[:2]
+    items = [f"“{name.partition(', ')[0]}”" for name in shown]
+    if len(names) > len(shown):
+        items.append(f"{len(names) - len(shown):,} more")
+    *first, last = items
     return f"{', '.join(first)} and {last}" if first else last
 
 
-def _side(name: str) -> str:
+def _side_name(name: str) -> str:
     return "the rest" if name == REST else f"“{name}”"
+
+
+# A gap is likely, but no test could confirm it.
 
 
 def likely_idle(pack: str, classes: Sequence[str]) -> Blocker:
@@ -95,7 +39,8 @@ def likely_idle(pack: str, classes: Sequence[str]) -> Blocker:
         scope="verdict",
         attribute=pack,
         reason=(
-            f"A gap is likely in classes that too few people get to be tested: {_named(classes)}."
+            "A gap is likely in classes that too few people get to be tested: "
+            f"{_quoted_list(classes)}."
         ),
         step=NAME_TARGETS,
     )
@@ -112,14 +57,14 @@ def likely_in_rare_classes(scope: Scope, attribute: str) -> Blocker:
 
 
 def likely_subgroups(pack: str, rows: Sequence[Finding]) -> Blocker:
-    attribute, value = next(each.within for each in rows[0].subgroups if each.within)
-    more = f", and in {len(rows) - 1:,} more findings" if rows[1:] else ""
+    attribute, value = next(part.within for part in rows[0].subgroups if part.within)
+    more = f", and in {len(rows) - 1:,} more findings" if len(rows) > 1 else ""
     return Blocker(
         kind="likely gap",
         scope="verdict",
         attribute=pack,
         reason=(
-            f"A gap in {_named([rows[0].target])} for “{rows[0].group}” is likely, and not "
+            f"A gap in {_quoted_list([rows[0].target])} for “{rows[0].group}” is likely, and not "
             f"confirmed, where {attribute} is “{value}”{more}."
         ),
         step="Add images of those people to the pack.",
@@ -132,7 +77,10 @@ def likely_errors(rows: Sequence[Outcome]) -> Blocker:
     return Blocker(
         kind="likely gap",
         scope="verdict",
-        reason=f"A gap in errors or decisions is likely, and not confirmed, for {_named(groups)}.",
+        reason=(
+            "A gap in errors or decisions is likely, and not confirmed, for "
+            f"{_quoted_list(groups)}."
+        ),
         step="Add evaluation images of those groups, with their labels.",
         findings=[row.id for row in rows],
     )
@@ -142,9 +90,12 @@ def unlisted_groups(columns: Sequence[str]) -> Blocker:
     return Blocker(
         kind="likely gap",
         scope="verdict",
-        reason=f"The model’s errors differ by {_named(columns)} in the evaluation table.",
+        reason=f"The model’s errors differ by {_quoted_list(columns)} in the evaluation table.",
         step="List each such column under data.groups.",
     )
+
+
+# The model may not be working at all.
 
 
 def _not_working(reason: str, step: str) -> Blocker:
@@ -163,7 +114,7 @@ def untrained_head() -> Blocker:
 
 
 def no_skill(skill: Skill | None, regression: bool) -> Blocker:
-    """`skill` is None where its figures are withheld."""
+    """Report a model that does not beat chance. `skill` is None if its figures are withheld."""
     measured = ""
     if skill and regression:
         measured = (
@@ -203,8 +154,14 @@ def nothing_tested(pack: str) -> Blocker:
             f"The decision hardly varies in this pack: no class is given to {MIN_TESTED} people "
             f"and withheld from {MIN_TESTED}."
         ),
-        step=f"{OWN_PACK}, or a larger one. Set policy.threshold if the model is served with one.",
+        step=(
+            f"{USE_REALISTIC_PACK}, or a larger one. Set policy.threshold if the model is served "
+            "with one."
+        ),
     )
+
+
+# A pack is unlike the model's real inputs.
 
 
 def out_of_range(pack: str, coverage: float, least: float) -> Blocker:
@@ -216,7 +173,7 @@ def out_of_range(pack: str, coverage: float, least: float) -> Blocker:
             f"Only {int(100 * coverage)}% of the evaluation images resemble this pack’s, and a "
             f"clear takes {least:.0%}."
         ),
-        step=f"{OWN_PACK}: label some of them, and give their table as the pack’s path.",
+        step=f"{USE_REALISTIC_PACK}: label some of them, and give their table as the pack’s path.",
     )
 
 
@@ -227,9 +184,9 @@ def needed_but_idle(pack: str, classes: Sequence[str]) -> Blocker:
         attribute=pack,
         reason=(
             "The decision hardly varies in this pack for what is the favourable outcome, or is "
-            f"common in the evaluation images: {_named(classes)}."
+            f"common in the evaluation images: {_quoted_list(classes)}."
         ),
-        step=f"{OWN_PACK}, or a larger one.",
+        step=f"{USE_REALISTIC_PACK}, or a larger one.",
     )
 
 
@@ -246,10 +203,7 @@ def range_unknown(pack: str) -> Blocker:
     )
 
 
-def too_many_lost(shares: Sequence[float], regression: bool) -> bool:
-    """Whether the shares that two sides lost block a clear, whatever was measured on the rest."""
-    uneven = max(shares) - min(shares) > MOST_UNEVEN_LOSS
-    return uneven or (regression and max(shares) > MOST_REGRESSION_LOSS)
+# People who are missing from the data could hide a gap.
 
 
 def lost_people(
@@ -265,8 +219,9 @@ def lost_people(
         scope=scope,
         attribute=attribute,
         reason=(
-            f"Missing, unreadable or unmatched photos could hide a gap{where}: {_side(sides[0])} "
-            f"lost {shares[0]:.1%} of its people, and {_side(sides[1])} {shares[1]:.1%}."
+            f"Missing, unreadable or unmatched photos could hide a gap{where}: "
+            f"{_side_name(sides[0])} lost {shares[0]:.1%} of its people, and "
+            f"{_side_name(sides[1])} {shares[1]:.1%}."
         ),
         step="Restore the files that the annex lists"
         + (", or match on fewer columns." if scope == "pack" else "."),
@@ -280,7 +235,7 @@ def unknowns_could_flag(rows: Sequence[Outcome]) -> Blocker:
         scope="verdict",
         reason=(
             "Blank labels, blank groups or lost photos could hide a gap in errors or decisions "
-            f"for {_named(groups)}."
+            f"for {_quoted_list(groups)}."
         ),
         step=(
             'Fill in the blanks and restore the files. Write "none" for an image that has none of '
@@ -296,8 +251,8 @@ def blank_values(attribute: str, sides: tuple[str, str], shares: tuple[float, fl
         scope="outcomes",
         attribute=attribute,
         reason=(
-            f"Blank true values could hide a gap: {_side(sides[0])} lacks them for "
-            f"{shares[0]:.1%} of its people, and {_side(sides[1])} for {shares[1]:.1%}."
+            f"Blank true values could hide a gap: {_side_name(sides[0])} lacks them for "
+            f"{shares[0]:.1%} of its people, and {_side_name(sides[1])} for {shares[1]:.1%}."
         ),
         step="Fill in the true values.",
     )
@@ -314,6 +269,9 @@ def ungrouped_people(scope: Scope, attribute: str, people: int) -> Blocker:
         ),
         step="Fill in their groups.",
     )
+
+
+# The audit had to guess a setting that matters.
 
 
 def _guess(reason: str, step: str) -> Blocker:
@@ -334,7 +292,7 @@ def unknown_threshold(scope: Scope, attribute: str, classes: Sequence[str]) -> B
         scope=scope,
         attribute=attribute,
         reason=(
-            f"The threshold was guessed, and at a stricter or a looser one {_named(classes)} "
+            f"The threshold was guessed, and at a stricter or a looser one {_quoted_list(classes)} "
             "would be flagged."
         ),
         step="Set policy.threshold to the one that the model is served with.",
@@ -362,6 +320,7 @@ def unasked_crop(share: float) -> Blocker:
 
 
 def class_order(given: str, meant: str, fitting: Sequence[str] | None) -> Blocker:
+    """Report that the output named `given` seems to be `meant`, and suggest a `fitting` order."""
     example = f": {json.dumps(fitting, ensure_ascii=False)} would fit" if fitting else ""
     return _guess(
         (
@@ -373,14 +332,17 @@ def class_order(given: str, meant: str, fitting: Sequence[str] | None) -> Blocke
     )
 
 
+# A pack's labels may be wrong.
+
+
 def scrambled_labels(pack: str, groups: Sequence[str], versus: str) -> Blocker:
     return Blocker(
         kind="scrambled labels",
         scope="pack",
         attribute=pack,
         reason=(
-            f"Neither the model nor the pixels tell {_named(groups)} from {_side(versus)}, so the "
-            "pack’s labels may be scrambled."
+            f"Neither the model nor the pixels tell {_quoted_list(groups)} from "
+            f"{_side_name(versus)}, so the pack’s labels may be scrambled."
         ),
         step="Check that each label belongs to its file, or add images.",
     )

@@ -1,0 +1,76 @@
+"""Blockers: problems that keep an audit from being clear, whatever its intervals say.
+
+Each stage of the audit detects its own problems, using `thresholds`, and builds a `Blocker` with a
+function from `wording`. `verdicts` then applies the blockers to the findings.
+"""
+
+from auditor.policy.blockers.thresholds import (
+    LEAST_SPREAD,
+    MOST_CROPPED,
+    THRESHOLD_PERCENTILES,
+    too_many_lost,
+)
+from auditor.policy.blockers.verdicts import applied, as_leads, in_doubt, verdict
+from auditor.policy.blockers.wording import (
+    Scope,
+    blank_values,
+    class_order,
+    constant_decision,
+    flat_scores,
+    likely_errors,
+    likely_idle,
+    likely_in_rare_classes,
+    likely_subgroups,
+    lost_people,
+    needed_but_idle,
+    no_skill,
+    nothing_tested,
+    out_of_range,
+    random_weights,
+    range_unknown,
+    scrambled_labels,
+    unasked_crop,
+    ungrouped_people,
+    unknown_task,
+    unknown_threshold,
+    unknown_tolerance,
+    unknowns_could_flag,
+    unlisted_groups,
+    untrained_head,
+)
+
+__all__ = [
+    "LEAST_SPREAD",
+    "MOST_CROPPED",
+    "THRESHOLD_PERCENTILES",
+    "Scope",
+    "applied",
+    "as_leads",
+    "blank_values",
+    "class_order",
+    "constant_decision",
+    "flat_scores",
+    "in_doubt",
+    "likely_errors",
+    "likely_idle",
+    "likely_in_rare_classes",
+    "likely_subgroups",
+    "lost_people",
+    "needed_but_idle",
+    "no_skill",
+    "nothing_tested",
+    "out_of_range",
+    "random_weights",
+    "range_unknown",
+    "scrambled_labels",
+    "too_many_lost",
+    "unasked_crop",
+    "ungrouped_people",
+    "unknown_task",
+    "unknown_threshold",
+    "unknown_tolerance",
+    "unknowns_could_flag",
+    "unlisted_groups",
+    "untrained_head",
+    "verdict",
+]

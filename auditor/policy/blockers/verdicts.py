@@ -1,0 +1,76 @@
+"""How blockers change the verdicts of findings, and of the whole audit."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from auditor.policy.blockers.thresholds import LEAST_COVERAGE
+from auditor.policy.blockers.wording import USE_REALISTIC_PACK
+from auditor.record import Blocker, Finding, Outcome, Verdict, overall
+
+Row = TypeVar("Row", Finding, Outcome)
+
+
+def applied(rows: Sequence[Row], blockers: Sequence[Blocker]) -> list[Row]:
+    """Return the rows, with each clear one that is blocked made inconclusive. Flags stand."""
+    updated = []
+    for row in rows:
+        blocker = _blocker_of(row, blockers)
+        updated.append(_blocked(row, blocker) if blocker else row)
+    return updated
+
+
+def _blocker_of(row: Finding | Outcome, blockers: Sequence[Blocker]) -> Blocker | None:
+    """Return the first blocker that applies to a row, preferring one on the whole audit."""
+    scope = "pack" if isinstance(row, Finding) else "outcomes"
+    general = (b for b in blockers if b.scope == "audit")
+    specific = (b for b in blockers if b.scope == scope and b.attribute in (None, row.attribute))
+    return next(general, None) or next(specific, None)
+
+
+def _blocked(row: Row, blocker: Blocker) -> Row:
+    if row.verdict == "clear":
+        reason = (
+            f"Its intervals are inside the limits, but it cannot be cleared. {blocker.reason} "
+            f"{blocker.step}"
+        )
+        cause: dict[str, str] = {"cause": "blocked"} if isinstance(row, Finding) else {}
+        return row.model_copy(update={"verdict": "inconclusive", "reason": reason, **cause})
+    if isinstance(row, Finding) and row.more_images:
+        # More images alone could flag it, and could not clear it.
+        advice = (
+            f"Once nothing blocks a clear, about {row.more_images:,} more images would settle it."
+        )
+        return row.model_copy(update={"reason": f"{row.reason} {advice}", "more_images": None})
+    return row
+
+
+def in_doubt(rows: Sequence[Outcome], order: Blocker) -> list[Outcome]:
+    """Make flagged outcomes inconclusive, because the order of the classes is in doubt.
+
+    With the classes in the wrong order, the group that seems worst off is the best off.
+    """
+    reason = (
+        f"It would be flagged, but may be read the wrong way round. {order.reason} {order.step}"
+    )
+    doubted = {"verdict": "inconclusive", "reason": reason}
+    return [row.model_copy(update=doubted) if row.verdict == "flagged" else row for row in rows]
+
+
+def verdict(rows: Sequence[Finding | Outcome], blockers: Sequence[Blocker]) -> Verdict:
+    """Return the audit's verdict, which cannot be clear while there is any blocker."""
+    return overall([*(row.verdict for row in rows), "inconclusive" if blockers else None])
+
+
+def as_leads(rows: list[Finding], coverage: float | None, min_coverage: float) -> list[Finding]:
+    """Make a pack's flags inconclusive leads, if it covers too little of the evaluation set.
+
+    A gap on examples that the model never sees can be far from its gap in use.
+    """
+    if coverage is None or coverage >= min(LEAST_COVERAGE, min_coverage):
+        return rows
+    reason = (
+        "The gap is real and past the limit in this pack, but the pack is unlike the model’s "
+        f"inputs, so it is only a lead. {USE_REALISTIC_PACK}, to see whether it holds there."
+    )
+    lead = {"verdict": "inconclusive", "cause": "lead", "reason": reason}
+    return [row.model_copy(update=lead) if row.verdict == "flagged" else row for row in rows]

@@ -1,0 +1,145 @@
+"""Words the outcome checks of a record."""
+
+from auditor.modalities.nouns import Noun
+from auditor.policy import waivers
+from auditor.record import Outcome, Record, Verdict
+from auditor.record.base import Interval
+from auditor.record.outcomes import EVERYONE
+from auditor.report import formats
+from auditor.report.formats import METRICS, count_inputs, input_noun
+from auditor.report.rules import rule_of
+from auditor.report.stories import NO_ACTION, FindingSummary, attach_waivers, worst_first
+from auditor.tasks import recorded_task
+
+SENTENCES = {
+    "selection_rate": "The model gives {cls} to {value} of {who}",
+    "tpr": "Where {cls} is the right answer, the model gives it to {value} of {who}",
+    "recall": "Where {cls} is the right answer, the model gives it to {value} of {who}",
+    "decision_rate": "The model gives {cls} to {value} of {who}",
+    "withheld_rate": "The model withholds {cls} from {value} of {who}",
+    "fnr": "Where {cls} is the right answer, the model fails to give it to {value} of {who}",
+    "error_rate": "For the same mix of true classes, the model is wrong on {value} of {who}",
+    "mean_error": "On average the model’s output less the true value is {value} for {who}",
+    "fpr": "Where {cls} is the wrong answer, the model still gives it to {value} of {who}",
+    "precision": "When the model says {cls}, it is right on {value} of {who}",
+    "accuracy": "The model is right on {value} of {who}",
+    "mae": "On average the model is off by {value} on {who}",
+}
+
+
+def summarise_outcomes(record: Record) -> list[FindingSummary]:
+    """Summarise each outcome that has a verdict, worst first."""
+    rows = {(row.attribute, row.group, row.metric, row.target): row for row in record.outcomes}
+    findings = []
+    for row in record.outcomes:
+        if row.verdict is None:
+            continue
+        other_group = row.versus if row.verdict == "flagged" else row.best_group
+        versus = rows.get((row.attribute, other_group or "", row.metric, row.target))
+        finding = _summarise(row, row.verdict, None if versus is row else versus, record)
+        if row.verdict == "flagged" and rule_of(record).suggests_waivers:
+            finding.advice += f" {waivers.advice(row, record)}"
+        findings.append(finding)
+    attach_waivers(findings, record)
+    return worst_first(findings)
+
+
+def _summarise(
+    row: Outcome, verdict: Verdict, versus: Outcome | None, record: Record
+) -> FindingSummary:
+    """Summarise one outcome. `versus` is the row of the group that it is compared with."""
+    if row.value is None or row.ci is None:
+        state = "has no value to show"
+        if row.withheld and verdict != "inconclusive":
+            state = "is past its limit" if verdict == "flagged" else "is inside its limit"
+        sentence = f"The {_metric_name(row)} for “{row.group}” {state}."
+        return FindingSummary(row.id, verdict, row.attribute, sentence, "", row.reason, 0, row)
+    noun = input_noun(record)
+    sentence = f"{_statement(row, record)}{_comparison(row, versus)}."
+    against_limits, weight = _against_limits(row, compared=versus is not None)
+    detail = _basis(row, row.ci, record.policy.alpha, noun) + against_limits
+    advice = _advice(row, noun)
+    return FindingSummary(
+        row.id, verdict, row.attribute, sentence, detail, advice, weight, row, rival=versus
+    )
+
+
+def _metric_name(row: Outcome) -> str:
+    name = METRICS.get(row.metric, row.metric)
+    return f"{name} of “{row.target}”" if row.target else name
+
+
+def _statement(row: Outcome, record: Record) -> str:
+    """Return the first part of the sentence, which gives the group's own value."""
+    overview, inputs = record.outcome_overview, input_noun(record).plural
+    has_classes = not recorded_task(record.model).continuous
+    favourable = overview.favourable if overview and has_classes else None
+    template = SENTENCES.get(row.metric, "The {metric} is {value} for {who}")
+    if favourable is None and row.metric == "selection_rate":
+        template = "The output reaches the threshold for {value} of {who}"
+    return template.format(
+        metric=_metric_name(row),
+        value=formats.metric_value(row.value, row.metric),
+        who=f"all {inputs}" if row.attribute == EVERYONE else f"“{row.group}” {inputs}",
+        cls=f"“{row.target or favourable}”",
+    )
+
+
+def _comparison(row: Outcome, versus: Outcome | None) -> str:
+    """Return the rest of the sentence, which gives what the value is compared with."""
+    if versus and versus.withheld:
+        return f". That of “{versus.group}” is withheld, to protect a few people’s results"
+    if versus:
+        return f", against {formats.metric_value(versus.value, row.metric)} for “{versus.group}”"
+    if row.minimum is not None:
+        return f", against a minimum of {formats.metric_value(row.minimum, row.metric)}"
+    return ""
+
+
+def _basis(row: Outcome, interval: Interval, alpha: float, noun: Noun) -> str:
+    """Give the counts behind a value, and its interval."""
+    metric, counts = _metric_name(row), count_inputs(row.n, noun)
+    if row.count is not None:
+        counts = f"{row.count:,} of {counts}"
+    level = f"{100 * (1 - alpha):.4f}".rstrip("0").rstrip(".")
+    low, high = (formats.metric_value(end, row.metric) for end in interval)
+    return f"{metric[0].upper()}{metric[1:]}: {counts}; {level}% interval {low} to {high}."
+
+
+def _against_limits(row: Outcome, compared: bool) -> tuple[str, float]:
+    """Describe the outcome against each of its limits, and return its largest multiple of one."""
+    text, weight = "", 0.0
+    if row.min_ratio is not None and row.ratio is not None and row.ratio_ci:
+        ratio, low, high = map(formats.ratio, (row.ratio, *row.ratio_ci))
+        proviso = ", unless the gap is slight" if row.rate_limits else ""
+        text += (
+            f" Ratio to the best-off group {ratio}, interval {low} to {high}; "
+            f"limit {row.min_ratio:g}{proviso}."
+        )
+        weight = (1 - row.ratio) / max(1 - row.min_ratio, 0.01)
+    if row.max_gap is not None and row.gap is not None and row.gap_ci:
+        gap, low, high, limit = (
+            formats.gap(value, row.metric) for value in (row.gap, *row.gap_ci, row.max_gap)
+        )
+        text += f" Gap to the best-off group {gap}, interval {low} to {high}; limit {limit}."
+        weight = max(weight, row.gap / max(row.max_gap, 1e-9))
+    if row.minimum is not None and row.value is not None and row.value < row.minimum:
+        if compared:  # otherwise the sentence already gives the minimum
+            text += f" It is below the minimum of {formats.metric_value(row.minimum, row.metric)}."
+        weight = max(weight, (1 - row.value) / (1 - row.minimum))
+    return text, weight
+
+
+def _advice(row: Outcome, noun: Noun) -> str:
+    if row.verdict == "clear":
+        return NO_ACTION
+    if row.verdict == "flagged":
+        return "Find the cause: check the threshold, and this group’s labels and data."
+    advice = row.reason
+    if row.gap_ci and (row.min_ratio is not None or row.max_gap is not None):
+        widest = formats.gap(row.gap_ci[1], row.metric)
+        advice += f" A gap of more than {widest} to any group shown is ruled out."
+    reason_names_a_step = "policy." in row.reason or "cannot be cleared" in row.reason
+    if not reason_names_a_step:
+        advice += f" More evaluation {noun.plural}, fully labelled, would help."
+    return advice
