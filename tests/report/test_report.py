@@ -157,9 +157,12 @@ def test_every_kind_of_audit_renders_with_its_verdict(two_groups, sections):
 
 def test_the_report_calls_inputs_by_the_noun_of_the_record(record, monkeypatch):
     monkeypatch.setattr("auditor.report.formats.IMAGE", Noun("text", "texts"))
-    # Attribution maps are pictures, and what the record words itself is stored text.
-    page = report(record.model_copy(update={"attribution": None, "blockers": []}))
-    page = page[: page.index("Evidence for regulations and standards These")]
+    # The attribution section is about pictures. Notes and blockers are stored, already worded.
+    data, pack = (
+        summary.model_copy(update={"notes": []}) for summary in (record.data, *record.packs)
+    )
+    bare = {"attribution": None, "blockers": [], "data": data, "packs": [pack]}
+    page = report(record.model_copy(update=bare))
     assert "evaluation texts" in page
     stored = record.dump().decode()
     phrases = re.findall(r"(?i)\w+ images?\b", page)
