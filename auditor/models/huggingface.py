@@ -14,10 +14,10 @@ from auditor.config import TaskName
 from auditor.errors import InputError, quoted
 from auditor.modalities.base import Keys
 from auditor.modalities.preprocess import Preprocess
+from auditor.models import imagenet
 from auditor.models.checkpoints import Checkpoint, with_prefix_removed
 from auditor.models.training_settings import class_names
 from auditor.models.weights import is_training_only
-from auditor.tasks import imagenet
 
 PROBLEM_TYPES: dict[str | None, TaskName] = {
     "single_label_classification": "multiclass",

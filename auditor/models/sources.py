@@ -14,13 +14,12 @@ from auditor.config import ModelConfig, TaskName
 from auditor.errors import InputError, nearest
 from auditor.modalities import preprocess
 from auditor.modalities.preprocess import ESSENTIAL_KEYS, Preprocess
-from auditor.models import checkpoints
+from auditor.models import checkpoints, imagenet
 from auditor.models.checkpoints import Checkpoint
 from auditor.models.preprocessing import choose_preprocess
 from auditor.models.training_settings import class_names
 from auditor.models.usercode import import_object
 from auditor.models.weights import align_state, hash_weights, load_weights
-from auditor.tasks import imagenet
 from auditor.text import words
 
 SUPPORTED = "Only image classifiers and regressions can be audited."
