@@ -12,9 +12,10 @@ from auditor.progress import Progress, Silent
 
 if TYPE_CHECKING:
     from auditor.models.loading import LiveModel
-    from auditor.monitoring.verification import Verification
-    from auditor.record.changes import Comparison, Drift
+    from auditor.record.changes import Drift
+    from auditor.report.audit_comparison import AuditComparison
     from auditor.report.audit_record import AuditRecord
+    from auditor.store.verification import Verification
 
 
 def audit(
@@ -85,14 +86,15 @@ def audit_each(
     from auditor.runner import run_audit
     from auditor.stages.session import open_session
 
-    if not (series := [AuditConfig.of(each) for each in configs]):
+    series = [AuditConfig.of(config) for config in configs]
+    if not series:
         return []
     check_series(series)
     with open_session(series[0].model, series[0].run, model, series=len(series) > 1) as session:
-        return [run_audit(each, session, progress or Silent()) for each in series]
+        return [run_audit(config, session, progress or Silent()) for config in series]
 
 
-def compare(old: AuditRecord | Location, new: AuditRecord | Location) -> Comparison:
+def compare(old: AuditRecord | Location, new: AuditRecord | Location) -> AuditComparison:
     """Find what changed between two audits. No model is needed.
 
     Parameters
@@ -102,7 +104,7 @@ def compare(old: AuditRecord | Location, new: AuditRecord | Location) -> Compari
 
     Returns
     -------
-    Comparison
+    AuditComparison
         `failed` says whether any finding is new or worse, `findings` has each one's status, and
         `save(folder)` writes the reports.
 
@@ -146,9 +148,9 @@ def drift(
     >>> auditor.drift("audit.toml", "january", "february").shifted
     []
     """
-    from auditor.monitoring import probe
+    from auditor.monitoring.probe import probe_drift
 
-    return probe.drift(config, earlier, later, model=model, progress=progress)
+    return probe_drift(AuditConfig.of(config), (earlier, later), model, progress or Silent())
 
 
 def sign(
@@ -191,14 +193,14 @@ def sign(
     from auditor.monitoring import signing
 
     return signing.sign(
-        folder,
+        Path(folder),
         name=name,
         role=role,
         decision=decision,
         date=date,
-        certificate=certificate,
+        certificate=Path(certificate) if certificate else None,
         password=password,
-        templates=templates,
+        templates=Path(templates) if templates else None,
     )
 
 
@@ -226,7 +228,7 @@ def verify(
     >>> auditor.verify("audit").problems
     []
     """
-    from auditor.monitoring import verification
+    from auditor.store import verification
 
     return verification.verify(folder, trust=trust, expect=expect)
 
@@ -252,6 +254,6 @@ def purge_annexes(folder: Location, before: datetime.date) -> list[Path]:
     >>> auditor.purge_annexes("audit", datetime.date(2020, 1, 1))
     []
     """
-    from auditor.monitoring import annexes
+    from auditor.store import annexes
 
     return annexes.purge_annexes(folder, before)

@@ -36,8 +36,8 @@ rng = np.random.default_rng(0)
 
 
 def outcomes(sizes, rates):
-    """A classifier that is right four times in five, with these selection rates."""
-    selected = 1.0 * (rng.random(sum(sizes)) < np.repeat(rates, sizes))
+    """Return the record of a classifier that is right four times in five, at these rates."""
+    selected = (rng.random(sum(sizes)) < np.repeat(rates, sizes)).astype(float)
     labels = np.where(rng.random(len(selected)) < 0.8, selected, 1 - selected)
     values = BinaryPredictions(["no", "yes"], np.c_[1 - selected, selected], labels, 1)
     groups = {"g": np.repeat([f"{i:02}" for i in range(len(sizes))], sizes)}
@@ -47,7 +47,7 @@ def outcomes(sizes, rates):
 
 
 def concepts(size, gaps, images=None):
-    """Independent findings with these true rank gaps, as an audit measures and limits them.
+    """Return a record of independent findings with these true rank gaps, judged as in an audit.
 
     With `images`, a seed, a retrained model scores the same images, with a correlation of 0.8.
     """
@@ -61,7 +61,9 @@ def concepts(size, gaps, images=None):
         logits + np.outer(group - 0.5, 2**0.5 * special.ndtri(0.5 + np.divide(gaps, 100)))
     )
     [contrast] = Comparisons(group, np.arange(2 * size), 0 * group, 2, None).contrasts
-    [found] = disparities([contrast], Values(logits, 1.0 * (logits >= 0), percentiles(logits)))
+    [found] = disparities(
+        [contrast], Values(logits, (logits >= 0).astype(float), percentiles(logits))
+    )
     judged = Judged(
         found, Limits.of(STORED.policy, continuous=False), np.ones((2, len(gaps)), bool)
     )
@@ -88,6 +90,7 @@ def record(rows, images=None, **fields):
 
 
 def errors(years="200"):
+    """Print how often simulated histories raise an alarm, when steady and when declining."""
     steady = {
         "2 groups of 400, alike": lambda _: outcomes([400] * 2, [0.5] * 2),
         "2 groups of 400, at the limit": lambda _: outcomes([400] * 2, [0.5, 0.4]),
@@ -128,6 +131,7 @@ def errors(years="200"):
 
 
 def drift(fairface, splits="100"):
+    """Print how often drift is found between random splits of faces, some blurred or attacked."""
     import pandas as pd
     import timm
     import torch
@@ -173,8 +177,8 @@ def drift(fairface, splits="100"):
         for each in sets.values():
             screen([], each, quiet)
         screen(packs, None, quiet)
-        with open_model(config.model, model, "cpu") as network:
-            runner, layers = InferenceRunner(network, Cache(root, 5)), network.choose_layers(None)
+        with open_model(config.model, model, "cpu") as loaded:
+            runner, layers = InferenceRunner(loaded, Cache(root, 5)), loaded.choose_layers(None)
             logits = runner.logits(profiles.one_photo_each(sets["as they are"], 0), quiet)
             classes = logits.softmax(1).mean(0).argsort(descending=True).tolist()
 
@@ -198,8 +202,9 @@ def drift(fairface, splits="100"):
 
 
 def speed(runs="500"):
-    from auditor.monitoring.ledger import Ledger
-    from auditor.store import storage
+    """Print how long each command takes on a long history."""
+    from auditor.store.ledger import Ledger
+    from auditor.store.names import MANIFEST
 
     def timed(*args):
         def cpu():
@@ -230,7 +235,7 @@ def speed(runs="500"):
         for step in (1, 2):
             history.add(audit)
             files = {p.name: p.read_bytes() for p in history.runs[-1].iterdir()}
-            del files[storage.MANIFEST]
+            del files[MANIFEST]
             for _ in range(len(history.runs), 40 if step == 1 else int(runs)):
                 ledger.append(ledger.next_name("review"), files)
         size = sum(path.stat().st_size for path in history.folder.rglob("*"))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
+from auditor import api
 from auditor.cli.audits import ROWS_SHOWN, STATUS, print_findings, print_reports
 from auditor.cli.console import plain, print_table, progress
 from auditor.cli.settings import Config, Model, Templates, Weights, settings, with_model
@@ -15,9 +16,11 @@ from auditor.errors import InputError
 
 if TYPE_CHECKING:
     from auditor.config import AuditConfig
-    from auditor.record.changes import Comparison
+    from auditor.record.changes import Comparison, Shift
+    from auditor.record.trail import Review, Signature
 
-CHANGED, FAILED = STATUS["flagged"], 5
+EXIT_CHANGED = STATUS["flagged"]
+EXIT_FAILED = 5  # verification failed, or a review is overdue
 
 
 def compare(
@@ -28,13 +31,11 @@ def compare(
     pdf: Annotated[bool, Option(help="Also write the PDF, which takes most of the time.")] = True,
 ) -> None:
     """Say what changed between two audits. Exits 3 if anything is new or worse."""
-    from auditor.monitoring import comparison
-
-    found = comparison.compare(old, new)
-    written = found.save(out, templates, pdf=pdf)
-    _print_comparison(found)
+    comparison = api.compare(old, new)
+    written = comparison.save(out, templates, pdf=pdf)
+    _print_comparison(comparison)
     print_reports(written, "compare")
-    raise Exit(CHANGED if found.failed else 0)
+    raise Exit(EXIT_CHANGED if comparison.failed else 0)
 
 
 def review(
@@ -53,34 +54,27 @@ def review(
 ) -> None:
     """Audit a model into a history, and compare with the baseline and the last run."""
     if check:
-        raise Exit(_check(history, config))
+        raise Exit(_check_schedule(history, config))
     if config is None:
         raise InputError("Name the config: auditor review audit.toml --history DIR")
-    chosen = _settings(config, model, weights, data)
+    audit_config = _load_config(config, model, weights, data)
 
     from auditor.monitoring.history import History
-    from auditor.report import changes
     from auditor.report.audit_record import AuditRecord
 
-    if not is_rank_zero():
-        from auditor.api import audit
-
-        audit(chosen, sensitivities=True)
+    if not is_rank_zero():  # the other ranks share the work, and write nothing
+        api.audit(audit_config, sensitivities=True)
         return
-    runs = History(history)
+    model_history = History(history)
     if export:
-        runs.check_export(export)
-    with progress() as shown:
-        result = runs.review(chosen, progress=shown)
+        model_history.check_export(export)
+    with progress() as display:
+        result = model_history.review(audit_config, progress=display)
     print_findings(AuditRecord.load(history / result.run))
-    print()
-    for label, line in changes.since(result, whole=True):
-        print(plain(f"{label}: {line}"))
-    last = result.runs[-1]
-    print(f"Status: {changes.outcome(last.status, last.verdict, last.flagged - last.waived)}")
+    _print_review(result)
     print_reports(sorted((history / result.run).iterdir()))
     if export:
-        runs.export(result.run, export)
+        model_history.export(result.run, export)
     raise Exit(STATUS[result.status])
 
 
@@ -91,11 +85,11 @@ def promote(
 ) -> None:
     """Make a run the baseline that later reviews compare with."""
     from auditor.monitoring.history import History
-    from auditor.store.storage import history_of
+    from auditor.store.ledger import history_of
 
     history = history_of(run)
-    chosen = run.resolve().name if history else None
-    promotion = History(history or run).promote(chosen, name=name, reason=reason)
+    run_name = run.resolve().name if history else None
+    promotion = History(history or run).promote(run_name, name=name, reason=reason)
     print(f"The baseline is now {promotion.run}.")
 
 
@@ -108,34 +102,25 @@ def drift(
     weights: Weights = None,
 ) -> None:
     """Test whether concept sensitivities differ between two batches. Exits 3 if they do."""
-    chosen = _settings(config, model, weights, later)
+    audit_config = _load_config(config, model, weights, later)
 
-    from auditor.monitoring import probe
-    from auditor.report import changes, folder, formats
+    from auditor.report.folder import check
+    from auditor.store.atomic import publish
+    from auditor.store.results import refuse_history
 
     if out:
-        folder.refuse_history(out)
-        folder.check(out, None)
-    with progress() as shown:
-        found = probe.drift(chosen, earlier, later, progress=shown)
-    if shifted := sorted(found.shifted, key=lambda shift: shift.p):
-        rows = [
-            (
-                shift.subject,
-                *(changes.value(each, shift.unit) for each in (shift.before, shift.after)),
-                " ".join(changes.difference(shift)),
-                formats.p_value(shift.p_adjusted),
-            )
-            for shift in shifted[:ROWS_SHOWN]
-        ]
-        print()
-        print_table(["Sensitivity", "Earlier", "Later", "Difference", "Adjusted p"], rows)
-    print(f"\n{'Drift' if shifted else 'No drift'}: {len(shifted)} of {len(found.shifts)} shifted")
+        refuse_history(out)
+        check(out, None)
+    with progress() as display:
+        result = api.drift(audit_config, earlier, later, progress=display)
+    shifted = result.shifted
+    if shifted:
+        _print_shifts(shifted)
+    print(f"\n{'Drift' if shifted else 'No drift'}: {len(shifted)} of {len(result.shifts)} shifted")
     if out:
-        folder.publish(
-            out, {"drift.json": found.model_dump_json(indent=1).encode()}, ["drift.json"]
-        )
-    raise Exit(CHANGED if shifted else 0)
+        dump = result.model_dump_json(indent=1).encode()
+        publish(out, {"drift.json": dump}, set_aside=["drift.json"])
+    raise Exit(EXIT_CHANGED if shifted else 0)
 
 
 def sign(
@@ -156,9 +141,7 @@ def sign(
     templates: Templates = None,
 ) -> None:
     """Record who accepts an audit, bound to its record's hash. The report stops being a draft."""
-    from auditor.monitoring import signing
-
-    entry = signing.sign(
+    entry = api.sign(
         folder,
         name=name,
         role=role,
@@ -168,7 +151,8 @@ def sign(
         password=os.environ.get("AUDITOR_CERTIFICATE_PASSWORD"),
         templates=templates,
     )
-    print(plain(f"Signed by {name}" + ", with a digital signature in the PDF" * bool(certificate)))
+    proof = ", with a digital signature in the PDF" if certificate else ""
+    print(plain(f"Signed by {name}{proof}"))
     print_reports(sorted(entry.iterdir()))
 
 
@@ -180,39 +164,35 @@ def verify(
     expect: Annotated[str | None, Option(help="A hash that an earlier verify printed.")] = None,
 ) -> None:
     """Check the manifest, the chain to earlier runs and any signature. Exits 5 if one fails."""
-    from auditor.monitoring import verification
     from auditor.report.formats import count
 
-    found = verification.verify(folder, trust=trust, expect=expect)
-    for each in found.signatures:
-        proof = "with no certificate"
-        if each.certificate:
-            trusted = "trusted" if trust else "not checked for trust"
-            proof = f"with the certificate of {each.certificate.subject} ({trusted})"
-        where = f"{each.run}: signed" if each.run else "Signed"
-        print(
-            plain(f"{where} by {each.name}, {each.role}, on {each.date}, {proof}: {each.decision}")
-        )
-    if not found.intact:
-        for problem in found.problems:
+    result = api.verify(folder, trust=trust, expect=expect)
+    for signature in result.signatures:
+        print(plain(_describe_signature(signature, trusted=bool(trust))))
+    if not result.intact:
+        for problem in result.problems:
             print(plain(f"FAILED: {problem}."))
-        raise Exit(FAILED)
-    parts = [count(found.audits, "audit"), count(len(found.signatures), "signature")]
-    print(f"Intact: {', '.join(parts + ['1 explanation'] * found.explanations)}.")
-    if found.uncovered:
-        names = ", ".join(path.name for path in found.uncovered)
+        raise Exit(EXIT_FAILED)
+    checked = [count(result.audits, "audit"), count(len(result.signatures), "signature")]
+    if result.explanations:
+        checked.append(count(result.explanations, "explanation"))
+    print(f"Intact: {', '.join(checked)}.")
+    if result.uncovered:
+        names = ", ".join(path.name for path in result.uncovered)
         print(f"Not checked, since no manifest lists them: {names}. Explain again to cover them.")
-    print(f"Keep this hash elsewhere, for --expect: {found.sha256}")
+    print(f"Keep this hash elsewhere, for --expect: {result.sha256}")
 
 
-def _settings(
+def _load_config(
     config: Path, model: str | None, weights: Path | None, data: Path | None
 ) -> "AuditConfig":
-    flags = {"model.source": model, "model.weights": weights, "data.path": data}
-    return with_model(settings(config, flags))
+    """Read the config file, with the command-line options overriding it."""
+    overrides = {"model.source": model, "model.weights": weights, "data.path": data}
+    return with_model(settings(config, overrides))
 
 
-def _check(history: Path, config: Path | None) -> int:
+def _check_schedule(history: Path, config: Path | None) -> int:
+    """Print when the next review is due, and return the exit status."""
     from auditor.config import AuditConfig, read_toml
     from auditor.monitoring.history import History
 
@@ -228,31 +208,70 @@ def _check(history: Path, config: Path | None) -> int:
         print(f"Overdue: a review was due by {schedule.due}. The last is {schedule.last.name}.")
     else:
         print(f"The next review is due by {schedule.due}. The last is {schedule.last.name}.")
-    return FAILED if schedule.overdue else 0
+    return EXIT_FAILED if schedule.overdue else 0
 
 
 def _print_comparison(comparison: "Comparison") -> None:
     from auditor.report import changes
 
-    news = comparison.news
+    notable = comparison.notable
     rows = [
         (
-            changes.STATUSES[change.status] + ", waived" * change.waived,
+            changes.STATUS_NAMES[change.status] + (", waived" if change.waived else ""),
             change.question.id,
-            f"{change.question.attribute}: {changes.label(change)}",
+            f"{change.question.attribute}: {changes.title_with_measure(change)}",
             changes.shown(change.before),
             changes.shown(change.after),
-            " ".join(changes.difference(change)),
+            " ".join(changes.format_difference(change)),
         )
-        for change in news[:ROWS_SHOWN]
+        for change in notable[:ROWS_SHOWN]
     ]
     if rows:
         print_table(["Status", "Id", "Finding", "Before", "After", "Difference"], rows)
-        print(f"and {len(news) - len(rows):,} more in the report\n" if news[ROWS_SHOWN:] else "")
-    inputs = f"{changes.inputs(comparison)} {changes.drift(comparison)}"
+        omitted = len(notable) - len(rows)
+        print(f"and {omitted:,} more in the report\n" if omitted else "")
+    inputs = changes.inputs_and_drift(comparison)
     for line in [inputs, *comparison.notices, *changes.waivers(comparison)]:
         print(plain(line.strip()))
-    print(f"Result: {changes.headline(comparison).lower()} (findings: {changes.tally(comparison)})")
+    headline, counts = changes.headline(comparison), changes.status_counts(comparison)
+    print(f"Result: {headline.lower()} (findings: {counts})")
+
+
+def _print_review(review: "Review") -> None:
+    from auditor.report import changes
+
+    print()
+    for label, line in changes.since(review, in_full=True):
+        print(plain(f"{label}: {line}"))
+    run = review.runs[-1]
+    print(f"Status: {changes.outcome(run.status, run.verdict, run.flagged - run.waived)}")
+
+
+def _print_shifts(shifts: list["Shift"]) -> None:
+    from auditor.report import changes, formats
+
+    rows = [
+        (
+            shift.subject,
+            changes.format_value(shift.before, shift.unit),
+            changes.format_value(shift.after, shift.unit),
+            " ".join(changes.format_difference(shift)),
+            formats.p_value(shift.p_adjusted),
+        )
+        for shift in sorted(shifts, key=lambda shift: shift.p)[:ROWS_SHOWN]
+    ]
+    print()
+    print_table(["Sensitivity", "Earlier", "Later", "Difference", "Adjusted p"], rows)
+
+
+def _describe_signature(signature: "Signature", trusted: bool) -> str:
+    proof = "with no certificate"
+    if signature.certificate:
+        trust = "trusted" if trusted else "not checked for trust"
+        proof = f"with the certificate of {signature.certificate.subject} ({trust})"
+    signed = f"{signature.run}: signed" if signature.run else "Signed"
+    who = f"{signature.name}, {signature.role}"
+    return f"{signed} by {who}, on {signature.date}, {proof}: {signature.decision}"
 
 
 COMMANDS = (compare, review, promote, drift, sign, verify)

@@ -1,1 +1,1 @@
-"""Audits over time: comparisons, drift, waivers, signatures and the proof of them."""
+"""Audits over time: comparisons, drift, and a history of reviews with baselines and signatures."""

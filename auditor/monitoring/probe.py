@@ -1,66 +1,71 @@
-"""One model on two batches of images: have its concept sensitivities shifted?"""
+"""Running one model on two batches of examples, to test its concept sensitivities for drift."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from auditor.concepts import profiles
 from auditor.concepts.targets import traced_classes
-from auditor.config import AuditConfig, Settings
+from auditor.config import AuditConfig, DataConfig
 from auditor.data.packs import ImageSet, load_data, load_packs
 from auditor.data.screening import screen
 from auditor.errors import InputError
 from auditor.inference.runner import InferenceRunner
 from auditor.models.loading import LiveModel, open_model
 from auditor.monitoring.shifts import corrected, sensitivity_shifts
-from auditor.progress import Progress, Silent
+from auditor.progress import Progress
 from auditor.record import MIN_CLEAR, MIN_TESTED
 from auditor.record.changes import Drift
 from auditor.store.cache import Cache
 
+# The settings of [data] that also apply to a batch which is a table.
+TABLE_SETTINGS = {"images", "file", "subject", "subject_pattern", "allow_missing"}
 
-def drift(
-    config: Settings,
-    earlier: Any,
-    later: Any,
-    *,
-    model: LiveModel | None = None,
-    progress: Progress | None = None,
+
+def probe_drift(
+    config: AuditConfig, batch_sources: Sequence[Any], live: LiveModel | None, progress: Progress
 ) -> Drift:
-    """Each batch is a table, a folder, a DataFrame or a Dataset, and needs no labels."""
-    progress = progress or Silent()
-    config = AuditConfig.of(config)
+    """Test whether a model's concept sensitivities differ between an earlier and a later batch.
+
+    Each source is a table, a folder, a DataFrame or a Dataset, and needs no labels.
+    """
     if not config.packs:
         raise InputError("Concept sensitivities need a pack. Name one under [[packs]].")
-    run, both = config.run, [_load(config, path) for path in (earlier, later)]
-    with open_model(config.model, model, run.device, run.batch_size) as network:
-        layers = network.choose_layers(config.tcav.layers)
+    run, batches = config.run, [_load_batch(source, config.data) for source in batch_sources]
+    with open_model(config.model, live, run.device, run.batch_size) as model:
+        layers = model.choose_layers(config.tcav.layers)
         if not layers:
             raise InputError("Concept sensitivities need a hidden layer. See `auditor layers`.")
-        classes = traced_classes(network.task, config.tcav, config.policy.favourable)
+        classes = traced_classes(model.task, config.tcav, config.policy.favourable)
         packs = load_packs(config.packs, config.run.seed, progress)
         screen(packs, None, progress)
-        for batch in both:
+        for batch in batches:
             screen([], batch, progress)
             if (people := batch.used.subject.nunique()) < MIN_CLEAR:
                 raise InputError(f"{batch.origin} shows {people} people. Drift takes {MIN_CLEAR}.")
-        network.modality.check([*packs, *both])
-        runner = InferenceRunner(network, Cache(run.cache, run.cache_gb))
+        model.modality.check([*packs, *batches])
+        runner = InferenceRunner(model, Cache(run.cache, run.cache_gb))
         if classes is None:  # from both batches, so that the choice favours neither
-            examples = [v for batch in both for v in profiles.one_photo_each(batch, run.seed)]
+            examples = [e for batch in batches for e in profiles.one_photo_each(batch, run.seed)]
             logits = runner.logits(examples, progress, "Choosing targets")
-            classes = network.task.predictions(logits).mean(0).argsort(descending=True).tolist()
-        old, new = profiles.sensitivities(both, packs, classes, layers, runner, run.seed, progress)
+            classes = model.task.predictions(logits).mean(0).argsort(descending=True).tolist()
+        old, new = profiles.sensitivities(
+            batches, packs, classes, layers, runner, run.seed, progress
+        )
     if not old:
         raise InputError(f"No pack has {MIN_TESTED} people in a group and as many outside it.")
     return corrected(sensitivity_shifts(old, new, config.policy.alpha), config.policy.alpha)
 
 
-def _load(config: AuditConfig, path: Any) -> ImageSet:
-    """A table is read as the config's own is, but for its labels and groups."""
-    columns = {"images", "file", "subject", "subject_pattern", "allow_missing"}
-    table = Path(path).is_file() if isinstance(path, str | PathLike) else hasattr(path, "columns")
-    own = config.data.model_dump(include=columns) if config.data and table else {}
-    data = AuditConfig.parse({"data": own | {"path": path, "label": False}}, origin="batch").data
-    assert data
-    return load_data(data)
+def _load_batch(source: Any, data: DataConfig | None) -> ImageSet:
+    """Load a batch without labels or groups. A table is otherwise read as `data` says."""
+    if isinstance(source, str | PathLike):
+        is_table = Path(source).is_file()
+    else:
+        is_table = hasattr(source, "columns")
+    settings = data.model_dump(include=TABLE_SETTINGS) if data and is_table else {}
+    settings |= {"path": source, "label": False}
+    batch = AuditConfig.parse({"data": settings}, origin="batch").data
+    assert batch
+    return load_data(batch)

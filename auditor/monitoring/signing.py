@@ -1,62 +1,65 @@
-"""Signing an audit, and rendering it again with its review and its signatures."""
+"""Signing an audit: a new entry in its ledger, and reports that show the signature."""
 
 import datetime
 from pathlib import Path
 
-from auditor.config import Location
 from auditor.errors import InputError
-from auditor.monitoring.certificates import Signer
-from auditor.monitoring.ledger import Ledger
-from auditor.monitoring.verification import Inspection, inspect, inspect_audit
-from auditor.record import RECORD, clock
-from auditor.record.trail import REVIEW, SIGNATURE, Review, Signature, Trail
-from auditor.report import folder as folders
+from auditor.monitoring.rendering import load_trail
+from auditor.monitoring.rendering import render as render  # moved: import it from rendering
+from auditor.record import RECORD, Record, clock
+from auditor.record.trail import Signature, Trail
 from auditor.report import pdf
-from auditor.report.audit_record import AuditRecord
+from auditor.report.folder import documents
 from auditor.report.pages import AuditPages
-from auditor.store import storage
-from auditor.store.storage import HEAD, MANIFEST, Manifest
+from auditor.store.atomic import replace_files
+from auditor.store.certificates import Signer
+from auditor.store.inspection import inspect_audit, inspect_ledger
+from auditor.store.ledger import Ledger, history_of
+from auditor.store.locks import locked
+from auditor.store.manifest import Manifest, file_sha256, sha256
+from auditor.store.names import MANIFEST, REVIEW, SIGNATURE
 from auditor.text import tidy
 
-RENDERED = "rendered"
-LONGEST = 2000  # characters
+MAX_CHARACTERS = 2000
 
 
 def sign(
-    folder: Location,
-    *,
+    folder: Path,
     name: str,
     role: str,
     decision: str,
-    date: datetime.date | None = None,
-    certificate: Location | None = None,
-    password: str | None = None,
-    templates: Location | None = None,
+    date: datetime.date | None,
+    certificate: Path | None,
+    password: str | None,
+    templates: Path | None,
 ) -> Path:
-    """Sign an audit or a run of a history. Returns the folder with the signed reports.
+    """Sign an audit or a run of a history, and return the folder with the signed reports.
 
-    `certificate` is a PKCS #12 file, with which the PDF is signed too.
+    `auditor.sign` describes the arguments.
     """
-    audit, overrides = audit_folder(Path(folder)), Path(templates) if templates else None
-    now = clock.now()
-    name, role = required("name", name), required("role", role)
-    decision, date = required("decision", decision), date or now.date()
-    signer = Signer(Path(certificate), password) if certificate else None
+    audit, now = _audit_folder(folder), clock.now()
+    name, role = required_text("name", name), required_text("role", role)
+    decision, date = required_text("decision", decision), date or now.date()
+    signer = Signer(certificate, password) if certificate else None
     if signer and not pdf.available():
         raise InputError("A certificate signs the PDF, which cannot be made without Pango.")
 
-    ledger, history = Ledger.of(audit), storage.history_of(audit)
-    with storage.locked(history or audit):
-        found = inspect(ledger) if history else inspect_audit(audit)
-        refuse_damaged(found, audit, "signed")
-        record, dump = AuditRecord.load(audit), (audit / RECORD).read_bytes()
-        _check(record, date, overrides)
-        trail, last = _trail(audit, found), ledger.last()
+    ledger, history = Ledger.for_audit(audit), history_of(audit)
+    with locked(history or audit):
+        inspection = inspect_ledger(ledger) if history else inspect_audit(audit)
+        inspection.refuse_damaged(audit, "signed")
+        record, dump = Record.read(audit / RECORD), (audit / RECORD).read_bytes()
+        _check_date(date, record.created.date())
+        if record.config.get("report", {}).get("templates") and not templates:
+            raise InputError(
+                "This report was made with templates of your own. Give --templates too."
+            )
+        trail, previous = load_trail(audit, inspection), ledger.last_link()
         signature = Signature(
             run=audit.name if history else None,
-            record_sha256=storage.sha256(dump),
-            review_sha256=storage.file_sha256(audit / REVIEW) if trail.review else None,
-            chain_sha256=last.sha256 if last else None,
+            record_sha256=sha256(dump),
+            review_sha256=file_sha256(audit / REVIEW) if trail.review else None,
+            chain_sha256=previous.sha256 if previous else None,
             name=name,
             role=role,
             date=date,
@@ -64,65 +67,43 @@ def sign(
             created=now,
             certificate=signer.certificate if signer else None,
         )
-        pages = AuditPages(record, overrides, Trail(trail.review, [*trail.signatures, signature]))
-        reports = folders.documents(pages, "report", dump, {RECORD: dump}, annex=None)
+        pages = AuditPages(record, templates, Trail(trail.review, [*trail.signatures, signature]))
+        reports = documents(pages, "report", dump, {RECORD: dump}, annex=None)
+        statement = signature.dump()
         if signer:
-            statement = storage.sha256(signature.dump())
-            reports["report.pdf"] = signer.sign(reports["report.pdf"], signature, statement)
+            reports["report.pdf"] = signer.sign(reports["report.pdf"], signature, sha256(statement))
         ledger.folder.mkdir(exist_ok=True)
-        entry = ledger.append(
-            ledger.next_name("signature"), reports | {SIGNATURE: signature.dump()}
-        )
+        entry = ledger.append(ledger.next_name("signature"), reports | {SIGNATURE: statement})
         if not history:
-            manifest = Manifest.read(audit / MANIFEST).plus(reports)
-            manifest = manifest.model_copy(update={"signature": ledger.last()})
-            folders.replace(audit, reports | {MANIFEST: manifest.dump()}, ())
+            _replace_draft(audit, reports, ledger)
     return entry
 
 
-def _check(record: AuditRecord, date: datetime.date, overrides: Path | None) -> None:
-    day = datetime.timedelta(days=1)  # the signer's date may not be that of UTC
-    if not record.created.date() - day <= date <= clock.now().date() + day:
-        raise InputError(f"The date must be from the audit's, {record.created.date()}, to today.")
-    if record.config.get("report", {}).get("templates") and not overrides:
-        raise InputError("This report was made with templates of your own. Give --templates too.")
+def required_text(what: str, text: str) -> str:
+    """Return the tidied text, or raise an InputError if it is empty or too long."""
+    text = tidy(text)
+    if not 0 < len(text) <= MAX_CHARACTERS:
+        raise InputError(f"The {what} must have from 1 to {MAX_CHARACTERS:,} characters.")
+    return text
 
 
-def render(path: Path, templates: Path | None = None) -> list[Path]:
-    """A run of a history is never changed, so its new reports go beside it."""
-    audit = path if path.is_dir() else path.parent
-    history = storage.history_of(audit)
-    audit = audit.resolve() if history else audit
-    if (audit / REVIEW).exists() and not history and not (audit / MANIFEST).exists():
-        raise InputError(f"{audit} is an export. Render the run in its history instead.")
-    trail = _trail(audit, inspect(Ledger.of(audit)))
-    return folders.rerender(path, templates, trail, history and history / RENDERED / audit.name)
-
-
-def audit_folder(folder: Path) -> Path:
+def _audit_folder(folder: Path) -> Path:
+    """Check that the folder holds one audit. Return it, resolved if it is a run of a history."""
     if runs := Ledger(folder).entries("review"):
         raise InputError(f"{folder} is a history. Name one of its runs; the last is {runs[-1]}.")
     if not (folder / RECORD).is_file():
         raise InputError(f"{folder} is not an audit's folder: it has no {RECORD}.")
-    return folder.resolve() if storage.history_of(folder) else folder
+    return folder.resolve() if history_of(folder) else folder
 
 
-def required(what: str, text: str) -> str:
-    if not 0 < len(tidy(text)) <= LONGEST:
-        raise InputError(f"The {what} must have from 1 to {LONGEST:,} characters.")
-    return tidy(text)
+def _check_date(date: datetime.date, audited: datetime.date) -> None:
+    slack = datetime.timedelta(days=1)  # the signer's date may not be that of UTC
+    if not audited - slack <= date <= clock.now().date() + slack:
+        raise InputError(f"The date must be from the audit's, {audited}, to today.")
 
 
-def refuse_damaged(found: Inspection, audit: Path, done: str) -> None:
-    """Damage to another run of the history does not stand in the way."""
-    for problem in found.problems:
-        # A new entry would mend the head, and with it hide that the last entries may be lost.
-        if audit in (problem.path, *problem.path.parents) or problem.path.name == HEAD:
-            raise InputError(f"{problem}, so {audit} cannot be {done}. See `auditor verify`.")
-
-
-def _trail(audit: Path, found: Inspection) -> Trail:
-    # One that the manifest does not vouch for may be another audit's.
-    review = Review.read(audit / REVIEW) if storage.matches(audit, REVIEW) else None
-    own = [each for each in found.signatures.values() if each.run in (None, audit.name)]
-    return Trail(review, own)
+def _replace_draft(audit: Path, reports: dict[str, bytes], ledger: Ledger) -> None:
+    """Put the signed reports in the audit's own folder, and link its manifest to the signature."""
+    manifest = Manifest.read(audit / MANIFEST).with_files(reports)
+    manifest = manifest.model_copy(update={"signature": ledger.last_link()})
+    replace_files(audit, reports | {MANIFEST: manifest.dump()})

@@ -1,243 +1,223 @@
-"""Whether each finding is new, worse, continuing, better or resolved."""
+"""Deciding whether each finding is new, worse, continuing, better or resolved."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
+from auditor.monitoring import format_1
 from auditor.monitoring.differences import Difference, between
-from auditor.monitoring.measures import Tracked, looser, severity
-from auditor.record.changes import Change, Status
+from auditor.monitoring.measures import TrackedFinding, looser_limits
+from auditor.monitoring.pairs import FindingPair, StatusReason, has_grown, has_reversed
+from auditor.record.changes import Change
 from auditor.stats.corrections import holm
 
-INSIDE_LIMIT = "It has worsened by more than chance, but is still inside the limit."
-GROWN = "Its effect has grown by more than chance, though larger logits alone would do that."
-TIPPED = "Flagged now, but within chance of the earlier estimate: it may have been as large then."
+WORSE_INSIDE_LIMIT = "It has worsened by more than chance, but is still inside the limit."
+FLAGGED_WITHIN_CHANCE = (
+    "Flagged now, but within chance of the earlier estimate: it may have been as large then."
+)
 
 
-@dataclass(frozen=True)
-class Pair:
-    """One finding in two audits. One side may lack it."""
-
-    was: Tracked | None
-    now: Tracked | None
-    unlike: str | None
-    same_images: bool
-    """Two models saw the same images, so no new sample can explain a difference."""
-    flagged_inside: bool
-    """It is flagged now at a layer that is not compared."""
-    out_of_sight: bool
-    waived: bool
-    other_rule: bool = False
-    """The two audits judged it by different rules."""
-    below_defaults: bool = False
-    """The later audit has a limit that is looser than its default."""
-    threshold_moved: bool = False
-    no_credit: str | None = None
-    """Why a smaller gap would not show a fairer model."""
-
-
-class Ruling(NamedTuple):
-    status: Status
-    reason: str
-    key: str | None = None
-    """The reading that shows it, where that is not the finding's own lead."""
-
-
-def changes(pairs: Sequence[Pair], alpha: float) -> list[Change]:
-    """All the differences are one family of tests."""
-    differences = [_differences(pair, alpha) for pair in pairs]
-    family = iter(holm([each.p for found in differences for each in found.values()]))
+def assess_changes(pairs: Sequence[FindingPair], alpha: float) -> list[Change]:
+    """Return the change in each finding. All the differences are corrected as one family."""
+    by_pair = [_differences(pair, alpha) for pair in pairs]
+    adjusted = iter(holm([d.p for differences in by_pair for d in differences.values()]))
     return [
-        _change(pair, found, {key: next(family) for key in found}, alpha)
-        for pair, found in zip(pairs, differences, strict=True)
+        _assess_change(pair, differences, {key: next(adjusted) for key in differences}, alpha)
+        for pair, differences in zip(pairs, by_pair, strict=True)
     ]
 
 
-def _differences(pair: Pair, alpha: float) -> dict[str, Difference]:
-    was, now = pair.was, pair.now
-    if not was or not now or pair.unlike:
+def _differences(pair: FindingPair, alpha: float) -> dict[str, Difference]:
+    """Subtract each reading that both audits have, and that has a limit in either."""
+    old, new = pair.old, pair.new
+    if not old or not new or pair.why_incomparable:
         return {}
     return {
-        key: between(was.readings[key].value, was.noise[key], new.value, now.noise[key], alpha)
-        for key, new in now.readings.items()
-        if key in was.readings and new.measure in was.limits | now.limits
+        key: between(old.readings[key].value, old.errors[key], after.value, new.errors[key], alpha)
+        for key, after in new.readings.items()
+        if key in old.readings and after.measure in old.limits | new.limits
     }
 
 
-def _change(
-    pair: Pair, differences: dict[str, Difference], adjusted: dict[str, float], alpha: float
+def _assess_change(
+    pair: FindingPair, differences: dict[str, Difference], adjusted: dict[str, float], alpha: float
 ) -> Change:
-    was, now = pair.was, pair.now
-    if was and now and differences:
-        moved = [key for key in differences if adjusted[key] <= alpha]
-        ruling = (
-            _across_rules(pair, was, now, moved)
-            if pair.other_rule
-            else _subtracted(pair, was, now, differences, moved)
-        )
-        leads = [*now.flagged, *was.flagged, now.lead, *differences]
-        key = ruling.key or next(key for key in leads if key in differences)
-        keys: tuple[str | None, str | None] = key, key
+    old, new = pair.old, pair.new
+    old_key: str | None
+    new_key: str | None
+    if old and new and differences:
+        significant = [key for key in differences if adjusted[key] <= alpha]
+        if pair.different_rules:
+            result = format_1.status_across_rules(pair, old, new, significant)
+        else:
+            result = _status_from_differences(pair, old, new, differences, significant)
+        preferred = [*new.flagged_keys, *old.flagged_keys, new.lead_key, *differences]
+        old_key = new_key = result.key or next(key for key in preferred if key in differences)
     else:
-        ruling, later = _unsubtracted(pair), now.lead if now else None
-        keys = _counterpart(was, now, later), later
-    difference, either = differences.get(keys[1] or ""), now or was
+        result = _status_without_differences(pair)
+        new_key = new.lead_key if new else None
+        old_key = _matching_key(old, new, new_key)
+    difference, either = differences.get(new_key or ""), new or old
     assert either
     return Change(
         question=either.question,
-        status=ruling.status,
-        reason=ruling.reason,
-        verdict_before=was.verdict if was else None,
-        verdict_after=now.verdict if now else None,
+        status=result.status,
+        reason=result.reason,
+        verdict_before=old.verdict if old else None,
+        verdict_after=new.verdict if new else None,
         waived=pair.waived,
         out_of_sight=pair.out_of_sight,
-        before=was.readings.get(keys[0] or "") if was else None,
-        after=now.readings.get(keys[1] or "") if now else None,
+        before=old.readings.get(old_key or "") if old else None,
+        after=new.readings.get(new_key or "") if new else None,
         difference=difference.value if difference else None,
         ci=difference.ci if difference else None,
         p=difference.p if difference else None,
-        p_adjusted=adjusted.get(keys[1] or ""),
+        p_adjusted=adjusted.get(new_key or ""),
     )
 
 
-def _counterpart(was: Tracked | None, now: Tracked | None, key: str | None) -> str | None:
-    """The earlier reading to show beside the later one, which must be of the same measure."""
-    if not was or not now or not key:
-        return was.lead if was else None
-    same = (
-        k for k, reading in was.readings.items() if reading.measure == now.readings[key].measure
-    )
-    return key if key in was.readings else None if now.readings[key].where else next(same, None)
+def _matching_key(
+    old: TrackedFinding | None, new: TrackedFinding | None, new_key: str | None
+) -> str | None:
+    """Return the key of the earlier reading to show beside the later one, of the same measure."""
+    if not old:
+        return None
+    if not new or not new_key:
+        return old.lead_key
+    if new_key in old.readings:
+        return new_key
+    after = new.readings[new_key]
+    if after.where:
+        return None
+    return next((key for key, r in old.readings.items() if r.measure == after.measure), None)
 
 
-def _unsubtracted(pair: Pair) -> Ruling:
-    was, now = pair.was, pair.now
-    measured = bool(was and was.lead)
-    if now and now.verdict == "flagged" and not (was and was.verdict == "flagged"):
-        why = pair.unlike if measured else None
-        return Ruling("new", f"Flagged now. {why or 'It was not measured before.'}")
-    if not now:
-        return Ruling("vanished", "The later audit does not have it.")
-    if not now.lead:
-        if measured:
-            return Ruling(
+def _status_without_differences(pair: FindingPair) -> StatusReason:
+    """Return the status of a finding that has no reading which can be subtracted."""
+    old, new = pair.old, pair.new
+    if not new:
+        return StatusReason("vanished", "The later audit does not have it.")
+    was_measured = bool(old and old.lead_key)
+    if new.is_flagged and not (old and old.is_flagged):
+        why = pair.why_incomparable if was_measured else None
+        return StatusReason("new", f"Flagged now. {why or 'It was not measured before.'}")
+    if not new.lead_key:
+        if was_measured:
+            return StatusReason(
                 "vanished", "Too few people are left to measure it, or its figures are withheld."
             )
-        if now.verdict == "flagged":
-            return Ruling("continuing", "Still flagged. Its figures are withheld in both audits.")
-        return Ruling("steady", "Neither audit has figures for it.")
-    if not measured:
-        return Ruling("added", "It was not measured before.")
-    return Ruling("unlike", f"Not subtracted. {pair.unlike or 'Its limits are on other measures.'}")
+        if new.is_flagged:
+            return StatusReason(
+                "continuing", "Still flagged. Its figures are withheld in both audits."
+            )
+        return StatusReason("steady", "Neither audit has figures for it.")
+    if not was_measured:
+        return StatusReason("added", "It was not measured before.")
+    why = pair.why_incomparable or "Its limits are on other measures."
+    return StatusReason("unlike", f"Not subtracted. {why}")
 
 
-def _subtracted(
-    pair: Pair, was: Tracked, now: Tracked, differences: dict[str, Difference], moved: list[str]
-) -> Ruling:
-    """`moved` has the readings that differ by more than chance."""
-    grew = [key for key in moved if _grew(was, now, key)]
-    shrank = [key for key in moved if key not in grew and (key in was.flagged or not was.flagged)]
-    if now.rates:  # smaller logits are no improvement
-        shrank = [key for key in shrank if now.readings[key].measure != "effect"]
-    if pair.threshold_moved:  # any gap in rates shrinks at a threshold that is extreme enough
-        shrank = [key for key in shrank if now.readings[key].measure in ("rank_gap", "effect")]
-    discounted, shrank = (pair.no_credit, []) if shrank and pair.no_credit else (None, shrank)
+def _status_from_differences(
+    pair: FindingPair,
+    old: TrackedFinding,
+    new: TrackedFinding,
+    differences: dict[str, Difference],
+    significant: list[str],
+) -> StatusReason:
+    """Return a finding's status. `significant` has the keys that differ by more than chance."""
+    grown = [key for key in significant if has_grown(old, new, key)]
     # Retraining moves every layer a little. That matters only where a limit is within reach.
-    worse = [k for k in grew if not (now.inside(k, was) and now.inside(k, now))]
-    relaxed = bool(looser(was.limits, now.limits) or (now.rates and not was.rates))
-
-    if now.verdict == "flagged" and was.verdict != "flagged":
+    worse = [
+        key
+        for key in grown
+        if not (new.is_within_limits_of(old, key) and new.is_within_limits_of(new, key))
+    ]
+    if new.is_flagged and not old.is_flagged:
         if worse:
-            return Ruling("new", "Flagged now, and worse by more than chance.", worse[0])
-        return _newly_flagged(pair, was, now, differences)
+            return StatusReason("new", "Flagged now, and worse by more than chance.", worse[0])
+        return _status_of_new_flag(pair, old, new, differences)
     if worse:
-        flipped = worse[0] in was.flagged and _reversed(was, now, worse[0])
+        flipped = worse[0] in old.flagged_keys and has_reversed(old, new, worse[0])
         how = "It has changed direction," if flipped else "It is worse"
-        return Ruling("worse", f"{how} by more than chance.", worse[0])
-    if was.verdict != "flagged":
-        if grew:
-            return Ruling("steady", INSIDE_LIMIT, grew[0])
-        if shrank:
-            return Ruling("better", "It is better by more than chance.", shrank[0])
-        if discounted:
-            return Ruling("steady", f"The gap is smaller, but {discounted}.")
-        if pair.out_of_sight or pair.flagged_inside:
-            return Ruling("steady", "No change beyond chance, at the layers that are compared.")
-        return Ruling("steady", "Not flagged in either audit, and no change beyond chance.")
+        return StatusReason("worse", f"{how} by more than chance.", worse[0])
+    improved = _improvements(pair, old, new, [key for key in significant if key not in grown])
+    if old.is_flagged:
+        return _status_of_old_flag(pair, old, new, differences, improved)
+    return _status_with_no_flag(pair, grown, improved)
 
+
+def _improvements(
+    pair: FindingPair, old: TrackedFinding, new: TrackedFinding, shrunk: list[str]
+) -> list[str]:
+    """Return those of the readings in `shrunk` whose shrinking is an improvement."""
+    keys = [key for key in shrunk if key in old.flagged_keys or not old.flagged_keys]
+    if new.rate_limits:  # smaller logits are no improvement
+        keys = [key for key in keys if new.readings[key].measure != "effect"]
+    if pair.threshold_moved:  # any gap in rates shrinks at a threshold that is extreme enough
+        keys = [key for key in keys if new.readings[key].measure in ("rank_gap", "effect")]
+    return keys
+
+
+def _status_of_new_flag(
+    pair: FindingPair, old: TrackedFinding, new: TrackedFinding, differences: dict[str, Difference]
+) -> StatusReason:
+    """Return the status of a new flag that has not worsened by more than chance.
+
+    Near a limit, noise alone makes many of these.
+    """
+    if looser_limits(new.limits, old.limits):
+        return StatusReason("new", "Flagged now, under a tighter limit.")
+    if not any(key in differences for key in new.flagged_keys):
+        if any(new.readings[key].where for key in new.flagged_keys):
+            return StatusReason("new", "Flagged now, in a subgroup that did not stand out before.")
+        return StatusReason("new", "Flagged now, at a layer that was not audited before.")
+    # On the same examples most of the noise is shared, which the difference's test cannot know.
+    if old.verdict == "clear" and pair.same_examples:
+        return StatusReason("new", "It was clear, and is flagged now on the very same images.")
+    return StatusReason("continuing", FLAGGED_WITHIN_CHANCE)
+
+
+def _status_of_old_flag(
+    pair: FindingPair,
+    old: TrackedFinding,
+    new: TrackedFinding,
+    differences: dict[str, Difference],
+    improved: list[str],
+) -> StatusReason:
+    """Return the status of a finding that was flagged before, and has not got worse."""
     # A subgroup has a reading only while it stands out. `out_of_sight` says if it went untested.
-    unseen = [key for key in was.flagged if key not in differences and not was.readings[key].where]
-    all_seen = not (unseen or pair.flagged_inside or pair.out_of_sight)
-    settled = not relaxed or all(now.inside(key, was) for key in now.readings)
-    if now.verdict == "clear" and settled and all_seen:
-        return Ruling("resolved", "It is now shown to be inside the earlier limit.")
-    if shrank:
-        state = "still flagged" if now.verdict == "flagged" else "not shown to be resolved"
-        return Ruling("better", f"It is better by more than chance, but {state}.", shrank[0])
-    if discounted:
-        return Ruling("continuing", f"The gap is smaller, but {discounted}.")
-    if now.verdict == "flagged":
-        why = "at another threshold" if pair.threshold_moved else "with no change beyond chance"
-        return Ruling("continuing", f"Still flagged, {why}.")
-    why = (
-        "its limit was loosened"
-        if relaxed
-        else "the evidence is too thin to say"
-        if all_seen
-        else "the layer or subgroup with the flag is not compared, or has too few people"
+    uncompared = any(
+        key not in differences and not old.readings[key].where for key in old.flagged_keys
     )
-    return Ruling("continuing", f"No longer flagged, but not resolved: {why}.")
+    fully_compared = not (uncompared or pair.hidden_flag or pair.out_of_sight)
+    loosened = looser_limits(old.limits, new.limits) or (new.rate_limits and not old.rate_limits)
+    meets_old_limits = not loosened or all(new.is_within_limits_of(old, k) for k in new.readings)
+    if new.verdict == "clear" and meets_old_limits and fully_compared:
+        return StatusReason("resolved", "It is now shown to be inside the earlier limit.")
+    if improved and pair.why_no_credit:
+        return StatusReason("continuing", f"The gap is smaller, but {pair.why_no_credit}.")
+    if improved:
+        state = "still flagged" if new.is_flagged else "not shown to be resolved"
+        reason = f"It is better by more than chance, but {state}."
+        return StatusReason("better", reason, improved[0])
+    if new.is_flagged:
+        how = "at another threshold" if pair.threshold_moved else "with no change beyond chance"
+        return StatusReason("continuing", f"Still flagged, {how}.")
+    if loosened:
+        why = "its limit was loosened"
+    elif fully_compared:
+        why = "the evidence is too thin to say"
+    else:
+        why = "the layer or subgroup with the flag is not compared, or has too few people"
+    return StatusReason("continuing", f"No longer flagged, but not resolved: {why}.")
 
 
-def _across_rules(pair: Pair, was: Tracked, now: Tracked, moved: list[str]) -> Ruling:
-    """The two share only the effect, which a rescaling of the logits can move either way."""
-    flagged, key = (was.verdict == "flagged", now.verdict == "flagged"), next(iter(moved), None)
-    if flagged == (False, True):
-        return Ruling("new", "Flagged now, under another rule than before.")
-    if all(flagged) and key and _grew(was, now, key):
-        return Ruling("worse", GROWN, key)
-    if all(flagged):
-        return Ruling("continuing", "Flagged under both rules.")
-    if not any(flagged):
-        return Ruling("steady", "Not flagged under either rule.")
-    stricter = (
-        now.limits.get("effect", 0) <= was.limits["effect"] if "effect" in was.limits else False
-    )
-    if now.verdict == "clear" and stricter and not pair.below_defaults:
-        return Ruling(
-            "resolved", "It is clear by its decisions and ranks, which were not measured before."
-        )
-    return Ruling(
-        "continuing", "No longer flagged, under another rule, and not shown to be resolved."
-    )
-
-
-def _newly_flagged(
-    pair: Pair, was: Tracked, now: Tracked, differences: dict[str, Difference]
-) -> Ruling:
-    """A flag with no change that survives the correction. Near a limit, noise makes many."""
-    if looser(now.limits, was.limits):
-        return Ruling("new", "Flagged now, under a tighter limit.")
-    if not any(key in differences for key in now.flagged):
-        in_subgroup = any(now.readings[key].where for key in now.flagged)
-        where = (
-            "in a subgroup that did not stand out"
-            if in_subgroup
-            else "at a layer that was not audited"
-        )
-        return Ruling("new", f"Flagged now, {where} before.")
-    # On the same images most of the noise is shared, which the test of the difference cannot know.
-    if was.verdict == "clear" and pair.same_images:
-        return Ruling("new", "It was clear, and is flagged now on the very same images.")
-    return Ruling("continuing", TIPPED)
-
-
-def _grew(was: Tracked, now: Tracked, key: str) -> bool:
-    old, new = was.readings[key], now.readings[key]
-    larger = severity(new.measure, new.value) > severity(old.measure, old.value)
-    return larger or (key in now.flagged and _reversed(was, now, key))
-
-
-def _reversed(was: Tracked, now: Tracked, key: str) -> bool:
-    """Another group now loses."""
-    return was.readings[key].value * now.readings[key].value < 0
+def _status_with_no_flag(pair: FindingPair, grown: list[str], improved: list[str]) -> StatusReason:
+    """Return the status of a finding that neither audit flags, and that has not got worse."""
+    if grown:
+        return StatusReason("steady", WORSE_INSIDE_LIMIT, grown[0])
+    if improved and pair.why_no_credit:
+        return StatusReason("steady", f"The gap is smaller, but {pair.why_no_credit}.")
+    if improved:
+        return StatusReason("better", "It is better by more than chance.", improved[0])
+    if pair.out_of_sight or pair.hidden_flag:
+        return StatusReason("steady", "No change beyond chance, at the layers that are compared.")
+    return StatusReason("steady", "Not flagged in either audit, and no change beyond chance.")

@@ -1,15 +1,15 @@
 """What changed between two audits. compare.json is the dump of a Comparison."""
 
-import os
 from collections import Counter
-from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import AwareDatetime, PrivateAttr
+from pydantic import AwareDatetime
 
-from auditor.record import Finding, Outcome, Record
+from auditor import __version__
+from auditor.record import Finding, Outcome
 from auditor.record.base import Document, Entry, Interval, Measure, Verdict
-from auditor.record.policy import WaiverState
+from auditor.record.header import Header
+from auditor.record.policy import Presentation, WaiverState
 
 Unit = Literal["log-odds", "ratio", "share", "rank", "units"]
 # In the order that reports list them.
@@ -26,10 +26,10 @@ class Question(Entry):
     attribute: str
     group: str
     versus: str | None
-    """For a concept test: a group, or "rest"."""
+    """For a concept test, the other side: a group, or "rest"."""
     target: str | None
     metric: str | None
-    """For an outcome check."""
+    """For an outcome check, its metric. None for a concept test."""
 
     @classmethod
     def of(cls, row: Finding | Outcome) -> Self:
@@ -49,7 +49,7 @@ class Reading(Entry):
     measure: Measure
     layer: str | None
     where: str | None = None
-    """For a gap in a subgroup, which one."""
+    """The subgroup that the gap was measured in, if any."""
     unit: Unit
     value: float
     ci: Interval
@@ -57,13 +57,15 @@ class Reading(Entry):
 
 
 class Change(Entry):
+    """What became of one finding between two audits."""
+
     question: Question
     status: Status
     reason: str
     verdict_before: Verdict | None
     verdict_after: Verdict | None
     waived: bool
-    """By the later audit's policy."""
+    """Whether the later audit's policy waives the finding."""
     before: Reading | None
     after: Reading | None
     difference: float | None = None
@@ -72,17 +74,18 @@ class Change(Entry):
     """The difference's interval, at the level 1 - alpha."""
     p: float | None = None
     p_adjusted: float | None = None
-    """By Holm's method, over every difference in the comparison."""
+    """The p-value after Holm's correction over every difference in the comparison."""
     out_of_sight: bool = False
-    """It was flagged at a layer or in a subgroup that is not compared, and is not flagged now."""
+    """Whether a flag has gone only because its layer or subgroup is no longer compared."""
 
     @property
     def fails(self) -> bool:
+        """Whether the finding is new or worse, and not waived."""
         return self.status in ("new", "worse") and not self.waived
 
     @property
     def lost(self) -> bool:
-        """A flag that has dropped out of sight, and so is neither standing nor resolved."""
+        """Whether an earlier flag can no longer be checked, so is neither standing nor resolved."""
         dropped = self.verdict_before == "flagged" and self.verdict_after != "flagged"
         return self.out_of_sight or (dropped and self.status in ("vanished", "unlike"))
 
@@ -96,24 +99,28 @@ class Shift(Entry):
     before: float
     after: float
     ci: Interval
-    """Of after minus before, at the level 1 - alpha."""
+    """The interval of after minus before, at the level 1 - alpha."""
     p: float
     p_adjusted: float = 1
-    """By Holm's method, over every test of drift."""
+    """The p-value after Holm's correction over every test of drift."""
     shifted: bool = False
 
 
 class Drift(Entry):
+    """The tests of whether two batches of images differ."""
+
     shifts: list[Shift]
     not_assessed: list[str]
+    """What could not be tested, and why."""
 
     @property
     def shifted(self) -> list[Shift]:
+        """The tests that found a change."""
         return [shift for shift in self.shifts if shift.shifted]
 
     @property
     def kinds(self) -> list[str]:
-        """Those in which something shifted."""
+        """The kinds of test that found a change."""
         return list(dict.fromkeys(shift.kind for shift in self.shifted))
 
 
@@ -121,15 +128,17 @@ class Side(Entry):
     """One of the two audits."""
 
     name: str
-    """Its folder's."""
+    """The name of the audit's folder."""
     model: str
     created: AwareDatetime
     verdict: Verdict
     sha256: str
-    """Of its audit.json."""
+    """The hash of its audit.json."""
 
 
 class Comparison(Document):
+    """The contents of compare.json. `AuditComparison` adds saving and loading to it."""
+
     format: Literal[1, 2] = 2
     """Format 2 only adds to format 1."""
     old: Side
@@ -138,16 +147,17 @@ class Comparison(Document):
     changed: dict[Part, str]
     """The inputs that differ, and how."""
     output_only: bool
-    """The architectures differ, so no hidden layer is compared."""
+    """Whether the architectures differ, so that no hidden layer is compared."""
     notices: list[str]
     """Loosened limits, vanished groups, and whatever else a reader must not miss."""
     findings: list[Change]
-    """The most pressing first."""
+    """The change in each finding, with the most pressing first."""
     drift: Drift
     waivers: list[WaiverState]
-    """The later audit's."""
-
-    _record: Record | None = PrivateAttr(None)
+    """The state of each of the later audit's waivers."""
+    header: Header | None = None
+    """What the frame around the reports shows, taken from the later audit. It is left out of
+    review.json, which is rendered with its own audit, and of files from earlier releases."""
 
     @property
     def failed(self) -> bool:
@@ -156,21 +166,31 @@ class Comparison(Document):
 
     @property
     def lost(self) -> bool:
+        """Whether any earlier flag can no longer be checked."""
         return any(change.lost for change in self.findings)
 
     @property
-    def news(self) -> list[Change]:
-        """Those that are flagged in either audit, or that have changed."""
+    def notable(self) -> list[Change]:
+        """The findings that are flagged in either audit, or that have changed."""
         return [change for change in self.findings if change.status not in ("steady", "added")]
 
     @property
     def counts(self) -> Counter[Status]:
+        """The number of findings with each status."""
         return Counter(change.status for change in self.findings)
 
-    def save(
-        self, folder: str | os.PathLike[str], templates: Path | None = None, *, pdf: bool = True
-    ) -> list[Path]:
-        """Write the comparison and its reports. An earlier one there is kept."""
-        from auditor.report.folder import save_comparison
 
-        return save_comparison(self, self._record, Path(folder), templates, pdf)
+def add_default_header(comparison: dict[str, Any]) -> dict[str, Any]:
+    """Migrate the contents of a compare.json that an earlier release wrote without a header.
+
+    The later audit's logo, paper size and release were not stored, so the reports get no logo,
+    the default paper, and the number of the release that renders them.
+    """
+    later = Side.model_validate(comparison.get("new"))
+    header = Header(
+        model=later.model,
+        created=later.created,
+        version=__version__,
+        presentation=Presentation(paper="A4", logo=None),
+    )
+    return comparison | {"format": 2, "header": header}

@@ -8,7 +8,7 @@ from pydantic import PrivateAttr
 
 from auditor.record import RECORD, Record
 from auditor.record.annex import Annex
-from auditor.store import storage
+from auditor.store.manifest import matches_manifest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -53,7 +53,7 @@ class AuditRecord(Record):
         """
         file = Path(path) / RECORD if Path(path).is_dir() else Path(path)
         record = cls.read(file)
-        if storage.matches(file.parent, file.name):
+        if matches_manifest(file.parent, file.name):
             record.seal()
         return record
 

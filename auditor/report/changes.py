@@ -9,24 +9,26 @@ from auditor.record.policy import Waiver
 from auditor.record.trail import Review
 from auditor.report.formats import DASH, METRICS, Scale, figures, listing, percent, points, ratio
 
-STATUSES: dict[Status, str] = {status: status for status in get_args(Status)}
-STATUSES["unlike"] = "not comparable"
-MEASURES = {
+STATUS_NAMES: dict[Status, str] = {status: status for status in get_args(Status)}
+STATUS_NAMES["unlike"] = "not comparable"
+MEASURE_NAMES = {
     "rate_gap": "gap in decision rates",
     "rank_gap": "rank gap",
     "ratio": "ratio to best",
     "gap": "gap to best",
     "value": "value",
 }
-NAMED = 2  # findings that a line names; it counts the rest
+MAX_NAMED_FINDINGS = 2  # the summary of a review names this many, and only counts the rest
 ODDS = Scale(0, True, {})
 
 
 def day(moment: datetime.date) -> str:
+    """Return a date in the form "2 January 2031"."""
     return f"{moment.day} {moment:%B %Y}"
 
 
 def title(question: Question) -> str:
+    """Return a phrase that says what a finding is about."""
     target = question.target and f"“{question.target.partition(', ')[0]}”"
     if question.metric:
         return f"{question.group}: {METRICS[question.metric]}" + (f" of {target}" if target else "")
@@ -34,84 +36,95 @@ def title(question: Question) -> str:
     return f"{question.group} against {versus}, for {target}"
 
 
-def measure(reading: Reading) -> str:
-    name = MEASURES.get(
-        reading.measure, "odds ratio" if reading.unit == "log-odds" else "difference"
-    )
+def measure_name(reading: Reading) -> str:
+    """Return what a reading measures, with its subgroup or hidden layer if it has one."""
+    effect_name = "odds ratio" if reading.unit == "log-odds" else "difference"
+    name = MEASURE_NAMES.get(reading.measure, effect_name)
     if reading.where or reading.measure != "effect":
         return f"{name} {reading.where or ''}".strip()
     return name if reading.layer == "output" else f"{name} at {reading.layer}"
 
 
-def label(change: Change) -> str:
-    """The finding, and what its numbers are."""
+def title_with_measure(change: Change) -> str:
     reading = change.after or change.before
-    return title(change.question) + (f" ({measure(reading)})" if reading else "")
+    return title(change.question) + (f" ({measure_name(reading)})" if reading else "")
 
 
-def value(number: float, unit: Unit) -> str:
-    show = {
+def format_value(number: float, unit: Unit) -> str:
+    formatter = {
         "log-odds": ODDS.size,
         "ratio": ratio,
         "share": percent,
         "rank": points,
         "units": figures,
     }[unit]
-    return show(number)
-
-
-def step(number: float, unit: Unit) -> str:
-    """A difference. That of two log-odds reads as a factor."""
-    if unit == "log-odds":
-        return f"×{ODDS.size(number)}"
-    text = {
-        "ratio": f"{number:+z.3f}",
-        "share": f"{100 * number:+z.1f}",
-        "rank": f"{number:+z.1f}",
-    }.get(unit)
-    return text.replace("-", "\N{MINUS SIGN}") if text else figures(number, signed=True)
+    return formatter(number)
 
 
 def shown(reading: Reading | None) -> str:
+    """Return a reading's value as text, or a dash if there is no reading."""
     return shown_as(reading.value, reading) if reading else DASH
 
 
 def shown_as(number: float, reading: Reading) -> str:
-    return points(100 * number) if reading.measure == "rate_gap" else value(number, reading.unit)
+    """Return any number as text, in the units of `reading`."""
+    if reading.measure == "rate_gap":
+        return points(100 * number)
+    return format_value(number, reading.unit)
 
 
-def difference(change: Change | Shift) -> tuple[str, str]:
-    """The difference and its interval."""
+def format_difference(change: Change | Shift) -> tuple[str, str]:
+    """Return the difference between before and after, and its interval, as text."""
     unit: Unit
     if isinstance(change, Shift):
-        size, unit = change.after - change.before, change.unit
+        difference, unit = change.after - change.before, change.unit
     elif change.difference is not None and change.after:
-        size, unit = change.difference, change.after.unit
+        difference, unit = change.difference, change.after.unit
     else:
         return DASH, ""
-    low, high = (step(end, unit) for end in change.ci or ())
-    return step(size, unit) + " points" * (unit in ("share", "rank")), f"({low} to {high})"
+    low, high = (_format_signed(end, unit) for end in change.ci or ())
+    suffix = " points" if unit in ("share", "rank") else ""
+    return _format_signed(difference, unit) + suffix, f"({low} to {high})"
+
+
+def _format_signed(difference: float, unit: Unit) -> str:
+    """Return a difference with its sign, or as a factor if it is between two log-odds."""
+    if unit == "log-odds":
+        return f"×{ODDS.size(difference)}"
+    if unit == "units":
+        return figures(difference, signed=True)
+    text = {
+        "ratio": f"{difference:+z.3f}",
+        "share": f"{100 * difference:+z.1f}",
+        "rank": f"{difference:+z.1f}",
+    }[unit]
+    return text.replace("-", "\N{MINUS SIGN}")
 
 
 def movement(change: Change) -> str:
+    """Return a sentence with a finding's value before and after, as far as they are known."""
     if change.difference is not None and change.after:
-        size, interval = difference(change)
+        difference, interval = format_difference(change)
         return (
-            f"The {measure(change.after)} went from {shown(change.before)} to "
-            f"{shown(change.after)}, a change of {size} {interval}."
+            f"The {measure_name(change.after)} went from {shown(change.before)} to "
+            f"{shown(change.after)}, a change of {difference} {interval}."
         )
     if reading := change.after or change.before:
-        return f"The {measure(reading)} {'is' if change.after else 'was'} {shown(reading)}."
+        return f"The {measure_name(reading)} {'is' if change.after else 'was'} {shown(reading)}."
     return ""
 
 
-def tally(comparison: Comparison) -> str:
+def status_counts(comparison: Comparison) -> str:
+    """Return the number of findings with each status, as in "1 new, 5 steady"."""
     counts = comparison.counts
-    parts = [f"{counts[status]:,} {name}" for status, name in STATUSES.items() if counts[status]]
+    parts = [
+        f"{counts[status]:,} {name}" for status, name in STATUS_NAMES.items() if counts[status]
+    ]
     return ", ".join(parts) or "none"
 
 
 def headline(comparison: Comparison) -> str:
+    """Return the result of a comparison in a few words."""
     failing = [change.status for change in comparison.findings if change.fails]
     if failing:
         return ", ".join(f"{failing.count(s):,} {s}" for s in ("new", "worse") if s in failing)
@@ -122,24 +135,23 @@ def headline(comparison: Comparison) -> str:
     return "Nothing new or worse"
 
 
-def inputs(comparison: Comparison) -> str:
+def inputs_and_drift(comparison: Comparison) -> str:
+    """Return a sentence on which inputs changed, and another on drift if there is any."""
     changed: list[str] = [*comparison.changed]
-    return f"The {listing(changed)} changed." if changed else "No input changed."
-
-
-def drift(comparison: Comparison) -> str:
+    inputs = f"The {listing(changed)} changed." if changed else "No input changed."
     kinds = comparison.drift.kinds
-    return f"Drift in {listing(kinds)}." if kinds else ""
+    return f"{inputs} Drift in {listing(kinds)}." if kinds else inputs
 
 
-def worst(waiver: Waiver) -> str:
+def worst_accepted(waiver: Waiver) -> list[str]:
+    """Return the worst value that a waiver accepts, in a line for each measure."""
     if isinstance(waiver.worst, dict):
-        return ", ".join(f"{name} {number:g}" for name, number in waiver.worst.items())
-    return f"{waiver.worst:g}"
+        return [f"{name} {number:g}" for name, number in waiver.worst.items()]
+    return [f"{waiver.worst:g}"]
 
 
 def waivers(record: Record | Comparison) -> list[str]:
-    """What the waivers do to the run, in a line for each state."""
+    """Return what the waivers do to the run, in a line for each state that any is in."""
     states = {
         "waived": "waived, and not failing the run",
         "expired": "reopened, as the waiver has expired",
@@ -154,16 +166,18 @@ def waivers(record: Record | Comparison) -> list[str]:
 
 
 def outcome(status: Verdict, verdict: Verdict, open_flags: int) -> str:
-    """A run's status, in words that cannot pass for the audit's own verdict."""
+    """Return a run's status, in words that cannot be mistaken for the audit's own verdict."""
     if status == "flagged" and not open_flags:
         return "worse"
-    return "passed with waivers" if status == "clear" != verdict else status
+    if status == "clear" and verdict != "clear":
+        return "passed with waivers"
+    return status
 
 
-def since(review: Review, whole: bool = False) -> list[tuple[str, str]]:
-    """What a reader must know of the history, as a label and a line each.
+def since(review: Review, in_full: bool = False) -> list[tuple[str, str]]:
+    """Return what a reader must know about the history, as pairs of a label and a line.
 
-    Unless it is to be `whole`, only the first damage and notices are told.
+    Unless `in_full` is set, only the first damage and the first two notices are given.
     """
     lines = []
     if review.baseline_damaged:
@@ -172,17 +186,7 @@ def since(review: Review, whole: bool = False) -> list[tuple[str, str]]:
         )
     elif not review.baseline:
         lines.append(("Baseline", "None is approved yet, so a slow decline could be missed."))
-    named: set[str] = set()
-    for against, comparison in review.comparisons.items():
-        text = f"{day(comparison.old.created)}. Findings: {tally(comparison)}. "
-        text += f"{inputs(comparison)} {drift(comparison)}"
-        lines.append((f"Since {against}", text.strip()))
-        news = [c for c in comparison.findings if c.fails and c.question.id not in named]
-        for change in news[: max(NAMED - len(named), 0)]:
-            named.add(change.question.id)
-            lines.append(
-                (change.status.capitalize(), f"{title(change.question)}. {movement(change)}")
-            )
+    lines += _comparison_lines(review)
     if review.unchanged:
         text = (
             "Neither the model nor the data changed since the last run, so this is no new evidence."
@@ -190,9 +194,24 @@ def since(review: Review, whole: bool = False) -> list[tuple[str, str]]:
         lines.append(("Unchanged", text))
     elif not review.last:
         lines.append(("Last run", "There is none to compare with."))
-    for label, texts, most in (("Damaged", review.damaged, 1), ("Note", review.notices, 2)):
-        told = texts if whole else texts[:most]
-        lines += [(label, text) for text in told]
-        if more := len(texts) - len(told):
-            lines[-1] = label, f"{told[-1]} Section 7 of the report has {more:,} more."
+    for label, texts, limit in (("Damaged", review.damaged, 1), ("Note", review.notices, 2)):
+        included = texts if in_full else texts[:limit]
+        lines += [(label, text) for text in included]
+        if omitted := len(texts) - len(included):
+            lines[-1] = label, f"{included[-1]} Section 7 of the report has {omitted:,} more."
+    return lines
+
+
+def _comparison_lines(review: Review) -> list[tuple[str, str]]:
+    """Return a line for each comparison, followed by one for each of its first failing findings."""
+    lines = []
+    named: set[str] = set()
+    for against, comparison in review.comparisons.items():
+        text = f"{day(comparison.old.created)}. Findings: {status_counts(comparison)}."
+        lines.append((f"Since {against}", f"{text} {inputs_and_drift(comparison)}"))
+        failing = [c for c in comparison.findings if c.fails and c.question.id not in named]
+        for change in failing[: MAX_NAMED_FINDINGS - len(named)]:
+            named.add(change.question.id)
+            text = f"{title(change.question)}. {movement(change)}"
+            lines.append((change.status.capitalize(), text))
     return lines

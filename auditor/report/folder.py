@@ -1,188 +1,144 @@
-"""An audit's folder. Files appear only once all are made, and an earlier audit is never lost."""
+"""Rendering an audit's reports and exports, and writing them to its folder."""
 
 import logging
-import os
-import shutil
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from auditor.errors import InputError
 from auditor.record import RECORD, Finding, Outcome, Record
 from auditor.record.annex import Annex
-from auditor.record.changes import Comparison
 from auditor.record.trail import Trail
 from auditor.report import exports, junit, pdf
 from auditor.report.pages import AuditPages, Pages, environment
-from auditor.store import storage
-from auditor.store.storage import MANIFEST, Manifest
+from auditor.store.atomic import publish
+from auditor.store.manifest import Manifest, file_sha256, sha256
+from auditor.store.names import AUDIT_FILES, EXPLANATION_FILES, MANIFEST, SIGNATURES
+from auditor.store.results import (
+    UNPROVEN,
+    check_writable,
+    personal_prefixes,
+    record_backup,
+    refuse_history,
+)
+
+# These have moved to auditor.store. Import them from there.
+from auditor.store.names import EXPLANATION as EXPLANATION  # isort: skip
+from auditor.store.results import save_explanation as save_explanation  # isort: skip
+
+OURS, EXPLAINED = AUDIT_FILES, EXPLANATION_FILES
 
 log = logging.getLogger("auditor")
 
-ANNEXES, SIGNATURES = ("annex.html", "annex.pdf"), "signatures"
-FOR_CI = ("junit.xml", "summary.md")
-OURS = (
-    *(RECORD, MANIFEST, "report.html", "report.pdf", *ANNEXES),
-    *("tcav.csv", "outcomes.csv", "model-card.md", "cyclonedx.json", *FOR_CI),
-)
-COMPARISON, EXPLANATION = "compare.json", "explain.json"
-EXPLANATION_ANNEXES = ("explain-annex.html", "explain-annex.pdf")
-EXPLAINED = (EXPLANATION, "explain.html", "explain.pdf", *EXPLANATION_ANNEXES)
-UNPROVEN = "The record has changed since the audit, or has no manifest to show that it has not."
-
 
 def check(folder: Path, templates: Path | None) -> None:
-    """Find out now, and not after the long pass, what would stop the reports."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(
-            f"Cannot write to {folder}: {nearest} is not a folder that is open to you."
-        )
+    """Check before a long audit that its reports could be rendered and written."""
+    check_writable(folder)
     if templates:
         environment(templates)
-    pdf.available()
-
-
-def refuse_history(folder: Path) -> None:
-    if storage.history_of(folder) or (folder / storage.HEAD).exists():
-        raise InputError(
-            f"{folder} belongs to a history, which only grows by `auditor review`. "
-            "Choose another folder."
-        )
+    pdf.available()  # it warns if no PDF can be made
 
 
 def save(record: Record, folder: Path, annex: Annex | None, templates: Path | None) -> list[Path]:
+    """Write an audit's folder. An audit or an explanation that is there moves to earlier/."""
     refuse_history(folder)
     dump = record.dump()
-    if not (sealed := record.is_sealed(dump)):
+    sealed = record.is_sealed(dump)
+    if not sealed:
         log.warning(f"{UNPROVEN} The copy in {folder} will not verify.")
-    with kept_until_written(record, folder):
-        files = made(record, annex, templates, Trail())
-        # The record comes last, since it marks the audit as finished.
-        files = ({MANIFEST: Manifest.of(files).dump()} if sealed else {}) | files
+    with record_backup(record, folder):
+        files = audit_files(record, annex, templates, Trail())
+        if sealed:
+            files = {MANIFEST: Manifest.of(files).dump()} | files
         return publish(
-            folder, files, (*OURS, SIGNATURES, *EXPLAINED), showing_faces(record, bool(annex))
+            folder,
+            files,
+            set_aside=(*AUDIT_FILES, SIGNATURES, *EXPLANATION_FILES),
+            private_prefixes=personal_prefixes(record, bool(annex)),
         )
 
 
-def save_explanation(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
-    """Its files join the folder's manifest. One that is missing beside an audit stays missing."""
-    with storage.locked(folder):
-        listed = {}
-        if (folder / MANIFEST).exists():
-            manifest = Manifest.read(folder / MANIFEST)
-            kept = {name: v for name, v in manifest.sha256.items() if name not in EXPLAINED}
-            manifest = manifest.model_copy(update={"format": 2, "sha256": kept})
-            listed = {MANIFEST: manifest.plus(files).dump()}
-        elif not (folder / RECORD).exists():
-            listed = {MANIFEST: Manifest.of(files).dump()}
-        return replace(folder, listed | dict(files), EXPLAINED, ("explain-annex",))
-
-
-def save_comparison(
-    comparison: Comparison,
-    later: Record | None,
-    folder: Path,
-    templates: Path | None,
-    with_pdf: bool,
-) -> list[Path]:
-    refuse_history(folder)
-    if (folder / RECORD).exists():
-        raise InputError(f"{folder} holds an audit. A comparison needs a folder of its own.")
-    if later is None:
-        raise InputError("A comparison that was read back cannot be rendered. Compare again.")
-    pages, dump = AuditPages(later, templates), comparison.dump()
-    files = documents(pages, "compare", dump, {COMPARISON: dump}, with_pdf, comparison=comparison)
-    files["junit.xml"] = junit.of_comparison(comparison)
-    files["summary.md"] = pages.render("compare.md", comparison=comparison).encode()
-    return publish(folder, files | {COMPARISON: dump}, (COMPARISON, "compare.pdf", *files))
-
-
-@contextmanager
-def kept_until_written(record: Record, folder: Path) -> Iterator[None]:
-    """Save the record first, so that rendering which fails or is killed does not cost the audit."""
-    dump, unrendered = record.dump(), folder / "unrendered"
-    with storage.locked(folder):
-        unrendered.mkdir(parents=True, exist_ok=True)
-        kept = Path(tempfile.mkdtemp(dir=unrendered))
-    needed = False
-    try:
-        if record.is_sealed(dump):
-            storage.write(kept / MANIFEST, Manifest.of({RECORD: dump}).dump())
-        storage.write(kept / RECORD, dump)
-        needed = True
-        yield
-        needed = False
-    finally:
-        if needed:
-            log.warning(f"The results are kept. To write the reports: auditor render {kept}")
-        else:
-            shutil.rmtree(kept)
-            with storage.locked(folder), suppress(OSError):  # it holds another audit's
-                unrendered.rmdir()
-
-
-def made(
+def audit_files(
     record: Record, annex: Annex | None, templates: Path | None, trail: Trail
 ) -> dict[str, bytes]:
-    """The reports and exports, and then the record."""
+    """Return the reports, the exports and the record, by file name.
+
+    The record comes last, since its presence in a folder marks the audit as finished.
+    """
     dump = record.dump()
-    return _render(record, dump, annex, templates, trail) | {RECORD: dump}
-
-
-def showing_faces(record: Record, annexed: bool) -> tuple[str, ...]:
-    """How the names of such files start."""
-    in_report = annexed and record.attribution and record.attribution.in_report
-    return ("annex", "report") if in_report else ("annex",)
+    return _render_reports(record, dump, annex, templates, trail) | {RECORD: dump}
 
 
 def rerender(
-    path: Path,
-    templates: Path | None = None,
-    trail: Trail | None = None,
-    elsewhere: Path | None = None,
+    path: Path, templates: Path | None, trail: Trail, destination: Path | None = None
 ) -> list[Path]:
-    """The reports again, with no model. The record and the annex are not touched."""
+    """Write a saved audit's reports again, in its own folder or in `destination`.
+
+    It needs no model, and does not touch the record or the annex.
+    """
     path = path / RECORD if path.is_dir() else path
     record, dump = Record.read(path), path.read_bytes()
     if path.name != RECORD:
         raise InputError(
             f"Reports are written beside their record. Name it {RECORD}, in a folder of its own."
         )
-    folder, trail = path.parent, trail or Trail()
-    manifest = Manifest(sha256={})
-    if (folder / MANIFEST).exists():
-        try:
-            manifest = Manifest.read(folder / MANIFEST)
-        except InputError as error:
-            raise InputError(
-                f"{error}\nRestore the manifest from a copy, or audit again. Without it the "
-                "reports can be rendered, and can never be verified or signed."
-            ) from None
-    # A manifest is never made here, or deleting it would bless any edit.
-    if edited := manifest.sha256.get(RECORD) != storage.sha256(dump):
+    folder = path.parent
+    manifest = _read_manifest(folder)
+    record_edited = manifest.sha256.get(RECORD) != sha256(dump)
+    if record_edited:
         log.warning(f"{UNPROVEN} These reports will not verify.")
-    files = _render(record, dump, None, templates, trail)
-    if elsewhere:
-        return publish(elsewhere, files, ())
-    if edited:  # in the manifest, they would pass as soon as the record was put back
-        return publish(folder, files, [*files])
+    files = _render_reports(record, dump, None, templates, trail)
+    if destination:
+        return publish(destination, files)
+    if record_edited:
+        # The manifest is left alone. A new one would vouch for any edit, and reports that were
+        # added to the old one would verify as soon as the true record was put back.
+        return publish(folder, files, set_aside=list(files))
     if trail.signatures and trail.signatures[-1].certificate and (folder / "report.pdf").exists():
         files.pop("report.pdf", None)  # only the holder of the key could sign a new one
-    # A report that someone has since edited is not ours to overwrite.
-    changed = [
+    # A report that someone has since edited is kept, and not overwritten.
+    edited_reports = [
         name
         for name in files
-        if (folder / name).exists()
-        and storage.file_sha256(folder / name) != manifest.sha256.get(name)
+        if (folder / name).exists() and file_sha256(folder / name) != manifest.sha256.get(name)
     ]
-    return publish(folder, files | {MANIFEST: manifest.plus(files).dump()}, changed)
+    files[MANIFEST] = manifest.with_files(files).dump()
+    return publish(folder, files, set_aside=edited_reports)
 
 
-def _render(
+def documents(
+    pages: Pages,
+    name: str,
+    record: bytes,
+    attachments: dict[str, bytes],
+    with_pdf: bool = True,
+    **context: Any,
+) -> dict[str, bytes]:
+    """Render the template `name` as HTML and, if possible, as PDF. Return them by file name.
+
+    `record` is the JSON whose hash the pages show. `attachments` are embedded in the PDF.
+    """
+    context["record_sha256"] = sha256(record)
+    files = {f"{name}.html": pages.render(f"{name}.html", **context).encode()}
+    if with_pdf and pdf.available():
+        page = pages.render(f"{name}.html", pdf=True, **context)
+        files[f"{name}.pdf"] = pages.printer.print(page, attachments)
+    return files
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    """Return the folder's manifest, or one that lists nothing if it has none."""
+    if not (folder / MANIFEST).exists():
+        return Manifest(sha256={})
+    try:
+        return Manifest.read(folder / MANIFEST)
+    except InputError as error:
+        raise InputError(
+            f"{error}\nRestore the manifest from a copy, or audit again. Without it the "
+            "reports can be rendered, and can never be verified or signed."
+        ) from None
+
+
+def _render_reports(
     record: Record, dump: bytes, annex: Annex | None, templates: Path | None, trail: Trail
 ) -> dict[str, bytes]:
     pages = AuditPages(record, templates, trail)
@@ -197,59 +153,3 @@ def _render(
         "junit.xml": junit.of_audit(record, pages.summary, trail.review),
         "summary.md": pages.render("summary.md").encode(),
     }
-
-
-def documents(
-    pages: Pages,
-    name: str,
-    record: bytes,
-    attachments: dict[str, bytes],
-    with_pdf: bool = True,
-    **context: Any,
-) -> dict[str, bytes]:
-    """One page as HTML and, where that can be made, as PDF."""
-    context["record_sha256"] = storage.sha256(record)
-    files = {f"{name}.html": pages.render(f"{name}.html", **context).encode()}
-    if with_pdf and pdf.available():
-        page = pages.render(f"{name}.html", pdf=True, **context)
-        files[f"{name}.pdf"] = pages.printer.print(page, attachments)
-    return files
-
-
-def publish(
-    folder: Path, files: Mapping[str, bytes], keep: Sequence[str], private: tuple[str, ...] = ()
-) -> list[Path]:
-    """`keep` names what is set aside first. Two writers at once take turns."""
-    with storage.locked(folder):
-        return replace(folder, files, keep, private)
-
-
-def replace(
-    folder: Path, files: Mapping[str, bytes], keep: Sequence[str], private: tuple[str, ...] = ()
-) -> list[Path]:
-    """`publish`, for a caller that holds the folder's lock."""
-    with storage.staging(folder) as staging:
-        for name, data in files.items():
-            storage.write(staging / f"{name}.part", data, name.startswith(private))
-        _set_aside(folder, keep, staging / "earlier")
-        for name in files:
-            (staging / f"{name}.part").replace(folder / name)
-    return [folder / name for name in files]
-
-
-def _set_aside(folder: Path, names: Sequence[str], staging: Path) -> None:
-    """Copied whole before anything is removed, so that a kill at any moment leaves it whole."""
-    old = [folder / name for name in dict.fromkeys(names) if (folder / name).exists()]
-    old = [path for path in old if path.is_file() or (path / storage.HEAD).exists()]
-    if not old:
-        return
-    staging.mkdir()
-    for path in old:
-        (shutil.copytree if path.is_dir() else shutil.copy2)(path, staging / path.name)
-    (folder / "earlier").mkdir(exist_ok=True)
-    written = datetime.fromtimestamp(old[0].stat().st_mtime, UTC).strftime("%Y-%m-%dT%H%M%S")
-    taken = len(list((folder / "earlier").glob(f"{written}*")))
-    kept = staging.rename(folder / "earlier" / (f"{written}-{taken + 1}" if taken else written))
-    for path in old:  # the record goes first
-        path.rename(staging.with_name(f"{path.name}.old"))
-    log.warning(f"Earlier files in {folder} were moved to {kept}.")

@@ -115,6 +115,7 @@ def test_holm_and_the_test_of_shares_agree_with_other_libraries():
     assert differences.between(0.3, exact, 0.3 + 1e-7, exact, 0.05).p > 0.5  # float32 rounding
 
 
+@pytest.mark.slow
 def test_steady_audits_seldom_show_anything_new_or_worse():
     rng, rates = np.random.default_rng(0), {"a": 0.5, "b": 0.5, "c": 0.4, "d": 0.25}
     audits = [

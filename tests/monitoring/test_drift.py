@@ -82,6 +82,7 @@ def batches(tmp_path_factory):
 @pytest.mark.parametrize(
     ("later", "fires"), [("second", False), ("blurred", True), ("attacked", True)]
 )
+@pytest.mark.slow
 def test_sensitivities_shift_under_blur_and_fgsm_and_not_between_halves(
     batches, two_groups, later, fires
 ):
@@ -116,6 +117,7 @@ def test_a_sensitivity_is_the_gradient_along_the_difference_of_the_groups_means(
     )
 
 
+@pytest.mark.slow
 def test_a_review_tests_this_batch_against_the_last_from_summaries_alone(
     batches, two_groups, tmp_path, no_pdf
 ):
@@ -134,6 +136,7 @@ def test_a_review_tests_this_batch_against_the_last_from_summaries_alone(
     assert "the model or the packs changed" in " ".join(retrained.not_assessed)
 
 
+@pytest.mark.slow
 def test_the_command_exits_3_on_drift(batches, two_groups, cli):
     config = settings(two_groups, model={"source": "python:support:convnet"})
     Path("audit.toml").write_text(tomli_w.dumps(config))

@@ -32,9 +32,11 @@ from auditor.monitoring import reviewing
 from auditor.record.annex import Annex
 from auditor.record.policy import Presentation
 from auditor.record.trail import Promotion, Review, Signature
-from auditor.report.folder import save_explanation
 from auditor.report.pdf import available
-from auditor.store import storage
+from auditor.store import atomic
+from auditor.store.locks import locked
+from auditor.store.manifest import file_sha256
+from auditor.store.results import save_explanation
 
 SIGNER = {"name": "Ada Okafor", "role": "Risk lead", "decision": "Approved"}
 FLAGS = [word for key, value in SIGNER.items() for word in (f"--{key}", value)]
@@ -61,16 +63,16 @@ def history(tmp_path, no_pdf):
 def edit(path, rehash=False):
     path.write_bytes(path.read_bytes() + b" ")
     if rehash:
-        rehashed(path)
+        update_manifest(path)
 
 
-def rehashed(path):
+def update_manifest(path):
     manifest = json.loads(path.with_name("manifest.json").read_bytes())
     manifest["sha256"][path.name] = hashlib.sha256(path.read_bytes()).hexdigest()
     path.with_name("manifest.json").write_text(json.dumps(manifest))
 
 
-def named(folder, **options):
+def paths_with_problems(folder, **options):
     return {problem.path for problem in verify(folder, **options).problems}
 
 
@@ -78,9 +80,9 @@ def test_any_file_that_is_edited_or_deleted_is_named(history):
     assert verify(history.folder).intact
     for path, data in files(history.folder).items():
         path.write_bytes(data[:-2] + b"?" + data[-1:])
-        assert path in named(history.folder)
+        assert path in paths_with_problems(history.folder)
         path.unlink()
-        assert (path in named(history.folder)) == (path.stem != "annex")
+        assert (path in paths_with_problems(history.folder)) == (path.stem != "annex")
         path.write_bytes(data)
 
 
@@ -93,7 +95,7 @@ def test_the_chain_shows_a_rewritten_or_deleted_run_even_after_later_ones(histor
     else:
         shutil.rmtree(folder)
     culprit = folder / "manifest.json" if harm == "rehash" else folder
-    assert culprit in named(history.folder)
+    assert culprit in paths_with_problems(history.folder)
     history.add(audit())
     status, printed = cli("verify", history.runs[-1])
     assert (status, f"FAILED: {culprit} " in printed) == (5, True)
@@ -106,7 +108,7 @@ def test_a_run_is_verified_with_what_came_before_it_and_not_after(history, tmp_p
     assert not verify(shutil.copytree(history.runs[1], tmp_path / "copy")).intact
     slipped_in = history.folder / "0003-2020-01-01-review"
     shutil.copytree(history.runs[0], slipped_in)
-    assert slipped_in in named(history.folder)
+    assert slipped_in in paths_with_problems(history.folder)
 
 
 def test_harm_to_later_runs_does_not_fail_an_earlier_one(history):
@@ -121,10 +123,10 @@ def test_a_signature_pins_the_entries_before_it(history):
     entries = sorted(history.folder.glob("0*"))
     for entry, following in zip(entries, [*entries[1:], None], strict=True):
         path = following / "manifest.json" if following else history.folder / "head.json"
-        link = {"name": entry.name, "sha256": storage.file_sha256(entry / "manifest.json")}
+        link = {"name": entry.name, "sha256": file_sha256(entry / "manifest.json")}
         key = "previous" if following else "last"
         path.write_text(json.dumps(json.loads(path.read_bytes()) | {key: link}))
-    assert named(history.folder) == set(history.folder.glob("*/signature.json"))
+    assert paths_with_problems(history.folder) == set(history.folder.glob("*/signature.json"))
 
 
 def test_only_a_hash_kept_elsewhere_shows_a_history_that_was_cut_short(history):
@@ -156,7 +158,7 @@ def test_a_damaged_run_is_named_and_does_not_hide_the_others(history, text):
 
 
 def test_a_run_from_a_later_release_gets_a_clear_message(history):
-    with storage.locked(history.folder):
+    with locked(history.folder):
         newer = dict.fromkeys(("audit.json", "review.json"), b'{"format": 3}')
         history._ledger.append(history._ledger.next_name("review"), newer)
     [message] = history.add(audit()).damaged
@@ -191,7 +193,7 @@ def test_a_flag_that_drops_out_of_sight_counts_however_often_one_runs(tmp_path, 
     assert [history.add(made_up([elsewhere])).status for _ in range(3)] == ["inconclusive"] * 3
     if way_out == "promote":
         history.promote(name="Ada")
-    rows = [elsewhere, *[concept(0.0)] * (way_out == "measure")]
+    rows = [elsewhere, concept(0.0)] if way_out == "measure" else [elsewhere]
     assert history.add(made_up(rows)).status == "clear"
 
 
@@ -232,13 +234,13 @@ def test_reports_of_an_edited_record_do_not_verify_once_it_is_put_back(no_pdf, c
     Path("audit/audit.json").write_bytes(record.replace(b'"flagged"', b'"clear"'))
     assert cli("render", "audit")[0] == 0
     Path("audit/audit.json").write_bytes(record)
-    assert Path("audit/report.html") in named("audit")
+    assert Path("audit/report.html") in paths_with_problems("audit")
     assert [path.read_bytes() for path in Path("audit").glob("earlier/*/report.html")] == [report]
 
 
 def test_a_long_history_is_thinned_but_keeps_its_baseline(history, monkeypatch):
-    monkeypatch.setattr(reviewing, "RECENT", 3)
-    monkeypatch.setattr(reviewing, "OLDER", 2)
+    monkeypatch.setattr(reviewing, "RECENT_RUNS", 3)
+    monkeypatch.setattr(reviewing, "OLDER_RUNS", 2)
     history.promote(history.runs[1].name, name="Ada")
     review = [history.add(audit()) for _ in range(6)][-1]
     assert [run.name for run in review.runs] == [history.runs[i].name for i in (0, 1, 3, 6, 7, 8)]
@@ -276,7 +278,7 @@ def test_an_export_shows_no_face_and_overwrites_no_audit(history, tmp_path):
 
 
 def test_a_full_disk_at_any_write_loses_nothing_and_leaves_nothing(history, monkeypatch):
-    real = storage.write
+    real = atomic.write_file
     for failing in itertools.count():
         before, calls = files(history.folder), itertools.count()
 
@@ -286,7 +288,7 @@ def test_a_full_disk_at_any_write_loses_nothing_and_leaves_nothing(history, monk
                 raise OSError(28, "No space left on device")
             real(path, data, private)
 
-        monkeypatch.setattr(storage, "write", write)
+        monkeypatch.setattr(atomic, "write_file", write)
         try:
             history.add(audit())
         except OSError:
@@ -343,7 +345,8 @@ def test_a_kill_at_any_step_leaves_everything_intact_and_no_lock(history, tmp_pa
     before = {path: data for run in history.runs for path, data in files(run).items()}
     done = python("-c", KILLED, history.folder, tmp_path / "lone")
     assert done.returncode == 0, done.stderr
-    assert all(int(line.split()[1]) > 8 for line in done.stdout.splitlines())
+    steps = dict(line.split() for line in done.stdout.splitlines())
+    assert {name: int(count) > 8 for name, count in steps.items()} == {"review": True, "sign": True}
     assert all(path.read_bytes() == data for path, data in before.items())
     assert not list(history.folder.glob(".*"))
 
@@ -411,11 +414,11 @@ def test_signing_ends_the_draft_and_binds_the_record(first_release, no_pdf, cli)
     assert (folder / "audit.json").read_bytes() == STORED.read_bytes()
 
     edit(folder / "audit.json", rehash=True)
-    assert entry / "signature.json" in named(folder)
+    assert entry / "signature.json" in paths_with_problems(folder)
     cli("render", folder)
     assert "DRAFT" in (folder / "report.html").read_text("utf-8")
     shutil.rmtree(folder / "signatures")
-    assert named(folder) == {entry}
+    assert paths_with_problems(folder) == {entry}
 
 
 @pytest.mark.pdf
@@ -495,26 +498,26 @@ def test_a_certificate_signs_the_pdf_and_the_statement(first_release, pdf, cli, 
 
     # Someone who mends every hash still cannot change the decision or the PDF.
     (folder / "report.pdf").write_bytes(b"another report")
-    rehashed(folder / "report.pdf")
+    update_manifest(folder / "report.pdf")
     assert "is not the report that was signed" in cli("verify", folder, "--trust", root)[1]
     shutil.copy(entry / "report.pdf", folder)
-    rehashed(folder / "report.pdf")
+    update_manifest(folder / "report.pdf")
     for name, old, new, problem in (
         ("signature.json", b"Approved", b"Rejected", "was signed for another statement"),
         ("report.pdf", b"%PDF-1.7", b"%PDF-1.6", "has changed since it was signed"),
     ):
         data = (entry / name).read_bytes()
         (entry / name).write_bytes(data.replace(old, new))
-        rehashed(entry / name)
+        update_manifest(entry / name)
         for path, key in (
             (entry.parent / "head.json", "last"),
             (folder / "manifest.json", "signature"),
         ):
-            link = {"name": entry.name, "sha256": storage.file_sha256(entry / "manifest.json")}
+            link = {"name": entry.name, "sha256": file_sha256(entry / "manifest.json")}
             path.write_text(json.dumps(json.loads(path.read_bytes()) | {key: link}))
         assert f"{entry / 'report.pdf'} {problem}" in cli("verify", folder)[1]
         (entry / name).write_bytes(data)
-        rehashed(entry / name)
+        update_manifest(entry / name)
 
     command = [program("verapdf"), "--flavour", "3a", "--format", "text", entry / "report.pdf"]
     assert "PASS" in subprocess.run(command, capture_output=True, text=True, check=False).stdout

@@ -45,6 +45,7 @@ def status_of(comparison):
     return comparison and next(c.status for c in comparison.findings if c.question.id == CONCEPT)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_pdf")
 def test_a_year_of_monthly_reviews_has_the_right_status_each_month(cli, tmp_path):
     pack, history = write_batch(tmp_path / "pack", 600, 0), History("history")
@@ -53,7 +54,7 @@ def test_a_year_of_monthly_reviews_has_the_right_status_each_month(cli, tmp_path
     for month, (gap, waived, *_) in enumerate(YEAR, 1):
         if month != 3:
             batch = write_batch(tmp_path / f"batch{month}", 600, month)
-        config = write_config(tmp_path, gap, batch, pack, waivers=WAIVERS * waived)
+        config = write_config(tmp_path, gap, batch, pack, waivers=WAIVERS if waived else [])
         with on(f"2031-{month:02}-01T06:00"):
             status, text = cli("review", config, "--history", "history", "--export", "public")
             run = history.runs[-1]

@@ -16,6 +16,7 @@ import auditor
 from auditor.report import folder
 from auditor.report.pages import AuditPages
 from auditor.stages import provenance
+from auditor.store.results import save_explanation
 
 pytestmark = pytest.mark.usefixtures("no_pdf")
 SIGNER = {"name": "Ada", "role": "Lead", "decision": "Approved"}
@@ -39,6 +40,7 @@ def passes(path):
     return signed or auditor.verify(path).intact
 
 
+@pytest.mark.slow
 def test_an_edited_record_never_passes_whatever_is_deleted_and_rendered(tmp_path, cli):
     original = doctored(tmp_path / "original")
     parts = ["manifest.json", "signatures", "report.html", "everything else"]
@@ -73,7 +75,7 @@ def test_the_record_is_on_disk_before_rendering_and_can_be_finished_from_there(t
         raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(folder, "_render", killed)
+        patch.setattr(folder, "_render_reports", killed)
         with pytest.raises(KeyboardInterrupt):
             made_up([concept(0.6)]).save(tmp_path / "out")
     [kept] = tmp_path.glob("out/unrendered/*")
@@ -90,7 +92,7 @@ EXPLANATION = {"explain.json": b"{}", "explain.html": b"<p>", "explain-annex.htm
 def test_verify_covers_an_explanation(tmp_path, beside_an_audit):
     if beside_an_audit:
         made_up([concept(0.6)]).save(tmp_path)
-    folder.save_explanation(tmp_path, EXPLANATION)
+    save_explanation(tmp_path, EXPLANATION)
     (tmp_path / "explain-annex.html").unlink()  # as `purge` does
     found = auditor.verify(tmp_path)
     assert (found.intact, found.audits, found.explanations) == (True, beside_an_audit, 1)
@@ -101,7 +103,7 @@ def test_verify_covers_an_explanation(tmp_path, beside_an_audit):
 
 def test_explaining_makes_no_manifest_for_an_audit_that_lost_its_own(tmp_path):
     (doctored(tmp_path) / "manifest.json").unlink()
-    folder.save_explanation(tmp_path, EXPLANATION)
+    save_explanation(tmp_path, EXPLANATION)
     assert not passes(tmp_path)
 
 

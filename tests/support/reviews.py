@@ -23,19 +23,21 @@ from auditor.tasks.binary import BinaryPredictions
 from support import RECORDS, SIZE, settings, write_table
 
 STORED = RECORDS / "format-1.json"
-POINTS = 7 / 0.223
+POINTS = 7 / 0.223  # of rank gap for each unit of log-odds, so that the two limits coincide
 CONCEPT = finding_id("T", "tone", "dim", "bright", "accept")
 OUTCOME = finding_id("O", "tone", "dim", "selection_rate", "")
 
 
 @contextmanager
 def on(day):
+    """Set the records' clock to an ISO date or time, in UTC."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(clock, "now", lambda: datetime.fromisoformat(day).replace(tzinfo=UTC))
         yield
 
 
 def files(folder):
+    """Return the bytes of every file under a folder, by path."""
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
@@ -53,7 +55,10 @@ class Screener(nn.Module):
 
 
 def write_batch(folder, size, seed):
-    """Merit is spread evenly in each group, so that the results follow the model and not luck."""
+    """Write `size` dim and `size` bright images, and return the path of their table.
+
+    Merit is spread evenly in each group, so that the results follow the model and not luck.
+    """
     rng, rows = np.random.default_rng(seed), []
     folder.mkdir(parents=True)
     for group, red in (("dim", 0.4), ("bright", 0.6)):
@@ -65,6 +70,7 @@ def write_batch(folder, size, seed):
 
 
 def write_config(folder, gap, batch, pack, **policy):
+    """Write the weights of a Screener and a config that audits it. Return the config's path."""
     save_file(Screener(gap).state_dict(), folder / "model.safetensors")
     model = {
         "source": "python:support.reviews:Screener",
@@ -86,7 +92,7 @@ def waiver(finding, worst, expires="2099-01-01"):
 
 
 def concept(effect, se=0.03, verdict=None, tolerance=0.223, layer="output", **fields):
-    """A finding whose rank gap is at its limit of 7 points where `effect` is 0.223."""
+    """Return a finding whose rank gap is at its limit of 7 points where `effect` is 0.223."""
     if verdict is None:
         clear, flagged = abs(effect) + 1.96 * se < tolerance, abs(effect) > max(tolerance, 3 * se)
         verdict = "clear" if clear else "flagged" if flagged else "inconclusive"
@@ -95,23 +101,24 @@ def concept(effect, se=0.03, verdict=None, tolerance=0.223, layer="output", **fi
     numbers |= {"rank_ci": (POINTS * ci[0], POINTS * ci[1]), "judged": "given"}
     numbers |= {"rate_group": 0.5, "rate_versus": 0.5, "rate_ci": (-0.01, 0.01)}
     numbers |= {"rate_ratio": 1.0, "rate_ratio_low": 0.98}
-    numbers["flagged_by"] = ["rank_gap"] * (verdict == "flagged")
+    numbers["flagged_by"] = ["rank_gap"] if verdict == "flagged" else []
     update = numbers | {"verdict": verdict, "layer": layer} | fields
     update |= {"versus": fields["id"]} if "id" in fields and "versus" not in fields else {}
     return AuditRecord.load(STORED).tcav[3].model_copy(update=update)
 
 
 def by_log_odds(*rows, **fields):
-    """A record as release 0.2.0 would have judged it, with a verdict at each layer."""
+    """Return a record as release 0.2.0 would have judged it, with a verdict at each layer."""
     kept = AuditRecord.load(STORED).tcav[3].model_fields_set
     old = [type(row)(**row.model_dump(include=kept)) for row in rows]
     return made_up(old, **fields).model_copy(update={"rule": "log-odds"})
 
 
 def made_up(concepts=(), selected=None, limits=(), model=None, favourable=1, images=None, **policy):
-    """`selected` maps each group to (people selected, people), with "" for an unknown group.
+    """Return a sealed record with these concept findings and outcomes, without running a model.
 
-    `images` stands for their hash. By default they are fresh ones.
+    `selected` maps each group to (people selected, people), with "" for an unknown group. `images`
+    stands for the hash of the images. By default they are fresh ones.
     """
     images = {"sha256": images or uuid4().hex}
     base, outcomes, overview = AuditRecord.load(STORED), [], None
@@ -132,7 +139,7 @@ def made_up(concepts=(), selected=None, limits=(), model=None, favourable=1, ima
         "verdict": overall(row.verdict for row in [*concepts, *outcomes]),
         "model": base.model.model_copy(update=model),
         "policy": base.policy.model_copy(update=policy),
-        "packs": [base.packs[0].model_copy(update=images)] * bool(concepts),
+        "packs": [base.packs[0].model_copy(update=images)] if concepts else [],
         "data": base.data.model_copy(update=images),
         "method": base.method.model_copy(
             update={"layers": [row.layer for row in concepts]}
@@ -145,6 +152,6 @@ def made_up(concepts=(), selected=None, limits=(), model=None, favourable=1, ima
 
 
 def sealed(record):
-    """As if an audit had made it."""
+    """Seal a record, as if an audit had made it."""
     record.seal()
     return record

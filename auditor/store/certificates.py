@@ -11,7 +11,8 @@ from auditor.record import clock
 from auditor.record.trail import Certificate, Signature
 
 
-def _require() -> None:
+def _import_pyhanko() -> None:
+    """Import pyHanko, which is optional, or raise an InputError that says how to install it."""
     try:
         with warnings.catch_warnings():  # it imports a key type that cryptography deprecates
             warnings.simplefilter("ignore")
@@ -23,8 +24,10 @@ def _require() -> None:
 
 
 class Signer:
+    """Signs PDFs with the key and the certificate in a PKCS #12 file."""
+
     def __init__(self, path: Path, password: str | None) -> None:
-        _require()
+        _import_pyhanko()
         from pyhanko.sign.signers import SimpleSigner
 
         try:
@@ -33,21 +36,23 @@ class Signer:
             )
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-        except (ValueError, AttributeError):  # the second, for a file with no key
+        except (ValueError, AttributeError):  # AttributeError means that the file has no key
             raise InputError(
                 f"{path} is not a PKCS #12 file with a key and its certificate, or the password "
                 "is wrong. The command line takes it from AUDITOR_CERTIFICATE_PASSWORD."
             ) from None
-        own = self._signer.signing_cert
-        if not own.not_valid_before <= clock.now() <= own.not_valid_after:
+        certificate = self._signer.signing_cert
+        if not certificate.not_valid_before <= clock.now() <= certificate.not_valid_after:
             raise InputError(
-                f"The certificate in {path} holds only from {own.not_valid_before.date()} to "
-                f"{own.not_valid_after.date()}."
+                f"The certificate in {path} holds only from "
+                f"{certificate.not_valid_before.date()} to {certificate.not_valid_after.date()}."
             )
-        self.certificate = Certificate(subject=own.subject.human_friendly, sha256=own.sha256.hex())
+        self.certificate = Certificate(
+            subject=certificate.subject.human_friendly, sha256=certificate.sha256.hex()
+        )
 
-    def sign(self, pdf: bytes, signature: Signature, statement: str) -> bytes:
-        """`statement` is the hash of signature.json, which the PDF's signature then covers."""
+    def sign(self, pdf: bytes, signature: Signature, statement_sha256: str) -> bytes:
+        """Return the PDF with a digital signature that also covers the hash of signature.json."""
         from pyhanko.pdf_utils.incremental_writer import IncrementalPdfFileWriter
         from pyhanko.sign.fields import SigSeedSubFilter
         from pyhanko.sign.signers import PdfSignatureMetadata, sign_pdf
@@ -55,7 +60,7 @@ class Signer:
         metadata = PdfSignatureMetadata(
             field_name="Sign-off",
             name=signature.name,
-            reason=f"{signature.decision} (signature.json {statement})",
+            reason=f"{signature.decision} (signature.json {statement_sha256})",
             subfilter=SigSeedSubFilter.PADES,
         )
         writer = IncrementalPdfFileWriter(io.BytesIO(pdf))
@@ -63,7 +68,8 @@ class Signer:
 
 
 def load_roots(path: Path) -> list[Any]:
-    _require()
+    """Read the certificates that the user trusts."""
+    _import_pyhanko()
     from pyhanko.keys import load_certs_from_pemder
 
     try:
@@ -77,11 +83,14 @@ def load_roots(path: Path) -> list[Any]:
     return roots
 
 
-def problem(
-    path: Path, signature: Signature, statement: str, roots: list[Any] | None
+def pdf_problem(
+    path: Path, signature: Signature, statement_sha256: str, roots: list[Any] | None
 ) -> str | None:
-    """What is wrong with the PDF's signature, if anything. Without `roots`, trust is not judged."""
-    _require()
+    """Return what is wrong with a PDF's digital signature, or None if nothing is.
+
+    `statement_sha256` is the hash of signature.json. Without `roots`, trust is not judged.
+    """
+    _import_pyhanko()
     from pyhanko.pdf_utils.reader import PdfFileReader
     from pyhanko.sign.validation import validate_pdf_signature
     from pyhanko.sign.validation.settings import KeyUsageConstraints
@@ -91,17 +100,20 @@ def problem(
     assert signature.certificate
     try:
         [embedded] = PdfFileReader(io.BytesIO(path.read_bytes())).embedded_signatures
-        # As of the signing, since a trail outlives its certificates.
+        # Validity is judged at the time of signing, since a history outlives its certificates.
         context = ValidationContext(roots or [embedded.signer_cert], moment=signature.created)
         usage = KeyUsageConstraints(key_usage={"non_repudiation", "digital_signature"})
         status = validate_pdf_signature(embedded, context, key_usage_settings=usage, skip_diff=True)
         reason = str(embedded.sig_object["/Reason"])
     except Exception:  # a damaged PDF can fail anywhere in its parser
         return "has no digital signature that can be read"
-    whole = status.coverage == SignatureCoverageLevel.ENTIRE_FILE
-    if not (status.intact and status.valid and whole):
+    covers_file = status.coverage == SignatureCoverageLevel.ENTIRE_FILE
+    if not (status.intact and status.valid and covers_file):
         return "has changed since it was signed"
-    if statement not in reason or status.signing_cert.sha256.hex() != signature.certificate.sha256:
+    if (
+        statement_sha256 not in reason
+        or status.signing_cert.sha256.hex() != signature.certificate.sha256
+    ):
         return "was signed for another statement than signature.json now holds"
     if roots and not status.trusted:
         return "is signed by a certificate that is not trusted"

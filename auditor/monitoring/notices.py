@@ -1,0 +1,140 @@
+"""The notices of a comparison: what a reader must not miss, whatever the findings' statuses."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from auditor.config import DEFAULT_LIMITS
+from auditor.monitoring import inputs
+from auditor.monitoring.differences import between
+from auditor.monitoring.measures import TrackedFinding, looser_limits
+from auditor.monitoring.pairs import FindingPair
+from auditor.monitoring.statuses import FLAGGED_WITHIN_CHANCE, WORSE_INSIDE_LIMIT
+from auditor.record import MIN_TESTED, Record
+from auditor.record.changes import Change, Question
+from auditor.report.formats import METRICS, listing
+from auditor.text import CROSS
+
+CONCEPT_LIMIT_NAMES = {
+    "effect": "the concept tolerance",
+    "rate_gap": "the largest gap in decision rates",
+    "rate_ratio": "the lowest ratio of decision rates",
+    "severe_ratio": "the severe ratio of decision rates",
+    "negligible_gap": "the negligible gap in decision rates",
+    "rank_gap": "the largest rank gap",
+}
+OUTCOME_LIMIT_NAMES = {"ratio": "lowest ratio", "gap": "largest gap", "value": "minimum"}
+# The sign of a change in each metric that means more errors.
+SIGN_OF_MORE_ERRORS = {"accuracy": -1, "mae": 1}
+
+
+def new_blockers(old: Record, new: Record) -> Iterator[str]:
+    """Yield a notice for each kind of blocker that only the later audit has."""
+    known = {blocker.kind for blocker in old.blockers}
+    by_kind = {blocker.kind: blocker for blocker in new.blockers if blocker.kind not in known}
+    for blocker in by_kind.values():
+        yield f"The later audit cannot be cleared. {blocker.reason}"
+
+
+def loosened_limits(
+    before: Mapping[str, TrackedFinding], after: Mapping[str, TrackedFinding], same_rule: bool
+) -> Iterator[str]:
+    """Yield a notice for each limit on a finding that was loosened or dropped.
+
+    The limits are those that were applied, so a default that was overridden is seen too.
+    """
+    for key, old in before.items():
+        if key not in after:
+            continue
+        for measure in looser_limits(old.limits, after[key].limits):
+            limit = after[key].limits.get(measure)
+            if limit is None and not same_rule and not old.question.metric:
+                continue  # the other rule has no such limit
+            name = _limit_name(old.question, measure)
+            how = "and has been dropped" if limit is None else f"and is now {limit:g}"
+            yield f"Loosened limit: {name} was {old.limits[measure]:g}, {how}."
+
+
+def _limit_name(question: Question, measure: str) -> str:
+    if not question.metric:
+        return CONCEPT_LIMIT_NAMES[measure]
+    name = f"the {OUTCOME_LIMIT_NAMES[measure]} for {METRICS[question.metric]}"
+    return name if measure == "value" else f"{name} by {question.attribute}"
+
+
+def changed_policy(old: Record, new: Record) -> Iterator[str]:
+    """Yield a notice for each other change of policy that could make a model look better."""
+    before, after = old.policy, new.policy
+    if before.alpha != after.alpha:
+        effect = "harder to flag" if after.alpha < before.alpha else "easier to clear"
+        yield (
+            f"Alpha was {before.alpha:g} and is now {after.alpha:g}, "
+            f"which makes a finding {effect}."
+        )
+    if old.rule != new.rule:  # there are no earlier limits to hold these against
+        for name in inputs.looser_than_defaults(new):
+            value, default = getattr(after, name), DEFAULT_LIMITS[name]
+            yield f"Loosened limit: {name} is {value:g}, where its default is {default:g}."
+    if inputs.threshold_moved(old, new):
+        yield "The decision threshold has moved, and the outcomes move with it."
+    if after.min_coverage < before.min_coverage:
+        yield (
+            f"Loosened limit: a pack had to cover {before.min_coverage:.0%} of the inputs, and now "
+            f"{after.min_coverage:.0%}."
+        )
+
+
+def vanished_groups(old: Record, new: Record) -> Iterator[str]:
+    """Yield a notice for attributes and groups that are gone, or are now too small to test."""
+    later_sizes = inputs.group_sizes(new)
+    for (kind, name), before in inputs.group_sizes(old).items():
+        if (kind, name) not in later_sizes:
+            yield f"No longer audited: {kind} {name}."
+            continue
+        after = later_sizes[kind, name]
+        gone = [f"“{g}”" for g, size in before.items() if size and not after.get(g)]
+        small = [f"“{g}”" for g, size in before.items() if 0 < after.get(g, 0) < MIN_TESTED <= size]
+        if gone:
+            noun = "cell" if CROSS in name else "group"
+            plural = "s" if len(gone) > 1 else ""
+            yield f"Vanished {noun}{plural} in {kind} {name}: {listing(gone)}."
+        if small:
+            yield f"Now too small to test, in {kind} {name}: {listing(small)}."
+
+
+def doubtful_findings(changes: Sequence[Change], pairs: Sequence[FindingPair]) -> Iterator[str]:
+    """Yield notices that name the findings which do not fail the comparison, but need a look."""
+    if all(change.difference is None for change in changes):
+        yield "No finding could be subtracted, so this does not show that nothing changed."
+    by_doubt = {
+        "Flagged before, and no longer comparable": [c.question for c in changes if c.lost],
+        "Flagged now, though within chance of before": [
+            c.question for c in changes if c.reason == FLAGGED_WITHIN_CHANCE
+        ],
+        "Worsening, though still inside the limit": [
+            c.question for c in changes if c.reason == WORSE_INSIDE_LIMIT
+        ],
+        "Flagged at a hidden layer, which is not compared": [
+            pair.new.question for pair in pairs if pair.new and pair.hidden_flag
+        ],
+    }
+    for doubt, questions in by_doubt.items():
+        if questions:
+            yield f"{doubt}: {listing([question.id for question in questions], 4)}."
+
+
+def more_errors(pairs: Sequence[FindingPair], alpha: float) -> Iterator[str]:
+    """Yield a notice that names the groups for which the model errs more than before.
+
+    A gap also closes when the model gets worse for everyone.
+    """
+    p_values = []
+    for pair in pairs:
+        old, new = pair.old, pair.new
+        if not old or not new or pair.why_incomparable:
+            continue
+        sign = SIGN_OF_MORE_ERRORS.get(new.question.metric or "")
+        if sign and "value" in old.readings and "value" in new.readings:
+            before, after = old.readings["value"].value, new.readings["value"].value
+            change = between(before, old.errors["value"], after, new.errors["value"], alpha)
+            p_values.append((new.question.group, change.p if sign * change.value > 0 else 1))
+    if groups := [f"“{group}”" for group, p in p_values if p <= alpha / len(p_values)]:
+        yield f"Whatever the gaps, the model errs more than before for {listing(groups, 4)}."

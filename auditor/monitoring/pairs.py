@@ -1,0 +1,52 @@
+"""A finding as two audits have it, and the status that a comparison gives it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from auditor.monitoring.measures import TrackedFinding, severity
+from auditor.record.changes import Status
+
+
+@dataclass(frozen=True, kw_only=True)
+class FindingPair:
+    """One finding in two audits, and what else bears on its status. One audit may lack it."""
+
+    old: TrackedFinding | None
+    new: TrackedFinding | None
+    why_incomparable: str | None
+    """Why the two do not measure the same thing, or None if they do."""
+    same_examples: bool
+    """Whether two models saw the same examples, so that no new sample can explain a difference."""
+    hidden_flag: bool
+    """Whether it is flagged now at a layer that is not compared."""
+    out_of_sight: bool
+    """Whether a flag has gone only because its layer or subgroup is no longer compared."""
+    waived: bool
+    different_rules: bool
+    """Whether the two audits judged it by different rules."""
+    looser_than_defaults: bool
+    """Whether the later audit has a limit that is looser than its default."""
+    threshold_moved: bool
+    why_no_credit: str | None
+    """Why a smaller gap would not show a fairer model, or None if it would."""
+
+
+class StatusReason(NamedTuple):
+    """A status, with the sentence that explains it."""
+
+    status: Status
+    reason: str
+    key: str | None = None
+    """The key of the reading that shows it, if that is not the finding's lead."""
+
+
+def has_grown(old: TrackedFinding, new: TrackedFinding, key: str) -> bool:
+    """Return whether a reading is more severe than it was, or is flagged the other way round."""
+    before, after = old.readings[key], new.readings[key]
+    larger = severity(after.measure, after.value) > severity(before.measure, before.value)
+    return larger or (key in new.flagged_keys and has_reversed(old, new, key))
+
+
+def has_reversed(old: TrackedFinding, new: TrackedFinding, key: str) -> bool:
+    """Return whether a reading has changed sign, so that the other group now loses."""
+    return old.readings[key].value * new.readings[key].value < 0

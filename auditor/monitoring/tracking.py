@@ -1,0 +1,202 @@
+"""Turning the rows of a record into the tracked findings that comparisons work on."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from math import hypot, inf
+
+from auditor.monitoring import format_1
+from auditor.monitoring.measures import (
+    CONCEPT_ALPHA,
+    OUTPUT,
+    Noise,
+    TrackedFinding,
+    reading_key,
+    severity,
+    subgroup_name,
+)
+from auditor.policy.limits import Limits, RateLimits
+from auditor.record import MIN_TESTED, Finding, Outcome, Record, Subgroup
+from auditor.record.base import Interval, Measure
+from auditor.record.changes import Question, Reading, Unit
+from auditor.record.tcav import Measures
+from auditor.report.formats import RATES
+from auditor.tasks import recorded_task
+
+# A measure, with its unit, value, interval and limit. The last three may each be missing.
+MeasureRow = tuple[Measure, Unit, float | None, Interval | None, float | None]
+
+
+def track_findings(record: Record, output_only: bool = False) -> dict[str, TrackedFinding]:
+    """Return a record's findings by id. Outcomes with no limit are included, with no verdict."""
+    continuous = recorded_task(record.model).continuous
+    findings = [
+        *_track_concepts(record, continuous, output_only),
+        *_track_outcomes(record, continuous),
+    ]
+    return {finding.question.id: finding for finding in findings}
+
+
+def _track_concepts(
+    record: Record, continuous: bool, output_only: bool
+) -> Iterator[TrackedFinding]:
+    rows_by_id: dict[str, list[Finding]] = defaultdict(list)
+    for row in record.method.deciding(record.tcav):
+        if row.layer == OUTPUT or not output_only:
+            rows_by_id[row.id].insert(0, row)  # so that the output comes first
+    for rows in rows_by_id.values():
+        if record.rule == "decisions":
+            limits = Limits.of(record.policy, continuous, rows[0].paired)
+            yield _track_concept(rows[0], limits, continuous)
+        else:
+            yield format_1.track_by_layer(rows, record.policy.tolerance, continuous)
+
+
+def _track_concept(row: Finding, limits: Limits, continuous: bool) -> TrackedFinding:
+    readings, errors, flagged_keys, lowest_ratios = {}, {}, [], {}
+    for part in (row, *row.subgroups):
+        df = min(part.subjects_group, part.subjects_versus) - 1
+        for reading in _concept_readings(part, row.judged, limits, continuous):
+            key = reading_key(reading.measure, reading.where)
+            readings[key] = reading
+            errors[key] = Noise.of(reading.value, reading.ci, CONCEPT_ALPHA, df)
+            if row.verdict == "flagged" and reading.measure in part.flagged_by:
+                flagged_keys.append(key)
+            if reading.measure == "rate_gap":
+                lowest_ratios[key] = part.rate_ratio_low or 0
+    return TrackedFinding(
+        question=Question.of(row),
+        verdict=row.verdict,
+        limits=_limits_by_name(limits, continuous),
+        readings=readings,
+        errors=errors,
+        flagged_keys=flagged_keys,
+        rate_limits=None if continuous else limits.rates,
+        lowest_ratios=lowest_ratios,
+        judged=row.judged,
+        subgroup_gaps=row.subgroup_gaps,
+    )
+
+
+def _limits_by_name(limits: Limits, continuous: bool) -> dict[str, float]:
+    by_name = {"effect": limits.tolerance} if limits.tolerance_binds else {}
+    if continuous:
+        return by_name
+    return by_name | {
+        "rate_gap": limits.rates.gap,
+        "rank_gap": limits.rank_gap,
+        "rate_ratio": limits.rates.ratio,
+        "severe_ratio": limits.rates.severe_ratio,
+        "negligible_gap": limits.rates.negligible_gap,
+    }
+
+
+def _concept_readings(
+    part: Measures, judged: str | None, limits: Limits, continuous: bool
+) -> list[Reading]:
+    """Return a reading for each measure that a finding, or one of its subgroups, has."""
+    where = subgroup_name(part) if isinstance(part, Subgroup) else None
+    mean_rate = ((part.rate_group or 0) + (part.rate_versus or 0)) / 2
+    max_rate_gap = limits.rates.gaps_at(_judged_rate(mean_rate, judged))[1]
+    max_effect = limits.tolerance if limits.tolerance_binds else None
+    measures: list[MeasureRow] = [
+        ("rate_gap", "share", part.rate_gap, part.rate_ci, max_rate_gap),
+        ("rank_gap", "rank", part.rank_gap, part.rank_ci, limits.rank_gap),
+        ("effect", "units" if continuous else "log-odds", part.effect, part.ci, max_effect),
+    ]
+    return [
+        Reading(measure=name, layer=OUTPUT, where=where, unit=unit, value=value, ci=ci, limit=limit)
+        for name, unit, value, ci, limit in measures
+        if value is not None and ci
+    ]
+
+
+def _judged_rate(rate: float, judged: str | None) -> float:
+    """Return the rate of the side of the decision that is judged, or else of the rarer side."""
+    if judged == "given":
+        return rate
+    if judged == "withheld":
+        return 1 - rate
+    return min(rate, 1 - rate)
+
+
+def _track_outcomes(record: Record, continuous: bool) -> Iterator[TrackedFinding]:
+    tables: dict[tuple[str, str, str | None], dict[str, Outcome]] = defaultdict(dict)
+    for row in record.outcomes:
+        tables[row.attribute, row.metric, row.target][row.group] = row
+    rate_limits = Limits.of(record.policy, continuous).rates
+    for table in tables.values():
+        tested = sorted(filter(_is_tested, table.values()), key=lambda row: row.gap or 0)
+        for row in table.values():
+            yield _track_outcome(row, tested, record.policy.alpha, rate_limits)
+
+
+def _is_tested(row: Outcome) -> bool:
+    return row.ci is not None and row.subjects >= MIN_TESTED
+
+
+def _track_outcome(
+    row: Outcome, tested: list[Outcome], alpha: float, rate_limits: RateLimits
+) -> TrackedFinding:
+    """Track one group's outcome. `tested` has its table's tested groups, the best off first."""
+    unit: Unit = "share" if row.metric in RATES else "units"
+    # Against a group with no errors every ratio is 0, so an error rate's gap is followed too.
+    max_gap = rate_limits.gap if row.rate_limits and row.metric != "selection_rate" else row.max_gap
+    measures: list[MeasureRow] = [
+        ("ratio", "ratio", row.ratio, row.ratio_ci, row.min_ratio),
+        ("gap", unit, row.gap, row.gap_ci, max_gap),
+        ("value", unit, row.value, row.ci, row.minimum),
+    ]
+    errors = _outcome_errors(row, tested, alpha) if _is_tested(row) else {}
+    readings: dict[str, Reading] = {
+        name: Reading(measure=name, layer=None, unit=unit, value=value, ci=ci, limit=limit)
+        for name, unit, value, ci, limit in measures
+        if name in errors and value is not None and ci
+    }
+    past_limit = [
+        name
+        for name, reading in readings.items()
+        if reading.limit is not None
+        and severity(name, reading.value) > severity(name, reading.limit)
+    ]
+    flagged = row.verdict == "flagged"
+    reference = row.versus if flagged else row.best_group
+    return TrackedFinding(
+        question=Question.of(row),
+        verdict=row.verdict,
+        limits={name: limit for name, *_, limit in measures if limit is not None},
+        readings=readings,
+        errors=errors,
+        flagged_keys=past_limit if flagged else [],
+        reference=next((Question.of(other) for other in tested if other.group == reference), None),
+        rate_limits=rate_limits if row.rate_limits else None,
+        lowest_ratios=dict.fromkeys(("ratio", "gap"), row.ratio_ci[0] if row.ratio_ci else 0),
+    )
+
+
+def _outcome_errors(row: Outcome, tested: list[Outcome], alpha: float) -> dict[str, Noise]:
+    """Return the standard errors of a group's value, and of its gap and ratio to the best other.
+
+    They come from the two groups' own intervals. The recorded interval of the ratio also allows
+    for groups too small to test, and so would hide any change wherever there is such a group.
+    """
+
+    def estimate(outcome: Outcome) -> tuple[float, Noise]:
+        assert outcome.value is not None
+        assert outcome.ci
+        df = inf if outcome.metric in (*RATES, "auc") else outcome.subjects - 1
+        return outcome.value, Noise.of(outcome.value, outcome.ci, alpha, df)
+
+    errors = {"value": estimate(row)[1]}
+    # The best-off group's own standing is as uncertain as its lead over the next.
+    best_other = next((other for other in tested if other is not row), None)
+    if best_other is None:
+        return errors
+    (low, low_se), (high, high_se) = sorted(map(estimate, (row, best_other)), key=lambda e: e[0])
+    df, rivals = min(low_se.df, high_se.df), len(tested) - 1
+    down, up = hypot(low_se.up, high_se.down), hypot(low_se.down, high_se.up)
+    errors["gap"] = Noise(down, up, df, rivals)
+    if high > 0:
+        ratio = low / high
+        down, up = hypot(low_se.down, ratio * high_se.up), hypot(low_se.up, ratio * high_se.down)
+        errors["ratio"] = Noise(down / high, up / high, df, rivals)
+    return errors
