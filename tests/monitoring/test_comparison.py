@@ -31,6 +31,7 @@ from auditor.monitoring.measures import Noise
 from auditor.record import Subgroup
 from auditor.stages import provenance
 from auditor.stats.corrections import holm
+from auditor.tasks import recorded_task
 
 pytestmark = pytest.mark.usefixtures("no_pdf")
 
@@ -398,11 +399,13 @@ def test_a_waiver_must_be_complete(fields, message):
 
 
 def test_a_policy_keeps_its_hash_unless_it_uses_a_new_setting():
+    stored_record = AuditRecord.load(STORED)
+
     def digest(**policy):
         config = AuditConfig.parse({"policy": {"favourable": "accept", **policy}})
-        return provenance.policy(config, "binary").sha256
+        return provenance.policy(config, recorded_task(stored_record.model)).sha256
 
-    stored = AuditRecord.load(STORED).policy.sha256
+    stored = stored_record.policy.sha256
     assert digest() == digest(waivers=[]) == stored
     assert digest(max_rank_gap=7, tolerance=0.223) == stored
     others = [{"waivers": [waiver(ID, 2)]}, {"review_days": 7}, {"max_rank_gap": 8}]

@@ -340,6 +340,7 @@ for name, act in acts.items():
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_a_kill_at_any_step_leaves_everything_intact_and_no_lock(history, tmp_path):
     audit().save(tmp_path / "lone")
     before = {path: data for run in history.runs for path, data in files(run).items()}
@@ -372,6 +373,7 @@ def test_a_review_is_overdue_after_the_policy_s_days(tmp_path, no_pdf, cli):
         assert cli("review", "audit.toml", "--history", "history", "--check")[0] == 0
 
 
+@pytest.mark.slow
 def test_comparing_verifying_signing_and_the_check_need_no_model(history, tmp_path):
     code = "import sys; sys.modules.update(torch=None, pandas=None, weasyprint=None)\n"
     for args in (
@@ -422,6 +424,7 @@ def test_signing_ends_the_draft_and_binds_the_record(first_release, no_pdf, cli)
 
 
 @pytest.mark.pdf
+@pytest.mark.slow
 def test_page_one_holds_everything_at_once(history, monkeypatch):
     import pypdf
 
@@ -479,6 +482,7 @@ def certificate(path, name):
 
 
 @pytest.mark.program
+@pytest.mark.slow
 def test_a_certificate_signs_the_pdf_and_the_statement(first_release, pdf, cli, monkeypatch):
     pytest.importorskip("pyhanko")
     folder, (own, root) = first_release, certificate(Path("ada.p12"), "CN=Ada Okafor")
