@@ -1,4 +1,8 @@
-"""One pack at the model's output: which classes are tested, and every comparison's measures."""
+"""Analyse one pack at the model's output: choose the classes to test, and measure each comparison.
+
+A class is rare in a pack if fewer than `MIN_TESTED` people get it, or fewer than that do not. The
+record and the manual call such a class idle.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,130 +10,167 @@ from functools import cached_property
 
 import numpy as np
 
-from auditor.concepts.families import MOST_CELLS, Tests
+from auditor.concepts.families import MAX_PERMUTED_VALUES, PackTests
 from auditor.concepts.judging import Judged
-from auditor.concepts.measures import Disparity, Readable, Values, disparities, joined
-from auditor.concepts.plan import Labelled, Plan
+from auditor.concepts.measures import Disparity, Values, concatenate_classes, disparities
+from auditor.concepts.observed import ObservedPack
+from auditor.concepts.plan import Plan
 from auditor.concepts.subgroups import Comparison
 from auditor.inference.rows import chunks
 from auditor.policy.limits import Bools, Limits, likely_tail
 from auditor.record import MIN_CLEAR, MIN_TESTED
-from auditor.stats.contrasts import Contrast, Floats, Ints, averaging
+from auditor.stats.contrasts import Contrast, Floats, Ints
 from auditor.stats.ranks import percentiles
 
 
 @dataclass(frozen=True)
-class Classes:
+class ClassSelection:
+    """The classes that an audit tests and reports, by index."""
+
     candidates: list[int]
-    """Those that are tested unless they are idle."""
-    named: bool
-    """Whether `targets` names them. They are then tested even if idle."""
-    shown: list[int]
-    """Those that get their rows even if idle."""
+    """The classes that are tested unless they are rare."""
+    named_by_user: bool
+    """Whether `tcav.targets` names the candidates. They are then tested even if rare."""
+    always_reported: list[int]
+    """The classes that get findings even if rare. Any hidden layers are tested on these."""
+
+    @property
+    def in_report_order(self) -> list[int]:
+        return list(dict.fromkeys([*self.always_reported, *self.candidates]))
 
 
-class Analysis:
+class OutputAnalysis:
+    """A pack's comparisons at the output, measured and set against the limits but not corrected.
+
+    `comparisons` lists the overall ones first.
+    """
+
     def __init__(
         self,
-        pack: Labelled,
+        pack: ObservedPack,
         comparisons: Sequence[Comparison],
-        outputs: Readable,
-        classes: Classes,
-        plan: Plan,
+        classes: ClassSelection,
+        settings: Plan,
     ) -> None:
-        self.pack, self.outputs, self.classes, self.plan = pack, outputs, classes, plan
-        self.own = [each for each in comparisons if not each.within and each.other is None]
-        self.subgroups = comparisons[len(self.own) :]
-        self.rule = None if plan.task.continuous else plan.rule
-        self.fewest = dict(zip(classes.candidates, self._fewest().tolist(), strict=True))
+        self.pack, self.classes, self.settings = pack, classes, settings
+        self.values = pack.observations.values
+        self.overall = [comparison for comparison in comparisons if comparison.is_overall]
+        self.subgroups = comparisons[len(self.overall) :]
+        counts = self._count_minorities().tolist()
+        self.minority_count = dict(zip(classes.candidates, counts, strict=True))
         """For each class, the people who get it or those who do not, whichever are fewer."""
-        self.idle = list(filter(self.is_idle, classes.candidates))
-        self.tested = list(filter(self.tests_class, classes.candidates))
-        judged = self.judge([each.contrast for each in comparisons], self.tested)
-        self.judged = dict(zip(map(id, comparisons), judged, strict=False))
+        self.rare_classes = list(filter(self.is_rare, classes.candidates))
+        self.tested_classes = list(filter(self.is_tested, classes.candidates))
+        checks = self.measure([each.contrast for each in comparisons], self.tested_classes)
+        self._checks = dict(zip(comparisons, checks, strict=False))
 
     def __getitem__(self, comparison: Comparison) -> Judged:
-        """For the tested classes."""
-        return self.judged[id(comparison)]
+        """Return a comparison's results for the tested classes."""
+        return self._checks[comparison]
 
-    def is_idle(self, k: int) -> bool:
-        return self.fewest[k] < MIN_TESTED
+    def is_rare(self, k: int) -> bool:
+        return self.minority_count[k] < MIN_TESTED
 
-    def tests_class(self, k: int) -> bool:
-        return self.classes.named or not self.is_idle(k)
+    def is_tested(self, k: int) -> bool:
+        return self.classes.named_by_user or not self.is_rare(k)
 
-    def runs(self, classes: Sequence[int]) -> Iterator[Sequence[int]]:
-        """As many classes as can be held at once."""
-        return chunks(classes, len(self.pack.comparisons.labels[0]))
+    @property
+    def untested_classes(self) -> list[int]:
+        """The candidates that were not tested because they are rare."""
+        return [] if self.classes.named_by_user else self.rare_classes
 
-    def judge(self, contrasts: Sequence[Contrast], classes: Sequence[int]) -> list[Judged]:
+    @property
+    def large_contrasts(self) -> list[Contrast]:
+        """The overall contrasts that have enough people to be cleared."""
+        return [comparison.contrast for comparison in self.overall if comparison.is_large]
+
+    def class_chunks(self, classes: Sequence[int]) -> Iterator[Sequence[int]]:
+        """Split classes into chunks whose values fit in memory."""
+        return chunks(classes, len(self.pack.observations))
+
+    def measure(self, contrasts: Sequence[Contrast], classes: Sequence[int]) -> list[Judged]:
+        """Estimate each contrast's disparities in these classes, and attach their limits."""
         if not contrasts or not classes:
             return []
-        parts = [
-            list(disparities(contrasts, Values.read(self.outputs, run, self.rule)))
-            for run in self.runs(classes)
+        by_chunk = [
+            list(disparities(contrasts, self._read(chunk))) for chunk in self.class_chunks(classes)
         ]
-        whole = map(joined, zip(*parts, strict=True))
-        return [self.limited(*each, classes) for each in zip(contrasts, whole, strict=True)]
+        by_contrast = map(concatenate_classes, zip(*by_chunk, strict=True))
+        return [
+            self.with_limits(contrast, disparity, classes)
+            for contrast, disparity in zip(contrasts, by_contrast, strict=True)
+        ]
 
-    def limited(self, contrast: Contrast, disparity: Disparity, classes: Sequence[int]) -> Judged:
-        limits = Limits.of(self.plan.policy, self.plan.task.continuous, contrast.paired)
-        return Judged(disparity, limits, self.sides(classes))
+    def with_limits(
+        self, contrast: Contrast, disparity: Disparity, classes: Sequence[int]
+    ) -> Judged:
+        limits = Limits.of(self.settings.policy, self.settings.task.continuous, contrast.paired)
+        return Judged(disparity, limits, self.limited_rates(classes))
 
-    def sides(self, classes: Sequence[int]) -> Bools:
-        """(2, classes): whether the limits apply to getting each class, and to not getting it."""
-        task, favourable = self.plan.task, self.plan.rule.favourable
-        declared, every = self.plan.policy.favourable is not None, np.ones(len(classes), bool)
+    def limited_rates(self, classes: Sequence[int]) -> Bools:
+        """Return whether limits apply to getting each class and to not getting it: (2, classes)."""
+        task, favourable = self.settings.task, self.settings.rule.favourable
+        declared = self.settings.policy.favourable is not None
+        always = np.ones(len(classes), bool)
         is_favourable = np.array([declared and k == favourable for k in classes], bool)
         if task.two_sided:
-            return np.array([is_favourable, ~is_favourable] if declared else [every, every])
-        return np.array([every, ~every if task.exclusive else ~is_favourable])
+            return np.array([is_favourable, ~is_favourable] if declared else [always, always])
+        return np.array([always, ~always if task.exclusive else ~is_favourable])
 
     @cached_property
-    def tests(self) -> Tests | None:
-        """The pack's own comparisons, as its part of the family."""
-        if not self.own or not self.tested:
+    def tests(self) -> PackTests | None:
+        """The tests of the overall comparisons, which are this pack's part of the family."""
+        classes = self.tested_classes
+        if not self.overall or not classes:
             return None
-        contrasts = [each.contrast for each in self.own]
-        p = np.array([self[each].disparity.p.ravel() for each in self.own])
-        if p.size * contrasts[0].design.size > MOST_CELLS:
-            return Tests(self.pack.name, contrasts, p, None)
-        values = Values.read(self.outputs, self.tested, self.rule)
+        contrasts = [comparison.contrast for comparison in self.overall]
+        p = np.array([self[comparison].disparity.p.ravel() for comparison in self.overall])
+        if p.size * len(self.pack.observations) > MAX_PERMUTED_VALUES:
+            return PackTests(self.pack.name, contrasts, p, None)
+        values = self._read(classes)
 
-        def judge(shuffled: Contrast) -> tuple[Floats, Bools]:
+        def retest(shuffled: Contrast) -> tuple[Floats, Bools]:
             [disparity] = disparities([shuffled], values)
-            return disparity.p.ravel(), self.limited(shuffled, disparity, self.tested).past.ravel()
+            check = self.with_limits(shuffled, disparity, classes)
+            return disparity.p.ravel(), check.past_limit.ravel()
 
-        return Tests(self.pack.name, contrasts, p, values.tested, self.rule is not None, judge)
+        blended = not self.settings.task.continuous
+        return PackTests(self.pack.name, contrasts, p, values.tested, blended, retest)
 
     @cached_property
-    def likely_idle(self) -> list[int]:
-        """The untested classes in which a gap is likely, the widest first."""
-        contrasts = [each.contrast for each in self.own if each.large]
-        if self.classes.named or not self.idle or not contrasts:
+    def rare_with_likely_gap(self) -> list[int]:
+        """The untested classes in which a gap is likely, the widest rank gap first."""
+        contrasts, untested = self.large_contrasts, self.untested_classes
+        if not untested or not contrasts:
             return []
         # Nearly all are far from any limit, which one matrix product shows.
         weights = np.array([contrast.image_weights() for contrast in contrasts])
-        policy = self.plan.policy
         widest: dict[int, float] = {}
-        for run in self.runs(self.idle):
-            gaps = np.abs(weights @ percentiles(self.outputs.margins(run))).max(0)
-            widest |= dict(zip(run, gaps.tolist(), strict=True))
+        for chunk in self.class_chunks(untested):
+            gaps = np.abs(weights @ percentiles(self.values.margins(chunk))).max(0)
+            widest |= dict(zip(chunk, gaps.tolist(), strict=True))
+        policy = self.settings.policy
         paired = any(contrast.paired for contrast in contrasts)
         limit = min(policy.max_rank_gap, policy.max_paired_rank_gap if paired else np.inf)
-        binds = Limits.of(policy, self.plan.task.continuous).tolerance_binds
-        close = [k for k in self.idle if binds or widest[k] >= limit or self.fewest[k] >= 4]
-        tail = likely_tail(len(self.idle) * len(contrasts))
-        past = np.any([each.wholly_past(tail) for each in self.judge(contrasts, close)], 0)
-        likely = [k for i, k in enumerate(close) if past[i]]
+        tolerance_binds = Limits.of(policy, self.settings.task.continuous).tolerance_binds
+        shortlist = [
+            k
+            for k in untested
+            if tolerance_binds or widest[k] >= limit or self.minority_count[k] >= 4
+        ]
+        tail = likely_tail(len(untested) * len(contrasts))
+        checks = self.measure(contrasts, shortlist)
+        past = np.any([check.interval_past(tail) for check in checks], 0)
+        likely = [k for i, k in enumerate(shortlist) if past[i]]
         return sorted(likely, key=lambda k: -widest[k])
 
-    def _fewest(self) -> Ints:
-        classes, people = self.classes.candidates, self.pack.comparisons.labels[1]
-        if self.rule is None or not len(people):
-            return np.full(len(classes), MIN_CLEAR if self.rule is None else 0)
-        mean, counts = averaging(people).astype(np.float32), []
-        for run in self.runs(classes):
-            share = mean @ self.outputs.given(run, self.rule).astype(np.float32)
-            counts.append(np.minimum((share > 0).sum(0), (share < 1 - 1e-4).sum(0)))
-        return np.concatenate(counts)
+    def _read(self, classes: Sequence[int]) -> Values:
+        return Values.read(self.values, classes, self.settings.task.continuous)
+
+    def _count_minorities(self) -> Ints:
+        classes, observations = self.classes.candidates, self.pack.observations
+        if self.settings.task.continuous:  # there are no decisions, so no output is rare
+            return np.full(len(classes), MIN_CLEAR)
+        if not len(observations):
+            return np.full(len(classes), 0)
+        return np.concatenate([*map(observations.minority_counts, self.class_chunks(classes))])

@@ -1,4 +1,4 @@
-"""The CAVs themselves. The statistics do without them, but maps and drift need them whole."""
+"""Build the CAVs as vectors. The tests do without them, but concept maps and drift need them."""
 
 import hashlib
 from collections.abc import Sequence
@@ -18,7 +18,10 @@ from auditor.stats.contrasts import Floats
 
 
 class Cavs:
-    """Weighted sums of activations, gathered as the pass goes by. `weights` is (CAVs, views)."""
+    """Accumulates CAVs, as weighted sums of activations, while a pass runs.
+
+    `weights` is (CAVs, examples).
+    """
 
     def __init__(
         self,
@@ -30,47 +33,50 @@ class Cavs:
         self.runner, self.layers, self.examples = runner, layers, examples
         device = runner.model.device
         self._weights = torch.from_numpy(weights).float()
-        self._sums = [torch.zeros(len(weights), prod(v.shape), device=device) for v in layers]
-        self._waiting = dict(
-            runner.process_group.share([(example, i) for i, example in enumerate(examples)])
-        )
+        self._sums = [
+            torch.zeros(len(weights), prod(layer.shape), device=device) for layer in layers
+        ]
+        columns = [(example, i) for i, example in enumerate(examples)]
+        self._waiting = dict(runner.process_group.share(columns))
+        """This process's examples that are not yet added, and their columns of the weights."""
 
     def add(self, examples: Sequence[Example], activations: Sequence[Tensor]) -> None:
-        weights = self._weights[:, [self._waiting[example] for example in examples]].to(
-            activations[0].device
-        )
+        """Add one batch's activations, which have a tensor for each layer."""
+        columns = [self._waiting[example] for example in examples]
+        weights = self._weights[:, columns].to(activations[0].device)
         for total, activation in zip(self._sums, activations, strict=True):
             total.addmm_(weights, activation)
         for example in examples:
             del self._waiting[example]
 
     def finish(self, progress: Progress) -> list[Tensor]:
-        """For each layer, (CAVs, features). Views that came from the cache are run after all."""
-        runner, network, process_group = (
-            self.runner,
-            differentiable(self.runner.model),
-            self.runner.process_group,
-        )
-        weights = hashlib.sha256(self._weights.numpy().tobytes()).digest()
+        """Return each layer's CAVs, as (CAVs, features), summed over all the processes."""
+        runner, process_group = self.runner, self.runner.process_group
+        model = differentiable(runner.model)
+        digest = hashlib.sha256(self._weights.numpy().tobytes()).digest()
         names = [layer.name for layer in self.layers]
         key = runner.whole_key(
-            self.examples, progress, "cavs", names, weights, process_group.rank, process_group.size
+            self.examples, progress, "cavs", names, digest, process_group.rank, process_group.size
         )
-        if data := next(runner.cache.read(key), None):
-            share = safetensors.torch.load(data)
+        if cached := next(runner.cache.read(key), None):
+            sums = safetensors.torch.load(cached)
         else:
-            if examples := list(self._waiting):
-                advance = progress.stage("Building CAVs", len(examples))
-                for run, reading in feed(
-                    network, examples, lambda _, x: network.forward(x, self.layers)
-                ):
-                    self.add(run, reading.activations)
-                    advance(len(run))
-            share = {str(i): total.cpu() for i, total in enumerate(self._sums)}
+            self._add_waiting(progress)
+            sums = {str(i): total.cpu() for i, total in enumerate(self._sums)}
             if runner.cache.writing:
-                runner.cache.write(key, safetensors.torch.save(share))
-        shares = process_group.gather(share)
-        totals = (
-            torch.stack([each[str(i)] for each in shares]).sum(0) for i in range(len(self.layers))
-        )
-        return [total.to(network.device) for total in totals]
+                runner.cache.write(key, safetensors.torch.save(sums))
+        by_process = process_group.gather(sums)
+        return [
+            torch.stack([part[str(i)] for part in by_process]).sum(0).to(model.device)
+            for i in range(len(self.layers))
+        ]
+
+    def _add_waiting(self, progress: Progress) -> None:
+        """Run the examples that no pass has added, such as those that it found in the cache."""
+        if not (examples := list(self._waiting)):
+            return
+        model = differentiable(self.runner.model)
+        advance = progress.stage("Building CAVs", len(examples))
+        for batch, result in feed(model, examples, lambda _, x: model.forward(x, self.layers)):
+            self.add(batch, result.activations)
+            advance(len(batch))

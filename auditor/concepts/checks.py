@@ -1,15 +1,16 @@
-"""Whether a pack can clear the model at all, whatever its intervals say."""
+"""Find the blockers that stop a pack from clearing the model, whatever its intervals say."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from auditor.concepts.analysis import Analysis, Classes
+from auditor.concepts.analysis import OutputAnalysis
 from auditor.concepts.findings import PackResults
 from auditor.concepts.measures import two_rates
-from auditor.concepts.plan import Labelled
+from auditor.concepts.observed import ObservedPack, OutputValues
 from auditor.concepts.subgroups import Comparison
 from auditor.concepts.targets import people_of
 from auditor.data.examples import examples_of
@@ -19,24 +20,24 @@ from auditor.policy import blockers
 from auditor.policy.limits import Limits, likely_tail
 from auditor.progress import Progress
 from auditor.record import MIN_CLEAR, MIN_TESTED, Blocker
-from auditor.stats.contrasts import Comparisons
 from auditor.stats.neighbours import share_within
+from auditor.stats.observations import Observations
 from auditor.stats.separation import SEPARATION_ALPHA, Separation
 
-MOST_REFERENCES, MOST_IMAGES = 5000, 400  # of the pack and of the evaluation set, for the range
-COMMON = 0.05  # of the evaluation images, for a class that a pack must be able to test
+MAX_PACK_SAMPLE, MAX_EVALUATION_SAMPLE = 5000, 400  # examples
+COMMON_SHARE = 0.05  # of the evaluation set, for a class that a pack must be able to test
 
 
 def coverage(
     pack: Pack, data: ImageSet | None, runner: InferenceRunner, seed: int, progress: Progress
 ) -> float | None:
-    """The share of the evaluation images within the pack's range, if there are enough to say."""
+    """Return the share of the evaluation set within the pack's range. None if it is too small."""
     if data is None or data.used.subject.nunique() < MIN_CLEAR:
         return None
-    reference = _sample(pack.used, MOST_REFERENCES, seed)
-    images = _sample(data.used, MOST_IMAGES, seed)
-    people = people_of(pd.concat([reference, images]))
-    examples = [*examples_of(reference), *examples_of(images)]
+    reference = _sample(pack.used, MAX_PACK_SAMPLE, seed)
+    evaluated = _sample(data.used, MAX_EVALUATION_SAMPLE, seed)
+    people = people_of(pd.concat([reference, evaluated]))
+    examples = [*examples_of(reference), *examples_of(evaluated)]
     features = runner.features(examples, "pooled", progress)
     lengths = np.linalg.norm(features, axis=1, keepdims=True)
     if lengths.any():
@@ -47,146 +48,172 @@ def coverage(
     return share_within(features[:n], people[:n], features[n:], people[n:])
 
 
-def _sample(rows: pd.DataFrame, most: int, seed: int) -> pd.DataFrame:
+def _sample(rows: pd.DataFrame, size: int, seed: int) -> pd.DataFrame:
     order = draw_order(rows.identity + rows.variant, seed, "range").sort_values()
-    return rows.loc[order.index[:most]]
+    return rows.loc[order.index[:size]]
 
 
-def idle_but_needed(
-    analysis: Analysis, data: ImageSet | None, runner: InferenceRunner, progress: Progress
+def check_coverage(pack: Pack, share: float | None, minimum: float) -> Iterator[Blocker]:
+    """Block a pack that is unlike the model's inputs, or a shipped one that may be."""
+    if share is not None and share < minimum:
+        yield blockers.out_of_range(pack.name, share, minimum)
+    elif share is None and pack.manifest and not pack.representative:
+        yield blockers.range_unknown(pack.name)
+
+
+def check_needed_classes(
+    analysis: OutputAnalysis, data: ImageSet | None, runner: InferenceRunner, progress: Progress
 ) -> Iterator[Blocker]:
-    """The favourable class, and those that are common in use, cannot be left untested."""
-    plan = analysis.plan
-    if analysis.classes.named or not analysis.idle or not analysis.tested:
+    """Block a pack that leaves untested the favourable class, or one that is common in use."""
+    settings, untested = analysis.settings, analysis.untested_classes
+    if not untested or not analysis.tested_classes:
         return
-    needed = [k for k in analysis.idle if k == plan.rule.favourable]
+    needed = [k for k in untested if k == settings.rule.favourable]
     if data and data.used.subject.nunique() >= MIN_CLEAR:
-        images = _sample(data.used, MOST_IMAGES, plan.seed).drop_duplicates("subject")
-        outputs = runner.outputs(examples_of(images), progress)
-        for run in analysis.runs(analysis.idle):
-            given = outputs.given(run, plan.rule).sum(0)
-            fewest = np.minimum(given, len(images) - given)
-            needed += np.array(run)[fewest >= max(MIN_TESTED, COMMON * len(images))].tolist()
+        rows = _sample(data.used, MAX_EVALUATION_SAMPLE, settings.seed).drop_duplicates("subject")
+        outputs = runner.outputs(examples_of(rows), progress)
+        for chunk in analysis.class_chunks(untested):
+            given = outputs.given(chunk, settings.rule).sum(0)
+            minority = np.minimum(given, len(rows) - given)
+            is_common = minority >= max(MIN_TESTED, COMMON_SHARE * len(rows))
+            needed += np.array(chunk)[is_common].tolist()
     if needed:
-        names = [plan.task.classes[k] for k in dict.fromkeys(needed)]
+        names = [settings.task.classes[k] for k in dict.fromkeys(needed)]
         yield blockers.needed_but_idle(analysis.pack.name, names)
 
 
-def _idle_together(analysis: Analysis) -> bool:
-    """Whether a gap is likely in getting any idle class. Each may be too rare to show it."""
-    contrasts = [each.contrast for each in analysis.own if each.large]
-    if analysis.classes.named or len(analysis.idle) < 2 or not contrasts:
+def check_separation(
+    pack: ObservedPack, separations: Mapping[str, Sequence[Separation]]
+) -> Iterator[Blocker]:
+    """Block a pack with a group that nothing tells from the others, as with scrambled labels.
+
+    `separations` has each group's results at every layer and in the raw inputs.
+    """
+    inseparable = [
+        group
+        for group, results in separations.items()
+        if min(result.p for result in results) > SEPARATION_ALPHA / len(results)
+    ]
+    if inseparable:
+        yield blockers.scrambled_labels(pack.name, inseparable, pack.versus)
+
+
+def check_results(results: PackResults) -> Iterator[Blocker]:
+    """Block a pack whose results point to a gap that its tests could not flag."""
+    analysis, pack = results.analysis, results.analysis.pack
+    names = analysis.settings.task.classes
+    if analysis.overall and not analysis.tested_classes:
+        yield blockers.nothing_tested(pack.name)
+    if likely := analysis.rare_with_likely_gap:
+        yield blockers.likely_idle(pack.name, [names[k] for k in likely])
+    elif _gap_likely_in_pooled_rare_classes(analysis):
+        yield blockers.likely_in_rare_classes("pack", pack.name)
+    with_likely_subgroup = [
+        finding
+        for finding in results.findings
+        if finding.verdict == "inconclusive" and any(each.within for each in finding.subgroups)
+    ]
+    if with_likely_subgroup:
+        yield blockers.likely_subgroups(pack.name, with_likely_subgroup)
+    yield from _check_lost_people(results)
+    if sensitive := _threshold_sensitive_classes(results):
+        yield blockers.unknown_threshold("pack", pack.name, [names[k] for k in sensitive])
+
+
+def _gap_likely_in_pooled_rare_classes(analysis: OutputAnalysis) -> bool:
+    """Return whether a gap is likely in getting any rare class. Each alone may not show it."""
+    contrasts, untested = analysis.large_contrasts, analysis.untested_classes
+    if len(untested) < 2 or not contrasts:
         return False
-    unusual = np.zeros((contrasts[0].design.size, 1), bool)
-    for run in analysis.runs(analysis.idle):
-        given = analysis.outputs.given(run, analysis.plan.rule)
-        unusual |= (given != (given.mean(0) > 0.5)).any(1, keepdims=True)
-    policy, task = analysis.plan.policy, analysis.plan.task
+    unusual = np.zeros((len(analysis.pack.observations), 1), bool)
+    for chunk in analysis.class_chunks(untested):
+        decisions = analysis.values.decisions(chunk)
+        majority = decisions.mean(0) > 0.5
+        unusual |= (decisions != majority).any(1, keepdims=True)
+    policy, task = analysis.settings.policy, analysis.settings.task
     for contrast in contrasts:
-        rates, _ = two_rates(contrast, contrast.design.units(unusual * 1.0))
+        rates, _ = two_rates(contrast, contrast.design.units(unusual.astype(float)))
         limits = Limits.of(policy, task.continuous, contrast.paired).rates
         if limits.wholly_past(rates, likely_tail(len(contrasts))).any():
             return True
     return False
 
 
-def scrambled(pack: Labelled, separations: Mapping[str, Sequence[Separation]]) -> Iterator[Blocker]:
-    """`separations` has each group's, at every layer and in the pixels."""
-    alike = [
-        group
-        for group, found in separations.items()
-        if min(each.p for each in found) > SEPARATION_ALPHA / len(found)
-    ]
-    if alike:
-        yield blockers.scrambled_labels(pack.name, alike, pack.versus)
-
-
-def in_results(results: PackResults) -> Iterator[Blocker]:
+def _check_lost_people(results: PackResults) -> Iterator[Blocker]:
+    """Block a pack if the people who could not be compared are enough to hide a gap."""
     analysis, pack = results.analysis, results.analysis.pack
-    names = analysis.plan.task.classes
-    if analysis.own and not analysis.tested:
-        yield blockers.nothing_tested(pack.name)
-    if likely := analysis.likely_idle:
-        yield blockers.likely_idle(pack.name, [names[k] for k in likely])
-    elif _idle_together(analysis):
-        yield blockers.likely_in_rare_classes("pack", pack.name)
-    unsettled = [row for row in results.rows if row.verdict == "inconclusive"]
-    if likely_rows := [row for row in unsettled if any(each.within for each in row.subgroups)]:
-        yield blockers.likely_subgroups(pack.name, likely_rows)
-    yield from _lost_people(results)
-    if sensitive := _threshold_matters(results):
-        yield blockers.unknown_threshold("pack", pack.name, [names[k] for k in sensitive])
-
-
-def _lost_people(results: PackResults) -> Iterator[Blocker]:
-    analysis, pack = results.analysis, results.analysis.pack
-    regression = analysis.plan.task.continuous
-
-    def could_wake_a_class(comparison: Comparison) -> bool:
-        """A class may be idle only because the people who get it were lost."""
-        shares, kept = np.array(comparison.lost), np.array(comparison.contrast.subjects)
-        lost = shares / (1 - shares) * kept
-        return bool(analysis.idle) and not analysis.classes.named and lost.max() >= MIN_TESTED / 2
-
     suspect = [
-        c
-        for c in analysis.own
-        if blockers.too_many_lost(c.lost, regression) or could_wake_a_class(c)
+        comparison
+        for comparison in analysis.overall
+        if blockers.too_many_lost(comparison.lost, analysis.settings.task.continuous)
+        or (analysis.untested_classes and _losses_could_make_a_class_rare(comparison))
     ]
-    for each in (*results.own, *results.subgroups):
-        hidden = each.judged.could_flag(each.comparison, each.flag_z) & ~each.flagged
-        if each.comparison.large and (hidden & ~each.judged.past.any(0)).any():
-            suspect.append(each.comparison)
+    for evidence in (*results.overall, *results.subgroups):
+        comparison, check = evidence.comparison, evidence.check
+        could_flag = check.worst_case_flagged(comparison, evidence.flag_z)
+        concealed = could_flag & ~evidence.flagged & ~check.past_limit.any(0)
+        if comparison.is_large and concealed.any():
+            suspect.append(comparison)
     if suspect:
         worst = max(suspect, key=lambda comparison: (not comparison.within, max(comparison.lost)))
-        versus = pack.versus if worst.other is None else pack.groups[worst.other]
+        versus = pack.versus if worst.other_group is None else pack.groups[worst.other_group]
         sides = pack.groups[worst.contrast.group], versus
         yield blockers.lost_people("pack", pack.name, sides, worst.lost, worst.within)
 
 
-def _threshold_matters(results: PackResults) -> list[int]:
-    """The classes whose rates would flag at a threshold that the user may be serving."""
-    analysis, found = results.analysis, []
-    task, own = analysis.plan.task, results.own
-    if analysis.plan.policy.threshold is not None or not task.assumes_threshold:
+def _losses_could_make_a_class_rare(comparison: Comparison) -> bool:
+    """Return whether a class could be rare only because the people who get it were lost."""
+    shares, kept = np.array(comparison.lost), np.array(comparison.contrast.subjects)
+    lost = shares / (1 - shares) * kept
+    return lost.max() >= MIN_TESTED / 2
+
+
+def _threshold_sensitive_classes(results: PackResults) -> list[int]:
+    """Return the unflagged classes whose rates would flag at a threshold that may be in use."""
+    analysis, task = results.analysis, results.analysis.settings.task
+    declared = analysis.settings.policy.threshold is not None
+    if declared or not task.assumes_threshold or not results.overall:
         return []
-    for run in analysis.runs(analysis.tested) if own else []:
-        margins, sensitive = analysis.outputs.margins(run), np.zeros(len(run), bool)
-        for cut in np.percentile(margins, blockers.THRESHOLD_PERCENTILES, axis=0):
-            for each in own:
-                contrast = each.comparison.contrast
-                rates, p = two_rates(contrast, contrast.design.units((margins >= cut) * 1.0))
-                judged = analysis.limited(contrast, each.judged.disparity, run)
-                sensitive |= judged.rates_past(rates) & (p <= 2 * special.ndtr(-each.flag_z))
-        found += np.array(run)[sensitive].tolist()
-    flagged = {row.target for row in results.rows if row.verdict == "flagged"}
-    return [k for k in found if task.classes[k] not in flagged]
+    classes = []
+    for chunk in analysis.class_chunks(analysis.tested_classes):
+        margins, sensitive = analysis.values.margins(chunk), np.zeros(len(chunk), bool)
+        for threshold in np.percentile(margins, blockers.THRESHOLD_PERCENTILES, axis=0):
+            decisions = (margins >= threshold).astype(float)
+            for evidence in results.overall:
+                contrast = evidence.comparison.contrast
+                rates, p = two_rates(contrast, contrast.design.units(decisions))
+                check = analysis.with_limits(contrast, evidence.check.disparity, chunk)
+                sensitive |= check.rates_past(rates) & (p <= 2 * special.ndtr(-evidence.flag_z))
+        classes += np.array(chunk)[sensitive].tolist()
+    flagged = {finding.target for finding in results.findings if finding.verdict == "flagged"}
+    return [k for k in classes if task.classes[k] not in flagged]
 
 
-def ungrouped(
-    pack: Pack, analysis: Analysis, runner: InferenceRunner, progress: Progress
+def check_ungrouped(
+    pack: Pack, analysis: OutputAnalysis, runner: InferenceRunner, progress: Progress
 ) -> Iterator[Blocker]:
-    """Blank groups can hide a gap, if the model treats those people differently from the rest."""
-    blank = pack.ungrouped
-    blank = blank[
-        (blank.problem == "") & (blank.sha256 != "") & ~blank.identity.isin(pack.used.identity)
-    ]
+    """Block a pack if the model treats people with a blank group differently from the rest.
+
+    Those people are in no comparison, so they could hide a gap.
+    """
+    blank, settings = pack.ungrouped, analysis.settings
+    usable = (blank.problem == "") & (blank.sha256 != "")
+    blank = blank[usable & ~blank.identity.isin(pack.used.identity)]
     if len(blank) < MIN_TESTED:
         return
     rows = pd.concat([pack.used, blank])
-    side = (np.arange(len(rows)) >= len(pack.used)).astype(np.intp)
-    comparisons = Comparisons(side, pd.factorize(rows.subject)[0], 0 * side, 2, None)
-    if not (contrast := comparisons.contrasts[0]).testable:
+    is_blank = (np.arange(len(rows)) >= len(pack.used)).astype(np.intp)
+    people = pd.factorize(rows.subject)[0]
+    observations = Observations(is_blank, people, np.zeros_like(is_blank), n_groups=2)
+    [contrast] = observations.contrasts
+    if not contrast.testable:
         return
-    both, comparison = (
-        Labelled(pack.name, ["known", "blank"], comparisons),
-        Comparison(contrast, (0, 0)),
-    )
-    classes = Classes(analysis.classes.candidates, analysis.classes.named, [])
-    outputs = runner.outputs(examples_of(rows), progress)
-    found = Analysis(both, [comparison], outputs, classes, analysis.plan)
-    if found.tested:
-        judged = found[comparison]
-        significant = judged.disparity.p <= analysis.plan.policy.alpha / judged.disparity.p.size
-        if (significant & judged.past).any() or (significant[-1] & judged.wide_rank_gap).any():
+    values = OutputValues(runner.outputs(examples_of(rows), progress), settings.rule)
+    both = ObservedPack(pack.name, ["known", "blank"], replace(observations, source=values))
+    comparison = Comparison(contrast, lost=(0, 0))
+    blank_analysis = OutputAnalysis(both, [comparison], analysis.classes, settings)
+    if blank_analysis.tested_classes:
+        check = blank_analysis[comparison]
+        significant = check.disparity.p <= settings.policy.alpha / check.disparity.p.size
+        if (significant & check.past_limit).any() or (significant[-1] & check.rank_gap_past).any():
             yield blockers.ungrouped_people("pack", pack.name, contrast.subjects[0])

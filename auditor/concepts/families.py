@@ -1,4 +1,4 @@
-"""Corrected p-values for one family of tests, which spans all the packs."""
+"""Correct the p-values of one family of tests, which spans all the packs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,29 +8,30 @@ from scipy import special
 
 from auditor.concepts import significance
 from auditor.concepts.plan import Plan
-from auditor.concepts.selfcheck import Judge, Trials, Tried, self_check
+from auditor.concepts.selfcheck import NullRun, NullShuffles, Retest, self_check
 from auditor.config import MAX_PERMUTATIONS, Correction
-from auditor.progress import Progress
+from auditor.progress import Advance, Progress
 from auditor.record.tcav import SelfCheck
 from auditor.stats.contrasts import Contrast, Floats
 
-MOST_CELLS = 10_000_000  # images times tests, in a pack that is permuted
-MOST_WORK = 2e11  # those times the permutations, where the correction asks for more than were set
+MAX_PERMUTED_VALUES = 10_000_000  # examples times tests, in a pack that is permuted
+MAX_WORK = 2e11  # those times the permutations, where the correction asks for more than were set
 
 
 @dataclass(frozen=True)
-class Tests:
-    """One pack's part of a family."""
+class PackTests:
+    """One pack's part of a family of tests."""
 
     pack: str
     contrasts: Sequence[Contrast]
     p: Floats
-    """(contrasts, tests), by Student's t."""
+    """The t-tests' p-values, as (contrasts, tests)."""
     values: Floats | None
-    """(images, tests). None if there are too many to permute."""
+    """(examples, tests). None if there are too many to permute."""
     blended: bool = False
-    judge: Judge | None = None
-    """For the self-check."""
+    """Whether the statistic is studentised as in `blended_p`."""
+    retest: Retest | None = None
+    """How the self-check tests a shuffled contrast. Without it there is no self-check."""
 
 
 @dataclass(frozen=True)
@@ -38,18 +39,19 @@ class CriticalValue:
     """What the strongest test of a pack must pass to be significant."""
 
     tail: float
-    """On each side."""
+    """The t-test's probability on each side."""
     t: float = 0
-    """Where the shuffles set one."""
+    """The critical value of the permutation maxima, where max-t sets one."""
 
     @property
     def z(self) -> float:
+        """The stricter of the two, in standard errors."""
         return max(float(-special.ndtri(self.tail)), self.t)
 
 
 @dataclass(frozen=True)
-class Corrected:
-    """Each list has an entry for each pack."""
+class CorrectedFamily:
+    """A family's p-values before and after correction. Each list has an entry for each pack."""
 
     p: list[Floats]
     adjusted: list[Floats]
@@ -58,50 +60,78 @@ class Corrected:
     self_check: SelfCheck | None = None
 
 
-def corrected(
-    packs: Sequence[Tests], plan: Plan, progress: Progress, share: float = 1
-) -> Corrected:
-    """`share` is the part of alpha that these tests get."""
+def correct_family(
+    packs: Sequence[PackTests], settings: Plan, progress: Progress, alpha_share: float = 1
+) -> CorrectedFamily:
+    """Run the permutation tests where they are affordable, and correct for multiple testing.
+
+    `alpha_share` is the part of alpha that these tests get.
+    """
     if not packs:
-        return Corrected([], [], [])
-    alpha, correction = plan.policy.alpha * share, plan.policy.correction
-    tests = sum(pack.p.size for pack in packs)
-    needed = significance.permutations_needed(correction, alpha, len(packs), tests)
-    count = max(plan.permutations, needed)
-    work = count * sum(pack.p.size * pack.contrasts[0].design.size for pack in packs)
-    too_slow = count > plan.permutations and (count > MAX_PERMUTATIONS or work > MOST_WORK)
-    if too_slow or any(pack.values is None for pack in packs):
-        critical = CriticalValue(alpha / tests / 2)
+        return CorrectedFamily([], [], [])
+    alpha, correction = settings.policy.alpha * alpha_share, settings.policy.correction
+    n_tests = sum(pack.p.size for pack in packs)
+    needed = significance.permutations_needed(correction, alpha, len(packs), n_tests)
+    permutations = max(settings.permutations, needed)
+    if not _can_permute(packs, permutations, settings.permutations):
         raw = [pack.p for pack in packs]
-        return Corrected(raw, unpermuted(raw, correction, share), [critical] * len(packs))
+        adjusted = correct_without_permutations(raw, correction, alpha_share)
+        return CorrectedFamily(raw, adjusted, [CriticalValue(alpha / n_tests / 2)] * len(packs))
 
-    advance = progress.stage("Permuting labels", len(packs) * count)
-    level = alpha / significance.divisor(correction, len(packs), tests)
-    tried, p, criticals = [], [], []
+    advance = progress.stage("Permuting labels", len(packs) * permutations)
+    level = alpha / significance.alpha_divisor(correction, len(packs), n_tests)
+    null_runs, p, critical = [], [], []
     for pack in packs:
-        assert pack.values is not None
-        family = significance.PermutationFamily(
-            pack.contrasts, pack.values, plan.device, pack.blended
-        )
-        trials = pack.judge and Trials(family, alpha, plan.rng(pack.pack, "self-check"))
-        probes = trials.probes if trials else significance.NO_PROBES
-        null = significance.permutation_test(family, count, plan.rng(pack.pack), probes, advance)
-        if trials and pack.judge:
-            tried.append(Tried(trials, pack.judge, null))
-        # Shuffling gives both sides one shape, so it cannot see that one is wider or more skewed.
-        p.append(null.at_least(pack.p, null.independent))
-        criticals.append(
-            CriticalValue(level / null.independent / 2, float(np.quantile(null.maxima, 1 - level)))
-            if correction == "max-t"
-            else CriticalValue(level / 2)
-        )
-    adjusted = [np.minimum(each / share, 1) for each in significance.adjust(p, correction)]
-    check = self_check(tried, alpha, correction) if tried else None
-    return Corrected([each.raw for each in p], adjusted, criticals, count, check)
+        result, null_run = _permute(pack, permutations, alpha, settings, advance)
+        if null_run:
+            null_runs.append(null_run)
+        # A permutation test assumes equal distributions, so it rejects too often when a small group
+        # has a larger variance or skewness. The t-test must therefore agree.
+        p.append(result.at_least(pack.p, result.independent))
+        if correction == "max-t":
+            largest_t = float(np.quantile(result.maxima, 1 - level))
+            critical.append(CriticalValue(level / result.independent / 2, largest_t))
+        else:
+            critical.append(CriticalValue(level / 2))
+    adjusted = _adjust(p, correction, alpha_share)
+    check = self_check(null_runs, alpha, correction) if null_runs else None
+    return CorrectedFamily([each.raw for each in p], adjusted, critical, permutations, check)
 
 
-def unpermuted(p: Sequence[Floats], correction: Correction, share: float) -> list[Floats]:
-    """Corrected without permutations, for which Holm's method takes the place of max-t."""
+def correct_without_permutations(
+    p: Sequence[Floats], correction: Correction, alpha_share: float
+) -> list[Floats]:
+    """Correct the t-tests' own p-values. Holm's method takes the place of max-t."""
     method: Correction = "holm" if correction == "max-t" else correction
-    adjusted = significance.adjust([significance.PValues(each, each) for each in p], method)
-    return [np.minimum(each / share, 1) for each in adjusted]
+    return _adjust([significance.PValues(raw, raw) for raw in p], method, alpha_share)
+
+
+def _can_permute(packs: Sequence[PackTests], permutations: int, requested: int) -> bool:
+    if any(pack.values is None for pack in packs):
+        return False
+    size = sum(pack.p.size * pack.contrasts[0].design.n_examples for pack in packs)
+    affordable = permutations <= MAX_PERMUTATIONS and permutations * size <= MAX_WORK
+    return permutations <= requested or affordable
+
+
+def _permute(
+    pack: PackTests, permutations: int, alpha: float, settings: Plan, advance: Advance
+) -> tuple[significance.PermutationResult, NullRun | None]:
+    """Run one pack's permutation test, which also gives the p-values that the self-check needs."""
+    assert pack.values is not None
+    family = significance.PermutationFamily(
+        pack.contrasts, pack.values, settings.device, pack.blended
+    )
+    rng = settings.rng(pack.pack)
+    if pack.retest is None:
+        return significance.permutation_test(family, permutations, rng, advance=advance), None
+    shuffles = NullShuffles(family, alpha, settings.rng(pack.pack, "self-check"))
+    result = significance.permutation_test(family, permutations, rng, shuffles.probes, advance)
+    return result, NullRun(shuffles, pack.retest, result)
+
+
+def _adjust(
+    p: Sequence[significance.PValues], correction: Correction, alpha_share: float
+) -> list[Floats]:
+    """Return adjusted p-values, scaled so that they can be compared with the whole of alpha."""
+    return [np.minimum(each / alpha_share, 1) for each in significance.adjust(p, correction)]

@@ -1,4 +1,4 @@
-"""From the packs' measures at the output to one finding for each comparison and class."""
+"""Turn the packs' analyses at the output into one finding for each comparison and class."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from auditor.concepts import families
-from auditor.concepts.analysis import Analysis
-from auditor.concepts.hidden import TOO_FEW
+from auditor.concepts.analysis import OutputAnalysis
+from auditor.concepts.families import correct_family, correct_without_permutations
+from auditor.concepts.observed import TOO_FEW
 from auditor.concepts.plan import Plan
-from auditor.concepts.verdicts import Case, Evidence
+from auditor.concepts.verdicts import Evidence, GroupEvidence
 from auditor.models.layers import OUTPUT
 from auditor.policy.limits import likely_tail
 from auditor.progress import Progress
@@ -21,235 +21,285 @@ from auditor.record.tcav import SelfCheck, SubgroupGaps
 from auditor.stats.contrasts import Contrast, Floats
 from auditor.stats.planning import Z_POWER_80
 
-MOST_IDLE_ROWS = 20  # classes of a pack whose likely gaps get their rows
-IDLE = "Not tested: under 10 people in the pack get this class, or under 10 do not."
+MAX_RARE_REPORTED = 20  # rare classes of a pack that get findings because a gap is likely
+RARE_CLASS = "Not tested: under 10 people in the pack get this class, or under 10 do not."
+# The record's `judged`, by whether limits apply to getting the class and to not getting it.
 JUDGED = {(True, False): "given", (False, True): "withheld", (True, True): "both"}
 
 
 @dataclass(frozen=True)
 class PackResults:
-    analysis: Analysis
-    own: list[Evidence]
-    """For each of the pack's own comparisons. Empty if no class was tested."""
+    """One pack's evidence at the output, and the findings that follow from it."""
+
+    analysis: OutputAnalysis
+    overall: list[Evidence]
+    """An entry for each overall comparison. It is empty if no class was tested."""
     subgroups: list[Evidence]
-    rows: list[Finding]
+    findings: list[Finding]
 
 
 @dataclass(frozen=True)
 class OutputResults:
+    """Every pack's results at the output, and how the family of tests was run."""
+
     packs: list[PackResults]
     permutations: int
     subgroup_tests: int
     self_check: SelfCheck | None
 
 
-def output_results(analyses: Sequence[Analysis], plan: Plan, progress: Progress) -> OutputResults:
-    """Subgroups share alpha with the packs' own comparisons, half and half. They can number
-    thousands, and would otherwise cost a plain gap most of its power."""
-    alpha, family = plan.policy.alpha, [each for each in analyses if each.tests]
-    inner = [(each, c) for each in family for c in each.subgroups if c.large]
-    share = 0.5 if inner else 1
-    whole = families.corrected([each.tests for each in family if each.tests], plan, progress, share)
-    p = [analysis[comparison].disparity.p for analysis, comparison in inner]
-    adjusted = families.unpermuted(p, plan.policy.correction, share) if inner else []
-    inner_p = dict(zip((id(comparison) for _, comparison in inner), adjusted, strict=True))
-    tests = sum(each.size for each in p)
-    z = -special.ndtri(alpha * share / max(tests, 1) / 2)
-    tail = likely_tail(sum(len(each.tested) for each in family for c in each.subgroups if c.within))
+def output_results(
+    analyses: Sequence[OutputAnalysis], settings: Plan, progress: Progress
+) -> OutputResults:
+    """Correct all the packs' tests together, and return their findings.
+
+    The subgroups get one half of alpha and the overall comparisons the other. Subgroups can number
+    thousands, and in one family they would cost an overall gap most of its power.
+    """
+    alpha = settings.policy.alpha
+    tests = {analysis: analysis.tests for analysis in analyses if analysis.tests}
+    subgroup_p = {
+        comparison: analysis[comparison].disparity.p
+        for analysis in tests
+        for comparison in analysis.subgroups
+        if comparison.is_large
+    }
+    alpha_share = 0.5 if subgroup_p else 1
+    family = correct_family([*tests.values()], settings, progress, alpha_share)
+
+    correction = settings.policy.correction
+    adjusted = correct_without_permutations([*subgroup_p.values()], correction, alpha_share)
+    subgroup_adjusted = dict(zip(subgroup_p, adjusted, strict=True))
+    n_subgroup_tests = sum(p.size for p in subgroup_p.values())
+    subgroup_z = -special.ndtri(alpha * alpha_share / max(n_subgroup_tests, 1) / 2)
+    n_intervals = sum(len(a.tested_classes) for a in tests for c in a.subgroups if c.within)
+    tail = likely_tail(n_intervals)
 
     packs = []
     for analysis in analyses:
-        own, subgroups, raw = [], [], np.empty((0, 0))
-        if analysis in family:
-            n = family.index(analysis)
-            raw, shape = whole.p[n], (-1, len(analysis.tested))
-            own = [
-                Evidence(c, analysis[c], each.reshape(shape), alpha, whole.critical[n].z)
-                for c, each in zip(analysis.own, whole.adjusted[n], strict=True)
+        overall, subgroups, raw_p = [], [], np.empty((0, 0))
+        if analysis in tests:
+            n = [*tests].index(analysis)
+            raw_p, shape = family.p[n], (-1, len(analysis.tested_classes))
+            overall = [
+                Evidence(c, analysis[c], p.reshape(shape), alpha, family.critical[n].z)
+                for c, p in zip(analysis.overall, family.adjusted[n], strict=True)
             ]
-            untested = np.ones_like(own[0].p_adjusted)
+            ones = np.ones_like(overall[0].p_adjusted)
             subgroups = [
-                Evidence(c, analysis[c], inner_p.get(id(c), untested), alpha, z, tail)
+                Evidence(c, analysis[c], subgroup_adjusted.get(c, ones), alpha, subgroup_z, tail)
                 for c in analysis.subgroups
             ]
-        rows = [*_findings(analysis, own, subgroups, raw), *_without_verdicts(analysis)]
-        packs.append(PackResults(analysis, own, subgroups, rows))
-    return OutputResults(packs, whole.permutations, tests, whole.self_check)
+        findings = [
+            *_tested_class_findings(analysis, overall, subgroups, raw_p),
+            *_rare_class_findings(analysis),
+        ]
+        packs.append(PackResults(analysis, overall, subgroups, findings))
+    return OutputResults(packs, family.permutations, n_subgroup_tests, family.self_check)
 
 
-def _findings(
-    analysis: Analysis, own: list[Evidence], subgroups: list[Evidence], raw: Floats
+def _tested_class_findings(
+    analysis: OutputAnalysis, overall: list[Evidence], subgroups: list[Evidence], raw_p: Floats
 ) -> Iterator[Finding]:
-    pack, classes = analysis.pack, analysis.tested
-    names = [analysis.plan.task.classes[k] for k in classes]
-    for contrast in (c for c in pack.comparisons.contrasts if not c.testable):
-        # No numbers either: in so small a group they would come close to an individual's result.
-        unsettled: dict[str, Any] = {"verdict": "inconclusive", "cause": "few people"}
+    """Yield a finding with a verdict for each group and tested class."""
+    pack, classes = analysis.pack, analysis.tested_classes
+    names = [analysis.settings.task.classes[k] for k in classes]
+    for contrast in pack.untestable_contrasts:
         for name in names:
-            yield Finding(**pack.names(contrast, name, OUTPUT), **unsettled, reason=TOO_FEW)
-    flagged = {pack.groups[each.comparison.contrast.group]: each.flagged for each in own}
-    drivers = _drivers(analysis, own)
-    described = _descriptions(analysis, [each.comparison.contrast for each in own], classes)
-    for evidence, p, plain in zip(own, raw, described, strict=True):
-        contrast, judged = evidence.comparison.contrast, evidence.judged
-        case = _case(analysis, evidence, subgroups, flagged)
-        effect, smallest_p = judged.disparity.effect, p.reshape(-1, len(classes)).min(0)
-        detectable = judged.smallest_flagged(evidence.flag_z) + Z_POWER_80 * effect.se
+            fields = pack.finding_fields(contrast, name, OUTPUT)
+            yield Finding(**fields, verdict="inconclusive", cause="few people", reason=TOO_FEW)
+    contrasts = [evidence.comparison.contrast for evidence in overall]
+    flagged = {pack.groups[e.comparison.contrast.group]: e.flagged for e in overall}
+    drivers = _driving_groups(analysis, overall)
+    descriptions = _descriptive_fields(analysis, contrasts, classes)
+    for evidence, p, description in zip(overall, raw_p, descriptions, strict=True):
+        contrast, check = evidence.comparison.contrast, evidence.check
+        group = _group_evidence(analysis, evidence, subgroups, flagged)
+        effect, smallest_p = check.disparity.effect, p.reshape(-1, len(classes)).min(0)
+        detectable = check.smallest_flagged(evidence.flag_z) + Z_POWER_80 * effect.se
         for i, k in enumerate(classes):
-            decision = case.decide(i, analysis.fewest[k])
+            decided = group.decide(i, analysis.minority_count[k])
             yield Finding(
-                **pack.names(contrast, names[i], OUTPUT),
+                **pack.finding_fields(contrast, names[i], OUTPUT),
                 **evidence.numbers(i),
-                **vars(decision),
-                **plain[i],
-                subgroup_gaps=[] if decision.verdict == "inconclusive" else [*_gaps(case, i)],
-                subgroups=_notable(case, i, pack.versus),
+                **vars(decided),
+                **description[i],
+                subgroup_gaps=[] if decided.verdict == "inconclusive" else _subgroup_gaps(group, i),
+                subgroups=_notable_subgroups(group, i, pack.versus),
                 driven_by=drivers.get((contrast.group, k)),
                 se=effect.se[i],
                 target_se=0,
                 p=smallest_p[i],
-                score=effect.score[i],
+                score=effect.tcav_score[i],
                 detectable=detectable[i],
             )
 
 
-def _case(
-    analysis: Analysis, own: Evidence, subgroups: list[Evidence], flagged: dict[str, np.ndarray]
-) -> Case:
-    pack, group = analysis.pack, own.comparison.contrast.group
-    others = [g for g in pack.comparisons.groups if g not in (group, pack.comparisons.reference)]
+def _group_evidence(
+    analysis: OutputAnalysis,
+    overall: Evidence,
+    subgroups: list[Evidence],
+    flagged_groups: dict[str, np.ndarray],
+) -> GroupEvidence:
+    """Collect the subgroups and pairs that bear on the group of one overall comparison."""
+    pack, group = analysis.pack, overall.comparison.contrast.group
+    others = [g for g in pack.observations.groups if g not in (group, pack.observations.baseline)]
     pairs: dict[str, Evidence | None] = dict.fromkeys(pack.groups[g] for g in others)
     within = []
-    for each in subgroups:
-        first, second = each.comparison.contrast.group, each.comparison.other
+    for evidence in subgroups:
+        first, second = evidence.comparison.contrast.group, evidence.comparison.other_group
         if second is None and first == group:
-            within.append(each)
+            within.append(evidence)
         elif second is not None and group in (first, second):
-            pairs[pack.groups[second if first == group else first]] = each
-    return Case(own, within, pairs, flagged)
+            pairs[pack.groups[second if first == group else first]] = evidence
+    return GroupEvidence(overall, within, pairs, flagged_groups)
 
 
-def _notable(case: Case, i: int, versus: str) -> list[Subgroup]:
-    """The subgroups with a flag or a likely gap, signed from the finding's own group."""
-    group, found = case.own.comparison.contrast.group, []
-    pairs = [(name, pair) for name, pair in case.pairs.items() if pair and pair.flagged[i]]
-    for name, each in [*((versus, each) for each in case.within if each.likely[i]), *pairs]:
-        contrast = each.comparison.contrast
+def _notable_subgroups(group: GroupEvidence, i: int, versus: str) -> list[Subgroup]:
+    """Return the subgroups with a flag or a likely gap, signed from the finding's own group."""
+    within = [(versus, evidence) for evidence in group.within if evidence.gap_likely[i]]
+    pairs = [(name, pair) for name, pair in group.pairs.items() if pair and pair.flagged[i]]
+    notable = []
+    for name, evidence in [*within, *pairs]:
+        contrast = evidence.comparison.contrast
         subgroup = Subgroup(
-            within=each.comparison.within,
+            within=evidence.comparison.within,
             versus=name,
             subjects_group=contrast.subjects[0],
             subjects_versus=contrast.subjects[1],
-            **each.numbers(i),
+            **evidence.numbers(i),
         )
-        found.append(subgroup if contrast.group == group else _reversed(subgroup))
-    return sorted(found, key=lambda each: (not each.flagged_by, each.p_adjusted))
+        same_direction = contrast.group == group.overall.comparison.contrast.group
+        notable.append(subgroup if same_direction else _swap_sides(subgroup))
+    return sorted(notable, key=lambda subgroup: (not subgroup.flagged_by, subgroup.p_adjusted))
 
 
-def _gaps(case: Case, i: int) -> Iterator[SubgroupGaps]:
-    for each in case.within:
-        if each.comparison.within and each.comparison.large:
-            people = min(each.comparison.contrast.subjects)
-            yield SubgroupGaps(
-                within=each.comparison.within, subjects=people, gaps=each.judged.gaps(i)
-            )
+def _subgroup_gaps(group: GroupEvidence, i: int) -> list[SubgroupGaps]:
+    """Return the gaps within every subgroup that is large enough to flag."""
+    return [
+        SubgroupGaps(
+            within=evidence.comparison.within,
+            subjects=min(evidence.comparison.contrast.subjects),
+            gaps=evidence.check.gaps(i),
+        )
+        for evidence in group.within
+        if evidence.comparison.within and evidence.comparison.is_large
+    ]
 
 
-def _reversed(subgroup: Subgroup) -> Subgroup:
+def _swap_sides(subgroup: Subgroup) -> Subgroup:
     old = dict(subgroup)
-    swaps = [("subjects_group", "subjects_versus"), ("rate_group", "rate_versus")]
-    new = {a: old[b] for pair in swaps for a, b in (pair, pair[::-1])}
+    new = {"lost": old["lost"][::-1]}
+    for group, versus in (("subjects_group", "subjects_versus"), ("rate_group", "rate_versus")):
+        new |= {group: old[versus], versus: old[group]}
     new |= {name: -old[name] for name in ("effect", "rank_gap") if old[name] is not None}
-    new["lost"] = old["lost"][::-1]
-    new |= {n: (-old[n][1], -old[n][0]) for n in ("ci", "rate_ci", "rank_ci") if old[n]}
+    for name in ("ci", "rate_ci", "rank_ci"):
+        if old[name]:
+            low, high = old[name]
+            new[name] = -high, -low
     return subgroup.model_copy(update=new)
 
 
-def _without_verdicts(analysis: Analysis) -> Iterator[Finding]:
-    """Idle classes that the reader will look for, or in which a gap is likely."""
-    wanted = {*analysis.classes.shown, *analysis.likely_idle[:MOST_IDLE_ROWS]} - {*analysis.tested}
-    classes, pack = sorted(wanted), analysis.pack
-    names = [analysis.plan.task.classes[k] for k in classes]
-    for contrast in (c for c in pack.comparisons.contrasts if not c.testable):
+def _rare_class_findings(analysis: OutputAnalysis) -> Iterator[Finding]:
+    """Yield findings without verdicts, for rare classes that are expected or have a likely gap."""
+    wanted = {*analysis.classes.always_reported, *analysis.rare_with_likely_gap[:MAX_RARE_REPORTED]}
+    classes, pack = sorted(wanted - {*analysis.tested_classes}), analysis.pack
+    if not classes:
+        return
+    names = [analysis.settings.task.classes[k] for k in classes]
+    for contrast in pack.untestable_contrasts:
         for name in names:
-            yield Finding(**pack.names(contrast, name, OUTPUT), verdict=None, reason=TOO_FEW)
-    contrasts = pack.testable if classes else []
-    measured = analysis.judge(contrasts, classes), _descriptions(analysis, contrasts, classes)
-    for contrast, judged, plain in zip(contrasts, *measured, strict=True):
+            fields = pack.finding_fields(contrast, name, OUTPUT)
+            yield Finding(**fields, verdict=None, reason=TOO_FEW)
+    contrasts = pack.testable_contrasts
+    checks = analysis.measure(contrasts, classes)
+    descriptions = _descriptive_fields(analysis, contrasts, classes)
+    for contrast, check, description in zip(contrasts, checks, descriptions, strict=True):
         for i, name in enumerate(names):
             yield Finding(
-                **pack.names(contrast, name, OUTPUT),
-                **judged.numbers(i),
-                **plain[i],
-                se=judged.disparity.effect.se[i],
-                score=judged.disparity.effect.score[i],
+                **pack.finding_fields(contrast, name, OUTPUT),
+                **check.record_fields(i),
+                **description[i],
+                se=check.disparity.effect.se[i],
+                score=check.disparity.effect.tcav_score[i],
                 verdict=None,
-                reason=IDLE,
+                reason=RARE_CLASS,
             )
 
 
-def _descriptions(
-    analysis: Analysis, contrasts: Sequence[Contrast], classes: Sequence[int]
+def _descriptive_fields(
+    analysis: OutputAnalysis, contrasts: Sequence[Contrast], classes: Sequence[int]
 ) -> list[list[dict[str, Any]]]:
-    """For each contrast and class, the fields that describe the two sides and decide nothing."""
-    found: list[list[dict[str, Any]]] = [[] for _ in contrasts]
+    """Return the fields that describe the two sides and decide nothing, by contrast and class."""
+    if not contrasts:
+        return []
+    fields: list[list[dict[str, Any]]] = [[] for _ in contrasts]
     weights = [contrast.image_weights() for contrast in contrasts]
-    for run in analysis.runs(classes) if contrasts else []:
-        scores, rule = analysis.outputs.scores(run), analysis.rule
-        predictions = special.expit(scores) if rule else scores
-        given = analysis.outputs.given(run, rule).astype(float) if rule else None
-        for rows, contrast, signed in zip(found, contrasts, weights, strict=True):
+    for chunk in analysis.class_chunks(classes):
+        predictions, decisions = analysis.values.scores(chunk), None
+        if not analysis.settings.task.continuous:
+            predictions = special.expit(predictions)
+            decisions = analysis.values.decisions(chunk).astype(float)
+        for by_class, contrast, signed in zip(fields, contrasts, weights, strict=True):
             sides = np.stack([signed.clip(min=0), -signed.clip(max=0)])
-            columns = dict(
-                zip(("mean_group", "mean_versus"), (sides @ predictions).tolist(), strict=True)
-            )
-            if given is not None:
-                counts = ((sides > 0) @ given).round().astype(int).tolist()
-                columns |= dict(zip(("count_group", "count_versus"), counts, strict=True))
-                columns["judged"] = [JUDGED[a, b] for a, b in analysis.sides(run).T.tolist()]
+            columns = {}
+            columns["mean_group"], columns["mean_versus"] = (sides @ predictions).tolist()
+            if decisions is not None:
+                counts = ((sides > 0) @ decisions).round().astype(int)
+                columns["count_group"], columns["count_versus"] = counts.tolist()
+                limited = analysis.limited_rates(chunk).T.tolist()
+                columns["judged"] = [JUDGED[given, withheld] for given, withheld in limited]
                 if contrast.paired:
-                    columns["changed"] = _changed(contrast, given).tolist()
-            rows += [
-                dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
-            ]
-    return found
+                    columns["changed"] = _share_changed(contrast, decisions).tolist()
+            rows = zip(*columns.values(), strict=True)
+            by_class += [dict(zip(columns, row, strict=True)) for row in rows]
+    return fields
 
 
-def _changed(contrast: Contrast, given: Floats) -> Floats:
-    """For each class, the share of people whose decision differs between the two sides."""
+def _share_changed(contrast: Contrast, decisions: Floats) -> Floats:
+    """Return, for each class, the share of paired people whose decision differs between sides."""
     design = contrast.design
-    weights = contrast.side_weights[0] * design.paired
+    weights = np.where(design.paired, contrast.side_weights[0], 0)
+    # This turns a unit's distance from its block's mean into its distance from the others' mean.
     to_others = design.block_size / np.maximum(design.block_size - 1, 1)
-    return weights * to_others @ np.abs(design.centred(given)) / weights.sum()
+    return weights * to_others @ np.abs(design.centred_units(decisions)) / weights.sum()
 
 
-def _drivers(analysis: Analysis, own: list[Evidence]) -> dict[tuple[int, int], str]:
-    """One outlying group shifts everyone else's "rest". By group and class, where that alone
-    explains a flag."""
-    comparisons = analysis.pack.comparisons
-    found: dict[tuple[int, int], str] = {}
-    if comparisons.reference is not None or not own:
-        return found
-    gaps = np.array([_direction(each) * each.flagged for each in own])
-    suspects = defaultdict(list)
-    for i, driver in enumerate(np.abs(gaps).argmax(0).tolist()):
-        for row in np.flatnonzero(gaps[:, i] * gaps[driver, i] < 0).tolist():
-            groups = (own[each].comparison.contrast.group for each in (row, driver))
-            suspects[tuple(groups)].append(analysis.tested[i])
-    for (group, driver), classes in suspects.items():
-        without = comparisons.between(
-            group, [g for g in comparisons.groups if g not in (group, driver)]
-        )
-        for judged in analysis.judge([without] if without.testable else [], classes):
-            significant = judged.disparity.p <= 2 * special.ndtr(-own[0].flag_z)
-            explained = np.array(classes)[~(judged.past & significant).any(0)].tolist()
-            found |= {(group, k): analysis.pack.groups[driver] for k in explained}
-    return found
+def _driving_groups(
+    analysis: OutputAnalysis, overall: list[Evidence]
+) -> dict[tuple[int, int], str]:
+    """Return the name of the other group that explains a flag, by flagged group and class.
+
+    One outlying group shifts everyone else's "rest". It explains a flag in the opposite direction
+    if the flag goes away once the outlier is left out.
+    """
+    observations = analysis.pack.observations
+    if observations.baseline is not None or not overall:
+        return {}
+    groups = [evidence.comparison.contrast.group for evidence in overall]
+    gaps = np.array([np.where(e.flagged, _signed_size(e), 0) for e in overall])
+    suspected = defaultdict(list)
+    for i, outlier in enumerate(np.abs(gaps).argmax(0).tolist()):
+        for row in np.flatnonzero(gaps[:, i] * gaps[outlier, i] < 0).tolist():
+            suspected[groups[row], groups[outlier]].append(analysis.tested_classes[i])
+
+    drivers = {}
+    for (group, driver), classes in suspected.items():
+        rest = [g for g in observations.groups if g not in (group, driver)]
+        without_driver = observations.contrast(group, rest)
+        if not without_driver.testable:
+            continue
+        [check] = analysis.measure([without_driver], classes)
+        significant = check.disparity.p <= 2 * special.ndtr(-overall[0].flag_z)
+        still_flagged = (check.past_limit & significant).any(0)
+        for k in np.array(classes)[~still_flagged].tolist():
+            drivers[group, k] = analysis.pack.groups[driver]
+    return drivers
 
 
-def _direction(evidence: Evidence) -> Floats:
-    """A signed size: the rank gap and the gap in rates, in points; or a regression's effect."""
-    disparity = evidence.judged.disparity
+def _signed_size(evidence: Evidence) -> Floats:
+    """Return the rank gap plus the gap in rates, in points, or else a regression's effect."""
+    disparity = evidence.check.disparity
     if disparity.rank is None or disparity.rates is None:
         return disparity.effect.effect
     return disparity.rank.effect + 100 * disparity.rates.gap

@@ -1,4 +1,8 @@
-"""The concept tests' totals overlap, and their differences must not show a few people's results."""
+"""Guard the concept tests' results against differencing attacks.
+
+The published totals overlap, and subtracting one from another must not reveal the results of a few
+people.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,91 +19,102 @@ from auditor.record.base import MIN_SHOWN
 from auditor.stats.disclosure import Disclosure, SharedSums
 
 Mask = np.ndarray
-PerExample = np.ndarray  # places in `Population.photos`
-Within = tuple[
-    str, str, tuple[str, str]
-]  # a pack, one of its groups, and another attribute's group
+ExampleIndices = np.ndarray  # positions in `Population.identities`
+CellSum = dict[int, int]  # a total, as the coefficient of each cell in it
+SubgroupKey = tuple[str, str, tuple[str, str]]  # a pack, its group, and another attribute's group
 
 
-class PackPeople:
-    """A pack's photos in use, as integers."""
+class EncodedPack:
+    """A pack's examples in use, with their groups, people and strata as integer codes."""
 
-    def __init__(self, pack: Pack, photos: pd.Index) -> None:
+    def __init__(self, pack: Pack, identities: pd.Index) -> None:
         self.pack, self.rows = pack, pack.used
-        self.photo = photos.get_indexer(self.rows.identity)
+        self.example = identities.get_indexer(self.rows.identity)
         self.group = pd.Index(pack.groups).get_indexer(self.rows.group)
         self.person, self.stratum = (pd.factorize(self.rows[c])[0] for c in ("subject", "stratum"))
-        self.sizes = np.array([self.people(self.group == g) for g in range(len(pack.groups))])
+        self.sizes = np.array([self.count_people(self.group == g) for g in range(len(pack.groups))])
 
-    def people(self, side: Mask) -> int:
+    def count_people(self, side: Mask) -> int:
         return len(np.unique(self.person[side]))
 
     def sides(self, group: str) -> tuple[Mask, Mask]:
-        """A group, and those whom it is compared with."""
+        """Return the masks of a group and of those whom it is compared with."""
         groups, reference = self.pack.groups, self.pack.reference
-        own = self.group == groups.index(group)
+        in_group = self.group == groups.index(group)
         if reference:
-            return own, ~own & (self.group == groups.index(reference))
-        small = self.sizes < MIN_TESTED  # these join the rest only if they are enough together
-        return own, ~own & ~(small[self.group] & (self.sizes[small].sum() < MIN_TESTED))
+            return in_group, ~in_group & (self.group == groups.index(reference))
+        small = self.sizes < MIN_TESTED
+        # Small groups join the rest only if they are enough together.
+        if self.sizes[small].sum() < MIN_TESTED:
+            return in_group, ~in_group & ~small[self.group]
+        return in_group, ~in_group
 
-    def has_rare_weight(self, side: Mask, by_photos: bool) -> Mask:
-        """For each of a side's photos, whether few people share its stratum and, with `by_photos`,
-        its person's number of photos."""
+    def has_rare_weight(self, side: Mask, by_count: bool) -> Mask:
+        """Return, for each of a side's examples, whether few people have the same weight as it.
+
+        The weight depends on the stratum and, with `by_count`, on its person's number of examples.
+        """
         person = self.person[side]
-        photos = np.bincount(person)[person]
-        keys = self.stratum[side] * (len(side) + 1) + (photos if by_photos else 0)
-        kind = np.unique(keys, return_inverse=True)[1]
-        return (np.bincount(kind, 1 / photos) < MIN_SHOWN - 0.5)[kind]
+        per_person = np.bincount(person)[person]
+        keys = self.stratum[side] * (len(side) + 1) + (per_person if by_count else 0)
+        weight_class = np.unique(keys, return_inverse=True)[1]
+        return (np.bincount(weight_class, 1 / per_person) < MIN_SHOWN - 0.5)[weight_class]
 
-    def totals(self) -> Iterator[PerExample]:
-        """The photos behind each figure of the whole pack."""
+    def totals(self) -> Iterator[ExampleIndices]:
+        """Yield the examples behind each figure of the pack's overall comparisons."""
         for group in self.pack.groups:
-            own, other = self.sides(group)
-            matched = np.isin(self.stratum, np.intersect1d(self.stratum[own], self.stratum[other]))
-            sides = own & matched, other & matched
-            for side in sides if min(map(self.people, sides)) >= MIN_TESTED else ():
-                yield self.photo[side]
+            in_group, other = self.sides(group)
+            matched = np.isin(
+                self.stratum, np.intersect1d(self.stratum[in_group], self.stratum[other])
+            )
+            sides = in_group & matched, other & matched
+            if min(map(self.count_people, sides)) < MIN_TESTED:
+                continue
+            for side in sides:
+                yield self.example[side]
                 # A mean that is weighted by strata differs from a plain one by the small strata.
-                if (rare := self.has_rare_weight(side, by_photos=False)).any():
-                    yield self.photo[side][~rare]
+                if (rare := self.has_rare_weight(side, by_count=False)).any():
+                    yield self.example[side][~rare]
 
 
 class Population:
-    """The photos of all the packs that show real pixels, each once."""
+    """The distinct examples of some packs, and the totals that are published about them."""
 
     def __init__(self, packs: Sequence[Pack]) -> None:
         rows = pd.concat([pack.used[["identity", "subject"]] for pack in packs])
         rows = rows.drop_duplicates("identity")
-        self.photos, self._person = pd.Index(rows.identity), pd.factorize(rows.subject)[0]
-        self.packs = [PackPeople(pack, self.photos) for pack in packs]
+        self.identities, self._person = pd.Index(rows.identity), pd.factorize(rows.subject)[0]
+        self.packs = [EncodedPack(pack, self.identities) for pack in packs]
         self.totals = [np.arange(len(rows)), *(each for p in self.packs for each in p.totals())]
 
-    def cells(self, more: Sequence[PerExample] = ()) -> "Cells":
-        cell = np.zeros(len(self.photos), int)
-        for photos in (*self.totals, *more):
+    def cells(self, extra_totals: Sequence[ExampleIndices] = ()) -> "Cells":
+        """Partition the examples by which of the totals they are in."""
+        cell = np.zeros(len(self.identities), int)
+        for examples in (*self.totals, *extra_totals):
             cell *= 2
-            cell[photos] += 1
+            cell[examples] += 1
             cell = pd.factorize(cell)[0]
-        members = np.unique(cell * len(cell) + self._person) // max(len(cell), 1)
-        return Cells(cell, np.bincount(members))
+        person_cells = np.unique(cell * len(cell) + self._person) // max(len(cell), 1)
+        return Cells(cell, np.bincount(person_cells))
 
 
 @dataclass(frozen=True)
 class Cells:
-    """Photos that are in exactly the same totals share a cell."""
+    """A partition in which examples that are in exactly the same totals share a cell."""
 
-    of_photo: np.ndarray
+    of_example: np.ndarray
     people: np.ndarray
+    """The number of people in each cell."""
 
-    def within(self, photos: PerExample) -> dict[int, int]:
-        return dict.fromkeys(np.unique(self.of_photo[photos]).tolist(), 1)
+    def sum_over(self, examples: ExampleIndices) -> CellSum:
+        return dict.fromkeys(np.unique(self.of_example[examples]).tolist(), 1)
 
-    def unknowns(self) -> Disclosure:
-        sums = Disclosure(MIN_SHOWN)
+    def disclosure(self) -> Disclosure:
+        """Return a linear system with an unknown for each cell, and no total published yet."""
+        disclosure = Disclosure(MIN_SHOWN)
         for cell, people in enumerate(self.people.tolist()):
-            sums.add(cell, people)
-        return sums
+            disclosure.add(cell, people)
+        return disclosure
 
 
 def leave_out_singled(packs: Sequence[Pack]) -> None:
@@ -108,13 +123,15 @@ def leave_out_singled(packs: Sequence[Pack]) -> None:
     while packs:
         population = Population(packs)
         cells = population.cells()
-        sums = cells.unknowns()
-        disclosed = [c for each in population.totals for c in sums.assume(cells.within(each))]
+        disclosure = cells.disclosure()
+        disclosed = [
+            c for each in population.totals for c in disclosure.assume(cells.sum_over(each))
+        ]
         if not disclosed:
             return
-        photos = population.photos[np.isin(cells.of_photo, disclosed)]  # type: ignore[arg-type]
+        singled_out = population.identities[np.isin(cells.of_example, disclosed)]  # type: ignore[arg-type]
         for pack in packs:
-            pack.exclude(pack.rows.identity.isin(photos), SINGLED_OUT)
+            pack.exclude(pack.rows.identity.isin(singled_out), SINGLED_OUT)
 
 
 def published(
@@ -123,117 +140,133 @@ def published(
     data: ImageSet | None,
     data_groups: Sequence[str],
 ) -> tuple[list[Finding], SharedSums | None]:
-    """The findings, less any subgroup that would complete a subtraction; and the totals that they
-    tell of the evaluation images, used and then lost."""
+    """Withhold from the findings any subgroup that would let a subtraction single people out.
+
+    Also return the totals that the findings reveal about the evaluation set, if it shares examples
+    with a pack. Those cover its examples in use, followed by its lost ones.
+    """
     real = [pack for pack in packs if not pack.simulated]
     if not real:
         return findings, None
-    asked: dict[str, dict[Within, float]] = {}
-    for row in findings:
-        order = asked.setdefault(row.target, {})
-        # A finding's plainest subgroup comes first, and so is the last to be withheld.
-        for i, within in enumerate(each.within for each in row.subgroups if each.within):
-            order[row.attribute, row.group, within] = i
-        for gaps in row.subgroup_gaps:
-            order.setdefault((row.attribute, row.group, gaps.within), inf)
+    priorities: dict[str, dict[SubgroupKey, float]] = {}
+    for finding in findings:
+        priority = priorities.setdefault(finding.target, {})
+        # A finding's strongest subgroup comes first, and so is the last to be withheld.
+        for i, within in enumerate(each.within for each in finding.subgroups if each.within):
+            priority[finding.attribute, finding.group, within] = i
+        for gaps in finding.subgroup_gaps:
+            priority.setdefault((finding.attribute, finding.group, gaps.within), inf)
     population = Population(real)
-    wanted = {key for order in asked.values() for key in order}
-    parts = _subgroups(population, packs, data, data_groups, wanted)
-    cells = population.cells([side for sides in parts.values() for side in sides])
-    totals = [cells.within(each) for each in population.totals]
-    terms = {key: [cells.within(side) for side in sides] for key, sides in parts.items()}
+    wanted = {key for priority in priorities.values() for key in priority}
+    subgroup_sides = _subgroup_sides(population, packs, data, data_groups, wanted)
+    cells = population.cells([side for sides in subgroup_sides.values() for side in sides])
+    totals = [cells.sum_over(each) for each in population.totals]
+    terms = {key: [cells.sum_over(side) for side in sides] for key, sides in subgroup_sides.items()}
 
     @cache
-    def allowed(order: tuple[Within, ...]) -> frozenset[Within]:
-        sums = cells.unknowns()
+    def allowed(priority: tuple[SubgroupKey, ...]) -> frozenset[SubgroupKey]:
+        disclosure = cells.disclosure()
         for each in totals:
-            sums.assume(each)
-        return frozenset(key for key in order if all(map(sums.publish, terms.get(key, []))))
+            disclosure.assume(each)
+        return frozenset(
+            key for key in priority if all(map(disclosure.publish, terms.get(key, [])))
+        )
 
     shown = {
-        target: allowed(tuple(sorted(order, key=order.__getitem__)))
-        for target, order in asked.items()
+        target: allowed(tuple(sorted(priority, key=priority.__getitem__)))
+        for target, priority in priorities.items()
     }
-    findings = [_without_hidden(row, shown[row.target]) for row in findings]
+    findings = [_without_withheld(finding, shown[finding.target]) for finding in findings]
     uneven = {each.pack.name for each in population.packs if _has_rare_weights(each)}
-    findings = [_rounded(row) if row.attribute in uneven else row for row in findings]
-    if data is None or not data.used.identity.isin(population.photos).any():
+    findings = [
+        _rounded(finding) if finding.attribute in uneven else finding for finding in findings
+    ]
+    if data is None or not data.used.identity.isin(population.identities).any():
         return findings, None
-    return findings, _shared(data, population.photos, cells, totals, terms, shown)
+    return findings, _shared_sums(data, population.identities, cells, totals, terms, shown)
 
 
-def _subgroups(
+def _subgroup_sides(
     population: Population,
     packs: Sequence[Pack],
     data: ImageSet | None,
     data_groups: Sequence[str],
-    wanted: set[Within],
-) -> dict[Within, list[PerExample]]:
-    """The photos on the two sides of each subgroup's comparison."""
-    found = {}
+    wanted: set[SubgroupKey],
+) -> dict[SubgroupKey, list[ExampleIndices]]:
+    """Return the examples on the two sides of each subgroup's comparison."""
+    sides = {}
     for each in population.packs:
         keys = sorted(key for key in wanted if key[0] == each.pack.name)
         attributes = other_attributes(each.pack, packs, data, data_groups) if keys else {}
         labels = {name: values[each.rows.index].to_numpy() for name, values in attributes.items()}
         for key in keys:
             _, group, (name, value) = key
-            found[key] = [each.photo[side & (labels[name] == value)] for side in each.sides(group)]
-    return found
+            sides[key] = [
+                each.example[side & (labels[name] == value)] for side in each.sides(group)
+            ]
+    return sides
 
 
-def _without_hidden(row: Finding, shown: frozenset[Within]) -> Finding:
-    update = {
-        name: [
-            e
-            for e in getattr(row, name)
-            if not e.within or (row.attribute, row.group, e.within) in shown
-        ]
-        for name in ("subgroups", "subgroup_gaps")
-    }
-    return row.model_copy(update=update) if row.subgroups or row.subgroup_gaps else row
+def _without_withheld(finding: Finding, shown: frozenset[SubgroupKey]) -> Finding:
+    if not finding.subgroups and not finding.subgroup_gaps:
+        return finding
+
+    def is_shown(within: tuple[str, str] | None) -> bool:
+        return not within or (finding.attribute, finding.group, within) in shown
+
+    subgroups = [subgroup for subgroup in finding.subgroups if is_shown(subgroup.within)]
+    gaps = [gaps for gaps in finding.subgroup_gaps if is_shown(gaps.within)]
+    return finding.model_copy(update={"subgroups": subgroups, "subgroup_gaps": gaps})
 
 
-def _has_rare_weights(pack: PackPeople) -> bool:
+def _has_rare_weights(pack: EncodedPack) -> bool:
     tested = np.flatnonzero(pack.sizes >= MIN_TESTED)
-    return any(pack.has_rare_weight(pack.group == g, by_photos=True).any() for g in tested)
+    return any(pack.has_rare_weight(pack.group == g, by_count=True).any() for g in tested)
 
 
-def _rounded(row: Finding) -> Finding:
-    """Rates in whole people, and no counts. The last digits of a weighted rate spell out the
-    decisions of those with a weight of their own."""
-    if row.rate_group is None or row.rate_versus is None or row.rate_ci is None:
-        return row
-    sizes = row.subjects_group, row.subjects_versus
-    group, versus = (
-        round(r * n) / n for r, n in zip((row.rate_group, row.rate_versus), sizes, strict=True)
-    )
-    steps = max(sizes)
-    update = {"rate_group": group, "rate_versus": versus, "count_group": None, "count_versus": None}
-    ci = floor(row.rate_ci[0] * steps) / steps, ceil(row.rate_ci[1] * steps) / steps
-    ratios = {name: getattr(row, name) for name in ("rate_ratio", "rate_ratio_low")}
-    return row.model_copy(
-        update=update | {"rate_ci": ci} | {k: v and round(v, 2) for k, v in ratios.items()}
-    )
+def _rounded(finding: Finding) -> Finding:
+    """Round a finding's rates to whole people, and drop its counts.
+
+    The last digits of a weighted rate would reveal the decisions of people with a unique weight.
+    """
+    if finding.rate_group is None or finding.rate_versus is None or finding.rate_ci is None:
+        return finding
+    n_group, n_versus = finding.subjects_group, finding.subjects_versus
+    steps, (low, high) = max(n_group, n_versus), finding.rate_ci
+    update = {
+        "rate_group": round(finding.rate_group * n_group) / n_group,
+        "rate_versus": round(finding.rate_versus * n_versus) / n_versus,
+        "count_group": None,
+        "count_versus": None,
+        "rate_ci": (floor(low * steps) / steps, ceil(high * steps) / steps),
+        "rate_ratio": finding.rate_ratio and round(finding.rate_ratio, 2),
+        "rate_ratio_low": finding.rate_ratio_low and round(finding.rate_ratio_low, 2),
+    }
+    return finding.model_copy(update=update)
 
 
-def _shared(
+def _shared_sums(
     data: ImageSet,
-    photos: pd.Index,
+    identities: pd.Index,
     cells: Cells,
-    totals: list[dict[int, int]],
-    terms: Mapping[Within, list[dict[int, int]]],
-    shown: Mapping[str, frozenset[Within]],
+    totals: list[CellSum],
+    terms: Mapping[SubgroupKey, list[CellSum]],
+    shown: Mapping[str, frozenset[SubgroupKey]],
 ) -> SharedSums:
+    """Return the published totals that cover evaluation examples and almost nobody else."""
     outside = len(cells.people)
-    places = photos.get_indexer(pd.concat([data.used, data.lost]).identity)
-    of_photo = np.where(places < 0, outside, cells.of_photo[places])
-    # A total that also covers enough other people tells nothing of these.
-    elsewhere = cells.of_photo[~photos.isin(data.used.identity)]
-    strangers = np.bincount(elsewhere, minlength=outside)
+    indices = identities.get_indexer(pd.concat([data.used, data.lost]).identity)
+    of_example = np.where(indices < 0, outside, cells.of_example[indices])
+    # A total that also covers enough other people reveals nothing about these.
+    elsewhere = cells.of_example[~identities.isin(data.used.identity)]
+    outsiders = np.bincount(elsewhere, minlength=outside)
 
     def of_class(name: str) -> list[np.ndarray]:
-        parts = (side for key in sorted(shown.get(name, ())) for side in terms.get(key, []))
-        sets = [[*each] for each in (*totals, *parts)] if name in shown else []
-        return [np.isin(np.arange(outside + 1), s) for s in sets if strangers[s].sum() < MIN_SHOWN]
+        if name not in shown:
+            return []
+        subgroup_totals = (side for key in sorted(shown[name]) for side in terms.get(key, []))
+        covered = [list(total) for total in (*totals, *subgroup_totals)]
+        revealing = [each for each in covered if outsiders[each].sum() < MIN_SHOWN]
+        return [np.isin(np.arange(outside + 1), each) for each in revealing]
 
-    return SharedSums(of_photo, of_class)
+    return SharedSums(of_example, of_class)

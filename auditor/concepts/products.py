@@ -5,7 +5,7 @@ from torch.nn import functional
 
 
 def row_products(a: Tensor, b: Tensor) -> Tensor:
-    """a @ b.T."""
+    """Return `a @ b.T`: the dot product of each row of `a` with each row of `b`."""
     if a.device.type != "cpu":
         return a @ b.T
     # As a 1 x 1 convolution it runs in oneDNN, which on AMD cores is twice as fast as BLAS.

@@ -1,10 +1,11 @@
-"""A batch of images in a few numbers, so that drift needs nothing stored about any one image."""
+"""Summarise a batch of examples in a few numbers, so that drift tests need no one's own data."""
 
 import hashlib
 from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -17,11 +18,12 @@ from auditor.inference.runner import InferenceRunner
 from auditor.models.base import differentiable
 from auditor.models.layers import Layer
 from auditor.progress import Progress
-from auditor.record import MIN_CLEAR, MIN_TESTED
+from auditor.record import MIN_CLEAR
 from auditor.record.base import MIN_SHOWN
 from auditor.record.batch import SCORE_BANDS, Moments, Scores, Sensitivity
+from auditor.stats.observations import Observations
 
-MOST_PEOPLE = 500  # of a batch, for its sensitivities: each costs a backward pass a class
+MAX_PEOPLE = 500  # of a batch, for its sensitivities: each costs a backward pass per class
 
 
 def scores(
@@ -32,10 +34,13 @@ def scores(
     progress: Progress,
     guarded: bool = False,
 ) -> Scores | None:
-    """`guarded` leaves a few people out, so that subtracting the groups singles nobody out."""
-    task, photos = runner.model.task, data.used.subject.value_counts().to_numpy()
-    regression = task.continuous
-    if len(photos) < MIN_CLEAR or (regression and favourable is None):
+    """Summarise the favourable class's scores, or without one the top class's.
+
+    `guarded` leaves a few people out, so that subtracting the groups singles nobody out. The result
+    is None with too few people, or for a regression with no favourable output.
+    """
+    task, per_person = runner.model.task, data.used.subject.value_counts().to_numpy()
+    if len(per_person) < MIN_CLEAR or (task.continuous and favourable is None):
         return None
 
     def score(examples: Sequence[Example]) -> np.ndarray:
@@ -44,16 +49,15 @@ def scores(
             return task.predictions(logits).max(1).values.logit(1e-12).numpy()
         return task.scores(logits, [favourable])[:, 0].numpy()
 
-    examples = runner.outputs(
-        one_photo_each(data, seed, len(photos) - guarded * MIN_SHOWN), progress
-    ).examples
+    n_people = len(per_person) - MIN_SHOWN if guarded else len(per_person)
+    examples = runner.outputs(one_photo_each(data, seed, n_people), progress).examples
     values = torch.from_numpy(by_chunk(score, examples, task.width))
     bands = np.histogram(values.sigmoid().numpy(), SCORE_BANDS, (0, 1))[0]
     return Scores(
         target=None if favourable is None else task.classes[favourable],
         moments=_moments(values.numpy()),
-        bands=[] if regression else bands.tolist(),
-        effective_images=photos.sum() ** 2 / (photos**2).sum(),
+        bands=[] if task.continuous else bands.tolist(),
+        effective_images=per_person.sum() ** 2 / (per_person**2).sum(),
     )
 
 
@@ -66,31 +70,36 @@ def sensitivities(
     seed: int,
     progress: Progress,
 ) -> list[list[Sensitivity]]:
-    """For each batch: its images' gradients along each group's CAV. Empty with too few people."""
+    """Summarise, for each batch, its examples' gradients along each group's CAV.
+
+    The summaries are empty if any batch has too few people.
+    """
     drawn = [one_photo_each(batch, seed) for batch in batches]
-    concepts, examples, weights = _concepts(packs)
+    concepts, examples, weights = _cav_weights(packs)
     if not layers or not concepts or min(map(len, drawn)) < MIN_CLEAR:
         return [[] for _ in batches]
-    network, classes = differentiable(runner.model), list(classes[:DEFAULT_TARGETS])
+    model, classes = differentiable(runner.model), list(classes[:DEFAULT_TARGETS])
     cavs = Cavs(runner, layers, examples, weights).finish(progress)
 
     def step(_: object, x: Tensor) -> dict[str, Tensor]:
-        reading = network.forward(x, layers, classes)
-        along = [g @ cav.T for each in reading.gradients for g, cav in zip(each, cavs, strict=True)]
-        return {"logits": reading.logits, "along": torch.cat(along, 1)}
+        result = model.forward(x, layers, classes)
+        along = [g @ cav.T for each in result.gradients for g, cav in zip(each, cavs, strict=True)]
+        return {"logits": result.logits, "along": torch.cat(along, 1)}
 
-    origin = hashlib.sha256("".join(v.key for v in examples).encode() + weights.tobytes())
-    key = runner.key("sensitivities", [v.name for v in layers], classes, origin.hexdigest())
-    found = []
+    cav_digest = hashlib.sha256("".join(e.key for e in examples).encode() + weights.tobytes())
+    key = runner.key(
+        "sensitivities", [layer.name for layer in layers], classes, cav_digest.hexdigest()
+    )
+    by_batch = []
     for batch in drawn:
         along = runner.map(batch, step, key, progress, "Taking sensitivities")["along"]
         columns = zip(product(classes, layers, concepts), along.T.astype(float), strict=True)
-        found.append(
+        by_batch.append(
             [
                 Sensitivity(
                     attribute=attribute,
                     group=group,
-                    target=network.task.classes[k],
+                    target=model.task.classes[k],
                     layer=layer.name,
                     signed=_moments(values),
                     size=_moments(np.abs(values)),
@@ -98,40 +107,41 @@ def sensitivities(
                 for (k, layer, (attribute, group)), values in columns
             ]
         )
-    return found
+    return by_batch
 
 
-def one_photo_each(batch: ImageSet, seed: int, most: int = MOST_PEOPLE) -> list[Example]:
-    """Averaging a person's photos would make the spread depend on how many there are."""
+def one_photo_each(batch: ImageSet, seed: int, max_people: int = MAX_PEOPLE) -> list[Example]:
+    """Draw one example for each person, up to `max_people`.
+
+    Averaging a person's examples would make the spread depend on how many there are.
+    """
     rows = batch.used
     ranks = {"person": draw_order(rows.subject, seed, "drift")}
-    ranks["place"] = draw_order(rows.identity, seed, "photo")
+    ranks["example"] = draw_order(rows.identity, seed, "photo")
     rows = rows.assign(**ranks).sort_values(list(ranks)).drop_duplicates("subject")
-    return examples_of(rows.head(most))
+    return examples_of(rows.head(max_people))
 
 
-def _concepts(packs: Sequence[Pack]) -> tuple[list[tuple[str, str]], list[Example], np.ndarray]:
-    """Each group's mean less the others', as (concepts, views) weights.
+def _cav_weights(packs: Sequence[Pack]) -> tuple[list[tuple[str, str]], list[Example], np.ndarray]:
+    """Return the concepts, their examples, and the (concepts, examples) weights of their CAVs.
 
-    No image is held out, as it is for the tests: the direction must not depend on the batch.
+    A CAV here is a group's mean less all the others', with no strata, pairing or reference group.
+    No example is held out, as it is for the tests: the direction must not depend on the batch.
     """
-    concepts, columns = [], []
+    concepts, by_concept = [], []
     for pack in packs:
         rows = pack.used
-        own = examples_of(rows)
+        pack_examples, person = examples_of(rows), pd.factorize(rows.subject)[0]
         for group in pack.groups[1:] if len(pack.groups) == 2 else pack.groups:
-            inside = rows.group == group
-            people = rows.groupby(inside).subject.transform("nunique")
-            if inside.nunique() == 2 and people.min() >= MIN_TESTED:
-                photos = rows.groupby([inside, rows.subject]).subject.transform("size")
+            side = (rows.group == group).to_numpy(np.intp)
+            unpaired = 2 * person + side  # someone who is on both sides counts as two people
+            [contrast] = Observations(side, unpaired, np.zeros_like(side), n_groups=2).contrasts
+            if contrast.testable:
                 concepts.append((pack.name, group))
-                columns.append(dict(zip(own, (2 * inside - 1) / people / photos, strict=True)))
-    examples = sorted({example for column in columns for example in column})
-    return (
-        concepts,
-        examples,
-        np.array([[each.get(example, 0.0) for example in examples] for each in columns]),
-    )
+                by_concept.append(dict(zip(pack_examples, contrast.image_weights(), strict=True)))
+    examples = sorted({example for weights in by_concept for example in weights})
+    matrix = [[weights.get(example, 0.0) for example in examples] for weights in by_concept]
+    return concepts, examples, np.array(matrix)
 
 
 def _moments(values: np.ndarray) -> Moments:

@@ -1,4 +1,4 @@
-"""The audit's own procedure, tried on labels that mean nothing."""
+"""The self-check: count how often the audit's own procedure flags randomly shuffled labels."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,75 +7,90 @@ from math import ceil
 import numpy as np
 import torch
 
-from auditor.concepts.significance import PermutationFamily, Permuted, Probes, PValues, adjust
+from auditor.concepts.significance import (
+    PermutationFamily,
+    PermutationResult,
+    Probes,
+    PValues,
+    adjust,
+)
 from auditor.config import Correction
 from auditor.policy.limits import Bools
 from auditor.record.tcav import SelfCheck
 from auditor.stats.contrasts import Contrast, Floats
 
 SHUFFLES = 1000
-STRONGEST = 6  # tests of a shuffle. Weaker ones hardly ever hold its only flag.
+TESTS_PER_SHUFFLE = 6  # the strongest ones. A weaker test hardly ever holds a shuffle's only flag.
 
-# For each test of a contrast: its p-value by Student's t, and whether it is past its limit.
-Judge = Callable[[Contrast], tuple[Floats, Bools]]
+# Returns, for each test of a contrast, its t-test's p-value and whether it is past its limit.
+Retest = Callable[[Contrast], tuple[Floats, Bools]]
 
 
-class Trials:
-    """Shuffles of one pack's labels, apart from those that its p-values are counted on."""
+class NullShuffles:
+    """Shuffles of one pack's labels, each of which is audited as if it were the real labels.
 
-    def __init__(
-        self, labellings: PermutationFamily, alpha: float, rng: np.random.Generator
-    ) -> None:
-        self._contrasts = labellings.contrasts
-        chunks = list(labellings.shuffles(SHUFFLES, rng))
-        self._labels = {d: np.concatenate([chunk[d] for chunk in chunks]) for d in chunks[0]}
-        width = min(STRONGEST, labellings.tests)
-        tops = zip(*(labellings.t(chunk).topk(width, 1) for chunk in chunks), strict=True)
-        t, tests = (torch.cat(parts).flatten().cpu().numpy() for parts in tops)
-        # Five times as many as could be significant. The others need no p-value.
+    They are drawn apart from the permutations that their p-values are counted on.
+    """
+
+    def __init__(self, family: PermutationFamily, alpha: float, rng: np.random.Generator) -> None:
+        self._contrasts = family.contrasts
+        chunks = list(family.shuffles(SHUFFLES, rng))
+        self._labels = {
+            design: np.concatenate([chunk[design] for chunk in chunks]) for design in chunks[0]
+        }
+        per_shuffle = min(TESTS_PER_SHUFFLE, family.n_tests)
+        strongest = zip(*(family.t(chunk).topk(per_shuffle, 1) for chunk in chunks), strict=True)
+        t, tests = (torch.cat(parts).flatten().cpu().numpy() for parts in strongest)
+        # Keep five times as many as could be significant. The others need no p-value.
         kept = np.argsort(-t, kind="stable")[: ceil(5 * alpha * len(t))]
-        self.shuffle, self.probes = kept // width, Probes(tests[kept], t[kept])
+        self.probes = Probes(tests[kept], t[kept])
+        self.shuffle_of_probe = kept // per_shuffle
 
-    def p_values(self, shuffle: int, null: Permuted) -> PValues:
-        raw, joint = np.ones((2, null.raw.size))
-        kept = self.shuffle == shuffle
-        raw[self.probes.tests[kept]] = null.probed.raw[kept]
-        joint[self.probes.tests[kept]] = null.probed.step_down[kept]
-        return PValues(raw.reshape(null.raw.shape), joint.reshape(null.raw.shape))
+    def p_values(self, shuffle: int, result: PermutationResult) -> PValues:
+        """Return one shuffle's permutation p-values. A test that has no probe gets 1."""
+        raw, step_down = np.ones((2, result.raw.size))
+        kept = self.shuffle_of_probe == shuffle
+        raw[self.probes.tests[kept]] = result.probed.raw[kept]
+        step_down[self.probes.tests[kept]] = result.probed.step_down[kept]
+        return PValues(raw.reshape(result.raw.shape), step_down.reshape(result.raw.shape))
 
-    def contrast(self, shuffle: int, row: int) -> Contrast:
-        contrast = self._contrasts[row]
+    def contrast(self, shuffle: int, index: int) -> Contrast:
+        """Return one of the pack's contrasts under one shuffle's labels."""
+        contrast = self._contrasts[index]
         return contrast.relabelled(self._labels[contrast.design][shuffle])
 
 
 @dataclass(frozen=True)
-class Tried:
-    trials: Trials
-    judge: Judge
-    null: Permuted
+class NullRun:
+    """One pack's shuffles, with what it takes to judge them."""
+
+    shuffles: NullShuffles
+    retest: Retest
+    result: PermutationResult
 
 
-def self_check(packs: Sequence[Tried], alpha: float, correction: Correction) -> SelfCheck:
-    joint = correction == "max-t"
-    hopeful = {
-        shuffle
-        for pack in packs
-        for probed in [pack.null.probed]
-        for shuffle in pack.trials.shuffle[(probed.step_down if joint else probed.raw) <= alpha]
-    }
-    flagged = sum(_flagged(shuffle, packs, alpha, correction) for shuffle in hopeful)
+def self_check(packs: Sequence[NullRun], alpha: float, correction: Correction) -> SelfCheck:
+    """Count the shuffles in which any test of any pack is flagged."""
+    candidates: set[int] = set()
+    for pack in packs:
+        probed = pack.result.probed
+        p = probed.step_down if correction == "max-t" else probed.raw
+        candidates.update(pack.shuffles.shuffle_of_probe[p <= alpha])
+    flagged = sum(_is_flagged(shuffle, packs, alpha, correction) for shuffle in candidates)
     return SelfCheck(shuffles=SHUFFLES, flagged=flagged)
 
 
-def _flagged(shuffle: int, packs: Sequence[Tried], alpha: float, correction: Correction) -> bool:
-    """Only the contrasts that pass the permutation test need measuring."""
-    p = [pack.trials.p_values(shuffle, pack.null) for pack in packs]
-    passed = [each <= alpha for each in adjust(p, correction)]
-    past = [np.zeros_like(each) for each in passed]
+def _is_flagged(
+    shuffle: int, packs: Sequence[NullRun], alpha: float, correction: Correction
+) -> bool:
+    p = [pack.shuffles.p_values(shuffle, pack.result) for pack in packs]
+    significant = [adjusted <= alpha for adjusted in adjust(p, correction)]
+    past_limit = [np.zeros_like(mask) for mask in significant]
     for i, pack in enumerate(packs):
-        students = np.ones_like(p[i].raw)
-        for row in np.flatnonzero(passed[i].any(1)).tolist():
-            students[row], past[i][row] = pack.judge(pack.trials.contrast(shuffle, row))
-        p[i] = p[i].at_least(students, pack.null.independent)
-    adjusted = adjust(p, correction)
-    return any((a[flags] <= alpha).any() for a, flags in zip(adjusted, past, strict=True))
+        t_test_p = np.ones_like(p[i].raw)
+        # Only the contrasts that pass the permutation test need measuring.
+        for row in np.flatnonzero(significant[i].any(1)).tolist():
+            t_test_p[row], past_limit[i][row] = pack.retest(pack.shuffles.contrast(shuffle, row))
+        p[i] = p[i].at_least(t_test_p, pack.result.independent)
+    by_pack = zip(adjust(p, correction), past_limit, strict=True)
+    return any((adjusted[past] <= alpha).any() for adjusted, past in by_pack)

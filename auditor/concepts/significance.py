@@ -18,70 +18,77 @@ from auditor.stats.gaps import POOLED_SHARE
 from auditor.workers import in_bursts
 
 CPU = torch.device("cpu")
-CHUNK = 2_000_000  # labels shuffled at a time
+LABELS_PER_CHUNK = 2_000_000  # labels shuffled at a time
 # Near a perfect separation the variance is a small difference of large sums. Capping t keeps its
-# float32 error far below TIE, within which a shuffle counts as reaching the observed value.
-LARGEST_T, TIE = 25.0, 1e-4
-BINS = 1000
+# float32 error far below the tolerance within which a shuffle ties with the observed value.
+MAX_T, TIE_TOLERANCE = 25.0, 1e-4
+BINS = 1000  # of the histograms of t
 RESOLUTION = 10  # the smallest possible p-value is this many times below the strictest threshold
 
 
 @dataclass(frozen=True)
 class PValues:
-    """Each is (contrasts, tests), for one pack."""
+    """One pack's p-values, each (contrasts, tests): raw, and after the max-t step-down."""
 
     raw: Floats
     step_down: Floats
 
-    def at_least(self, other: Floats, independent: float) -> "PValues":
-        """Significant only where a second test, with the p-values `other`, is too.
+    def at_least(self, other: Floats, effective_tests: float) -> "PValues":
+        """Return p-values that are significant only where a second test's, `other`, are too.
 
-        Those are corrected by Šidák's step-down, for as many tests as the pack's behave like.
+        Those are corrected by Šidák's step-down, for the effective number of independent tests.
         """
-        joint = np.maximum(self.step_down, sidak(other, independent))
+        joint = np.maximum(self.step_down, sidak(other, effective_tests))
         return PValues(np.maximum(self.raw, other), joint)
 
 
 @dataclass(frozen=True)
 class Probes:
-    """Further values of t to find p-values for, each on one test of the flattened family."""
+    """Further values of t to look up in the permutation distribution, for the self-check.
+
+    Each belongs to one test, given by its position in the flattened family.
+    """
 
     tests: Ints
     t: NDArray[np.float32]
 
 
 @dataclass(frozen=True)
-class Permuted(PValues):
+class PermutationResult(PValues):
+    """The p-values of a permutation test, and what its null distribution showed."""
+
     maxima: Floats
     """The largest t of each shuffle, sorted."""
     independent: float
-    """The number of independent tests that would give chance as many openings as these do."""
+    """The effective number of independent tests, estimated from the permutation maxima."""
     probed: PValues
-    """The probes'. Each is corrected as if it were the strongest of its family."""
+    """The probes' p-values. Each is corrected as if it were the strongest of its family."""
 
 
 NO_PROBES = Probes(np.empty(0, np.intp), np.empty(0, np.float32))
 
 
-def divisor(correction: Correction, packs: int, tests: int) -> float:
-    """What alpha is divided by: for max-t, for each pack; otherwise for the strongest test."""
+def alpha_divisor(correction: Correction, packs: int, tests: int) -> float:
+    """Return what alpha is divided by, for each pack under max-t or else for the strongest test."""
     if correction == "fdr_by":
         return tests * float((1 / np.arange(1, tests + 1)).sum())
     return packs if correction == "max-t" else tests
 
 
 def permutations_needed(correction: Correction, alpha: float, packs: int, tests: int) -> int:
-    """With fewer, no p-value could be small enough to survive the correction."""
-    return ceil(RESOLUTION * divisor(correction, packs, tests) / alpha) - 1
+    """Return enough permutations for a p-value to be small enough to survive the correction."""
+    return ceil(RESOLUTION * alpha_divisor(correction, packs, tests) / alpha) - 1
 
 
-class Statistic:
-    """A contrast's studentised effect under many labellings at once, as one matrix product."""
+class StudentisedEffect:
+    """Computes a contrast's t under many permutations at once, as one matrix product.
+
+    `centred` is (units, tests). With `blended`, the variance is the one that `blended_p` uses.
+    """
 
     def __init__(
         self, contrast: Contrast, centred: Floats, device: torch.device, blended: bool = False
     ) -> None:
-        """`blended` studentises as `blended_p` does."""
         # The statistic has no scale. At about 1, float32 neither overflows nor rounds to 0.
         z = centred / np.maximum(np.abs(centred).max(0), 1e-300)
         x1, x0, c1, c0 = (a[:, None] for a in (contrast.x1, contrast.x0, contrast.c1, contrast.c0))
@@ -91,25 +98,25 @@ class Statistic:
         base = [x0 * z, c0 * z**2, c0 * x0 * z]
         self._gained = torch.from_numpy(np.hstack(gained).T.copy()).to(device, torch.float32)
         self._base = torch.from_numpy(np.hstack(base).sum(0)).to(device, torch.float32)
-        self._spread = float(np.where(contrast.side[:, None], c1 * x1**2, c0 * x0**2).sum())
-        self._group, self._total = contrast.group, float(contrast.total)
-        self._share = POOLED_SHARE if blended else 0.0
-        pooled = self._share * self._total**2 * contrast.pooled_weights @ z**2
+        self._cxx = float(np.where(contrast.side[:, None], c1 * x1**2, c0 * x0**2).sum())
+        self._group, self._sxx = contrast.group, float(contrast.sxx)
+        self._pooled_share = POOLED_SHARE if blended else 0.0
+        pooled = self._pooled_share * self._sxx**2 * contrast.pooled_weights @ z**2
         self._pooled = torch.from_numpy(pooled).to(device, torch.float32)
 
     def __call__(self, labels: Tensor) -> Tensor:
-        """From (labellings, units) to the size of t, (labellings, tests)."""
+        """Return the absolute t for each row of group labels, as (permutations, tests)."""
         side = labels.float().eq_(self._group)  # six times as fast as by way of booleans
         sums = row_products(side, self._gained).add_(self._base)
         total, squares, cross = sums.chunk(3, 1)
-        effect = total / self._total
-        variance = (effect * self._spread).sub_(cross, alpha=2).mul_(effect).add_(squares)
-        variance = variance.mul_(1 - self._share).add_(self._pooled)
-        return (total.abs_() * variance.clamp_(min=1e-30).rsqrt_()).clamp_(max=LARGEST_T)
+        effect = total / self._sxx
+        variance = (effect * self._cxx).sub_(cross, alpha=2).mul_(effect).add_(squares)
+        variance = variance.mul_(1 - self._pooled_share).add_(self._pooled)
+        return (total.abs_() * variance.clamp_(min=1e-30).rsqrt_()).clamp_(max=MAX_T)
 
 
 class PermutationFamily:
-    """One pack's family of tests, under any labels.
+    """One pack's family of tests, whose statistics can be computed under any labels.
 
     Contrasts on one design share each shuffle. Those against a reference each shuffle only their
     own two groups, independently, which by Šidák's inequality errs on the safe side.
@@ -123,21 +130,24 @@ class PermutationFamily:
         blended: bool = False,
     ) -> None:
         self.contrasts, self.device = contrasts, device
-        self.tests = len(contrasts) * values.shape[1]
+        self.n_tests = len(contrasts) * values.shape[1]
         self.observed = {c.design: c.design.group[None] for c in contrasts}
-        centred = {design: design.centred(values) for design in self.observed}
+        centred = {design: design.centred_units(values) for design in self.observed}
         self._statistics = [
-            (Statistic(c, centred[c.design], device, blended), c.design) for c in contrasts
+            (StudentisedEffect(c, centred[c.design], device, blended), c.design) for c in contrasts
         ]
-        self._chunk = min(max(CHUNK // len(values), 16), 256)
+        self._chunk = min(max(LABELS_PER_CHUNK // len(values), 16), 256)
 
     def t(self, labels: Mapping[Design, np.ndarray]) -> Tensor:
-        """(labellings, tests)."""
+        """Return the absolute t of every test, as (permutations, tests)."""
         moved = {design: torch.from_numpy(each).to(self.device) for design, each in labels.items()}
         return torch.cat([statistic(moved[design]) for statistic, design in self._statistics], 1)
 
     def shuffles(self, count: int, rng: np.random.Generator) -> Iterator[dict[Design, np.ndarray]]:
-        """Made on the host, each chunk from its own stream, so that all machines see the same."""
+        """Yield chunks of shuffled labels for each design.
+
+        Each chunk is drawn on the CPU from its own stream, so that every machine gets the same.
+        """
 
         def shuffle(job: tuple[int, np.random.Generator]) -> dict[Design, np.ndarray]:
             return {design: design.shuffled(*job) for design in self.observed}
@@ -147,45 +157,49 @@ class PermutationFamily:
 
 
 def permutation_test(
-    labellings: PermutationFamily,
+    family: PermutationFamily,
     permutations: int,
     rng: np.random.Generator,
     probes: Probes = NO_PROBES,
     advance: Advance = lambda steps: None,
-) -> Permuted:
-    """Two-sided, on the studentised effect, with Westfall and Young's step-down."""
-    observed, order = labellings.t(labellings.observed)[0].sort(stable=True)
+) -> PermutationResult:
+    """Run two-sided tests of the studentised effects, with Westfall and Young's step-down."""
+    observed, order = family.t(family.observed)[0].sort(stable=True)
     probed, probe_t = (torch.from_numpy(a).to(order.device) for a in (probes.tests, probes.t))
-    bar, probe_bar = (t * (1 - TIE) - TIE for t in (observed, probe_t))
-    # The observed labelling counts too.
+    threshold, probe_threshold = (
+        t * (1 - TIE_TOLERANCE) - TIE_TOLERANCE for t in (observed, probe_t)
+    )
+    # The observed labels count as one permutation.
     raw, joint, probe_raw = (torch.ones_like(each) for each in (order, order, probed))
     maxima, pooled = [], order.new_zeros(BINS)
-    for labels in labellings.shuffles(permutations, rng):
-        t = labellings.t(labels)
+    for labels in family.shuffles(permutations, rng):
+        t = family.t(labels)
         null = t.index_select(1, order)  # weakest test first
-        running = null.cummax(1).values
-        raw += (null >= bar).sum(0, dtype=torch.int16)
-        joint += (running >= bar).sum(0, dtype=torch.int16)
-        probe_raw += (t.T.contiguous()[probed] >= probe_bar[:, None]).sum(1, dtype=torch.int16)
-        maxima.append(running[:, -1].clone())
-        pooled += t.histc(BINS, 0, LARGEST_T).long()
+        running_max = null.cummax(1).values
+        raw += (null >= threshold).sum(0, dtype=torch.int16)
+        joint += (running_max >= threshold).sum(0, dtype=torch.int16)
+        probe_raw += (t.T.contiguous()[probed] >= probe_threshold[:, None]).sum(
+            1, dtype=torch.int16
+        )
+        maxima.append(running_max[:, -1].clone())
+        pooled += t.histc(BINS, 0, MAX_T).long()
         advance(len(null))
-    unsorted = order.argsort().view(len(labellings.contrasts), -1).cpu().numpy()
+    unsorted = order.argsort().view(len(family.contrasts), -1).cpu().numpy()
     step_down = np.maximum.accumulate(joint.cpu().numpy()[::-1])[::-1]
     largest, count = torch.cat(maxima).sort().values, permutations + 1
-    probe_joint = count - torch.searchsorted(largest, probe_bar)
-    return Permuted(
+    probe_joint = count - torch.searchsorted(largest, probe_threshold)
+    return PermutationResult(
         raw=raw.cpu().numpy()[unsorted] / count,
         step_down=step_down[unsorted] / count,
         maxima=largest.cpu().double().numpy(),
-        independent=_independent(largest, pooled, labellings.tests),
+        independent=_effective_tests(largest, pooled, family.n_tests),
         probed=PValues(probe_raw.cpu().numpy() / count, probe_joint.cpu().numpy() / count),
     )
 
 
-def _independent(maxima: Tensor, pooled: Tensor, tests: int) -> float:
-    """Šidák's formula, solved for the number of tests where one shuffle in twenty has a hit."""
-    histograms = (maxima.histc(BINS, 0, LARGEST_T).cpu().numpy(), pooled.cpu().numpy())
+def _effective_tests(maxima: Tensor, pooled: Tensor, tests: int) -> float:
+    """Solve Šidák's formula for the number of tests, at a family-wise error rate of 5%."""
+    histograms = (maxima.histc(BINS, 0, MAX_T).cpu().numpy(), pooled.cpu().numpy())
     family, single = (counts[::-1].cumsum(dtype=float) / counts.sum() for counts in histograms)
     at = np.searchsorted(family, 0.05)
     if family[at] == 1:  # every shuffle gives the same t
@@ -194,6 +208,7 @@ def _independent(maxima: Tensor, pooled: Tensor, tests: int) -> float:
 
 
 def adjust(packs: Sequence[PValues], correction: Correction) -> list[Floats]:
+    """Correct the p-values of all the packs together. Max-t takes Bonferroni's across packs."""
     if correction == "max-t" or not packs:
         return [np.minimum(pack.step_down * len(packs), 1) for pack in packs]
     raw = np.concatenate([pack.raw.ravel() for pack in packs])

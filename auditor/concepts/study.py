@@ -1,4 +1,4 @@
-"""The concept tests from start to end: the hidden layers' pass, the output, and the checks."""
+"""Run the concept tests from start to end: the hidden layers, the output, and the checks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,11 +8,12 @@ import numpy as np
 import torch
 
 from auditor.concepts import checks, passes, subgroups
-from auditor.concepts.analysis import Analysis, Classes
+from auditor.concepts.analysis import ClassSelection, OutputAnalysis
 from auditor.concepts.findings import PackResults, output_results
-from auditor.concepts.plan import Labelled, Plan, in_order
+from auditor.concepts.observed import ObservedPack, OutputValues, canonical_order
+from auditor.concepts.plan import Plan
 from auditor.concepts.targets import DEFAULT_TARGETS, TargetPool, named_classes, traced_classes
-from auditor.concepts.tracing import Traced, trace
+from auditor.concepts.tracing import TcavResults, run_tcav
 from auditor.config import TcavConfig
 from auditor.data.examples import examples_of
 from auditor.data.packs import Pack
@@ -29,17 +30,19 @@ from auditor.tasks.evaluation_set import EvaluationSet
 
 @dataclass(frozen=True)
 class StudyDesign:
-    """What to test, checked against the model before any photo is read."""
+    """What to test. It is checked against the model before any example is read."""
 
     layers: list[Layer]
     config: TcavConfig
     keep_cavs: bool
     """Whether concept maps will need the CAVs themselves."""
-    plan: Plan
+    settings: Plan
 
 
 @dataclass(frozen=True)
 class Study:
+    """The results of the concept tests, for all the packs."""
+
     findings: list[Finding] = field(default_factory=list)
     blockers: list[Blocker] = field(default_factory=list)
     overlaps: list[Overlap] = field(default_factory=list)
@@ -47,8 +50,8 @@ class Study:
     packs: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each pack, the fields that the study adds to its summary."""
     cavs: dict[tuple[str, str, str], torch.Tensor] = field(default_factory=dict)
-    """By pack, group and layer, where concept maps will need them. They stay out of the record:
-    a race CAV is a race classifier."""
+    """The CAVs by pack, group and layer, where concept maps will need them. They stay out of the
+    record, because a race CAV is a race classifier."""
 
 
 def run_study(
@@ -58,189 +61,200 @@ def run_study(
     runner: InferenceRunner,
     progress: Progress,
 ) -> Study:
+    """Test every pack at the hidden layers and at the output, and check that it could clear."""
     if not packs:
         return Study()
-    plan, layers, config, data = design.plan, design.layers, design.config, evaluation.data
-    pool = TargetPool(packs, data, config.target_images, plan.seed)
-    classes = _classes(pool, runner, design, progress)
-    traced = Traced()
-    if layers:
-        labels = {k: [t for t, c in evaluation.labels.items() if c == k] for k in classes.shown}
-        drawn = {k: pool.draw(labels[k] if plan.task.exclusive else None) for k in classes.shown}
-        held_out = pool.held_out([*drawn.values()])
-        traced = trace(
-            packs,
-            drawn,
-            held_out,
-            layers,
-            runner,
-            plan,
-            progress,
-            keep_cavs=design.keep_cavs,
-            paper_runs=config.paper_runs,
-        )
+    settings, data = design.settings, evaluation.data
+    pool = TargetPool(packs, data, design.config.target_images, settings.seed)
+    classes = _select_classes(pool, design, runner, progress)
+    tcav = _test_hidden_layers(design, packs, evaluation, pool, classes, runner, progress)
 
     analyses = []
     for pack in packs:
-        rows = in_order(pack.used)
-        labelled, outputs = Labelled.of(pack, rows), runner.outputs(examples_of(rows), progress)
-        others = subgroups.other_attributes(pack, packs, data, evaluation.attributes)
-        comparisons = list(subgroups.comparisons(labelled, rows, pack, others))
-        analyses.append(Analysis(labelled, comparisons, outputs, classes, plan))
-    results = output_results(analyses, plan, progress)
+        rows = canonical_order(pack.used)
+        values = OutputValues(runner.outputs(examples_of(rows), progress), settings.rule)
+        observed = ObservedPack.from_rows(pack, rows, values)
+        attributes = subgroups.other_attributes(pack, packs, data, evaluation.attributes)
+        comparisons = subgroups.list_comparisons(observed.observations, rows, pack, attributes)
+        analyses.append(OutputAnalysis(observed, list(comparisons), classes, settings))
+    output = output_results(analyses, settings, progress)
 
     findings, summaries = [], {}
-    found: list[Blocker] = []
-    for pack, each in zip(packs, results.packs, strict=True):
-        apart = _separations(pack, each.analysis, runner, progress)
-        share = checks.coverage(pack, data, runner, plan.seed, progress)
-        found += checks.idle_but_needed(each.analysis, data, runner, progress)
-        found += _blockers(pack, each, share, apart, traced, runner, progress)
-        rows = _merged(each, [r for r in traced.rows if r.attribute == pack.name], apart)
-        findings += blockers.as_leads(rows, share, plan.policy.min_coverage)
-        summaries[pack.name] = {"coverage": share, "subgroups": _subgroups_tested(each)}
+    pack_blockers: list[Blocker] = []
+    for pack, results in zip(packs, output.packs, strict=True):
+        analysis, min_coverage = results.analysis, settings.policy.min_coverage
+        separation = _output_and_input_separations(pack, analysis, runner, progress)
+        coverage = checks.coverage(pack, data, runner, settings.seed, progress)
+        pack_blockers += checks.check_needed_classes(analysis, data, runner, progress)
+        pack_blockers += checks.check_coverage(pack, coverage, min_coverage)
+        pack_blockers += checks.check_results(results)
+        pack_blockers += checks.check_ungrouped(pack, analysis, runner, progress)
+        if not pack.manifest:
+            everywhere = {
+                group: [*separation[group], *tcav.separations.get((pack.name, group), [])]
+                for group in separation
+            }
+            pack_blockers += checks.check_separation(analysis.pack, everywhere)
+        merged = _merge_findings(results, tcav.findings, separation)
+        findings += blockers.as_leads(merged, coverage, min_coverage)
+        summaries[pack.name] = {"coverage": coverage, "subgroups": _subgroups_tested(results)}
 
-    named = {finding.target for finding in findings}
+    examples = sorted({example for pack in packs for example in examples_of(pack.used)})
+    untested = [k for k in classes.candidates if not any(a.is_tested(k) for a in analyses)]
     method = Method(
-        permutations=results.permutations,
-        layers=[*(layer.name for layer in layers), OUTPUT],
-        targets=_targets(
-            named, classes, analyses, traced, _everyone(packs, runner, progress), plan
-        ),
-        untested=[plan.task.classes[k] for k in classes.candidates if _untested(k, analyses)],
-        subgroup_tests=results.subgroup_tests,
-        screen=config.screen,
-        self_check=results.self_check,
-        paper=traced.paper,
+        permutations=output.permutations,
+        layers=[*(layer.name for layer in design.layers), OUTPUT],
+        targets=_describe_targets(findings, analyses, tcav, runner.outputs(examples, progress)),
+        untested=[settings.task.classes[k] for k in untested],
+        subgroup_tests=output.subgroup_tests,
+        screen=design.config.screen,
+        self_check=output.self_check,
+        paper=tcav.paper,
     )
     flagged = any(finding.verdict == "flagged" for finding in findings)
-    cavs = traced.cavs(progress) if design.keep_cavs and flagged else {}
-    return Study(findings, found, traced.overlaps, method, summaries, cavs)
+    cavs = tcav.build_cavs(progress) if design.keep_cavs and flagged else {}
+    return Study(findings, pack_blockers, tcav.overlaps, method, summaries, cavs)
 
 
-def _classes(
-    pool: TargetPool, runner: InferenceRunner, design: StudyDesign, progress: Progress
-) -> Classes:
-    task = runner.model.task
-    config, favourable = design.config, design.plan.policy.favourable
-    named, shown = named_classes(task, config, favourable), traced_classes(task, config, favourable)
-    candidates = named or (shown if shown and task.two_sided else list(range(len(task.classes))))
+def _select_classes(
+    pool: TargetPool, design: StudyDesign, runner: InferenceRunner, progress: Progress
+) -> ClassSelection:
+    task, config, favourable = runner.model.task, design.config, design.settings.policy.favourable
+    named = named_classes(task, config, favourable)
+    reported = traced_classes(task, config, favourable)
+    if named:
+        candidates = named
+    elif reported and task.two_sided:
+        candidates = reported
+    else:
+        candidates = list(range(len(task.classes)))
     if config.screen:
-        shown = candidates
-    elif shown is None:
-        examples = runner.outputs(
-            examples_of(pool.draw().rows), progress, "Choosing targets"
-        ).examples
-        total = sum(
-            task.predictions(runner.logits(run, progress)).sum(0)
-            for run in chunks(examples, task.width)
-        )
-        shown = (
-            torch.as_tensor(total).argsort(descending=True, stable=True)[:DEFAULT_TARGETS].tolist()
-        )
-    return Classes(candidates, named is not None, shown)
+        reported = candidates
+    elif reported is None:
+        reported = _most_predicted_classes(pool, runner, progress)
+    return ClassSelection(candidates, named is not None, reported)
 
 
-def _separations(
-    pack: Pack, analysis: Analysis, runner: InferenceRunner, progress: Progress
-) -> dict[str, list[Separation]]:
-    """For each group: at the output and then, unless the pack is a shipped one, in the pixels."""
-    examples, plan = examples_of(in_order(pack.used)), analysis.plan
-    features = [passes.output_sketch(runner.outputs(examples, progress), plan.seed)]
-    if not pack.manifest and examples:
-        # A model that is blind to the attribute tells the groups apart at no layer.
-        pixels = runner.features(examples, "raw_input", progress)
-        features.append((pixels - pixels.mean(0)) / (pixels.std(0) + 1e-6))
-    contrasts = analysis.pack.testable
-    found = [separations(contrasts, each, None, plan.rng(pack.name)) for each in features]
-    return {pack.groups[c.group]: [each[i] for each in found] for i, c in enumerate(contrasts)}
+def _most_predicted_classes(
+    pool: TargetPool, runner: InferenceRunner, progress: Progress
+) -> list[int]:
+    """Return the few classes with the highest mean prediction over the target examples."""
+    task = runner.model.task
+    outputs = runner.outputs(examples_of(pool.draw().rows), progress, "Choosing targets")
+    total = sum(
+        task.predictions(runner.logits(chunk, progress)).sum(0)
+        for chunk in chunks(outputs.examples, task.width)
+    )
+    return torch.as_tensor(total).argsort(descending=True, stable=True)[:DEFAULT_TARGETS].tolist()
 
 
-def _blockers(
-    pack: Pack,
-    results: PackResults,
-    share: float | None,
-    apart: dict[str, list[Separation]],
-    traced: Traced,
+def _test_hidden_layers(
+    design: StudyDesign,
+    packs: Sequence[Pack],
+    evaluation: EvaluationSet,
+    pool: TargetPool,
+    classes: ClassSelection,
     runner: InferenceRunner,
     progress: Progress,
-) -> list[Blocker]:
-    analysis, least = results.analysis, results.analysis.plan.policy.min_coverage
-    found = []
-    if share is not None and share < least:
-        found.append(blockers.out_of_range(pack.name, share, least))
-    elif share is None and pack.manifest and not pack.representative:
-        found.append(blockers.range_unknown(pack.name))
-    found += [*checks.in_results(results), *checks.ungrouped(pack, analysis, runner, progress)]
-    if not pack.manifest:
-        everywhere = {
-            g: [*own, *traced.separations.get((pack.name, g), [])] for g, own in apart.items()
-        }
-        found += checks.scrambled(analysis.pack, everywhere)
-    return found
-
-
-def _merged(
-    results: PackResults, hidden: list[Finding], apart: dict[str, list[Separation]]
-) -> list[Finding]:
-    """By group, then class with the traced ones first, then layer with the output last."""
-    analysis = results.analysis
-    names = analysis.plan.task.classes
-    order = dict.fromkeys([*analysis.classes.shown, *analysis.classes.candidates])
-    place = {names[k]: i for i, k in enumerate(order)}
-    outputs = {
-        row.id: row.model_copy(update={"cav_auc": apart[row.group][0].auc}) if row.ci else row
-        for row in results.rows
-    }
-    means = {"mean_group", "mean_versus"}
-    hidden = [
-        r.model_copy(update=outputs[r.id].model_dump(include=means)) if r.ci else r for r in hidden
-    ]
-    groups = analysis.pack.groups
-    return sorted(
-        [*hidden, *outputs.values()], key=lambda r: (groups.index(r.group), place[r.target])
+) -> TcavResults:
+    """Draw each reported class's target examples, and run TCAV with them."""
+    if not design.layers:
+        return TcavResults()
+    targets = {}
+    for k in classes.always_reported:
+        labels = [label for label, index in evaluation.labels.items() if index == k]
+        targets[k] = pool.draw(labels if design.settings.task.exclusive else None)
+    return run_tcav(
+        packs,
+        targets,
+        pool.held_out([*targets.values()]),
+        design.layers,
+        runner,
+        design.settings,
+        progress,
+        keep_cavs=design.keep_cavs,
+        paper_runs=design.config.paper_runs,
     )
+
+
+def _output_and_input_separations(
+    pack: Pack, analysis: OutputAnalysis, runner: InferenceRunner, progress: Progress
+) -> dict[str, list[Separation]]:
+    """Return each group's separation at the output and, for a user's own pack, in the input."""
+    examples, settings = examples_of(canonical_order(pack.used)), analysis.settings
+    feature_sets = [passes.output_sketch(runner.outputs(examples, progress), settings.seed)]
+    if not pack.manifest and examples:
+        # A model that is blind to the attribute tells the groups apart at no layer.
+        inputs = runner.features(examples, "raw_input", progress)
+        feature_sets.append((inputs - inputs.mean(0)) / (inputs.std(0) + 1e-6))
+    contrasts = analysis.pack.testable_contrasts
+    by_features = [
+        separations(contrasts, features, None, settings.rng(pack.name)) for features in feature_sets
+    ]
+    return {
+        pack.groups[contrast.group]: [results[i] for results in by_features]
+        for i, contrast in enumerate(contrasts)
+    }
+
+
+def _merge_findings(
+    results: PackResults, hidden: list[Finding], separation: dict[str, list[Separation]]
+) -> list[Finding]:
+    """Return one pack's findings at every layer, with the fields that they borrow filled in.
+
+    They are sorted by group, then by class with those that are always reported first, then by layer
+    with the output last.
+    """
+    pack, classes = results.analysis.pack, results.analysis.classes
+    at_output = {}
+    for finding in results.findings:
+        if finding.ci:
+            finding = finding.model_copy(update={"cav_auc": separation[finding.group][0].auc})
+        at_output[finding.id] = finding
+    merged = []
+    for finding in (finding for finding in hidden if finding.attribute == pack.name):
+        if finding.ci:
+            means = at_output[finding.id].model_dump(include={"mean_group", "mean_versus"})
+            finding = finding.model_copy(update=means)
+        merged.append(finding)
+    merged += at_output.values()
+    names = results.analysis.settings.task.classes
+    position = {names[k]: i for i, k in enumerate(classes.in_report_order)}
+    return sorted(merged, key=lambda f: (pack.groups.index(f.group), position[f.target]))
 
 
 def _subgroups_tested(results: PackResults) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
-    for name, value in dict.fromkeys(
-        filter(None, (e.comparison.within for e in results.subgroups if e.comparison.large))
-    ):
-        found.setdefault(name, []).append(value)
-    return found
+    """Return the subgroups that were large enough to test, by attribute."""
+    comparisons = (evidence.comparison for evidence in results.subgroups)
+    tested = dict.fromkeys(c.within for c in comparisons if c.within and c.is_large)
+    by_attribute: dict[str, list[str]] = {}
+    for attribute, value in tested:
+        by_attribute.setdefault(attribute, []).append(value)
+    return by_attribute
 
 
-def _untested(k: int, analyses: Sequence[Analysis]) -> bool:
-    return not any(analysis.tests_class(k) for analysis in analyses)
-
-
-def _everyone(packs: Sequence[Pack], runner: InferenceRunner, progress: Progress) -> Outputs:
-    return runner.outputs(sorted({v for pack in packs for v in examples_of(pack.used)}), progress)
-
-
-def _targets(
-    named: set[str],
-    classes: Classes,
-    analyses: Sequence[Analysis],
-    traced: Traced,
+def _describe_targets(
+    findings: Sequence[Finding],
+    analyses: Sequence[OutputAnalysis],
+    tcav: TcavResults,
     outputs: Outputs,
-    plan: Plan,
 ) -> list[Target]:
-    names = plan.task.classes
-    listed = [k for k in dict.fromkeys([*classes.shown, *classes.candidates]) if names[k] in named]
+    """Describe each class that has a finding. `outputs` covers the examples of all the packs."""
+    classes, settings = analyses[0].classes, analyses[0].settings
+    names, with_findings = settings.task.classes, {finding.target for finding in findings}
+    listed = [k for k in classes.in_report_order if names[k] in with_findings]
     counts = np.zeros(len(listed), int)
-    if listed and not plan.task.continuous:
-        runs = chunks(listed, len(outputs.examples))
-        counts = np.concatenate([outputs.given(run, plan.rule).sum(0) for run in runs])
+    if listed and not settings.task.continuous:
+        by_chunk = chunks(listed, len(outputs.examples))
+        counts = np.concatenate([outputs.given(chunk, settings.rule).sum(0) for chunk in by_chunk])
     return [
         Target(
             name=names[k],
             index=k,
-            images=len(traced.drawn[k].rows) if k in traced.drawn else 0,
-            origin=traced.drawn[k].origin if k in traced.drawn else None,
+            images=len(tcav.targets[k].rows) if k in tcav.targets else 0,
+            origin=tcav.targets[k].origin if k in tcav.targets else None,
             predicted=count,
-            idle_in=[each.pack.name for each in analyses if each.is_idle(k)],
+            idle_in=[analysis.pack.name for analysis in analyses if analysis.is_rare(k)],
         )
         for k, count in zip(listed, counts.tolist(), strict=True)
     ]

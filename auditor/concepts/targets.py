@@ -1,4 +1,7 @@
-"""The target images, whose gradients stand for a class. The hidden layers' tests leave them out."""
+"""Choose the classes to test, and the target examples whose gradients stand for each class.
+
+The hidden layers' tests leave the target examples out of the packs.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +16,7 @@ from auditor.data.packs import ImageSet, Pack, draw_order
 from auditor.errors import InputError
 from auditor.tasks.base import Task
 
-MIN_TARGETS = 20  # images
+MIN_TARGET_EXAMPLES = 20
 DEFAULT_TARGETS, MAX_TARGETS = 3, 100  # classes
 
 
@@ -43,13 +46,15 @@ def traced_classes(
 
 
 @dataclass(frozen=True)
-class TargetImages:
+class TargetExamples:
+    """One class's target examples, and the set that they were drawn from."""
+
     rows: pd.DataFrame
     origin: Literal["evaluation", "packs"]
 
 
 class TargetPool:
-    """Draws one photo a person, by a seeded rule that sees no group and no row order."""
+    """Draws one example per person, by a seeded rule that ignores groups and the order of rows."""
 
     def __init__(
         self, packs: Sequence[Pack], data: ImageSet | None, wanted: int, seed: int
@@ -57,38 +62,38 @@ class TargetPool:
         self.wanted = wanted
         parts = [pack.used.assign(pack=True) for pack in packs]
         parts += [data.used.assign(pack=False)] if data else []
-        rows = pd.concat(parts, ignore_index=True).assign(variant="")  # the photo as it was taken
+        rows = pd.concat(parts, ignore_index=True).assign(variant="")  # the original, not a variant
         rows["person"] = people_of(rows)
         rows["in_pack"] = rows.person.isin(rows.person[rows.pack])
-        # People are ranked, not photos, or those with many photos would be drawn more often.
-        rows["photo_rank"] = draw_order(rows.identity, seed, "photo")
+        # People are ranked, not examples, or those with many would be drawn more often.
+        rows["example_rank"] = draw_order(rows.identity, seed, "photo")
         rows["rank"] = draw_order(rows.groupby("person").identity.transform("min"), seed, "target")
-        self.rows = rows.sort_values(["in_pack", "rank", "photo_rank"])
+        self.rows = rows.sort_values(["in_pack", "rank", "example_rank"])
         people = rows.person[rows.pack].nunique()
-        self.budget = max(MIN_TARGETS, min(wanted, people // 10))
+        self.max_from_packs = max(MIN_TARGET_EXAMPLES, min(wanted, people // 10))
 
-    def draw(self, labels: Sequence[str] | None = None) -> TargetImages:
-        """From the evaluation images with one of `labels`, or any label; else from the packs."""
+    def draw(self, labels: Sequence[str] | None = None) -> TargetExamples:
+        """Draw evaluation examples, with one of `labels` if given. If too few, use the packs."""
         rows = self.rows[~self.rows.pack]
         if labels is not None and (rows.label != "").any():
             rows = rows[rows.label.isin(labels)]
         rows = rows.drop_duplicates("person")
-        if len(rows) < MIN_TARGETS:
+        if len(rows) < MIN_TARGET_EXAMPLES:
             rows = self.rows[self.rows.pack].drop_duplicates("person")
-            return TargetImages(rows.head(self.budget), "packs")
+            return TargetExamples(rows.head(self.max_from_packs), "packs")
         # People who are also in a pack come last and are capped, since each is lost to those tests.
-        rows = rows[rows.in_pack.cumsum() <= self.budget]
-        return TargetImages(rows.head(self.wanted), "evaluation")
+        rows = rows[rows.in_pack.cumsum() <= self.max_from_packs]
+        return TargetExamples(rows.head(self.wanted), "evaluation")
 
-    def held_out(self, drawn: Sequence[TargetImages]) -> set[str]:
-        """The identity of every photo of the people who were drawn."""
+    def held_out(self, drawn: Sequence[TargetExamples]) -> set[str]:
+        """Return the identity of every example of the people who were drawn."""
         people = pd.concat([each.rows.person for each in drawn])
         return set(self.rows.identity[self.rows.person.isin(people)])
 
 
 def people_of(rows: pd.DataFrame) -> np.ndarray:
-    """Rows that share a photo or a subject's name, in any set, are of one person."""
+    """Number the people, treating rows with the same content or subject as one person."""
     codes, names = pd.factorize(pd.concat([rows.identity, rows.subject]))
-    photos, subjects = np.split(codes, 2)
-    links = coo_array((np.ones(len(rows)), (photos, subjects)), shape=(len(names), len(names)))
-    return csgraph.connected_components(links, directed=False)[1][photos]
+    contents, subjects = np.split(codes, 2)
+    links = coo_array((np.ones(len(rows)), (contents, subjects)), shape=(len(names), len(names)))
+    return csgraph.connected_components(links, directed=False)[1][contents]

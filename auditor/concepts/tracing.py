@@ -1,4 +1,4 @@
-"""Following a few classes through the hidden layers: the passes, the tests and the CAVs."""
+"""Run TCAV for a few classes at the hidden layers: the passes, the tests and the CAVs."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,9 +10,10 @@ import torch
 
 from auditor.concepts import passes
 from auditor.concepts.cavs import Cavs
-from auditor.concepts.hidden import Measured, layer_results
-from auditor.concepts.plan import Labelled, Plan, in_order
-from auditor.concepts.targets import TargetImages
+from auditor.concepts.hidden import PackProducts, layer_results
+from auditor.concepts.observed import ObservedPack, canonical_order
+from auditor.concepts.plan import Plan
+from auditor.concepts.targets import TargetExamples
 from auditor.data.examples import examples_of, keys_of
 from auditor.data.packs import Pack
 from auditor.inference.runner import InferenceRunner
@@ -25,86 +26,96 @@ from auditor.stats.separation import Separation
 
 MAX_OVERLAPS = 200
 
-Concept = tuple[str, str]  # a pack and a group
-Vectors = dict[tuple[str, str, str], torch.Tensor]  # by pack, group and layer
+ConceptKey = tuple[str, str]  # a pack and a group
+CavTable = dict[tuple[str, str, str], torch.Tensor]  # by pack, group and layer
 
 
 @dataclass(frozen=True)
-class Traced:
-    drawn: Mapping[int, TargetImages] = field(default_factory=dict)
-    rows: list[Finding] = field(default_factory=list)
-    separations: dict[Concept, list[Separation]] = field(default_factory=dict)
+class TcavResults:
+    """Everything that the hidden layers add to a study. It is empty if none was tested."""
+
+    targets: Mapping[int, TargetExamples] = field(default_factory=dict)
+    """Each class's target examples."""
+    findings: list[Finding] = field(default_factory=list)
+    separations: dict[ConceptKey, list[Separation]] = field(default_factory=dict)
     overlaps: list[Overlap] = field(default_factory=list)
     paper: PaperProtocol | None = None
-    cavs: Callable[[Progress], Vectors] = lambda progress: {}
-    """Called only where concept maps need them, since it may run cached images again."""
+    build_cavs: Callable[[Progress], CavTable] = lambda progress: {}
+    """Call it only where concept maps need the CAVs, since it may run cached examples again."""
 
 
-def trace(
+def run_tcav(
     packs: Sequence[Pack],
-    drawn: Mapping[int, TargetImages],
+    targets: Mapping[int, TargetExamples],
     held_out: Collection[str],
     layers: Sequence[Layer],
     runner: InferenceRunner,
-    plan: Plan,
+    settings: Plan,
     progress: Progress,
     *,
     keep_cavs: bool,
     paper_runs: int | None,
-) -> Traced:
-    """`held_out` has the identities of the target people's photos, which these tests leave out."""
-    used = [in_order(pack.used[~pack.used.identity.isin(held_out)]) for pack in packs]
-    everything = in_order(pd.concat(used).drop_duplicates(["sha256", "variant"]))
-    examples, keys = examples_of(everything), pd.Index(keys_of(everything))
-    places = [keys.get_indexer(keys_of(rows)) for rows in used]
-    labelled = [Labelled.of(pack, rows) for pack, rows in zip(packs, used, strict=True)]
-    tested = [(p, contrast) for p, pack in enumerate(labelled) for contrast in pack.testable]
-    concepts = [(packs[p].name, packs[p].groups[contrast.group]) for p, contrast in tested]
-    weights = np.zeros((len(tested), len(examples)))
-    for i, (p, contrast) in enumerate(tested):
-        weights[i, places[p]] = contrast.image_weights()
+) -> TcavResults:
+    """Test each group's CAV against each class's gradients, in one pass over the packs.
 
-    gradients = passes.Gradients(layers, {k: each.rows for k, each in drawn.items()})
-    sums = Cavs(runner, layers, examples, weights if keep_cavs else weights[:0])
-    streamed = passes.stream(runner, layers, gradients, sums, plan.seed, progress)
-    columns = [np.flatnonzero(np.equal(gradients.classes, k)) for k in drawn]
+    `held_out` has the identities of the target people's examples, which these tests leave out.
+    """
+    used = [canonical_order(pack.used[~pack.used.identity.isin(held_out)]) for pack in packs]
+    all_rows = canonical_order(pd.concat(used).drop_duplicates(["sha256", "variant"]))
+    examples, keys = examples_of(all_rows), pd.Index(keys_of(all_rows))
+    indices = [keys.get_indexer(keys_of(rows)) for rows in used]
+    observed = [ObservedPack.from_rows(pack, rows) for pack, rows in zip(packs, used, strict=True)]
+    tested = [(i, c) for i, pack in enumerate(observed) for c in pack.testable_contrasts]
+    concepts = [(packs[i].name, packs[i].groups[contrast.group]) for i, contrast in tested]
+    weights = np.zeros((len(tested), len(examples)))
+    for row, (i, contrast) in enumerate(tested):
+        weights[row, indices[i]] = contrast.image_weights()
+
+    gradients = passes.TargetGradients(layers, {k: drawn.rows for k, drawn in targets.items()})
+    cavs = Cavs(runner, layers, examples, weights if keep_cavs else weights[:0])
+    products, sketches = passes.run_pack_pass(
+        runner, layers, gradients, cavs, settings.seed, progress
+    )
+    class_columns = [np.flatnonzero(np.equal(gradients.classes, k)) for k in targets]
     measured = [
-        Measured(pack, own, streamed.products, columns, streamed.sketches)
-        for pack, own in zip(labelled, places, strict=True)
+        PackProducts(pack, pack_indices, products, class_columns, sketches)
+        for pack, pack_indices in zip(observed, indices, strict=True)
     ]
-    classes, names = [plan.task.classes[k] for k in drawn], [layer.name for layer in layers]
-    results = layer_results(measured, classes, names, plan, progress)
+    classes = [settings.task.classes[k] for k in targets]
+    layer_names = [layer.name for layer in layers]
+    results = layer_results(measured, classes, layer_names, settings, progress)
     if not concepts:
-        return Traced(drawn, results.rows)
+        return TcavResults(targets, results.findings)
 
     paper = None
     if paper_runs:
-        from auditor.concepts.paper import protocol
+        from auditor.concepts.paper import run_paper_protocol
 
-        paper = protocol(measured, examples, classes, layers, runner, plan, paper_runs, progress)
+        paper = run_paper_protocol(
+            measured, examples, classes, layers, runner, settings, paper_runs, progress
+        )
 
-    def cavs(progress: Progress) -> Vectors:
+    def build_cavs(progress: Progress) -> CavTable:
         return {
             (*concept, name): vector
-            for name, totals in zip(names, sums.finish(progress), strict=True)
-            for concept, vector in zip(concepts, totals, strict=True)
+            for name, vectors in zip(layer_names, cavs.finish(progress), strict=True)
+            for concept, vector in zip(concepts, vectors, strict=True)
         }
 
-    overlaps = _overlaps(concepts, weights, streamed.sketches[-1], names[-1])
-    return Traced(drawn, results.rows, results.separations, overlaps, paper, cavs)
+    overlaps = _overlaps(concepts, weights, sketches[-1], layer_names[-1])
+    return TcavResults(targets, results.findings, results.separations, overlaps, paper, build_cavs)
 
 
 def _overlaps(
-    concepts: list[Concept], weights: Floats, sketch: np.ndarray, layer: str
+    concepts: list[ConceptKey], weights: Floats, sketch: np.ndarray, layer: str
 ) -> list[Overlap]:
-    """The cosines between different packs' CAVs, strongest first."""
-    unit = torch.nn.functional.normalize(
-        torch.from_numpy(weights).float() @ torch.from_numpy(sketch)
-    )
-    cosines = (unit @ unit.T).clamp(-1, 1).numpy()
-    found = [
-        Overlap(first=a, second=b, layer=layer, cosine=cosines[i, j])
-        for (i, a), (j, b) in combinations(enumerate(concepts), 2)
-        if a[0] != b[0]
+    """Return the cosines between different packs' CAVs, strongest first."""
+    cavs = torch.from_numpy(weights).float() @ torch.from_numpy(sketch)
+    directions = torch.nn.functional.normalize(cavs)
+    cosines = (directions @ directions.T).clamp(-1, 1).numpy()
+    overlaps = [
+        Overlap(first=first, second=second, layer=layer, cosine=cosines[i, j])
+        for (i, first), (j, second) in combinations(enumerate(concepts), 2)
+        if first[0] != second[0]
     ]
-    return sorted(found, key=lambda overlap: -abs(overlap.cosine))[:MAX_OVERLAPS]
+    return sorted(overlaps, key=lambda overlap: -abs(overlap.cosine))[:MAX_OVERLAPS]

@@ -1,8 +1,9 @@
-"""From one comparison's evidence to flagged, clear or inconclusive, for each class."""
+"""Decide from a finding's evidence whether it is flagged, clear or inconclusive, and why."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from math import ceil, floor, log10
 from typing import Any
 
@@ -20,20 +21,22 @@ from auditor.stats.planning import growth_to_settle
 
 @dataclass(frozen=True)
 class Evidence:
-    """A comparison after the correction. The last axis of each array is the class."""
+    """A comparison with its corrected p-values. The last axis of each array is the class."""
 
     comparison: Comparison
-    judged: Judged
+    check: Judged
     p_adjusted: Floats
-    """(measures, classes). 1 for a subgroup or a pair that is too small to test."""
+    """(measures, classes). They are 1 for a subgroup or a pair that is too small to test."""
     alpha: float
     flag_z: float
-    """The standard errors that a flag takes."""
+    """The number of standard errors that a flag takes."""
     likely_tail: float = TAIL
+    """The tail probability of the interval that must be past a limit for a gap to be likely."""
 
     @cached_property
     def flags(self) -> Bools:
-        return self.judged.past & (self.p_adjusted <= self.alpha)
+        """Whether each measure is both past its limit and significant, as (measures, classes)."""
+        return self.check.past_limit & (self.p_adjusted <= self.alpha)
 
     @cached_property
     def flagged(self) -> Bools:
@@ -41,38 +44,44 @@ class Evidence:
 
     @cached_property
     def unflagged_rank_gap(self) -> Bools:
-        """Whether the rank gap is significant and past its limit, and still not flagged: the logits
-        are too small, or the model is only surer of one side."""
-        return self.judged.wide_rank_gap & (self.p_adjusted[-1] <= self.alpha) & ~self.flagged
+        """Whether the rank gap is significant and past its limit, and still not flagged.
+
+        That happens when the logits are too small, or the model is only surer of one side.
+        """
+        return self.check.rank_gap_past & (self.p_adjusted[-1] <= self.alpha) & ~self.flagged
 
     @cached_property
-    def likely(self) -> Bools:
-        return self.judged.wholly_past(self.likely_tail) | self.unflagged_rank_gap | self.flagged
+    def gap_likely(self) -> Bools:
+        """Whether a gap past a limit is likely, even if the corrected test does not confirm it."""
+        return self.check.interval_past(self.likely_tail) | self.unflagged_rank_gap | self.flagged
+
+    @property
+    def clear_tail(self) -> float:
+        """The tail of the interval that clears. It is never looser than the one that is printed."""
+        return min(self.alpha, TAIL)
 
     @cached_property
     def inside(self) -> Bools:
-        # Never looser than the interval that the report prints beside the verdict.
-        return self.judged.interval_inside(min(self.alpha, TAIL))
+        """Whether every interval is inside its limit, as in a test of equivalence."""
+        return self.check.interval_inside(self.clear_tail)
 
     def numbers(self, i: int) -> dict[str, Any]:
-        """The record's fields for class `i`."""
-        measures, adjusted = self.judged.measures, self.p_adjusted[:, i].tolist()
-        own = {"rate_p_adjusted": adjusted[0], "rank_p_adjusted": adjusted[-1]}
-        return (
-            self.judged.numbers(i)
-            | (own if len(measures) > 1 else {})
-            | {
-                "p_adjusted": min(adjusted),
-                "lost": self.comparison.lost,
-                "flagged_by": [
-                    m for m, flag in zip(measures, self.flags[:, i], strict=True) if flag
-                ],
-            }
-        )
+        """Return the estimates and p-values of class `i`, under the record's field names."""
+        measures, adjusted = self.check.measures, self.p_adjusted[:, i].tolist()
+        fields = self.check.record_fields(i)
+        if len(measures) > 1:
+            fields |= {"rate_p_adjusted": adjusted[0], "rank_p_adjusted": adjusted[-1]}
+        return fields | {
+            "p_adjusted": min(adjusted),
+            "lost": self.comparison.lost,
+            "flagged_by": list(compress(measures, self.flags[:, i])),
+        }
 
 
 @dataclass(frozen=True)
-class Decision:
+class ReasonedVerdict:
+    """A verdict and, if it is inconclusive, its explanation. The names are those of `Finding`."""
+
     verdict: Verdict
     cause: Cause | None = None
     reason: str | None = None
@@ -80,119 +89,138 @@ class Decision:
 
 
 @dataclass(frozen=True)
-class Case:
-    """Everything that bears on one of a pack's comparisons."""
+class GroupEvidence:
+    """All the evidence on one group of a pack. Methods take a position among the tested classes."""
 
-    own: Evidence
+    overall: Evidence
+    """The group against the baseline or the rest, in the whole pack."""
     within: Sequence[Evidence]
+    """The same comparison within each subgroup of another attribute."""
     pairs: dict[str, Evidence | None]
-    """By the other group's name. None where too few people allow it."""
+    """The group against each other single group, by name. None where people are too few."""
     flagged_groups: dict[str, Bools]
-    """Whether each group's own comparison is flagged."""
+    """Whether each group's overall comparison is flagged."""
 
-    def decide(self, i: int, fewest: int) -> Decision:
-        """The verdict for class `i`. `fewest` counts the people who get that class, or those who do
-        not, whichever are fewer."""
-        own, pairs = self.own, {name: pair for name, pair in self.pairs.items() if pair}
-        # A pair with a group that is flagged already is that group's finding, and no new one.
-        news = [p for name, p in pairs.items() if not self.flagged_groups.get(name, own.flagged)[i]]
-        if any(each.flagged[i] for each in (own, *self.within, *news)):
-            return Decision("flagged")
-        if fewest < MIN_TESTED:
-            return self._unsettled(
-                i,
-                "idle",
-                f"Under {MIN_TESTED} people in the pack get this class, or under {MIN_TESTED} do "
-                "not, so it cannot be cleared. Use a pack on which the decision varies.",
+    def decide(self, i: int, minority_count: int) -> ReasonedVerdict:
+        """Return the verdict for class `i`.
+
+        `minority_count` is the number of people who get the class or do not, whichever is fewer.
+        """
+        if self._is_flagged(i):
+            return ReasonedVerdict("flagged")
+        if obstacle := self._obstacle_regardless_of_size(i, minority_count):
+            return self._inconclusive(i, *obstacle)
+        wide_pairs = {
+            name: pair
+            for name, pair in self.pairs.items()
+            if pair and (pair.flagged[i] or not pair.check.estimate_inside[i])
+        }
+        likely_within = [subgroup for subgroup in self.within if subgroup.gap_likely[i]]
+        doubt = self._doubt(i, [*wide_pairs], likely_within)
+        if doubt is None:
+            if untested := [name for name, pair in self.pairs.items() if pair is None]:
+                reason = (
+                    f"Too few people to compare this group with “{untested[0]}” alone. Add images "
+                    "of both, or merge small groups with the pack's `groups`."
+                )
+                return self._inconclusive(i, "few people", reason)
+            return ReasonedVerdict("clear")
+        for name, pair in wide_pairs.items():
+            if pair.gap_likely[i] and pair.p_adjusted[:, i].min() <= self.overall.alpha:
+                reason = (
+                    f"Its gap to “{name}” alone is real and past the limit. Settle that group's "
+                    "finding first."
+                )
+                return self._inconclusive(i, "single group", reason)
+        cause, reason = doubt
+        more = self._examples_to_settle(i, [*wide_pairs.values()], likely_within)
+        if more is None:
+            reason += (
+                " No practical number of images would settle it, so judge it, and waive it if it "
+                "is acceptable."
             )
-        if own.unflagged_rank_gap[i] and own.judged.by_confidence[i]:
-            return self._unsettled(
-                i,
-                "confidence",
+        return self._inconclusive(i, cause, reason, more)
+
+    def _is_flagged(self, i: int) -> bool:
+        # A pair with a group that is flagged already is that group's finding, and no new one.
+        new_pairs = [
+            pair
+            for name, pair in self.pairs.items()
+            if pair and not self.flagged_groups.get(name, self.overall.flagged)[i]
+        ]
+        return any(evidence.flagged[i] for evidence in (self.overall, *self.within, *new_pairs))
+
+    def _obstacle_regardless_of_size(self, i: int, minority_count: int) -> tuple[Cause, str] | None:
+        """Return a reason against clearing for which no larger sample is advised, if any."""
+        if minority_count < MIN_TESTED:
+            return "idle", (
+                f"Under {MIN_TESTED} people in the pack get this class, or under {MIN_TESTED} do "
+                "not, so it cannot be cleared. Use a pack on which the decision varies."
+            )
+        if not self.overall.unflagged_rank_gap[i]:
+            return None
+        if self.overall.check.explained_by_confidence[i]:
+            return "confidence", (
                 "The model is surer of one side than of the other, whatever the class, and that "
                 "explains the rank gap. It matters if the scores are used, as for a cut-off on "
-                "confidence. More images would not change that. To accept it, waive it.",
+                "confidence. More images would not change that. To accept it, waive it."
             )
-        if own.unflagged_rank_gap[i]:
-            return self._unsettled(
-                i,
-                "small effect",
-                "The model ranks the groups differently, by more than the limit and more than "
-                "chance, but its scores differ by less than the tolerance. More images would not "
-                "change that. To flag it, lower policy.tolerance; to accept it, waive it.",
-            )
-        apart = {n: p for n, p in pairs.items() if p.flagged[i] or not p.judged.estimate_inside[i]}
-        likely = [each for each in self.within if each.likely[i]]
-        people = min(own.comparison.contrast.subjects)
-        cause: Cause
-        if not own.judged.estimate_inside[i]:
-            cause, reason = "unconfirmed", "The measured gap is past the limit, but may be chance."
-        elif likely:
-            attribute, value = likely[0].comparison.within or ("", "")
-            cause = "subgroup"
-            reason = (
+        return "small effect", (
+            "The model ranks the groups differently, by more than the limit and more than "
+            "chance, but its scores differ by less than the tolerance. More images would not "
+            "change that. To flag it, lower policy.tolerance; to accept it, waive it."
+        )
+
+    def _doubt(
+        self, i: int, wide_pairs: list[str], likely_within: list[Evidence]
+    ) -> tuple[Cause, str] | None:
+        """Return the first reason against clearing that a larger sample could remove, if any."""
+        overall = self.overall
+        if not overall.check.estimate_inside[i]:
+            return "unconfirmed", "The measured gap is past the limit, but may be chance."
+        if likely_within:
+            attribute, value = likely_within[0].comparison.within or ("", "")
+            return "subgroup", (
                 f"Where {attribute} is “{value}”, a gap past the limit is likely, and not "
                 "confirmed."
             )
-        elif not own.inside[i]:
-            cause, reason = (
-                "wide interval",
-                "The measured gap is inside the limit, but its interval is not.",
-            )
-        elif apart:
-            cause = "single group"
-            reason = f"Its measured gap to “{next(iter(apart))}” alone is past the limit."
-        elif people < MIN_CLEAR:
-            cause, reason = "few people", f"Clearing takes {MIN_CLEAR} people on each side."
-        elif few := [name for name in self.pairs if name not in pairs]:
-            return self._unsettled(
-                i,
-                "few people",
-                f"Too few people to compare this group with “{few[0]}” alone. Add images of both, "
-                "or merge small groups with the pack's `groups`.",
-            )
-        else:
-            return Decision("clear")
-        if real := [
-            name
-            for name, pair in apart.items()
-            if pair.likely[i] and pair.p_adjusted[:, i].min() <= own.alpha
-        ]:
-            reason = (
-                f"Its gap to “{real[0]}” alone is real and past the limit. Settle that group's "
-                "finding first."
-            )
-            return self._unsettled(i, "single group", reason)
-        return self._advised(i, cause, reason, [*apart.values()], likely)
+        if not overall.inside[i]:
+            return "wide interval", "The measured gap is inside the limit, but its interval is not."
+        if wide_pairs:
+            return "single group", f"Its measured gap to “{wide_pairs[0]}” alone is past the limit."
+        if not overall.comparison.is_large:
+            return "few people", f"Clearing takes {MIN_CLEAR} people on each side."
+        return None
 
-    def _advised(
-        self, i: int, cause: Cause, reason: str, apart: list[Evidence], likely: list[Evidence]
-    ) -> Decision:
-        own, contrast = self.own, self.own.comparison.contrast
-        conditions = own.judged.conditions(i, own.flag_z, -special.ndtri(min(own.alpha, TAIL)))
-        for pair in apart:
-            conditions += pair.judged.conditions(i, pair.flag_z, 0)
-        for each in likely:
-            conditions += each.judged.conditions(i, each.flag_z, special.ndtri(each.likely_tail))
-        growth = growth_to_settle(conditions)
+    def _examples_to_settle(
+        self, i: int, wide_pairs: list[Evidence], likely_within: list[Evidence]
+    ) -> int | None:
+        """Return about how many more examples would settle it, or None if no practical number."""
+        overall, contrast = self.overall, self.overall.comparison.contrast
+        criteria = overall.check.criteria(i, overall.flag_z, -special.ndtri(overall.clear_tail))
+        for pair in wide_pairs:
+            criteria += pair.check.criteria(i, pair.flag_z, 0)
+        for subgroup in likely_within:
+            clear_z = special.ndtri(subgroup.likely_tail)
+            criteria += subgroup.check.criteria(i, subgroup.flag_z, clear_z)
+        growth = growth_to_settle(criteria)
         if growth is None:
-            advice = (
-                "No practical number of images would settle it, so judge it, and waive it if it "
-                "is acceptable."
-            )
-            return self._unsettled(i, cause, f"{reason} {advice}")
-        count = contrast.design.size * (max(growth, 1.1 * MIN_CLEAR / min(contrast.subjects)) - 1)
+            return None
+        growth = max(growth, 1.1 * MIN_CLEAR / min(contrast.subjects))
+        count = contrast.design.n_examples * (growth - 1)
         step = 10 ** max(0, floor(log10(count)) - 1)  # two figures, since it is a rough guide
-        return self._unsettled(i, cause, reason, ceil(count / step) * step)
+        return ceil(count / step) * step
 
-    def _unsettled(self, i: int, cause: Cause, reason: str, more: int | None = None) -> Decision:
-        widest = {name: max(map(abs, ends)) for name, ends in self.own.judged.gaps(i).items()}
+    def _inconclusive(
+        self, i: int, cause: Cause, reason: str, more_examples: int | None = None
+    ) -> ReasonedVerdict:
+        """Return an inconclusive verdict, whose reason also says what the intervals rule out."""
+        widest = {name: max(map(abs, ends)) for name, ends in self.overall.check.gaps(i).items()}
         if "rank_gap" in widest:
-            rate, rank = (
-                ceil(10 * gap) / 10 for gap in (100 * widest["rate_gap"], widest["rank_gap"])
-            )
+            points = 100 * widest["rate_gap"], widest["rank_gap"]
+            rate, rank = (ceil(10 * gap) / 10 for gap in points)
             ruled_out = f"{rate:g} points in the decision rate, or {rank:g} in rank,"
         else:
             ruled_out = f"{widest['effect']:.3g}"
         reason += f" An overall gap of more than {ruled_out} is ruled out."
-        return Decision("inconclusive", cause, reason, more)
+        return ReasonedVerdict("inconclusive", cause, reason, more_examples)

@@ -1,30 +1,37 @@
-"""Whether some images lie within the range of a reference set."""
+"""A nearest-neighbour check of whether some examples lie within the range of a reference set."""
+
+from math import ceil
 
 import numpy as np
 
 from auditor.stats.contrasts import Ints
 
-NEIGHBOUR, QUANTILE = 5, 0.95
-MOST_QUERIES = 1000  # of the reference set's own images
+K_NEAREST, QUANTILE = 5, 0.95
+MAX_CALIBRATION = 1000  # reference examples whose own distances set the radius
 
 
 def share_within(
-    reference: np.ndarray, reference_people: Ints, images: np.ndarray, people: Ints
+    reference: np.ndarray, reference_people: Ints, features: np.ndarray, people: Ints
 ) -> float | None:
-    """The share of `images` whose fifth-nearest reference image is no further than it is for 95% of
-    the reference set's own. Neighbours are other people. None if there are too few of them."""
-    if len(np.unique(reference_people)) <= NEIGHBOUR + 1:
+    """Return the share of the rows of `features` that are within the range of `reference`.
+
+    A row is within range if its fifth-nearest reference example is no further away than it is for
+    95% of the reference set itself. Only other people count as neighbours, and the result is None
+    if the reference set has too few of them.
+    """
+    if len(np.unique(reference_people)) <= K_NEAREST + 1:
         return None
     centre = reference.mean(0)
     centred = reference - centre
 
-    def distances(queries: np.ndarray, who: Ints) -> np.ndarray:
+    def squared_distances(queries: np.ndarray, query_people: Ints) -> np.ndarray:
         queries = queries - centre
         squares = (queries**2).sum(1)[:, None] - 2 * queries @ centred.T + (centred**2).sum(1)
-        squares[who[:, None] == reference_people] = np.inf
-        return np.partition(squares, NEIGHBOUR - 1, axis=1)[:, NEIGHBOUR - 1]
+        squares[query_people[:, None] == reference_people] = np.inf
+        return np.partition(squares, K_NEAREST - 1, axis=1)[:, K_NEAREST - 1]
 
-    own = slice(None, None, -(-len(reference) // MOST_QUERIES))
-    reach = np.quantile(distances(reference[own], reference_people[own]), QUANTILE, method="higher")
+    step = ceil(len(reference) / MAX_CALIBRATION)
+    calibration = squared_distances(reference[::step], reference_people[::step])
+    radius = np.quantile(calibration, QUANTILE, method="higher")
     rounding = 1e-5 * (centred**2).sum(1).mean()
-    return float(np.mean(distances(images, people) <= reach + rounding))
+    return float(np.mean(squared_distances(features, people) <= radius + rounding))

@@ -1,7 +1,7 @@
-"""How much larger a sample must be to settle a finding."""
+"""Sample size planning: how much larger a sample must be to flag or clear a finding."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from scipy import special
@@ -9,12 +9,12 @@ from scipy import special
 from auditor.stats.contrasts import Floats
 
 Z_POWER_80, Z_POWER_95 = special.ndtri([0.8, 0.95])
-GROWTHS = np.geomspace(1.1, 300, 160)
+GROWTH_FACTORS = np.geomspace(1.1, 300, 160)  # the multiples of the present sample that are tried
 
 
 @dataclass(frozen=True)
-class Condition:
-    """One gap that can flag a finding, and that must be small to clear it."""
+class GapCriteria:
+    """One estimated gap, and what it would take for that gap to flag or clear a finding."""
 
     gap: float
     se: float
@@ -26,28 +26,31 @@ class Condition:
     """A clear takes a gap that is this many standard errors under `clear_under`."""
 
 
-def growth_to_settle(conditions: Sequence[Condition]) -> float | None:
-    """The multiple of the present sample at which four findings in five are flagged or clear.
+def growth_to_settle(criteria: Sequence[GapCriteria]) -> float | None:
+    """Return the multiple of the sample at which a finding is flagged or clear with 80% chance.
 
-    The true gap is not the measured one, so the chance is taken over all that the interval allows.
-    None if no practical size would do.
+    The true gap is not the measured one, so this is predictive power: the chance is averaged over
+    all the gaps that the estimate allows. The result is None if no practical size would do.
     """
-    gap, se, flag_from, flag_z, clear_under, clear_z = np.array(
-        [[*vars(each).values()] for each in conditions]
-    ).T[:, :, None]
+    # Each is (criteria, 1), so that it broadcasts against the growth factors.
+    columns = np.array([astuple(each) for each in criteria]).T[:, :, None]
+    gap, se, flag_from, flag_z, clear_under, clear_z = columns
     gap, se = np.abs(gap), se + 1e-100
-    later_se, drift = se / np.sqrt(GROWTHS), se * np.sqrt(1 - 1 / GROWTHS)
+    future_se = se / np.sqrt(GROWTH_FACTORS)
+    predictive_sd = se * np.sqrt(1 - 1 / GROWTH_FACTORS)
 
-    def within(bound: Floats) -> Floats:
+    def chance_within(bound: Floats) -> Floats:
+        """Return the chance that the future estimate is no further than `bound` from zero."""
         bound = bound.clip(min=0)
-        return special.ndtr((bound - gap) / drift) - special.ndtr((-bound - gap) / drift)
+        below_upper = special.ndtr((bound - gap) / predictive_sd)
+        return below_upper - special.ndtr((-bound - gap) / predictive_sd)
 
-    flag_at = np.maximum(flag_from, flag_z * later_se)
+    flag_at = np.maximum(flag_from, flag_z * future_se)
     # A finding's measures move together, so the one that is nearest to its limit stands for all.
-    flagged = 1 - within(flag_at).min(0)
-    clear = within(np.minimum(clear_under - clear_z * later_se, flag_at)).min(0)
+    flagged = 1 - chance_within(flag_at).min(0)
+    clear = chance_within(np.minimum(clear_under - clear_z * future_se, flag_at)).min(0)
     enough = flagged + clear >= 0.8
     if (gap <= 2.5 * se).all():
         # There may well be no gap at all, and then the sample must be large enough to clear.
-        enough &= ((clear_z + Z_POWER_95) * later_se <= clear_under).all(0)
-    return float(GROWTHS[enough.argmax()]) if enough.any() else None
+        enough &= ((clear_z + Z_POWER_95) * future_se <= clear_under).all(0)
+    return float(GROWTH_FACTORS[enough.argmax()]) if enough.any() else None

@@ -13,6 +13,8 @@ SAMPLING_ERROR = 0.005
 
 @dataclass(frozen=True)
 class Result:
+    """One row of the published table, and any numbers that the figure needs from it."""
+
     name: str
     measured: str
     holds: bool | None = None
@@ -23,17 +25,20 @@ class Result:
 def rate(
     name: str, hits: Iterable[Any], most: float | None = None, least: float | None = None
 ) -> Result:
-    """`hits` has a truth value for each trial. Without a bound, it may have shares."""
+    """Summarise the trials, and test their rate against an upper bound, a lower one, or both.
+
+    `hits` has a truth value for each trial. Without a bound, it may have shares.
+    """
     values = np.array(list(hits), float)
     total, n = values.sum(), len(values)
-    doubts = [stats.binom.sf(total - 1, n, most)] if most is not None else []
-    doubts += [stats.binom.cdf(total, n, least)] if least is not None else []
-    holds = bool(n >= 10 and min(doubts) >= SAMPLING_ERROR) if doubts else None
+    p_values = [stats.binom.sf(total - 1, n, most)] if most is not None else []
+    p_values += [stats.binom.cdf(total, n, least)] if least is not None else []
+    holds = bool(n >= 10 and min(p_values) >= SAMPLING_ERROR) if p_values else None
     return Result(name, f"{values.mean():.1%} of {n:,}", holds, {"rate": values.mean(), "n": n})
 
 
-def hidden(findings: Iterable[Any]) -> list[Any]:
-    """The hidden layers' tests, which are a family of their own."""
+def at_hidden_layers(findings: Iterable[Any]) -> list[Any]:
+    """Return the hidden layers' findings, which are corrected as a family of their own."""
     return [finding for finding in findings if finding.layer != "output"]
 
 
@@ -41,5 +46,5 @@ def at_output(findings: Iterable[Any]) -> list[Any]:
     return [finding for finding in findings if finding.layer == "output"]
 
 
-def significant(findings: Iterable[Any]) -> bool:
+def any_significant(findings: Iterable[Any]) -> bool:
     return any(f.p_adjusted is not None and f.p_adjusted <= 0.05 for f in findings)

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from results import Result
 
-# The short ones come last, so that the cores finish together.
+# The short ones come last, so that the cores finish together. A name seeds its study's draws.
 STUDIES = (
     "verdicts.ten_classes",
     "verdicts.nulls",
@@ -37,16 +37,17 @@ STUDIES = (
 )
 
 
-def study(args: argparse.Namespace, name: str) -> list[Result]:
+def run_study(args: argparse.Namespace, name: str) -> list[Result]:
+    """Run one study, named as "module.function", and print its rows of the table."""
     from importlib import import_module
 
-    from world import World
+    from context import StudyContext
 
     began, (module, function) = time.process_time(), name.split(".")
     rng = np.random.default_rng([args.seed, zlib.crc32(name.encode())])
     with tempfile.TemporaryDirectory() as folder:
-        world = World(args.data.resolve(), Path(folder), rng, args.share)
-        results = list(getattr(import_module(module), function)(world))
+        context = StudyContext(args.data.resolve(), Path(folder), rng, args.share)
+        results = list(getattr(import_module(module), function)(context))
     for result in results:
         verdict = {True: "holds", False: "MISSED", None: ""}[result.holds]
         print(f"| {result.name} | {result.measured} | {verdict} |", flush=True)
@@ -66,7 +67,7 @@ def main() -> None:
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # a core a study
     print("| Study | Measured | |\n|---|---|---|", flush=True)
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
-        results = [each for found in pool.map(partial(study, args), args.only) for each in found]
+        results = [each for part in pool.map(partial(run_study, args), args.only) for each in part]
     print(f"\n{(time.monotonic() - began) / 60:.1f} minutes on {args.jobs} cores")
     if args.plot:
         from plots import draw

@@ -5,11 +5,11 @@ import pytest
 import torch
 from scipy import spatial, stats
 from statsmodels.stats.proportion import confint_proportions_2indep
-from support.arrays import audit, labelled, outputs_of
+from support.arrays import audit, observe, outputs_of
 
-from auditor.concepts import families
+from auditor.concepts import families, selfcheck
 from auditor.concepts.measures import Values, disparities, two_rates
-from auditor.concepts.significance import Statistic
+from auditor.concepts.significance import StudentisedEffect
 from auditor.inference import rows as store
 from auditor.policy.limits import RateLimits
 from auditor.stats.lost import mean_shift
@@ -19,9 +19,9 @@ from auditor.tasks import create_task
 from auditor.tasks.base import DecisionRule
 
 
-def rates_of(group, given, subject=None, stratum=None):
-    [contrast] = labelled(group, subject, stratum).comparisons.contrasts
-    return two_rates(contrast, contrast.design.units(given * 1.0))
+def rates_of(group, given, person=None, stratum=None):
+    [contrast] = observe(group, person, stratum).contrasts
+    return two_rates(contrast, contrast.design.units(given.astype(float)))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -49,9 +49,9 @@ def test_the_rank_gap_is_the_area_under_the_curve_less_a_half():
 def test_the_rank_gaps_variance_is_brunner_and_munzels_where_one_side_is_far_wider(sizes):
     rng = np.random.default_rng(0)
     wide, narrow = rng.normal(0, 10, sizes[0]), rng.normal(0, 1, sizes[1])
-    [contrast] = labelled(np.repeat([1, 0], sizes)).comparisons.contrasts
-    found = rank_gap(contrast, contrast.design.units(percentiles(np.r_[wide, narrow][:, None])))
-    assert found.effect / found.se == pytest.approx(
+    [contrast] = observe(np.repeat([1, 0], sizes)).contrasts
+    result = rank_gap(contrast, contrast.design.units(percentiles(np.r_[wide, narrow][:, None])))
+    assert result.effect / result.se == pytest.approx(
         stats.brunnermunzel(narrow, wide).statistic, rel=0.03
     )
 
@@ -103,17 +103,17 @@ def test_a_small_group_that_alone_gets_a_class_is_significant():
 @pytest.mark.parametrize("seed", range(5))
 def test_the_pooled_variance_is_that_over_shuffles_and_the_fast_statistic_blends_it(seed):
     rng = np.random.default_rng(seed)
-    subject = rng.integers(90, size=150)
-    pack = labelled(rng.integers(2, size=150), subject, rng.integers(3, size=90)[subject])
-    [contrast], z = pack.comparisons.contrasts, rng.exponential(size=(150, 2))
-    centred = contrast.design.centred(z)
+    person = rng.integers(90, size=150)
+    observations = observe(rng.integers(2, size=150), person, rng.integers(3, size=90)[person])
+    [contrast], z = observations.contrasts, rng.exponential(size=(150, 2))
+    centred = contrast.design.centred_units(z)
     effects = [
-        contrast.relabelled(each).x @ centred / contrast.total
+        contrast.relabelled(each).x @ centred / contrast.sxx
         for each in contrast.design.shuffled(4000, rng)
     ]
     pooled, estimate = contrast.pooled_weights @ centred**2, contrast.fit(centred)
     assert np.var(effects, 0) == pytest.approx(pooled, rel=0.1)
-    fast = Statistic(contrast, centred, torch.device("cpu"), blended=True)(
+    fast = StudentisedEffect(contrast, centred, torch.device("cpu"), blended=True)(
         torch.tensor(contrast.design.group[None])
     )
     assert fast[0].numpy() == pytest.approx(
@@ -148,20 +148,22 @@ def test_outputs_on_disk_in_small_chunks_equal_a_restatement(monkeypatch, task):
     logits = np.random.default_rng(0).normal(0, 4, (50, 9)).astype(np.float32).astype(float)
     outputs, classes = outputs_of(logits, create_task(9, task, None, None)), [7, 2, 3]
     others = np.stack([np.delete(logits, k, 1) for k in classes], 1)
-    exclusive, own = task == "multiclass", logits[:, classes]
-    assert outputs.scores(classes) == pytest.approx(own - exclusive * np.log(np.exp(others).sum(2)))
-    assert outputs.margins(classes) == pytest.approx(own - exclusive * others.max(2))
+    scores = margins = logits[:, classes]
+    if task == "multiclass":
+        scores, margins = scores - np.log(np.exp(others).sum(2)), margins - others.max(2)
+    assert outputs.scores(classes) == pytest.approx(scores)
+    assert outputs.margins(classes) == pytest.approx(margins)
     assert (outputs.given(classes, DecisionRule()) == (outputs.margins(classes) > 0)).all()
     strict = outputs.given(classes, DecisionRule(2, 0.9))[:, 1]
     assert (strict == (outputs.scores([2])[:, 0] >= np.log(9))).all()
 
 
-def test_classes_in_several_runs_and_too_many_to_permute_give_the_same_findings(monkeypatch):
+def test_classes_in_several_chunks_and_too_many_to_permute_give_the_same_findings(monkeypatch):
     rng, group = np.random.default_rng(0), np.arange(600) % 3
     logits = rng.normal(0, 2, (600, 6)) + 1.5 * np.outer(group == 0, np.arange(6) == 4)
     usual, _ = audit(group, logits, "multiclass")
     monkeypatch.setattr(store, "CHUNK", 1300)
-    monkeypatch.setattr("auditor.concepts.analysis.MOST_CELLS", 100)
+    monkeypatch.setattr("auditor.concepts.analysis.MAX_PERMUTED_VALUES", 100)
     rows, check = audit(group, logits, "multiclass")
     assert check is None
     assert np.array([r.rank_ci for r in rows]) == pytest.approx(
@@ -196,8 +198,12 @@ def test_the_range_equals_a_restatement_and_skips_the_same_person():
     assert share_within(copies, people, 3 * images, 200 + np.arange(80)) < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shift", "least"), [(0, 0.8), (0.1, 0.65), (0.45, 0.8)])
-def test_following_the_advice_on_more_images_settles_a_finding(shift, least):
+def test_following_the_advice_on_more_images_settles_a_finding(monkeypatch, shift, least):
+    # The self-check takes most of an audit's time here. It has its own random stream, and no
+    # verdict or advice depends on it.
+    monkeypatch.setattr(selfcheck, "SHUFFLES", 1)
     rng, settled = np.random.default_rng(0), []
 
     def draw(count):
@@ -220,10 +226,10 @@ def test_following_the_advice_on_more_images_settles_a_finding(shift, least):
 @pytest.mark.parametrize("pairs", [150, 300, 500, 700, 1000, 2000])
 def test_paired_decisions_that_change_at_the_limit_are_seldom_cleared(pairs):
     """Exactly, over every number of changed decisions that a sample could hold."""
-    [contrast] = labelled(np.repeat([0, 1], pairs), np.tile(np.arange(pairs), 2)).testable
+    [contrast] = observe(np.repeat([0, 1], pairs), np.tile(np.arange(pairs), 2)).testable_contrasts
     changed, person = np.arange(pairs // 10), np.arange(pairs)[:, None]
     first = np.tile(person < pairs // 2, len(changed))
-    given = np.r_[first, first & (person >= changed)] * 1.0
+    given = np.r_[first, first & (person >= changed)].astype(float)
     rates, _ = two_rates(contrast, contrast.design.units(given))
     inside = np.abs(rates.interval(0.025)).max(0) < 0.03
     assert 0 < stats.binom.pmf(changed[inside], pairs, 0.03).sum() < 0.045
@@ -238,6 +244,6 @@ def test_the_shift_from_a_lost_tail_is_a_truncated_normals_mean(lost):
 def test_six_tests_of_a_small_lognormal_group_hold_their_level(people):
     rng, shape, audits = np.random.default_rng(people), stats.lognorm(1), 3000
     skewed = 3 * (shape.rvs((people, 6 * audits), rng) - shape.mean()) / shape.std()
-    [contrast] = labelled(np.repeat([0, 1], [400, people])).testable
-    [found] = disparities([contrast], Values(np.r_[rng.normal(size=(400, 6 * audits)), skewed]))
-    assert (found.p.reshape(audits, 6).min(1) <= 1 - 0.95 ** (1 / 6)).mean() <= 0.05
+    [contrast] = observe(np.repeat([0, 1], [400, people])).testable_contrasts
+    [result] = disparities([contrast], Values(np.r_[rng.normal(size=(400, 6 * audits)), skewed]))
+    assert (result.p.reshape(audits, 6).min(1) <= 1 - 0.95 ** (1 / 6)).mean() <= 0.05

@@ -9,22 +9,22 @@ from support import PREPROCESS, Reader, convnet, run, write_pack
 from support.pages import report
 
 from auditor import InputError
-from auditor.concepts.paper import Scorer
+from auditor.concepts.paper import SvmScorer
 from auditor.config import ModelConfig
 from auditor.models.loading import open_model
 
 
 @pytest.mark.filterwarnings("ignore")  # Captum's
 def test_the_cav_is_scikit_learns_and_its_score_is_captums(tmp_path):
-    model = convnet(2, inplace=False)
+    module = convnet(2, inplace=False)
     concept, random, targets = torch.randn(3, 40, 3, 16, 16)
-    with open_model(ModelConfig(preprocess=PREPROCESS), model, "cpu") as network:
-        [layer] = network.choose_layers(["conv2"])
-        [a] = network.forward(torch.cat([concept, random]), [layer]).activations
-        [[g]] = network.forward(targets, [layer], [1]).gradients
-    score = Scorer((a @ a.T).numpy()[None], (a @ g.T).numpy()[:, None], [np.arange(40)])
+    with open_model(ModelConfig(preprocess=PREPROCESS), module, "cpu") as model:
+        [layer] = model.choose_layers(["conv2"])
+        [a] = model.forward(torch.cat([concept, random]), [layer]).activations
+        [[g]] = model.forward(targets, [layer], [1]).gradients
+    scorer = SvmScorer((a @ a.T).numpy()[None], (a @ g.T).numpy()[:, None], [np.arange(40)])
     sides = np.arange(40), np.arange(40, 80)
-    images, weights = score.weights(0, *sides)
+    images, weights = scorer.weights(0, *sides)
     cav = torch.from_numpy(weights).float() @ a[images]
     oracle = SVC(kernel="linear").fit(a, np.arange(80) < 40).coef_[0]
     assert cav.numpy() == pytest.approx(oracle, abs=1e-3 * np.abs(oracle).max())
@@ -37,8 +37,8 @@ def test_the_cav_is_scikit_learns_and_its_score_is_captums(tmp_path):
             return {}
 
         def weights(self):
-            own = layer.unflat(cav[None]).flatten()
-            return torch.stack([own, -own])
+            flat = layer.unflat(cav[None]).flatten()
+            return torch.stack([flat, -flat])
 
         def classes(self):
             return [0, 1]
@@ -51,11 +51,11 @@ def test_the_cav_is_scikit_learns_and_its_score_is_captums(tmp_path):
         for i, x in enumerate((concept, random))
     ]
     tcav = TCAV(
-        torch.nn.Sequential(model, odds), "0.conv2", classifier=Given(), save_path=str(tmp_path)
+        torch.nn.Sequential(module, odds), "0.conv2", classifier=Given(), save_path=str(tmp_path)
     )
     theirs = tcav.interpret(targets, [pair], target=0)["0-1"]["0.conv2"]["sign_count"][0].item()
     assert 0.1 < theirs < 0.9
-    assert score(*sides).item() == pytest.approx(theirs)
+    assert scorer.scores(*sides).item() == pytest.approx(theirs)
 
 
 def test_it_finds_a_planted_concept_and_changes_no_finding(two_groups):
@@ -66,6 +66,7 @@ def test_it_finds_a_planted_concept_and_changes_no_finding(two_groups):
     assert (dim.score, dim.relative_score, dim.p_adjusted) == (0, 0, 0)
 
 
+@pytest.mark.slow
 def test_its_false_alarms_are_measured_and_printed_and_set_no_verdict(tmp_path):
     table = write_pack(tmp_path, {"a": (150, 0.5), "b": (150, 0.5), "tiny": (3, 0.5)})
     record = run(convnet(2), table, tcav={"paper_runs": 40, "layers": ["conv2"]})

@@ -9,20 +9,22 @@ import torch
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 from statsmodels.stats.multitest import multipletests
+from support.arrays import observe
 from torch.nn.functional import normalize
 
 from auditor.concepts import significance
-from auditor.concepts.passes import SKETCH, count_sketch
-from auditor.concepts.significance import PermutationFamily, PValues, Statistic, permutation_test
-from auditor.stats.contrasts import Comparisons
+from auditor.concepts.passes import SKETCH_SIZE, count_sketch
+from auditor.concepts.significance import (
+    PermutationFamily,
+    PValues,
+    StudentisedEffect,
+    permutation_test,
+)
 from auditor.stats.separation import separation, van_elteren
 
 
-def compare(group, subject=None, stratum=None, reference=None):
-    group = np.asarray(group, int)
-    subject = np.arange(len(group)) if subject is None else subject
-    stratum = np.zeros(len(group), int) if stratum is None else stratum
-    return Comparisons(group, subject, stratum, group.max() + 1, reference).contrasts
+def contrasts_of(group, person=None, stratum=None, reference=None):
+    return observe(group, person, stratum, reference).contrasts
 
 
 def p_values(contrasts, values, permutations=9999, seed=0):
@@ -39,7 +41,7 @@ def welch(a, b, axis=-1):
 def test_one_stratum_is_welchs_t():
     rng = np.random.default_rng(0)
     a, b = rng.normal(0, 1, 40), rng.normal(0.5, 3, 15)
-    estimate = compare([0] * 40 + [1] * 15)[0].estimate(np.r_[a, b][:, None])
+    estimate = contrasts_of([0] * 40 + [1] * 15)[0].estimate(np.r_[a, b][:, None])
     oracle = stats.ttest_ind(b, a, equal_var=False)
     assert estimate.effect == pytest.approx(b.mean() - a.mean())
     assert estimate.effect / estimate.se == pytest.approx(oracle.statistic)
@@ -48,7 +50,7 @@ def test_one_stratum_is_welchs_t():
 
 def test_pairs_are_the_paired_t():
     a, b = np.random.default_rng(1).normal(size=(2, 25))
-    [contrast] = compare([0] * 25 + [1] * 25, subject=np.tile(np.arange(25), 2))
+    [contrast] = contrasts_of([0] * 25 + [1] * 25, person=np.tile(np.arange(25), 2))
     estimate, oracle = contrast.estimate(np.r_[a, b][:, None]), stats.ttest_rel(b, a)
     assert estimate.effect / estimate.se == pytest.approx(oracle.statistic)
     assert estimate.df == pytest.approx(24)
@@ -60,36 +62,38 @@ def test_strata_are_a_fixed_effects_regression():
     group = rng.random(200) < 0.2 + 0.15 * stratum
     z = stratum + group * 0.3 + rng.normal(size=200) * (1 + group)
     fit = sm.OLS(z, np.c_[group, np.eye(4)[stratum]]).fit(cov_type="HC2")
-    estimate = compare(group, stratum=stratum)[0].estimate(z[:, None])
+    estimate = contrasts_of(group, stratum=stratum)[0].estimate(z[:, None])
     assert (estimate.effect[0], estimate.se[0]) == pytest.approx((fit.params[0], fit.bse[0]))
 
 
 def test_weights_count_people_equally_and_leave_out_one_sided_strata():
     #       stratum 0: a has two photos; b; c | stratum 1: d; e | stratum 2: f alone
     group = [1, 1, 0, 0, 1, 0, 1]
-    [contrast] = compare(group, np.array([0, 0, 1, 2, 3, 4, 5]), np.array([0, 0, 0, 0, 1, 1, 2]))
+    [contrast] = contrasts_of(
+        group, np.array([0, 0, 1, 2, 3, 4, 5]), np.array([0, 0, 0, 0, 1, 1, 2])
+    )
     first, second = np.array([2 / 3, 1 / 2]) / (2 / 3 + 1 / 2)
     expected = [first / 2, first / 2, -first / 2, -first / 2, second, -second, 0]
     assert contrast.image_weights() == pytest.approx(expected)
-    assert (contrast.subjects, contrast.images, contrast.left_out) == ((2, 3), (3, 3), 1)
+    assert (contrast.subjects, contrast.n_examples, contrast.n_unmatched) == ((2, 3), (3, 3), 1)
 
 
 def test_one_noisy_unit_against_several_has_an_unbiased_variance():
-    group, subject = np.tile([0, 1, 2], 30), np.repeat(np.arange(30), 3)
+    group, person = np.tile([0, 1, 2], 30), np.repeat(np.arange(30), 3)
     z = np.random.default_rng(3).normal(size=(90, 4000)) * np.where(group == 0, 5, 1)[:, None]
-    estimate = compare(group, subject)[0].estimate(z)
+    estimate = contrasts_of(group, person)[0].estimate(z)
     assert (estimate.se**2).mean() == pytest.approx(estimate.effect.var(), rel=0.07)
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_the_fast_statistic_equals_the_estimate_on_any_design(seed):
     rng = np.random.default_rng(seed)
-    subject = rng.integers(90, size=150)
-    group, stratum = rng.integers(3, size=150), rng.integers(3, size=90)[subject]
+    person = rng.integers(90, size=150)
+    group, stratum = rng.integers(3, size=150), rng.integers(3, size=90)[person]
     z = rng.lognormal(size=(150, 4)) * 10.0 ** rng.integers(-20, 20)
-    for contrast in compare(group, subject, stratum, reference=[None, 0][seed % 2]):
+    for contrast in contrasts_of(group, person, stratum, reference=[None, 0][seed % 2]):
         design, estimate = contrast.design, contrast.estimate(z)
-        statistic = Statistic(contrast, design.centred(z), torch.device("cpu"))
+        statistic = StudentisedEffect(contrast, design.centred_units(z), torch.device("cpu"))
         fast = statistic(torch.tensor(design.group[None]))[0].numpy()
         assert fast == pytest.approx(np.abs(estimate.effect / estimate.se), rel=1e-4, abs=1e-5)
         assert contrast.image_weights() @ z == pytest.approx(estimate.effect, rel=1e-9, abs=0)
@@ -104,7 +108,7 @@ def test_p_agrees_with_scipy_for_independent_groups():
     oracle = stats.permutation_test(
         (a, b), welch, n_resamples=20_000, alternative="greater", axis=1, rng=rng
     )
-    ours = p_values(compare([0] * 30 + [1] * 18), np.c_[a, b].T, 20_000).raw[0]
+    ours = p_values(contrasts_of([0] * 30 + [1] * 18), np.c_[a, b].T, 20_000).raw[0]
     assert (np.abs(ours - oracle.pvalue) < 4 * np.sqrt(2 * oracle.pvalue / 20_000) + 1e-4).all()
 
 
@@ -116,7 +120,7 @@ def test_p_agrees_with_exact_enumeration_for_pairs(shift):
         lambda x, y, axis: stats.ttest_rel(x, y, axis=axis).statistic,
         permutation_type="samples",
     ).pvalue
-    contrasts = compare([0] * 10 + [1] * 10, subject=np.tile(np.arange(10), 2))
+    contrasts = contrasts_of([0] * 10 + [1] * 10, person=np.tile(np.arange(10), 2))
     ours = p_values(contrasts, np.r_[a, b], 50_000).raw.item()
     assert ours == pytest.approx(exact, abs=4 * np.sqrt(exact / 50_000))
 
@@ -130,7 +134,7 @@ def test_step_down_equals_its_definition():
         weaker = null[0] <= null[0, test]
         so_far = max(so_far, (null[:, weaker].max(1) >= null[0, test] - 1e-9).mean())
         expected[test] = so_far
-    contrasts = compare([0] * 10 + [1] * 10, subject=np.tile(np.arange(10), 2))
+    contrasts = contrasts_of([0] * 10 + [1] * 10, person=np.tile(np.arange(10), 2))
     assert p_values(contrasts, np.r_[0 * z, z], 50_000).step_down[0] == pytest.approx(
         expected, abs=0.01
     )
@@ -138,7 +142,9 @@ def test_step_down_equals_its_definition():
 
 def test_p_is_never_zero_and_is_one_for_a_constant():
     group = np.repeat([0, 1], 30)
-    assert p_values(compare(group), np.c_[group * 1.0, np.ones(60)], 99).raw.tolist() == [[0.01, 1]]
+    assert p_values(
+        contrasts_of(group), np.c_[group.astype(float), np.ones(60)], 99
+    ).raw.tolist() == [[0.01, 1]]
 
 
 @pytest.mark.parametrize("method", ["holm", "bonferroni", "fdr_bh", "fdr_by"])
@@ -162,25 +168,25 @@ def test_permutations_rise_until_a_finding_can_survive():
 
 def unequal(rng):
     group = np.repeat([0, 1], [200, 20])
-    return compare(group), rng.normal(size=(220, 2000)) * np.where(group, 3, 1)[:, None]
+    return contrasts_of(group), rng.normal(size=(220, 2000)) * np.where(group, 3, 1)[:, None]
 
 
 def repeated(rng):
-    subject = np.repeat(np.arange(50), rng.integers(1, 8, 50))
-    z = rng.normal(size=(50, 2000))[subject] + 0.1 * rng.normal(size=(len(subject), 2000))
-    return compare(subject % 2, subject), z
+    person = np.repeat(np.arange(50), rng.integers(1, 8, 50))
+    z = rng.normal(size=(50, 2000))[person] + 0.1 * rng.normal(size=(len(person), 2000))
+    return contrasts_of(person % 2, person), z
 
 
 def confounded(rng):
     stratum = rng.integers(3, size=150)
     group = rng.random(150) < 0.2 + 0.3 * stratum
-    return compare(group, stratum=stratum), 3 * stratum[:, None] + rng.normal(size=(150, 2000))
+    return contrasts_of(group, stratum=stratum), 3 * stratum[:, None] + rng.normal(size=(150, 2000))
 
 
 def beside_an_outlier(rng):
     group = np.repeat([0, 1, 2], 30)
     z = rng.normal(size=(90, 2000)) + 50 * (group == 2)[:, None]
-    return compare(group, reference=0)[:1], z
+    return contrasts_of(group, reference=0)[:1], z
 
 
 @pytest.mark.parametrize("design", [unequal, repeated, confounded, beside_an_outlier])
@@ -194,7 +200,7 @@ def test_hard_nulls_keep_their_level_and_intervals_cover(design):
 
 def test_auc_equals_scikit_learns_and_ignores_gaps_between_blocks():
     rng = np.random.default_rng(8)
-    side, scores = rng.random(80) < 0.4, rng.integers(8, size=80) * 1.0
+    side, scores = rng.random(80) < 0.4, rng.integers(8, size=80).astype(float)
     wins, pairs = van_elteren(scores, side, np.zeros(80, int))
     assert wins / pairs == pytest.approx(roc_auc_score(side, scores))
     block = rng.integers(3, size=80)
@@ -203,15 +209,15 @@ def test_auc_equals_scikit_learns_and_ignores_gaps_between_blocks():
 
 def test_the_sketch_keeps_cosines_when_a_few_channels_carry_everything():
     torch.manual_seed(0)
-    maps = torch.randn(40, 49, 512) * (torch.arange(512) < 16)  # (images, places, channels)
+    maps = torch.randn(40, 49, 512) * (torch.arange(512) < 16)  # (images, positions, channels)
     flat, signs = maps.flatten(1), torch.randn(49 * 512).sign()
     exact, sketched = (normalize(v) @ normalize(v).T for v in (flat, count_sketch(flat, signs)))
-    assert (exact - sketched).std() < 1.5 / SKETCH**0.5
+    assert (exact - sketched).std() < 1.5 / SKETCH_SIZE**0.5
 
 
 def test_separation_is_held_out():
     rng = np.random.default_rng(9)
-    [contrast] = compare(np.arange(60) % 2)
+    [contrast] = contrasts_of(np.arange(60) % 2)
     noise = [separation(contrast, rng.normal(size=(60, 300)), rng) for _ in range(200)]
     assert np.mean([each.auc for each in noise]) == pytest.approx(0.5, abs=0.02)
     assert np.mean([each.p <= 0.01 for each in noise]) <= 0.02

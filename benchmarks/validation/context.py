@@ -1,4 +1,4 @@
-"""Real faces as a population whose true gaps are known, and audits of samples from it."""
+"""What the studies share: real faces whose true gaps are known, and audits of samples of them."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -39,7 +39,7 @@ def tensor(images: Iterable[Image.Image]) -> torch.Tensor:
 
 
 @torch.no_grad()
-def run(model: Any, x: torch.Tensor) -> torch.Tensor:
+def in_batches(model: Any, x: torch.Tensor) -> torch.Tensor:
     return torch.cat([model(batch) for batch in x.split(16)])
 
 
@@ -48,7 +48,7 @@ def log_odds(logits: torch.Tensor, k: int) -> torch.Tensor:
 
 
 class LogOdds(nn.Module):
-    """A classifier's log-odds as a regression, whose verdict rests on means alone."""
+    """Presents a classifier's log-odds as a regression, whose verdict rests on means alone."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
@@ -60,7 +60,7 @@ class LogOdds(nn.Module):
 
 
 @dataclass
-class World:
+class StudyContext:
     """One study's folder, random numbers and share of the full number of trials."""
 
     data: Path
@@ -72,6 +72,7 @@ class World:
         self._serial = count()
 
     def trials(self, full: int) -> range:
+        """Return a range over this run's share of `full` trials, with at least two."""
         return range(max(round(full * self.share), 2))
 
     @cached_property
@@ -82,6 +83,7 @@ class World:
         return rows.sample(frac=1, random_state=0).reset_index(drop=True)
 
     def table(self, **columns: Any) -> str:
+        """Write the columns to a new CSV file, and return its path."""
         path = self.folder / f"table{next(self._serial)}.csv"
         pd.DataFrame({name: list(values) for name, values in columns.items()}).to_csv(
             path, index=False
@@ -96,9 +98,9 @@ class World:
         return paths
 
     def audit(
-        self, module: nn.Module, trials: Sequence[dict[str, Any]], **sections: dict[str, Any]
+        self, model: nn.Module, trials: Sequence[dict[str, Any]], **sections: dict[str, Any]
     ) -> list[auditor.AuditRecord]:
-        """Each trial's settings lie over `sections`."""
+        """Audit the model once for each trial, whose settings override `sections`."""
         base: dict[str, Any] = {
             "tcav": {"permutations": PERMUTATIONS},
             "attribution": {"samples": 0},
@@ -106,18 +108,14 @@ class World:
         }
         configs = []
         for seed, trial in enumerate(trials):
-            layers = (
-                base,
-                {"run": {"seed": seed}} if "data" not in sections | trial else {},
-                sections,
-                trial,
-            )
+            seeded = {} if "data" in sections | trial else {"run": {"seed": seed}}
+            overrides = (base, seeded, sections, trial)
             merged: dict[str, Any] = {"packs": trial.get("packs", [])}
-            for name, section in (item for each in layers for item in each.items()):
+            for name, section in (item for each in overrides for item in each.items()):
                 if name != "packs":
                     merged[name] = merged.get(name, {}) | section
             configs.append(auditor.AuditConfig.parse(merged))
-        return auditor.audit_each(configs, model=module)
+        return auditor.audit_each(configs, model=model)
 
 
 class Population:
@@ -126,8 +124,8 @@ class Population:
     The auditor drops a repeated photo, so each repeat is a copy with one pixel a shade different.
     """
 
-    def __init__(self, world: World, rows: pd.DataFrame, size: int) -> None:
-        self.world, self.rows, self.size = world, rows.reset_index(drop=True), size
+    def __init__(self, context: StudyContext, rows: pd.DataFrame, size: int) -> None:
+        self.context, self.rows, self.size = context, rows.reset_index(drop=True), size
         self.images = [
             Image.open(file).convert("RGB").resize((size, size), Image.Resampling.BILINEAR)
             for file in rows.file
@@ -143,32 +141,38 @@ class Population:
 
     def draw(self, count: int, weights: Any = None) -> np.ndarray:
         p = None if weights is None else np.asarray(weights, float) / np.sum(weights)
-        return self.world.rng.choice(len(self), count, p=p)
+        return self.context.rng.choice(len(self), count, p=p)
 
     def files(self, faces: Iterable[int]) -> list[str]:
+        """Return a distinct file for each of the drawn faces, repeats included."""
         uses: Counter[int] = Counter()
-        found = []
+        paths = []
         for face in faces:
             key = (face, uses[face])
             uses[face] += 1
             if key not in self._files:
                 pixels = np.array(self.images[face])
                 pixels.flat[key[1]] ^= 1
-                [self._files[key]] = self.world.save([Image.fromarray(pixels)])
-            found.append(self._files[key])
-        return found
+                [self._files[key]] = self.context.save([Image.fromarray(pixels)])
+            paths.append(self._files[key])
+        return paths
 
     def pack(self, groups: dict[str, np.ndarray], **settings: Any) -> dict[str, Any]:
-        """A trial whose one pack has these faces in each group."""
+        """Return the settings of a trial whose one pack has these faces in each group."""
         labels = [name for name, faces in groups.items() for _ in faces]
-        table = self.world.table(file=self.files(np.concatenate([*groups.values()])), group=labels)
+        table = self.context.table(
+            file=self.files(np.concatenate([*groups.values()])), group=labels
+        )
         return {"packs": [{"name": "group", "path": table, **settings}]}
 
 
-def products(
+def exact_test_values(
     model: nn.Module, layers: Sequence[str], targets: torch.Tensor, x: torch.Tensor
 ) -> np.ndarray:
-    """(images, tests) by plain torch: each test's true effect is a gap in a column's mean."""
+    """Compute each image's value in each test with plain torch, as (images, tests).
+
+    A test's true effect is the gap between the groups in its column's mean.
+    """
     seen: dict[str, torch.Tensor] = {}
     hooks = [
         model.get_submodule(name).register_forward_hook(
@@ -180,10 +184,10 @@ def products(
     for batch in targets.split(16):
         logits = model(batch.clone().requires_grad_())
         for k in CLASSES:
-            found = torch.autograd.grad(
+            gradients = torch.autograd.grad(
                 log_odds(logits, k).sum(), [seen[name] for name in layers], retain_graph=True
             )
-            for name, gradient in zip(layers, found, strict=True):
+            for name, gradient in zip(layers, gradients, strict=True):
                 means[k, name] = means[k, name] + gradient.sum(0).flatten() / len(targets)
 
     def values(batch: torch.Tensor) -> torch.Tensor:
@@ -195,7 +199,7 @@ def products(
             ]
         return torch.stack(columns, 1)
 
-    result = run(values, x).double().numpy()
+    result = in_batches(values, x).double().numpy()
     for hook in hooks:
         hook.remove()
     return result
