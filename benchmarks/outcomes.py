@@ -16,7 +16,7 @@ TRIALS = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
 rng = np.random.default_rng(0)
 
 
-def members(sizes):
+def groups_of(sizes):
     return {"g": np.repeat([f"{i:02}" for i in range(len(sizes))], sizes)}
 
 
@@ -25,29 +25,29 @@ def binary(score, labels=None):
 
 
 def selection(sizes, rates):
-    score = 1.0 * (rng.random(sum(sizes)) < np.repeat(rates, sizes))
-    return assess(binary(score), members(sizes), np.arange(len(score)))
+    score = (rng.random(sum(sizes)) < np.repeat(rates, sizes)).astype(float)
+    return assess(binary(score), groups_of(sizes), np.arange(len(score)))
 
 
 def classifier(sizes, photos=1, limits=()):
-    """Identical groups under a calibrated model. A person's photos all get the same score."""
+    """Assess identical groups under a calibrated model. A person's photos share one score."""
     labels = rng.integers(2, size=sum(sizes))
     score = expit(rng.normal(labels - 0.5))
     people = np.repeat(np.arange(len(labels)), rng.integers(1, photos + 1, len(labels)))
-    groups = {"g": members(sizes)["g"][people]}
+    groups = {"g": groups_of(sizes)["g"][people]}
     return assess(binary(score[people], labels[people]), groups, people, limits=limits)
 
 
 def opposed(size):
-    """Everyone is in both groups, and selected in exactly one."""
-    first = 1.0 * rng.integers(2, size=size)
-    return assess(binary(np.r_[first, 1 - first]), members([size] * 2), np.tile(range(size), 2))
+    """Assess people who are all in both groups, and are selected in exactly one."""
+    first = rng.integers(2, size=size).astype(float)
+    return assess(binary(np.r_[first, 1 - first]), groups_of([size] * 2), np.tile(range(size), 2))
 
 
 def regression(sizes, draw, scales=1):
     error = draw(size=sum(sizes)) * np.repeat(np.broadcast_to(scales, len(sizes)), sizes)
     predictions = RegressionPredictions(["y"], error[:, None], np.zeros_like(error), 0)
-    return assess(predictions, members(sizes), np.arange(len(error)))
+    return assess(predictions, groups_of(sizes), np.arange(len(error)))
 
 
 def flagged(result):
@@ -74,7 +74,8 @@ def gap_covers(name, truth):
     return check
 
 
-def study(name, simulate, *arguments, **checks):
+def report_shares(name, simulate, *arguments, **checks):
+    """Print the share of simulated audits in which each check holds."""
     results = (simulate(*arguments) for _ in range(TRIALS))
     shares = np.nanmean(
         [[check(result) for check in checks.values()] for result in results], axis=0
@@ -82,7 +83,7 @@ def study(name, simulate, *arguments, **checks):
     print(f"{name:50}", *(f"{k} {v:.1%} " for k, v in zip(checks, shares, strict=True)), flush=True)
 
 
-def timing(name, predictions, groups, people):
+def report_time(name, predictions, groups, people):
     start = time.perf_counter()
     rows = len(assess(predictions, groups, people).outcomes)
     print(f"{name:50} {time.perf_counter() - start:.1f} s, {rows} rows")
@@ -91,16 +92,18 @@ def timing(name, predictions, groups, people):
 def timings(n=100_000):
     fifty = {"g": rng.integers(50, size=n).astype(str)}
     predictions = binary(rng.random(n), rng.integers(2, size=n))
-    timing("100,000 photos, 50 groups", predictions, fifty, np.arange(n))
+    report_time("100,000 photos, 50 groups", predictions, fifty, np.arange(n))
     crossed = fifty | {"h": rng.choice(["a", "b", ""], n)}
-    timing("  crossed with 2, blanks, repeats", predictions, crossed, rng.integers(n // 3, size=n))
+    report_time(
+        "  crossed with 2, blanks, repeats", predictions, crossed, rng.integers(n // 3, size=n)
+    )
     values, names = rng.random((n, 1000), dtype=np.float32), list(map(str, range(1000)))
     predictions = MulticlassPredictions(names, values, rng.integers(1000, size=n))
-    timing("  1,000 classes", predictions, fifty, np.arange(n))
+    report_time("  1,000 classes", predictions, fifty, np.arange(n))
 
 
 def error_rates():
-    every = [Limit(metric, max_gap=0.01) for metric in ("fpr", "precision", "auc", "calibration")]
+    limits = [Limit(metric, max_gap=0.01) for metric in ("fpr", "precision", "auc", "calibration")]
     coverage = {
         "rate": covers("selection_rate", 0.5),
         "tpr": covers("tpr", ndtr(0.5)),
@@ -109,37 +112,51 @@ def error_rates():
         "parity": gap_covers("demographic_parity", 0),
     }
     print("Identical groups: audits with any flag, and coverage in the first group")
-    study("2 x 100, selection only", selection, [100] * 2, [0.3] * 2, flagged=flagged)
-    study("2 x 200", classifier, [200] * 2, flagged=flagged, **coverage)
-    study("12, 20, 40 and 2,000", classifier, [12, 20, 40, 2000], flagged=flagged, **coverage)
-    study("14 x 60, every metric limited", classifier, [60] * 14, 1, every, flagged=flagged)
-    study("3 x 60, 1 to 10 photos each", classifier, [60] * 3, 10, flagged=flagged, **coverage)
-    study("50 people in both groups, opposed", opposed, 50, flagged=flagged)
+    report_shares("2 x 100, selection only", selection, [100] * 2, [0.3] * 2, flagged=flagged)
+    report_shares("2 x 200", classifier, [200] * 2, flagged=flagged, **coverage)
+    report_shares(
+        "12, 20, 40 and 2,000", classifier, [12, 20, 40, 2000], flagged=flagged, **coverage
+    )
+    report_shares(
+        "14 x 60, every metric limited", classifier, [60] * 14, 1, limits, flagged=flagged
+    )
+    report_shares(
+        "3 x 60, 1 to 10 photos each", classifier, [60] * 3, 10, flagged=flagged, **coverage
+    )
+    report_shares("50 people in both groups, opposed", opposed, 50, flagged=flagged)
     for name, draw, mean in (
         ("normal", rng.normal, (2 / np.pi) ** 0.5),
         ("lognormal", rng.lognormal, np.exp(0.5)),
     ):
         for sizes in ([20, 800], [20, 20]):
             checks = {"flagged": flagged, "mae": covers("mae", mean)}
-            study(f"{name} errors, {sizes}", regression, sizes, draw, **checks)
+            report_shares(f"{name} errors, {sizes}", regression, sizes, draw, **checks)
     print("The first group truly at the limit of 0.8")
     at_limit = {"clear": first_is("clear"), "ratio": covers("selection_rate", 0.8, "ratio_ci")}
     for sizes, best in (([500, 500], 0.5), ([25, 2000], 0.95), ([2000, 12], 0.1)):
-        study(f"{sizes}, best rate {best}", selection, sizes, [0.8 * best, best], **at_limit)
-    study("7 x 300, best rate 0.5", selection, [300] * 7, [0.4] * 6 + [0.5], **at_limit)
+        report_shares(
+            f"{sizes}, best rate {best}", selection, sizes, [0.8 * best, best], **at_limit
+        )
+    report_shares("7 x 300, best rate 0.5", selection, [300] * 7, [0.4] * 6 + [0.5], **at_limit)
     for sizes in ([20, 800], [800, 20]):
         arguments = sizes, rng.lognormal, [1.25, 1]
-        study(f"lognormal errors, {sizes}", regression, *arguments, clear=first_is("clear"))
+        report_shares(f"lognormal errors, {sizes}", regression, *arguments, clear=first_is("clear"))
     print("Flags on a real gap that is at or inside the limit")
     for ratio in (0.8, 0.85, 0.9):
-        study(f"2 x 1000, one at {ratio}", selection, [1000] * 2, [ratio / 2, 0.5], flagged=flagged)
+        report_shares(
+            f"2 x 1000, one at {ratio}", selection, [1000] * 2, [ratio / 2, 0.5], flagged=flagged
+        )
     print("Power, with the best rate at 0.5")
     for count in (2, 7):
         for size in (100, 300, 1000):
             sizes, rates = [size] * count, [0.35] + [0.5] * (count - 1)
-            study(f"{count} x {size}, one at 0.7", selection, sizes, rates, hit=first_is("flagged"))
+            report_shares(
+                f"{count} x {size}, one at 0.7", selection, sizes, rates, hit=first_is("flagged")
+            )
     for size in (300, 1000):
-        study(f"2 x {size}, equal", selection, [size] * 2, [0.5] * 2, clear=first_is("clear"))
+        report_shares(
+            f"2 x {size}, equal", selection, [size] * 2, [0.5] * 2, clear=first_is("clear")
+        )
 
 
 if __name__ == "__main__":

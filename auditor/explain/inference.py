@@ -1,49 +1,39 @@
-"""Intervals and tests on held-out people. Each person counts once."""
+"""Estimates on held-out people, with 95% intervals. Each person counts once."""
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special, stats
 
 from auditor.explain.record import Measure
 from auditor.stats.contrasts import Contrast, Floats
+from auditor.stats.corrections import bonferroni
+from auditor.stats.counts import fisher_exact_p as enriched
+from auditor.stats.counts import mcnemar_p as more_often
+from auditor.stats.means import student_test
+from auditor.stats.proportions import wilson_interval
+
+__all__ = ["Bools", "bonferroni", "enriched", "gap", "mean", "more_often", "share"]
 
 Bools = NDArray[np.bool_]
 
 
 def share(hits: Bools) -> Measure:
-    """With Wilson's interval."""
-    low, high = stats.binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
-    return Measure(value=hits.mean(), ci=(low, high))
+    """Return the share of people who are hits, with Wilson's interval."""
+    rate = hits.mean()
+    low, high = wilson_interval(rate, len(hits), 0.025)
+    return Measure(value=rate, ci=(float(low), float(high)))
 
 
 def mean(values: Floats) -> tuple[Measure, float]:
-    """With Student's interval, and the two-sided p-value against zero."""
-    return _student(values.mean(), values.std(ddof=1) / np.sqrt(len(values)), len(values) - 1)
+    """Return the mean with Student's interval, and its two-sided p-value against zero."""
+    return _tested(values.mean(), values.std(ddof=1) / np.sqrt(len(values)), len(values) - 1)
 
 
 def gap(contrast: Contrast, values: np.ndarray) -> tuple[Measure, float]:
-    """The group's mean minus the other side's, weighted as in the audit, and its p-value."""
-    found = contrast.estimate(values.astype(np.float64)[:, None])
-    return _student(found.effect[0], found.se[0], found.df[0])
+    """Return the group's mean minus the other side's, weighted as in the audit, and its p-value."""
+    estimate = contrast.estimate(values.astype(np.float64)[:, None])
+    return _tested(estimate.effect[0], estimate.se[0], estimate.df[0])
 
 
-def _student(value: float, se: float, df: float) -> tuple[Measure, float]:
-    margin = special.stdtrit(df, 0.975) * se
-    p = 2 * special.stdtr(df, -abs(value) / se) if se else float(value == 0)
-    return Measure(value=value, ci=(value - margin, value + margin)), p
-
-
-def more_often(hits: Bools, others: Bools) -> float:
-    """McNemar's exact test, one-sided."""
-    wins, losses = int((hits & ~others).sum()), int((others & ~hits).sum())
-    return float(stats.binom.sf(wins - 1, wins + losses, 0.5))
-
-
-def enriched(covered: Bools, hits: Bools) -> float:
-    """Fisher's exact test, one-sided, that hits are commoner among the covered."""
-    both = (covered & hits).sum()
-    return float(stats.hypergeom.sf(both - 1, len(hits), hits.sum(), covered.sum()))
-
-
-def bonferroni(p: float, tests: int) -> float:
-    return min(p * tests, 1.0)
+def _tested(value: float, se: float, df: float) -> tuple[Measure, float]:
+    ci, p = student_test(value, se, df)
+    return Measure(value=value, ci=ci), p

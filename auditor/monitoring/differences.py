@@ -1,46 +1,46 @@
 """Whether two estimates differ by more than chance. The two are taken to be independent."""
 
 from dataclasses import dataclass
-from math import hypot, log, sqrt
 
 from scipy import special
 
 from auditor.monitoring.measures import Noise
 from auditor.record.base import Interval
+from auditor.stats import mover
+from auditor.stats.corrections import bonferroni
+from auditor.stats.counts import g_test_p
+from auditor.stats.proportions import agresti_caffo_interval
 
-ROUNDING = 1e-4  # of a float32 pass, relative: another device or batch size can differ by this
+# The relative error of a float32 pass: another device or batch size can differ by this much.
+ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)
 class Difference:
+    """A new estimate minus an old one, with its interval and its two-sided p-value."""
+
     value: float
     ci: Interval
     p: float
-    """Two-sided."""
 
 
-def between(old: float, was: Noise, new: float, now: Noise, alpha: float) -> Difference:
-    """The MOVER interval, and the test that matches it."""
-    value, floor = new - old, max(ROUNDING * max(abs(old), abs(new)), 1e-300)
-    down, up = max(hypot(now.down, was.up), floor), max(hypot(now.up, was.down), floor)
+def between(old: float, old_noise: Noise, new: float, new_noise: Noise, alpha: float) -> Difference:
+    """Compare two estimates by the MOVER interval, and by the t-test that matches it."""
+    value = new - old
+    least_se = max(ROUNDING * max(abs(old), abs(new)), 1e-300)
+    se_down = max(float(mover.difference_margin(new_noise.down, old_noise.up)), least_se)
+    se_up = max(float(mover.difference_margin(old_noise.down, new_noise.up)), least_se)
     # The best-off group is picked from the data, so its rivals share the error rate.
-    df, rivals = min(was.df, now.df), max(was.rivals, now.rivals)
+    df, rivals = min(old_noise.df, new_noise.df), max(old_noise.rivals, new_noise.rivals)
     quantile = special.stdtrit(df, 1 - alpha / 2 / rivals)
-    p = 2 * rivals * special.stdtr(df, -abs(value) / (down if value > 0 else up))
-    return Difference(value, (value - quantile * down, value + quantile * up), min(p, 1))
+    p = 2 * special.stdtr(df, -abs(value) / (se_down if value > 0 else se_up))
+    ci = value - quantile * se_down, value + quantile * se_up
+    return Difference(value, ci, bonferroni(p, rivals))
 
 
-def between_shares(old: float, m: float, new: float, n: float, alpha: float) -> Difference:
-    """Shares of `m` and `n` people: Agresti and Caffo's interval, and a G-test after Yates."""
-    a, b = (old * m + 1) / (m + 2), (new * n + 1) / (n + 2)
-    reach = special.ndtri(1 - alpha / 2) * sqrt(a * (1 - a) / (m + 2) + b * (1 - b) / (n + 2))
-    pooled = (old * m + new * n) / (m + n)
-    excess = max(abs(new - pooled) * n - 0.5, 0) * (1 if new > pooled else -1)
-    cells = [
-        (n * pooled, excess),
-        (n * (1 - pooled), -excess),
-        (m * pooled, -excess),
-        (m * (1 - pooled), excess),
-    ]
-    g = 2 * sum((e + d) * log(1 + d / e) for e, d in cells) if excess else 0
-    return Difference(new - old, (b - a - reach, b - a + reach), special.chdtrc(1, max(g, 0)))
+def between_shares(
+    old: float, old_people: float, new: float, new_people: float, alpha: float
+) -> Difference:
+    """Compare two shares of people by Agresti and Caffo's interval, and by a G-test."""
+    ci = agresti_caffo_interval(old, old_people, new, new_people, alpha / 2)
+    return Difference(new - old, ci, g_test_p(old, old_people, new, new_people))

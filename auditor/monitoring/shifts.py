@@ -1,47 +1,55 @@
-"""Drift between two batches of images, from what their records keep of each."""
+"""Drift between two batches of examples, from the summaries that their records keep."""
 
 from collections.abc import Collection, Iterator, Sequence
-from math import sqrt
-from typing import Any
+from typing import Literal
 
-from auditor.monitoring.differences import Difference, between, between_shares
+import numpy as np
+
+from auditor.monitoring.differences import between, between_shares
 from auditor.monitoring.measures import Noise
 from auditor.record.batch import Moments, Scores, Sensitivity
 from auditor.record.changes import Drift, Shift
+from auditor.record.outcomes import AttributeSummary
 from auditor.report.audit_record import AuditRecord
 from auditor.stats.corrections import holm
+from auditor.stats.means import floor_at_pooled
 from auditor.text import CROSS
 
 
 def drift_between(old: AuditRecord, new: AuditRecord, changed: Collection[str]) -> Drift:
+    """Test for drift in the mix of groups, in the scores and in the concept sensitivities.
+
+    `changed` names the parts of the audit that differ, such as "model" or "packs".
+    """
     if not old.data or not new.data:
         return Drift(shifts=[], not_assessed=["Drift: it needs evaluation images in both audits."])
-    alpha, missing = new.policy.alpha, []
-    shifts = list(_mix(old, new, alpha))
+    alpha, not_assessed = new.policy.alpha, []
+    shifts = list(_group_mix_shifts(old, new, alpha))
     if not shifts:
-        missing.append("Group mix and unknown share: no column of groups is in both audits.")
+        not_assessed.append("Group mix and unknown share: no column of groups is in both audits.")
     if not old.scores or not new.scores:
-        missing.append("Scores: one of the records has no summary of them.")
+        not_assessed.append("Scores: one of the records has no summary of them.")
     elif (old.scores.target, len(old.scores.bands)) != (new.scores.target, len(new.scores.bands)):
-        missing.append("Scores: they are for different classes.")
+        not_assessed.append("Scores: they are for different classes.")
     else:
-        shifts += _scores(old.scores, new.scores, alpha)
+        shifts += _score_shifts(old.scores, new.scores, alpha)
     if "model" in changed or "packs" in changed:
-        missing.append(
+        not_assessed.append(
             "Concept sensitivities: the model or the packs changed too. The drift command runs "
             "one model on both batches."
         )
-    elif found := sensitivity_shifts(old.sensitivities, new.sensitivities, alpha):
-        shifts += found
+    elif sensitivities := sensitivity_shifts(old.sensitivities, new.sensitivities, alpha):
+        shifts += sensitivities
     else:
-        missing.append(
+        not_assessed.append(
             "Concept sensitivities: only reviews and the drift command measure them, and "
             "they need a pack and a hidden layer."
         )
-    return corrected(shifts, alpha, missing)
+    return corrected(shifts, alpha, not_assessed)
 
 
 def corrected(shifts: Sequence[Shift], alpha: float, not_assessed: Sequence[str] = ()) -> Drift:
+    """Apply Holm's correction to the shifts as one family, and mark the significant ones."""
     adjusted = holm([shift.p for shift in shifts])
     return Drift(
         shifts=[
@@ -55,82 +63,111 @@ def corrected(shifts: Sequence[Shift], alpha: float, not_assessed: Sequence[str]
 def sensitivity_shifts(
     old: Sequence[Sensitivity], new: Sequence[Sensitivity], alpha: float
 ) -> list[Shift]:
-    def named(row: Sensitivity) -> str:
-        return f"{row.attribute}: {row.group}, on “{row.target}” at {row.layer}"
-
-    earlier = {named(row): row for row in old}
-    return [
-        _means("concept sensitivity", f"{named(row)} ({what})", before, after, alpha)
-        for row in new
-        if (was := earlier.get(named(row)))
-        for what, before, after in (("mean", was.signed, row.signed), ("size", was.size, row.size))
-    ]
-
-
-def _mix(old: AuditRecord, new: AuditRecord, alpha: float) -> Iterator[Shift]:
-    earlier, later = (
-        {s.attribute: s for s in r.outcome_overview.summaries} if r.outcome_overview else {}
-        for r in (old, new)
-    )
-    worth = _worth(old), _worth(new)
-
-    def shares(kind: str, subject: str, parts: list[int], wholes: list[int]) -> Iterator[Shift]:
-        if all(wholes):
-            a, b = (part / whole for part, whole in zip(parts, wholes, strict=True))
-            difference = between_shares(a, wholes[0] * worth[0], b, wholes[1] * worth[1], alpha)
-            yield _shift(kind, subject, "share", a, b, difference)
-
-    for name in (name for name in later if name in earlier and CROSS not in name):
-        both = earlier[name], later[name]
-        known = [sum(each.sizes.values()) for each in both]
-        for group in both[1].sizes | both[0].sizes:
-            sizes = [each.sizes.get(group, 0) for each in both]
-            yield from shares("group mix", f"{name}: {group}", sizes, known)
-        everyone = [n + each.unknown for n, each in zip(known, both, strict=True)]
-        yield from shares("unknown share", name, [each.unknown for each in both], everyone)
+    """Test the mean and the size of every concept sensitivity that both batches have."""
+    earlier = {_sensitivity_name(row): row for row in old}
+    shifts = []
+    for after in new:
+        name = _sensitivity_name(after)
+        if before := earlier.get(name):
+            shifts += [
+                _mean_shift(
+                    "concept sensitivity", f"{name} (mean)", before.signed, after.signed, alpha
+                ),
+                _mean_shift(
+                    "concept sensitivity", f"{name} (size)", before.size, after.size, alpha
+                ),
+            ]
+    return shifts
 
 
-def _worth(record: AuditRecord) -> float:
-    """What one photo counts for, since a person may have several."""
+def _sensitivity_name(row: Sensitivity) -> str:
+    return f"{row.attribute}: {row.group}, on “{row.target}” at {row.layer}"
+
+
+def _group_mix_shifts(old: AuditRecord, new: AuditRecord, alpha: float) -> Iterator[Shift]:
+    """Test each group's share, and the share of unknown groups, for attributes in both audits."""
+    earlier, later = _summaries(old), _summaries(new)
+    old_weight, new_weight = _people_per_example(old), _people_per_example(new)
+    for attribute, after in later.items():
+        if attribute not in earlier or CROSS in attribute:
+            continue
+        before = earlier[attribute]
+        old_known, new_known = sum(before.sizes.values()), sum(after.sizes.values())
+        if old_known and new_known:
+            people = old_known * old_weight, new_known * new_weight
+            for group in after.sizes | before.sizes:
+                shares = (
+                    before.sizes.get(group, 0) / old_known,
+                    after.sizes.get(group, 0) / new_known,
+                )
+                yield _share_shift("group mix", f"{attribute}: {group}", shares, people, alpha)
+        old_total, new_total = old_known + before.unknown, new_known + after.unknown
+        if old_total and new_total:
+            shares = before.unknown / old_total, after.unknown / new_total
+            people = old_total * old_weight, new_total * new_weight
+            yield _share_shift("unknown share", attribute, shares, people, alpha)
+
+
+def _summaries(record: AuditRecord) -> dict[str, AttributeSummary]:
+    summaries = record.outcome_overview.summaries if record.outcome_overview else []
+    return {summary.attribute: summary for summary in summaries}
+
+
+def _people_per_example(record: AuditRecord) -> float:
+    """Return how much one example counts for in a test, since a person may have several."""
     assert record.data
-    images = sum(group.used for group in record.data.groups)
+    examples = sum(group.used for group in record.data.groups)
     people = sum(group.subjects for group in record.data.groups)
-    return (record.scores.effective_images if record.scores else people) / max(images, 1)
+    return (record.scores.effective_images if record.scores else people) / max(examples, 1)
 
 
-def _scores(old: Scores, new: Scores, alpha: float) -> Iterator[Shift]:
+def _score_shifts(old: Scores, new: Scores, alpha: float) -> Iterator[Shift]:
+    """Test the mean score, and the share of people in each band of probability."""
     target = f"“{new.target}”" if new.target else "the top class"
-    what = f"Mean log-odds of {target}" if new.bands else f"Mean of {target}"
-    yield _means("scores", what, old.moments, new.moments, alpha)
-    m, n, width = old.moments.people, new.moments.people, 1 / max(len(new.bands), 1)
-    for i, (a, b) in enumerate(zip(old.bands, new.bands, strict=True)):
-        subject = f"People with {i * width:.0%} to {(i + 1) * width:.0%} for {target}"
-        difference = between_shares(a / m, m, b / n, n, alpha)
-        yield _shift("scores", subject, "share", a / m, b / n, difference)
+    title = f"Mean log-odds of {target}" if new.bands else f"Mean of {target}"
+    yield _mean_shift("scores", title, old.moments, new.moments, alpha)
+    people, width = (old.moments.people, new.moments.people), 1 / max(len(new.bands), 1)
+    for i, (before, after) in enumerate(zip(old.bands, new.bands, strict=True)):
+        title = f"People with {i * width:.0%} to {(i + 1) * width:.0%} for {target}"
+        yield _share_shift("scores", title, (before / people[0], after / people[1]), people, alpha)
 
 
-def _means(kind: str, subject: str, old: Moments, new: Moments, alpha: float) -> Shift:
-    # A small batch that drew no large value looks steadier than it is, so neither is taken to
-    # vary less than the two do together.
-    pooled = (old.people * old.sd**2 + new.people * new.sd**2) / (old.people + new.people)
-    was, now = (
-        Noise(se, se, each.people - 1)
-        for each in (old, new)
-        for se in [sqrt(max(each.sd**2, pooled) / each.people)]
-    )
-    difference = between(old.mean, was, new.mean, now, alpha)
-    return _shift(kind, subject, "units", old.mean, new.mean, difference)
-
-
-def _shift(
-    kind: Any, subject: str, unit: Any, before: float, after: float, difference: Difference
+def _mean_shift(
+    kind: Literal["scores", "concept sensitivity"],
+    title: str,
+    old: Moments,
+    new: Moments,
+    alpha: float,
 ) -> Shift:
+    people = np.array([old.people, new.people], float)
+    variances = floor_at_pooled(np.array([old.sd, new.sd]) ** 2, people)
+    old_se, new_se = np.sqrt(variances / people).tolist()
+    old_noise, new_noise = (
+        Noise(old_se, old_se, old.people - 1),
+        Noise(new_se, new_se, new.people - 1),
+    )
+    change = between(old.mean, old_noise, new.mean, new_noise, alpha)
     return Shift(
         kind=kind,
-        subject=subject,
-        unit=unit,
-        before=before,
-        after=after,
-        ci=difference.ci,
-        p=difference.p,
+        subject=title,
+        unit="units",
+        before=old.mean,
+        after=new.mean,
+        ci=change.ci,
+        p=change.p,
+    )
+
+
+def _share_shift(
+    kind: Literal["group mix", "unknown share", "scores"],
+    title: str,
+    shares: tuple[float, float],
+    people: tuple[float, float],
+    alpha: float,
+) -> Shift:
+    """Test a change in a share. `shares` and `people` hold the old value and then the new."""
+    before, after = shares
+    change = between_shares(before, people[0], after, people[1], alpha)
+    return Shift(
+        kind=kind, subject=title, unit="share", before=before, after=after, ci=change.ci, p=change.p
     )

@@ -1,24 +1,28 @@
-"""The outcome audit from top to bottom."""
+"""The outcome audit from top to bottom: measure, judge, look for blockers, and publish."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from auditor.errors import InputError
-from auditor.outcomes import checks, class_order
-from auditor.outcomes.estimates import Estimate, estimate
-from auditor.outcomes.groups import Column, Grouping, encode
-from auditor.outcomes.limits import Defaults, Limit, check, listed_limit
-from auditor.outcomes.privacy import Privacy, too_few, without_results
+from auditor.outcomes import checks
+from auditor.outcomes.class_order import check_class_order
+from auditor.outcomes.estimates import GroupEstimates, estimate
+from auditor.outcomes.groups import GroupColumn, Grouping, encode_groups
+from auditor.outcomes.limits import DefaultLimits, Limit, check_limits, listed_limit
+from auditor.outcomes.privacy import Privacy, hide_unknowns, too_small_to_show
+from auditor.outcomes.redaction import redact
 from auditor.outcomes.summary import summarise
-from auditor.outcomes.verdicts import HIDDEN, LIKELY, Table
+from auditor.outcomes.verdicts import LIKELY_GAP, UNKNOWNS_COULD_HIDE_GAP, MetricTable
 from auditor.policy import blockers
 from auditor.policy.limits import RateLimits
-from auditor.record.outcomes import EVERYONE, Assessment
+from auditor.record import Blocker
+from auditor.record.outcomes import EVERYONE, Assessment, AttributeSummary, Outcome
 from auditor.stats.disclosure import SharedSums
-from auditor.tasks.metrics import Mean, Metric, Rate
+from auditor.tasks.metrics import Mean, Metric
 from auditor.tasks.per_example import PerExample
 from auditor.tasks.predictions import Predictions
 
@@ -39,124 +43,46 @@ def assess(
 ) -> Assessment:
     """Measure and judge every metric in every group. Nothing here is random.
 
-    `groups` gives each photo's group under each attribute, with "" for unknown, and `subjects`
-    the person in each photo. A group in `listed` gets its rows even with no photo left.
+    `groups` gives each example's group under each attribute, with "" for unknown, and `subjects`
+    the person in each example. A group in `listed` gets its rows even with no example left.
+    `rates` and `tolerance` set the default limits, which those in `limits` replace. `shared` has
+    the sums over the same examples that the concept tests publish.
     """
     columns = check_arguments(
         predictions, groups, subjects, listed or {}, limits, min_accuracy, alpha
     )
-    photos = predictions.per_example()
-    # Rounding depends on the order of a sum, so put the rows in an order of their own.
-    codes = [column.codes for column in columns]
-    rows = np.lexsort([subjects, *codes, photos.top, photos.label, photos.score])
-    photos = photos.take(rows)
-    _, first, person = np.unique(np.asarray(subjects)[rows], return_index=True, return_inverse=True)
-    people = first[person]
-
-    measured = predictions.metrics(photos)
-    defaults = Defaults(
+    examples, people, groupings = _in_canonical_order(predictions, columns, subjects)
+    defaults = DefaultLimits(
         rates or RateLimits(), predictions.assumed, tolerance, predictions.two_sided
     )
+    privacy = Privacy(predictions, examples, groupings, people, shared)
+    assessor = _Assessor(predictions, examples, privacy, limits, defaults, min_accuracy, alpha)
 
-    groupings = [Grouping(column, rows, people) for column in columns]
-    privacy = Privacy(predictions, photos, groupings, people, shared)
-    shown: dict[Table, Estimate] = {}
+    assessor.measure_groups(groupings)
+    assessor.measure_everyone(people, has_groups=bool(groupings))
+    assessor.judge()
+    # An intersection comes last, and is not checked apart from its attributes.
+    all_blockers = [
+        *assessor.attribute_blockers(groupings[: len(groups)]),
+        *assessor.row_blockers(),
+    ]
+    if wrong_order := check_class_order(predictions, examples):
+        all_blockers.insert(0, wrong_order)
+        assessor.put_in_doubt(wrong_order)
+    assessor.withhold_small_groups()
 
-    def table(metric: Metric, grouping: Grouping) -> Table:
-        found, attribute = estimate(metric, grouping), grouping.attribute
-        # Or the other groups' verdicts would tell whether a lone person is better off.
-        found = found.without(few) if (few := too_few(found)).any() else found
-        own = (
-            Limit(metric.name)
-            if attribute == EVERYONE
-            else listed_limit(limits, metric.name, attribute)
-        )
-        minimum = min_accuracy if metric.name == "accuracy" else None
-        true_rates = None
-        if defaults.either_side(metric.name) and not own:
-            if listed_limit(limits, "selection_rate", attribute):
-                own = Limit(metric.name)  # the policy says how this decision is judged
-            true_rates = _true_rates(predictions, photos, grouping, metric.name)
-        errors = None if own else predictions.within_true_classes(metric, photos)
-        adjusted = partial(estimate, errors, grouping) if errors else None
-        limit = own or defaults(metric.name)
-        made = Table(grouping, found, limit, minimum, alpha, photos.scored, true_rates, adjusted)
-        discreet = _discreet(found, metric, grouping, photos) if privacy.small_cells else found
-        shown[made] = discreet.in_whole_people()
-        return made
-
-    by_attribute = [[table(metric, grouping) for metric in measured] for grouping in groupings]
-    for metric in predictions.by_class(photos) if groupings else []:
-        for own, grouping in zip(by_attribute, groupings, strict=True):
-            own.append(table(metric, grouping))
-    everyone = Grouping(Column(EVERYONE, [EVERYONE], np.zeros_like(rows)), rows, people)
-    tables = [each for own in by_attribute for each in own]
-    if not groupings:
-        tables += [table(metric, everyone) for metric in _overall(predictions, photos, measured)]
-    elif min_accuracy is not None:
-        # Groups that are each too small to tell can still be too inaccurate together.
-        tables += [table(metric, everyone) for metric in measured if metric.name == "accuracy"]
-    family = sum(each.tests for each in tables)
-    flag_only = sum(each.tests for each in tables if each.limit.flag_only)
-    judged = [each.rows(family, flag_only) for each in tables]
-    outcomes = [row for own in judged for row in own]
-
-    found = [*class_order.check(predictions, photos)]
-    flagged = {(row.attribute, row.metric) for row in outcomes if row.verdict == "flagged"}
-    if doubted := bool(found):
-        judged = [blockers.in_doubt(own, found[0]) for own in judged]
-    level, rare = alpha / max(family, 1), predictions.rare_classes(photos) if groups else None
-    for own, grouping in zip(by_attribute[: len(groups)], groupings, strict=False):
-        found += checks.lost_people(predictions, photos, grouping)
-        found += checks.rare_classes_together(rare, grouping, defaults.rates)
-        for each in own:
-            name, attribute = each.estimate.metric, grouping.attribute
-            if name == "selection_rate" and (attribute, name) not in flagged:
-                found += checks.threshold(predictions, photos, grouping, each.limit, level)
-            if (
-                name == "mean_error"
-                and tolerance is None
-                and not listed_limit(limits, name, attribute)
-            ):
-                found += checks.signed_error([t.estimate for t in own], attribute, level)
-        means = [(m, t.limit) for m, t in zip(measured, own, strict=False) if isinstance(m, Mean)]
-        found += checks.ungrouped(means, grouping, alpha)
-    if likely := [row for row in outcomes if row.reason == LIKELY]:
-        found.append(blockers.likely_errors(likely))
-    if hidden := [row for row in outcomes if row.reason == HIDDEN]:
-        found.append(blockers.unknowns_could_flag(hidden))
-    outcomes = []
-    withheld = privacy.withheld([(t.estimate, own) for t, own in zip(tables, judged, strict=True)])
-    for each, own_rows, groups_hidden in zip(tables, judged, withheld, strict=True):
-        if groups_hidden.any() or shown[each] is not each.estimate:
-            shown[each] = shown[each].without(groups_hidden)
-            own_rows = each.published(own_rows, shown[each], groups_hidden)
-        outcomes += own_rows
-    favourable, known = predictions.favourable, photos.scored & ~np.isnan(photos.label)
+    favourable, labelled = predictions.favourable, examples.scored & ~np.isnan(examples.label)
     return Assessment(
-        outcomes=outcomes,
-        small_cells=privacy.small_cells,
-        blockers=found,
-        class_order_doubted=doubted,
+        outcomes=assessor.rows,
+        small_cells=privacy.has_small_cells,
+        blockers=all_blockers,
+        class_order_doubted=wrong_order is not None,
         favourable=None if favourable is None else predictions.classes[favourable],
-        summaries=[
-            summarise(predictions, photos, grouping, [shown[each] for each in own], alpha)
-            for own, grouping in zip(by_attribute, groupings, strict=True)
-        ],
+        summaries=[assessor.summarise(grouping) for grouping in groupings],
         threshold=predictions.cutoff,
-        tests=family,
-        skill=predictions.skill(photos.take(known), people[known]),
+        tests=assessor.test_count,
+        skill=predictions.skill(examples.take(labelled), people[labelled]),
     )
-
-
-def _discreet(found: Estimate, metric: Metric, grouping: Grouping, photos: PerExample) -> Estimate:
-    """The estimate without the details that depend on the results of people outside each group."""
-    if not isinstance(metric, Rate):
-        return found
-    if found.extremes or metric.name == "precision":
-        blind = estimate(without_results(metric, grouping, np.isnan(photos.label)), grouping)
-        found = replace(found, extremes=blind.extremes, unlabelled=blind.unlabelled)
-    return found if metric.strata is None else found.rounded()
 
 
 def check_arguments(
@@ -167,8 +93,8 @@ def check_arguments(
     limits: Sequence[Limit],
     min_accuracy: float | None,
     alpha: float,
-) -> list[Column]:
-    """Everything that can be wrong, found without reading the outputs. Returns the groups."""
+) -> list[GroupColumn]:
+    """Raise InputError for any fault that shows without reading the outputs. Return the groups."""
     if np.shape(subjects) != (predictions.count,):
         raise InputError(f"Each of the {predictions.count} photos needs one subject.")
     if not 0 < alpha <= 0.5:
@@ -178,25 +104,200 @@ def check_arguments(
     names = predictions.metric_names()
     if min_accuracy is not None and "accuracy" not in names:
         raise InputError("min_accuracy needs a classifier and true labels.")
-    columns = encode(groups, len(subjects), listed)
+    columns = encode_groups(groups, len(subjects), listed)
     if not names:
         raise InputError("Outcome metrics need true labels, or a favourable outcome to select for.")
-    check(limits, names, [column.attribute for column in columns])
+    check_limits(limits, names, [column.attribute for column in columns])
     return columns
 
 
-def _overall(
-    predictions: Predictions, photos: PerExample, measured: list[Metric]
-) -> Iterator[Metric]:
-    """With no groups: how good the model is, overall and by class."""
-    yield from (metric for metric in measured if metric.name in ("accuracy", "mae", "mean_error"))
-    yield from predictions.recalls(photos)
+def _in_canonical_order(
+    predictions: Predictions, columns: list[GroupColumn], subjects: np.ndarray
+) -> tuple[PerExample, np.ndarray, list[Grouping]]:
+    """Sort the examples by their contents, since rounding depends on the order of a sum.
+
+    Return them, a number for the person in each, and their groups under each attribute.
+    """
+    examples, codes = predictions.per_example(), [column.codes for column in columns]
+    order = np.lexsort([subjects, *codes, examples.top, examples.label, examples.score])
+    _, first, person = np.unique(
+        np.asarray(subjects)[order], return_index=True, return_inverse=True
+    )
+    people = first[person]
+    return examples.take(order), people, [Grouping(column, order, people) for column in columns]
 
 
-def _true_rates(
-    predictions: Predictions, photos: PerExample, grouping: Grouping, metric: str
-) -> np.ndarray | None:
-    if (base_rate := predictions.base_rate(photos)) is None:
-        return None
-    rates = estimate(base_rate, grouping).sample.value
-    return rates if metric == "selection_rate" else 1 - rates
+@dataclass
+class _MetricResult:
+    """One metric under one attribute, on its way into the record."""
+
+    grouping: Grouping
+    table: MetricTable
+    published: GroupEstimates
+    """What the record may show. Verdicts rest on the table's own estimates, which are exact."""
+    rows: list[Outcome]
+
+
+class _Assessor:
+    """Holds one assessment's results while `assess` takes them through its steps, in order."""
+
+    def __init__(
+        self,
+        predictions: Predictions,
+        examples: PerExample,
+        privacy: Privacy,
+        limits: Sequence[Limit],
+        defaults: DefaultLimits,
+        min_accuracy: float | None,
+        alpha: float,
+    ) -> None:
+        self.predictions, self.examples, self.privacy = predictions, examples, privacy
+        self.limits, self.defaults = limits, defaults
+        self.min_accuracy, self.alpha = min_accuracy, alpha
+        self.metrics = predictions.metrics(examples)
+        self.results: list[_MetricResult] = []
+
+    @property
+    def rows(self) -> list[Outcome]:
+        return [row for result in self.results for row in result.rows]
+
+    @property
+    def test_count(self) -> int:
+        return sum(result.table.test_count for result in self.results)
+
+    def measure_groups(self, groupings: list[Grouping]) -> None:
+        """Measure every metric under every attribute."""
+        if not groupings:
+            return
+        by_attribute: list[list[_MetricResult]] = [[] for _ in groupings]
+        # There can be thousands of classes, so each one's metrics are built once and let go.
+        for metric in chain(self.metrics, self.predictions.by_class(self.examples)):
+            for results, grouping in zip(by_attribute, groupings, strict=True):
+                results.append(self._measure(metric, grouping))
+        self.results += chain.from_iterable(by_attribute)
+
+    def measure_everyone(self, people: np.ndarray, has_groups: bool) -> None:
+        """Measure the model overall, if there are no groups or if accuracy has a minimum."""
+        metrics: Iterable[Metric]
+        if not has_groups:
+            overall = [m for m in self.metrics if m.name in ("accuracy", "mae", "mean_error")]
+            metrics = chain(overall, self.predictions.recalls(self.examples))
+        elif self.min_accuracy is not None:
+            # Groups that are each too small to tell can still be too inaccurate together.
+            metrics = [metric for metric in self.metrics if metric.name == "accuracy"]
+        else:
+            return
+        column = GroupColumn(EVERYONE, [EVERYONE], np.zeros_like(people))
+        everyone = Grouping(column, np.arange(len(people)), people)
+        self.results += [self._measure(metric, everyone) for metric in metrics]
+
+    def judge(self) -> None:
+        """Give every group its verdict, with all the tests corrected as one family."""
+        tables, family_size = [result.table for result in self.results], self.test_count
+        flag_only_tests = sum(table.test_count for table in tables if table.limit.flag_only)
+        for result in self.results:
+            result.rows = result.table.rows(family_size, flag_only_tests)
+
+    def attribute_blockers(self, groupings: list[Grouping]) -> Iterator[Blocker]:
+        """Yield whatever stands in the way of a clear under each of these attributes."""
+        if not groupings:
+            return
+        rare = self.predictions.rare_classes(self.examples)
+        for grouping in groupings:
+            tables = [result.table for result in self._results_of(grouping)]
+            yield from checks.check_lost_people(self.predictions, self.examples, grouping)
+            yield from checks.check_rare_classes(rare, grouping, self.defaults.rates)
+            yield from self._missing_setting_blockers(grouping)
+            limits = {table.estimates.metric: table.limit for table in tables}
+            means = [(m, limits[m.name]) for m in self.metrics if isinstance(m, Mean)]
+            yield from checks.check_ungrouped(means, grouping, self.alpha)
+
+    def row_blockers(self) -> Iterator[Blocker]:
+        """Yield blockers for the flag-only rows that are inconclusive."""
+        rows = self.rows
+        if likely := [row for row in rows if row.reason == LIKELY_GAP]:
+            yield blockers.likely_errors(likely)
+        if uncertain := [row for row in rows if row.reason == UNKNOWNS_COULD_HIDE_GAP]:
+            yield blockers.unknowns_could_flag(uncertain)
+
+    def put_in_doubt(self, blocker: Blocker) -> None:
+        """Revise the verdicts in the light of a blocker that undermines them all."""
+        for result in self.results:
+            result.rows = blockers.in_doubt(result.rows, blocker)
+
+    def withhold_small_groups(self) -> None:
+        """Remove every figure that would reveal a few people's results. Verdicts are kept."""
+        tables = [(result.table.estimates, result.rows) for result in self.results]
+        masks = self.privacy.groups_to_withhold(tables)
+        for result, withheld in zip(self.results, masks, strict=True):
+            if withheld.any() or result.published is not result.table.estimates:
+                result.published = result.published.without(withheld)
+                result.rows = redact(result.table, result.rows, result.published, withheld)
+
+    def summarise(self, grouping: Grouping) -> AttributeSummary:
+        published = [result.published for result in self._results_of(grouping)]
+        return summarise(self.predictions, self.examples, grouping, published, self.alpha)
+
+    def _results_of(self, grouping: Grouping) -> list[_MetricResult]:
+        return [result for result in self.results if result.grouping is grouping]
+
+    def _measure(self, metric: Metric, grouping: Grouping) -> _MetricResult:
+        estimates = estimate(metric, grouping)
+        # Left in, a tiny group would move the others' verdicts, and so reveal its own result.
+        if (too_small := too_small_to_show(estimates)).any():
+            estimates = estimates.without(too_small)
+        table = self._table(metric, grouping, estimates)
+        published = estimates
+        if self.privacy.has_small_cells:
+            published = hide_unknowns(estimates, metric, grouping, self.examples)
+        return _MetricResult(grouping, table, published.in_whole_people(), rows=[])
+
+    def _table(self, metric: Metric, grouping: Grouping, estimates: GroupEstimates) -> MetricTable:
+        """Pair the estimates with their limit. True labels can excuse only a default one."""
+        name, attribute = metric.name, grouping.attribute
+        limit = Limit(name) if attribute == EVERYONE else listed_limit(self.limits, name, attribute)
+        base_rates = standardise = None
+        if limit is None and self.defaults.judges_either_side(name):
+            base_rates = self._base_rates(name, grouping)
+            if listed_limit(self.limits, "selection_rate", attribute):
+                limit = Limit(name)  # The policy says how this decision is judged.
+        if limit is None:
+            limit = self.defaults.for_metric(name)
+            if errors := self.predictions.within_true_classes(metric, self.examples):
+                standardise = partial(estimate, errors, grouping)
+        minimum = self.min_accuracy if name == "accuracy" else None
+        return MetricTable(
+            grouping,
+            estimates,
+            limit,
+            minimum,
+            self.alpha,
+            self.examples.scored,
+            base_rates,
+            standardise,
+        )
+
+    def _base_rates(self, metric: str, grouping: Grouping) -> np.ndarray | None:
+        """Return each group's share of true labels for the decision that this metric counts."""
+        if (base_rate := self.predictions.base_rate(self.examples)) is None:
+            return None
+        favourable = estimate(base_rate, grouping).value
+        return favourable if metric == "selection_rate" else 1 - favourable
+
+    def _missing_setting_blockers(self, grouping: Grouping) -> Iterator[Blocker]:
+        """Yield blockers for gaps that a threshold or a tolerance, had one been set, could flag."""
+        results, attribute = self._results_of(grouping), grouping.attribute
+        level = self.alpha / max(self.test_count, 1)
+        for result in results:
+            metric, limit = result.table.estimates.metric, result.table.limit
+            if metric == "selection_rate" and all(row.verdict != "flagged" for row in result.rows):
+                yield from checks.check_other_thresholds(
+                    self.predictions, self.examples, grouping, limit, level
+                )
+            elif (
+                metric == "mean_error"
+                and self.defaults.tolerance is None
+                and not listed_limit(self.limits, metric, attribute)
+            ):
+                estimates = [other.table.estimates for other in results]
+                yield from checks.check_signed_error(estimates, attribute, level)

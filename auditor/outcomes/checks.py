@@ -1,11 +1,11 @@
-"""Whether one attribute's outcomes can clear the model at all, whatever their intervals say."""
+"""Checks that can block a clear for one attribute's outcomes, whatever their intervals say."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from auditor.outcomes.comparison import evidence, wholly_past
-from auditor.outcomes.estimates import Estimate, estimate
+from auditor.outcomes.disparities import any_significant_gap, wholly_past
+from auditor.outcomes.estimates import GroupEstimates, estimate
 from auditor.outcomes.groups import Grouping
 from auditor.outcomes.limits import Limit
 from auditor.policy import blockers
@@ -16,73 +16,80 @@ from auditor.tasks.per_example import PerExample
 from auditor.tasks.predictions import Predictions
 
 
-def lost_people(
-    predictions: Predictions, photos: PerExample, grouping: Grouping
+def check_lost_people(
+    predictions: Predictions, examples: PerExample, grouping: Grouping
 ) -> Iterator[Blocker]:
+    """Block if the groups lost too many people, or a regression has too many blank labels."""
     unbounded = predictions.unbounded_errors and predictions.labels is not None
-    if found := _too_many(~photos.scored, grouping, unbounded):
-        yield blockers.lost_people("outcomes", grouping.attribute, *found)
+    if losses := _blocking_losses(~examples.scored, grouping, unbounded):
+        yield blockers.lost_people("outcomes", grouping.attribute, *losses)
     # A rate is bounded over its blank labels. A regression's errors can be of any size.
-    if unbounded and (found := _too_many(np.isnan(photos.label), grouping, unbounded)):
-        yield blockers.blank_values(grouping.attribute, *found)
+    if unbounded and (losses := _blocking_losses(np.isnan(examples.label), grouping, unbounded)):
+        yield blockers.blank_values(grouping.attribute, *losses)
 
 
-def _too_many(
+def _blocking_losses(
     lost: np.ndarray, grouping: Grouping, unbounded: bool
 ) -> tuple[tuple[str, str], tuple[float, float]] | None:
-    """The groups that lost the most and the least, and their shares, if those block a clear."""
-    members = grouping.per_member(lost) / grouping.per_member(np.ones(len(lost)))
-    shares = grouping.per_group(members) / grouping.per_group(grouping.known)
+    """Return the groups that lost the most and the least, and their shares, if those block."""
+    lost_per_person = grouping.sum_by_person(lost) / grouping.sum_by_person(np.ones(len(lost)))
+    shares = grouping.sum_by_group(lost_per_person) / grouping.sum_by_group(grouping.known)
     if np.isnan(shares).all():
         return None
-    # The last of the lowest, so that groups with equal losses are not named twice.
+    # Take the last of the lowest, so that one group is not named twice when losses are equal.
     most, least = np.nanargmax(shares), len(shares) - 1 - np.nanargmin(shares[::-1])
     if not blockers.too_many_lost(shares[[most, least]].tolist(), unbounded):
         return None
     return (grouping.names[most], grouping.names[least]), (shares[most], shares[least])
 
 
-def ungrouped(
+def check_ungrouped(
     means: Sequence[tuple[Mean, Limit]], grouping: Grouping, alpha: float
 ) -> Iterator[Blocker]:
-    """Blank groups can hide a gap in a mean error, if those people's errors are unlike the rest."""
-    for mean, limit in means if not grouping.known.all() else []:
-        found = estimate(mean, grouping.known_or_not())
-        if any(e.past and e.p <= alpha / 4 for e in evidence(found, limit).values()):
-            yield blockers.ungrouped_people("outcomes", grouping.attribute, int(found.people[1]))
+    """Block if people with a blank group have other errors than the rest, and so may hide a gap."""
+    if grouping.known.all():
+        return
+    for mean, limit in means:
+        estimates = estimate(mean, grouping.known_versus_blank())
+        if any_significant_gap(estimates, limit, alpha / 4):
+            ungrouped = int(estimates.people[1])
+            yield blockers.ungrouped_people("outcomes", grouping.attribute, ungrouped)
             return
 
 
-def rare_classes_together(
+def check_rare_classes(
     rare: Rate | None, grouping: Grouping, limits: RateLimits
 ) -> Iterator[Blocker]:
+    """Block if a gap is likely in the classes that are too rare to test, taken together."""
     if rare and wholly_past(estimate(rare, grouping), limits, likely_tail(grouping.size**2)).any():
         yield blockers.likely_in_rare_classes("outcomes", grouping.attribute)
 
 
-def threshold(
-    predictions: Predictions, photos: PerExample, grouping: Grouping, limit: Limit, level: float
+def check_other_thresholds(
+    predictions: Predictions, examples: PerExample, grouping: Grouping, limit: Limit, level: float
 ) -> Iterator[Blocker]:
-    """Whether the selection rate would flag, at `level`, at a threshold that may be served."""
+    """Block if the threshold was guessed, and the selection rate would flag at another one."""
     if not predictions.threshold_guessed or predictions.favourable is None:
         return
-    for cut in np.percentile(photos.score[photos.scored], blockers.THRESHOLD_PERCENTILES):
-        rate = predictions.selection_rates(photos, photos.score >= cut)[0]
-        for side in [rate, rate.opposite(rate.name)] if predictions.assumed else [rate]:
-            if any(
-                e.past and e.p <= level for e in evidence(estimate(side, grouping), limit).values()
-            ):
-                name = predictions.classes[predictions.favourable]
-                yield blockers.unknown_threshold("outcomes", grouping.attribute, [name])
-                return
+    for threshold in np.percentile(examples.score[examples.scored], blockers.THRESHOLD_PERCENTILES):
+        rate = predictions.selection_rates(examples, examples.score >= threshold)[0]
+        sides = [rate, rate.opposite(rate.name)] if predictions.assumed else [rate]
+        if any(any_significant_gap(estimate(side, grouping), limit, level) for side in sides):
+            name = predictions.classes[predictions.favourable]
+            yield blockers.unknown_threshold("outcomes", grouping.attribute, [name])
+            return
 
 
-def signed_error(estimates: Sequence[Estimate], attribute: str, level: float) -> Iterator[Blocker]:
-    """For a regression with no tolerance: a real gap in signed error, of some size."""
-    size, signed = (
-        next(e for e in estimates if e.metric == name) for name in ("mae", "mean_error")
-    )
-    if size.large.any():
-        limit = Limit("mean_error", max_gap=float(np.mean(size.sample.value[size.large])) / 4)
-        if any(each.past and each.p <= level for each in evidence(signed, limit).values()):
+def check_signed_error(
+    estimates: Sequence[GroupEstimates], attribute: str, level: float
+) -> Iterator[Blocker]:
+    """Block a regression with no tolerance if it has a significant gap in signed error.
+
+    A quarter of the groups' mean absolute error stands in for the tolerance.
+    """
+    by_metric = {entry.metric: entry for entry in estimates}
+    absolute, signed = by_metric["mae"], by_metric["mean_error"]
+    if absolute.testable.any():
+        limit = Limit("mean_error", max_gap=float(np.mean(absolute.value[absolute.testable])) / 4)
+        if any_significant_gap(signed, limit, level):
             yield blockers.unknown_tolerance(attribute)

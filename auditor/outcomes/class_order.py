@@ -1,7 +1,5 @@
 """Detects a model whose classes are listed in the wrong order."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from auditor.policy import blockers
@@ -12,27 +10,33 @@ from auditor.tasks.predictions import Predictions
 MOST_LISTED = 20  # classes, in advice on their order
 
 
-def check(predictions: Predictions, photos: PerExample) -> Iterator[Blocker]:
-    """Whether outputs mostly go to another class's images, and seldom to their own."""
+def check_class_order(predictions: Predictions, examples: PerExample) -> Blocker | None:
+    """Return a blocker if outputs mostly go to another class's examples, and not their own."""
     if not predictions.exclusive:
-        return
-    known = photos.scored & ~np.isnan(photos.label)
-    true, given = photos.label[known].astype(int), predictions.decided(photos)[known]
+        return None
+    known = examples.scored & ~np.isnan(examples.label)
+    labels, decisions = examples.label[known].astype(int), predictions.decided(examples)[known]
     names, size = predictions.classes, len(predictions.classes)
-    labelled, predicted = (np.bincount(each, minlength=size) for each in (true, given))
-    right = np.bincount(true[true == given], minlength=size)
-    pairs, counts = np.unique(true * size + given, return_counts=True)
-    meant, output = np.divmod(pairs, size)
-    most = (2 * counts > labelled[meant]) & (2 * counts > predicted[output])
-    vacant = 2 * right[output] <= labelled[output]
-    moved = (meant != output) & most & (counts >= 3 * right[meant]) & vacant
-    # One class with many photos shows it. So do many classes with a few photos each.
-    several = moved & (counts >= 3)
-    widespread = counts[several].sum() >= max(2 * MIN_TESTED, len(true) / 4)
-    if not (widespread or (moved & (counts >= MIN_TESTED)).any()):
-        return
+    labelled = np.bincount(labels, minlength=size)
+    predicted = np.bincount(decisions, minlength=size)
+    correct = np.bincount(labels[labels == decisions], minlength=size)
+
+    # From here, arrays have an entry for each cell of the confusion matrix that is not empty.
+    cells, counts = np.unique(labels * size + decisions, return_counts=True)
+    label, output = np.divmod(cells, size)
+    majority = (2 * counts > labelled[label]) & (2 * counts > predicted[output])
+    output_misses_own_class = 2 * correct[output] <= labelled[output]
+    swapped = (
+        (label != output) & majority & (counts >= 3 * correct[label]) & output_misses_own_class
+    )
+    # One class with many examples shows it. So do many classes with a few examples each.
+    one_large_class = (swapped & (counts >= MIN_TESTED)).any()
+    widespread = counts[swapped & (counts >= 3)].sum() >= max(2 * MIN_TESTED, len(labels) / 4)
+    if not (one_large_class or widespread):
+        return None
+
     order = np.arange(size)
-    order[output[moved]] = meant[moved]
-    fitting = [names[k] for k in order] if len(set(order)) == size <= MOST_LISTED else None
-    i = np.flatnonzero(moved)[counts[moved].argmax()]
-    yield blockers.class_order(names[output[i]], names[meant[i]], fitting)
+    order[output[swapped]] = label[swapped]
+    suggested = [names[k] for k in order] if len(set(order)) == size <= MOST_LISTED else None
+    clearest = np.flatnonzero(swapped)[counts[swapped].argmax()]
+    return blockers.class_order(names[output[clearest]], names[label[clearest]], suggested)

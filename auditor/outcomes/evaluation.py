@@ -1,6 +1,6 @@
-"""Evaluation images, from their labels and the model's outputs to outcome metrics."""
+"""Reads the evaluation set and the policy, runs the model, and assesses its outcomes."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
@@ -18,11 +18,23 @@ from auditor.progress import Progress
 from auditor.record.outcomes import Assessment
 from auditor.stats.disclosure import SharedSums
 from auditor.tasks.evaluation_set import EvaluationSet
-from auditor.tasks.predictions import Rows
+from auditor.tasks.predictions import Predictions, Rows
 from auditor.text import CROSS, name_key
 
 MOST_UNLISTED = 50  # groups, in a column that the config does not name
-ERRORS = ("fnr", "fpr", "error_rate", "tpr", "recall", "accuracy", "mae", "mean_error")
+ERROR_METRICS = ("fnr", "fpr", "error_rate", "tpr", "recall", "accuracy", "mae", "mean_error")
+
+
+class AssessArguments(TypedDict):
+    """The arguments that `assess` and `check_arguments` share."""
+
+    predictions: Predictions
+    groups: dict[str, np.ndarray]
+    subjects: np.ndarray
+    listed: dict[str, set[str]]
+    limits: list[Limit]
+    min_accuracy: float | None
+    alpha: float
 
 
 class OutcomeEvaluation:
@@ -32,31 +44,14 @@ class OutcomeEvaluation:
         self.evaluation, self.policy = evaluation, policy
         self.data, self.task = evaluation.data, evaluation.task
         if self.data and evaluation.measurable:
-            blank = np.broadcast_to(0.5, (len(self.data.used), len(self.task.classes)))
-            check_arguments(**self._arguments(blank, self.data.used))
+            placeholder = np.broadcast_to(0.5, (len(self.data.used), len(self.task.classes)))
+            check_arguments(**self._arguments(placeholder, self.data.used))
         if not evaluation.attributes and (
             policy.limits or (policy.min_accuracy and not evaluation.labels)
         ):
             raise InputError(
                 "The policy's limits need evaluation images with groups, and min_accuracy needs "
                 "labels. Set path, groups and label under [data]."
-            )
-
-    def _check_guess(self, found: Assessment) -> None:
-        """A yes that nothing ties to a class was read as the second. The outputs may deny that."""
-        texts, reader = [*self.evaluation.labels], self.evaluation.reader
-        guessed = (
-            self.task.two_sided and reader.are_answers(texts) and reader.stated_yes_class is None
-        )
-        if guessed and found.class_order_doubted and reader.yes_class(texts) is not None:
-            meant = ", ".join(
-                f'"{t}" = "{self.task.classes[1 - int(k)]}"'
-                for t, k in self.evaluation.labels.items()
-            )
-            raise InputError(
-                f'A yes in the column "{reader.column}" was read as "{self.task.classes[1]}", but '
-                "the model's outputs fit the other class far better. If that is what it means, set "
-                f"labels = {{ {meant} }} under [data]. If not, set them the other way."
             )
 
     def assess(
@@ -72,72 +67,104 @@ class OutcomeEvaluation:
         values = runner.outputs(examples_of(self.data.used), progress)
         rows = pd.concat([self.data.used, self.data.lost])
         arguments = self._arguments(values, rows)
-        arguments |= {"rates": rates, "tolerance": self.policy.tolerance}
-        found = assess(**arguments, shared=shared)
-        self._check_guess(found)
-        if unlisted := self._with_gaps(arguments, rows) if self.evaluation.labels else []:
-            blocked = [*found.blockers, blockers.unlisted_groups(unlisted)]
-            return found.model_copy(update={"blockers": blocked})
-        return found
+        assessment = assess(
+            **arguments, rates=rates, tolerance=self.policy.tolerance, shared=shared
+        )
+        if assessment.class_order_doubted:
+            self._refuse_guessed_labels()
+        if self.evaluation.labels and (unlisted := self._unlisted_gaps(arguments, rates, rows)):
+            all_blockers = [*assessment.blockers, blockers.unlisted_groups(unlisted)]
+            return assessment.model_copy(update={"blockers": all_blockers})
+        return assessment
 
-    def _with_gaps(self, arguments: dict[str, Any], rows: pd.DataFrame) -> list[str]:
-        """The table's protected columns by which the errors would flag, had they been listed."""
+    def _refuse_guessed_labels(self) -> None:
+        """Raise InputError if a label of "yes" was only guessed to mean the second class.
+
+        Call this where the model's outputs fit the classes better in another order.
+        """
+        labels, reader, classes = self.evaluation.labels, self.evaluation.reader, self.task.classes
+        texts = list(labels)
+        guessed = (
+            self.task.two_sided and reader.are_answers(texts) and reader.stated_yes_class is None
+        )
+        if guessed and reader.yes_class(texts) is not None:
+            swapped = ", ".join(f'"{text}" = "{classes[1 - int(k)]}"' for text, k in labels.items())
+            raise InputError(
+                f'A yes in the column "{reader.column}" was read as "{classes[1]}", but '
+                "the model's outputs fit the other class far better. If that is what it means, set "
+                f"labels = {{ {swapped} }} under [data]. If not, set them the other way."
+            )
+
+    def _unlisted_gaps(
+        self, arguments: AssessArguments, rates: RateLimits, rows: pd.DataFrame
+    ) -> list[str]:
+        """Return the table's protected columns by which errors would flag, had they been listed."""
         assert self.data
-        table, found = self.data.table, []
-        listed = {*map(name_key, self.evaluation.attributes)}
-        columns = [name for name in protected_columns(table) if name_key(name) not in listed]
-        for name in columns:
+        table, flagged = self.data.table, []
+        listed = {name_key(name) for name in self.evaluation.attributes}
+        unlisted = [name for name in protected_columns(table) if name_key(name) not in listed]
+        for name in unlisted:
             groups = banded(table.labels(name))[rows.index]
-            if 2 <= len({*groups} - {""}) <= MOST_UNLISTED:
-                own: dict[str, Any] = {"groups": {name: groups.to_numpy()}, "min_accuracy": None}
-                own["alpha"] = self.policy.alpha / len(columns)
-                own["limits"] = [each for each in arguments["limits"] if not each.attribute]
-                judged = assess(**arguments | own).outcomes
-                if any(row.verdict == "flagged" and row.metric in ERRORS for row in judged):
-                    found.append(name)
-        return found
+            if not 2 <= len(set(groups) - {""}) <= MOST_UNLISTED:
+                continue
+            assessment = assess(
+                arguments["predictions"],
+                {name: groups.to_numpy()},
+                arguments["subjects"],
+                limits=[limit for limit in arguments["limits"] if not limit.attribute],
+                alpha=self.policy.alpha / len(unlisted),
+                rates=rates,
+                tolerance=self.policy.tolerance,
+            )
+            if any(
+                row.verdict == "flagged" and row.metric in ERROR_METRICS
+                for row in assessment.outcomes
+            ):
+                flagged.append(name)
+        return flagged
 
-    def _arguments(self, values: Rows, rows: pd.DataFrame) -> dict[str, Any]:
+    def _arguments(self, values: Rows, rows: pd.DataFrame) -> AssessArguments:
+        """Gather what an assessment needs. `values` has predictions for the rows not excluded."""
         assert self.data
-        policy, task, table = self.policy, self.task, self.data.table
+        columns = {name: self.data.table.labels(name) for name in self.evaluation.attributes}
+        person_keys = rows.subject.where(rows.subject != "", rows.file)
+        return AssessArguments(
+            predictions=self._predictions(values, rows),
+            groups={name: column[rows.index].to_numpy() for name, column in columns.items()},
+            subjects=pd.factorize(person_keys, sort=True)[0],
+            listed={name: set(column) for name, column in columns.items()},
+            limits=self._limits(),
+            min_accuracy=self.policy.min_accuracy,
+            alpha=self.policy.alpha,
+        )
+
+    def _predictions(self, values: Rows, rows: pd.DataFrame) -> Predictions:
+        """Pair the model's predictions with the rows' true labels."""
+        evaluation, task = self.evaluation, self.task
         unknown = task.predictions_type.unknown_label
-        labels = np.array([self.evaluation.labels.get(text, unknown) for text in rows.label], float)
+        labels = np.array([evaluation.labels.get(text, unknown) for text in rows.label], float)
         codes, texts = pd.factorize(rows.label)
         tags = {
-            k: np.array([k in self.evaluation.tags.get(text, ()) for text in texts])[codes]
-            for k in sorted(set().union(*self.evaluation.tags.values()))
+            k: np.array([k in evaluation.tags.get(text, ()) for text in texts])[codes]
+            for k in sorted(set().union(*evaluation.tags.values()))
         }
-        predictions = task.predictions_type(
+        return task.predictions_type(
             task.classes,
             values,
-            labels if self.evaluation.labels else None,
-            self.evaluation.favourable,
-            policy.threshold,
-            assumed=policy.favourable is None and not task.continuous,
+            labels if evaluation.labels else None,
+            evaluation.favourable,
+            self.policy.threshold,
+            assumed=self.policy.favourable is None and not task.continuous,
             tags=tags,
             scored=(rows.excluded == "").to_numpy(),
         )
-        groups = {
-            name: table.labels(name)[rows.index].to_numpy() for name in self.evaluation.attributes
-        }
-        spelling = {name_key(name): name for name in [*groups, CROSS.join(groups)]}
-        limits = [
-            Limit(
-                v.metric,
-                v.attribute and spelling.get(name_key(v.attribute), v.attribute),
-                v.min_ratio,
-                v.max_gap,
-            )
-            for v in policy.limits
-        ]
-        return {
-            "predictions": predictions,
-            "groups": groups,
-            "subjects": pd.factorize(rows.subject.where(rows.subject != "", rows.file), sort=True)[
-                0
-            ],
-            "listed": {name: set(table.labels(name)) for name in self.evaluation.attributes},
-            "limits": limits,
-            "min_accuracy": policy.min_accuracy,
-            "alpha": policy.alpha,
-        }
+
+    def _limits(self) -> list[Limit]:
+        """Return the policy's limits, with each attribute spelled as it is in `data.groups`."""
+        attributes = self.evaluation.attributes
+        spelling = {name_key(name): name for name in [*attributes, CROSS.join(attributes)]}
+        limits = []
+        for limit in self.policy.limits:
+            attribute = limit.attribute and spelling.get(name_key(limit.attribute), limit.attribute)
+            limits.append(Limit(limit.metric, attribute, limit.min_ratio, limit.max_gap))
+        return limits

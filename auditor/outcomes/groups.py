@@ -1,4 +1,4 @@
-"""Who is in which group."""
+"""Assigns examples to groups, and sums values over people and over groups."""
 
 import itertools
 import math
@@ -14,43 +14,45 @@ MAX_GROUPS = 500
 
 
 @dataclass(frozen=True)
-class Column:
+class GroupColumn:
+    """The group of every example under one attribute."""
+
     attribute: str
     names: list[str]
     codes: np.ndarray
-    """Each photo's index into `names`. One past the end means unknown."""
+    """Each example's index into `names`. One past the end means unknown."""
 
 
-def encode(
-    groups: Mapping[str, np.ndarray], photos: int, listed: Mapping[str, Collection[str]]
-) -> list[Column]:
-    """A column for each attribute, then one for their intersection."""
+def encode_groups(
+    groups: Mapping[str, np.ndarray], count: int, listed: Mapping[str, Collection[str]]
+) -> list[GroupColumn]:
+    """Return a column of `count` examples for each attribute, then one for their intersection."""
     columns = [
-        _column(name, values, photos, listed.get(name, ())) for name, values in groups.items()
+        _encode(name, values, count, listed.get(name, ())) for name, values in groups.items()
     ]
-    return [*columns, _cross(columns)] if len(columns) > 1 else columns
+    return [*columns, _intersection(columns)] if len(columns) > 1 else columns
 
 
-def _column(attribute: str, values: np.ndarray, photos: int, listed: Collection[str]) -> Column:
+def _encode(attribute: str, values: np.ndarray, count: int, listed: Collection[str]) -> GroupColumn:
     cells = np.asarray(values, dtype=object)
-    if cells.shape != (photos,) or not all(isinstance(cell, str) for cell in cells):
-        raise InputError(f'"{attribute}" needs a group name, or "", for each of {photos} photos.')
+    if cells.shape != (count,) or not all(isinstance(cell, str) for cell in cells):
+        raise InputError(f'"{attribute}" needs a group name, or "", for each of {count} photos.')
     names = sorted(map(str, {*cells, *listed} - {""}))
     if not names:
         raise InputError(f'"{attribute}" is blank for every photo, so it has no groups to compare.')
     _check_size(attribute, len(names), "Merge some, or put numbers into bands.")
     index = {name: code for code, name in enumerate([*names, ""])}
-    return Column(attribute, names, np.array([index[cell] for cell in cells]))
+    return GroupColumn(attribute, names, np.array([index[cell] for cell in cells]))
 
 
-def _cross(columns: list[Column]) -> Column:
+def _intersection(columns: list[GroupColumn]) -> GroupColumn:
     attribute = CROSS.join(column.attribute for column in columns)
     shape = [len(column.names) for column in columns]
     _check_size(attribute, math.prod(shape), "Merge some, or audit fewer attributes at once.")
     names = [CROSS.join(cell) for cell in itertools.product(*(c.names for c in columns))]
     codes = np.ravel_multi_index([column.codes for column in columns], shape, mode="clip")
     unknown = np.any([column.codes == len(column.names) for column in columns], axis=0)
-    return Column(attribute, names, np.where(unknown, len(names), codes))
+    return GroupColumn(attribute, names, np.where(unknown, len(names), codes))
 
 
 def _check_size(attribute: str, size: int, advice: str) -> None:
@@ -59,38 +61,61 @@ def _check_size(attribute: str, size: int, advice: str) -> None:
 
 
 class Grouping:
-    """Sums from photos to members and from members to groups.
+    """Sums values from examples to people, and from people to the groups of one attribute.
 
-    A member is one person within one group, and is the unit of every interval and test.
+    Every interval and test counts people. A per-person array has an entry for each person *in each
+    of their groups*, so someone with examples in two groups has two entries.
+
+    `indices` picks the examples from `column`, and `people` numbers the person in each of those.
     """
 
-    def __init__(self, column: Column, rows: np.ndarray, people: np.ndarray) -> None:
-        self.attribute, self.names, self.codes = column.attribute, column.names, column.codes[rows]
-        self.size, self._people = len(self.names), people
+    def __init__(self, column: GroupColumn, indices: np.ndarray, people: np.ndarray) -> None:
+        self.attribute, self.names = column.attribute, column.names
+        self.codes, self.size, self._people = column.codes[indices], len(self.names), people
         self.population = int(people.max(initial=0)) + 1
-        keys, self.member = np.unique(self.codes * self.population + people, return_inverse=True)
-        self.group, self.person = np.divmod(keys, self.population)  # (members,)
+        keys, entries = np.unique(self.codes * self.population + people, return_inverse=True)
+        self.entry_of_example = entries
+        """Each example's position in a per-person array."""
+        self.group, self.person = np.divmod(keys, self.population)  # both are per-person arrays
         self.known = self.group < self.size
         self.overlaps = bool((np.bincount(self.person[self.known]) > 1).any())
+        """Whether anyone is in more than one group."""
 
-    def among(self, rows: np.ndarray) -> "Grouping":
-        people = np.unique(self._people[rows], return_inverse=True)[1]
-        return Grouping(Column(self.attribute, self.names, self.codes), rows, people)
+    def subset(self, indices: np.ndarray) -> "Grouping":
+        """Return the same groups, with only these examples in them."""
+        people = np.unique(self._people[indices], return_inverse=True)[1]
+        return Grouping(GroupColumn(self.attribute, self.names, self.codes), indices, people)
 
-    def known_or_not(self) -> "Grouping":
-        """Two groups: the photos whose group is known, and the others."""
-        column = Column(self.attribute, ["known", "blank"], 1 * (self.codes == self.size))
+    def known_versus_blank(self) -> "Grouping":
+        """Regroup the examples into those whose group is known, and those whose group is blank."""
+        blank = (self.codes == self.size).astype(int)
+        column = GroupColumn(self.attribute, ["known", "blank"], blank)
         return Grouping(column, np.arange(len(self.codes)), self._people)
 
-    def per_member(self, photos: np.ndarray) -> np.ndarray:
-        return np.bincount(self.member, photos, len(self.group))
+    def sum_by_person(self, per_example: np.ndarray) -> np.ndarray:
+        return np.bincount(self.entry_of_example, per_example, len(self.group))
 
-    def per_group(self, members: np.ndarray) -> np.ndarray:
-        return np.bincount(self.group, members, self.size + 1)[:-1]
+    def sum_by_group(self, per_person: np.ndarray) -> np.ndarray:
+        return np.bincount(self.group, per_person, self.size + 1)[:-1]
 
-    def photos(self, mask: np.ndarray) -> np.ndarray:
+    def count_examples(self, mask: np.ndarray) -> np.ndarray:
+        """Count each group's examples that are in the mask."""
         return np.bincount(self.codes[mask], minlength=self.size + 1)[:-1]
 
-    def spread(self, groups: np.ndarray) -> np.ndarray:
-        """Each member's entry of a per-group array, or 0 where the group is unknown."""
-        return np.append(groups, 0)[self.group]
+    def count_people(self, mask: np.ndarray) -> np.ndarray:
+        """Count each group's people who have an example in the mask."""
+        return self.sum_by_group(self.sum_by_person(mask) > 0)
+
+    def mean_of_people(
+        self, totals: np.ndarray, counts: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return each group's mean of its people's own means, and its number of people.
+
+        `totals` and `counts` are each person's sum of values and number of examples.
+        """
+        people = self.sum_by_group(counts > 0)
+        return self.sum_by_group(totals / np.maximum(counts, 1)) / people, people
+
+    def to_people(self, per_group: np.ndarray) -> np.ndarray:
+        """Give each person their group's value, or 0 where the group is unknown."""
+        return np.append(per_group, 0)[self.group]

@@ -1,6 +1,8 @@
-"""Which outcome rows are withheld, so that the rest show no few people's results.
+"""Decides which outcome rows to withhold, so that the rest reveal no few people's results.
 
-A reader is assumed to know everyone's groups and true labels, and to be able to subtract.
+A reader is assumed to know everyone's groups and true labels, and to be able to subtract. People
+who share all their groups form a *cell*. Each published number is a sum over cells, and
+`Disclosure` tracks which totals follow from those sums.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -8,186 +10,234 @@ from dataclasses import replace
 
 import numpy as np
 
-from auditor.outcomes.estimates import Estimate
+from auditor.outcomes.estimates import GroupEstimates, estimate
 from auditor.outcomes.groups import Grouping
 from auditor.record.base import MIN_SHOWN
 from auditor.record.outcomes import Outcome
 from auditor.stats.disclosure import Disclosure, SharedSums, Terms
-from auditor.tasks.metrics import Rate
+from auditor.tasks.metrics import Metric, Rate
 from auditor.tasks.per_example import PerExample
 from auditor.tasks.predictions import Predictions
 from auditor.text import CROSS
 
-# A photo's true label, as one class sees it.
-OWN, OTHER, UNLABELLED = SIDES = range(3)
+# An example's true label, relative to one class.
+OF_CLASS, OTHER, UNLABELLED = SIDES = range(3)
 SIDES_COUNTED: dict[str, Sequence[int]] = {
     **dict.fromkeys(("selection_rate", "decision_rate", "withheld_rate"), SIDES),
-    **dict.fromkeys(("tpr", "recall", "fnr"), (OWN,)),
+    **dict.fromkeys(("tpr", "recall", "fnr"), (OF_CLASS,)),
     "fpr": (OTHER,),
 }
-# What is summed over people: whether they get a class, named by its index, or one of these.
-SCORE, ABSOLUTE_ERROR, ALL_RIGHT = -1, -2, -3
+# The quantity that is summed over people is either a class's index, for whether they get that
+# class, or one of these. These have no class, so every labelled example is on the OTHER side.
+SCORE, ABSOLUTE_ERROR, WHOLLY_RIGHT = -1, -2, -3
 
 
 class Privacy:
+    """Tracks what one assessment's rows would reveal together.
+
+    `people` numbers the person in each example. `shared` has the sums over the same examples that
+    the concept tests publish.
+    """
+
     def __init__(
         self,
         predictions: Predictions,
-        photos: PerExample,
+        examples: PerExample,
         groupings: Sequence[Grouping],
         people: np.ndarray,
         shared: SharedSums | None = None,
     ) -> None:
-        self._predictions, self._photos, self._people = predictions, photos, people
-        self._shared, self._sums = shared, Disclosure(MIN_SHOWN)
-        extra = shared.cells[photos.index] if shared else np.zeros_like(people)
-        keys = np.stack([extra, *(grouping.codes for grouping in groupings)], 1)
-        cells, self._cell = np.unique(keys, axis=0, return_inverse=True)
-        self._shared_cell = cells[:, 0]
-        self._group = {g.attribute: cells[:, i + 1] for i, g in enumerate(groupings)}
-        self._index = {name: k for k, name in enumerate(predictions.classes)}
-        self._labelled = predictions.labelled_classes(photos)
-        self._known: set[int] = set()
-        if self._labelled and not predictions.exclusive:
-            kinds = [self._sides(k) for k in self._labelled]
-        elif self._labelled:
-            kinds = [np.nan_to_num(photos.label, nan=-1).astype(int) + 1]
-        else:
-            kinds = [self._sides(SCORE)]
-        self.small_cells = any((self._sizes(kind)[1] < MIN_SHOWN).any() for kind in kinds)
+        self._predictions, self._examples, self._people = predictions, examples, people
+        self._shared, self._disclosure = shared, Disclosure(MIN_SHOWN)
+        shared_cells = shared.cells[examples.index] if shared else np.zeros_like(people)
+        keys = np.stack([shared_cells, *(grouping.codes for grouping in groupings)], 1)
+        cells, self._cell_of_example = np.unique(keys, axis=0, return_inverse=True)
+        self._all_cells = range(len(cells))
+        self._shared_cell_of_cell = cells[:, 0]
+        self._group_of_cell = {g.attribute: cells[:, i + 1] for i, g in enumerate(groupings)}
+        self._class_index = {name: k for k, name in enumerate(predictions.classes)}
+        self._labelled_classes = predictions.labelled_classes(examples)
+        self._many_exclusive_classes = predictions.exclusive and not predictions.two_sided
+        self._added_quantities: set[int] = set()
+        self.has_small_cells = self._find_small_cells()
 
-    def withheld(self, tables: Sequence[tuple[Estimate, list[Outcome]]]) -> list[np.ndarray]:
-        """For each table, its groups that are too small, and those that would give them away."""
-        hidden = [too_few(estimate) for estimate, _ in tables]
-        if not self.small_cells:
-            return hidden
-        if self._predictions.exclusive and not self._predictions.two_sided:
-            self._one_class_each(
-                {self._index.get(e.target or "") for e, _ in tables if e.metric == "fpr"}
-            )
+    def _find_small_cells(self) -> bool:
+        """Return whether too few people in some cell share a true label."""
+        if not self._labelled_classes:
+            splits = [self._sides(SCORE)]
+        elif self._predictions.exclusive:
+            splits = [np.nan_to_num(self._examples.label, nan=-1).astype(int) + 1]
+        else:
+            splits = [self._sides(k) for k in self._labelled_classes]
+        sizes = (self._count_people(parts, parts.max() + 1)[1] for parts in splits)
+        return any((people < MIN_SHOWN).any() for people in sizes)
+
+    def groups_to_withhold(
+        self, tables: Sequence[tuple[GroupEstimates, list[Outcome]]]
+    ) -> list[np.ndarray]:
+        """Mark, in each table, the groups that are too small and those that would reveal them."""
+        withheld = [too_small_to_show(estimates) for estimates, _ in tables]
+        if not self.has_small_cells:
+            return withheld
+        if self._many_exclusive_classes:
+            with_fpr = {estimates.target for estimates, _ in tables if estimates.metric == "fpr"}
+            if len(with_fpr) == len(self._predictions.classes):
+                self._assume_one_class_each()
         candidates = []
-        for t, (estimate, rows) in enumerate(tables):
-            needed = {
-                name
-                for row in rows
-                if row.verdict == "flagged"
-                for name in (row.group, row.versus, row.best_group)
+        for t, (estimates, rows) in enumerate(tables):
+            flagged = [row for row in rows if row.verdict == "flagged"]
+            in_a_flag = {
+                name for row in flagged for name in (row.group, row.versus, row.best_group)
             }
             # That nobody was selected, and so that there is no precision, is a result too.
-            for g in np.flatnonzero(
-                (estimate.people > 0) | (estimate.metric == "precision")
-            ).tolist():
-                if not hidden[t][g]:
-                    candidates.append((_priority(rows[g], rows[g].group in needed), t, g))
-                elif 2 < estimate.people[g] < MIN_SHOWN and estimate.metric != "precision":
+            is_precision = estimates.metric == "precision"
+            for g in np.flatnonzero((estimates.people > 0) | is_precision).tolist():
+                if not withheld[t][g]:
+                    candidates.append((_priority(rows[g], rows[g].group in in_a_flag), t, g))
+                elif 2 < estimates.people[g] < MIN_SHOWN and not is_precision:
                     # Fewer people are in one cell or two, which are protected as they are.
-                    for i, terms in enumerate(self._sums_of(rows[g], g)):
-                        if len(terms) > 2:
-                            self._sums.protect(("row", t, g, i), terms)
+                    self._protect_row(rows[g], t, g)
         for _, t, g in sorted(candidates):
-            hidden[t][g] = not all(map(self._sums.publish, self._sums_of(tables[t][1][g], g)))
-        return hidden
+            _, rows = tables[t]
+            withheld[t][g] = not all(map(self._disclosure.publish, self._sums_in(rows[g], g)))
+        return withheld
 
-    def _sums_of(self, row: Outcome, g: int) -> Iterator[Terms]:
-        """The sums that a row's numbers tell."""
-        predictions, favourable = self._predictions, self._predictions.favourable
-        groups = self._group.get(row.attribute)
-        cells = (
-            range(len(self._shared_cell))
-            if groups is None
-            else np.flatnonzero(groups == g).tolist()
-        )
-        k = self._index[row.target] if row.target else favourable
+    def _protect_row(self, row: Outcome, t: int, g: int) -> None:
+        """Keep the sums of a withheld row, group `g` of table `t`, from following from others."""
+        for i, terms in enumerate(self._sums_in(row, g)):
+            if len(terms) > 2:
+                self._disclosure.protect(("row", t, g, i), terms)
+
+    def _sums_in(self, row: Outcome, g: int) -> Iterator[Terms]:
+        """Yield the sums that the numbers in group `g`'s row reveal."""
+        favourable = self._predictions.favourable
+        groups = self._group_of_cell.get(row.attribute)
+        cells = self._all_cells if groups is None else np.flatnonzero(groups == g).tolist()
+        target = self._class_index[row.target] if row.target else favourable
         if row.metric in SIDES_COUNTED:
-            assert k is not None
-            yield self._terms(k, cells, SIDES_COUNTED[row.metric])
+            assert target is not None
+            yield self._terms(target, cells, SIDES_COUNTED[row.metric])
         elif row.metric == "precision":
-            assert k is not None
-            yield from (self._terms(k, cells, [side]) for side in (OWN, OTHER))
+            assert target is not None
+            yield from (self._terms(target, cells, [side]) for side in (OF_CLASS, OTHER))
         elif row.metric in ("mae", "mean_error", "calibration"):
             yield self._terms(ABSOLUTE_ERROR if row.metric == "mae" else SCORE, cells, [OTHER])
-        elif row.metric == "auc":
-            return
-        elif predictions.exclusive and not predictions.two_sided:
-            yield {c: 1 for k in self._labelled for c in self._terms(k, cells, [OWN])}
-        elif favourable is None:
-            yield self._terms(ALL_RIGHT, cells, [OTHER])
-        else:
-            wrong = self._terms(favourable, cells, [OTHER])
-            yield {**self._terms(favourable, cells, [OWN]), **dict.fromkeys(wrong, -1)}
+        elif row.metric != "auc":  # which is not a sum
+            yield self._correct_decisions(cells)
 
-    def _terms(self, k: int, cells: Sequence[int], sides: Sequence[int]) -> dict[Hashable, int]:
-        if self._predictions.two_sided and k == 0:  # each class's counts follow from the other's
-            k, sides = 1, [{OWN: OTHER, OTHER: OWN}.get(side, side) for side in sides]
-        if k not in self._known:
-            self._known.add(k)
-            self._add_cells(k)
-        keys = ((k, cell, side) for cell in cells for side in sides)
-        return {key: 1 for key in keys if key in self._sums}
+    def _correct_decisions(self, cells: Sequence[int]) -> Terms:
+        """Return the sum that an accuracy or an error rate reveals."""
+        favourable = self._predictions.favourable
+        if self._many_exclusive_classes:
+            by_class = (self._terms(k, cells, [OF_CLASS]) for k in self._labelled_classes)
+            return {key: 1 for terms in by_class for key in terms}
+        if favourable is None:
+            return self._terms(WHOLLY_RIGHT, cells, [OTHER])
+        false_positives = self._terms(favourable, cells, [OTHER])
+        return self._terms(favourable, cells, [OF_CLASS]) | dict.fromkeys(false_positives, -1)
 
-    def _add_cells(self, k: int) -> None:
-        for key, people in zip(
-            *(each.tolist() for each in self._sizes(self._sides(k), len(SIDES))), strict=True
-        ):
-            self._sums.add((k, *divmod(key, len(SIDES))), people)
+    def _terms(
+        self, quantity: int, cells: Sequence[int], sides: Sequence[int]
+    ) -> dict[Hashable, int]:
+        """Return the sum of a quantity over these sides of these cells."""
+        if self._predictions.two_sided and quantity == 0:
+            # Each of two classes' counts follow from the other's.
+            quantity = 1
+            sides = [{OF_CLASS: OTHER, OTHER: OF_CLASS}.get(side, side) for side in sides]
+        if quantity not in self._added_quantities:
+            self._added_quantities.add(quantity)
+            self._add_unknowns(quantity)
+            self._assume_shared_sums(quantity)
+        keys = ((quantity, cell, side) for cell in cells for side in sides)
+        return {key: 1 for key in keys if key in self._disclosure}
+
+    def _add_unknowns(self, quantity: int) -> None:
+        """Add the quantity's total on each side of each cell as an unknown."""
+        keys, sizes = self._count_people(self._sides(quantity), len(SIDES))
+        for key, people in zip(keys.tolist(), sizes.tolist(), strict=True):
+            cell, side = divmod(key, len(SIDES))
+            self._disclosure.add((quantity, cell, side), people)
+
+    def _assume_shared_sums(self, quantity: int) -> None:
+        """Take as known the totals of this quantity that the concept tests publish."""
         predictions = self._predictions
-        own = predictions.favourable if k == SCORE else k if k >= 0 else None
-        if self._shared and own is not None:
-            names = predictions.classes if predictions.two_sided else [predictions.classes[own]]
-            for holds in (each for name in names for each in self._shared.of_class(name)):
-                self._sums.assume(
-                    self._terms(k, np.flatnonzero(holds[self._shared_cell]).tolist(), SIDES)
-                )
+        k = predictions.favourable if quantity == SCORE else quantity
+        if not self._shared or k is None or k < 0:
+            return
+        for name in predictions.classes if predictions.two_sided else [predictions.classes[k]]:
+            for in_set in self._shared.of_class(name):
+                cells = np.flatnonzero(in_set[self._shared_cell_of_cell]).tolist()
+                self._disclosure.assume(self._terms(quantity, cells, SIDES))
 
-    def _one_class_each(self, with_fpr: set[int | None]) -> None:
-        """Where every class's false positives are shown, their total is the number of errors."""
+    def _assume_one_class_each(self) -> None:
+        """Take as known that everyone gets exactly one class.
+
+        This matters where every class's false positives are shown, since their total is then the
+        number of errors.
+        """
         classes = range(len(self._predictions.classes))
-        if len(with_fpr) == len(classes):
-            for cell in range(len(self._shared_cell)):
-                self._sums.assume(
-                    {c: 1 for k in classes for c in self._terms(k, [cell], [OWN, OTHER])}
-                )
+        for cell in self._all_cells:
+            by_class = (self._terms(k, [cell], [OF_CLASS, OTHER]) for k in classes)
+            self._disclosure.assume({key: 1 for terms in by_class for key in terms})
 
-    def _sides(self, k: int) -> np.ndarray:
-        sides = np.where(np.isnan(self._photos.label), UNLABELLED, OTHER)
-        if k >= 0 and self._labelled:
-            sides[self._predictions.is_of_class(self._photos, k) & (sides == OTHER)] = OWN
+    def _sides(self, quantity: int) -> np.ndarray:
+        """Return each example's side: OF_CLASS, OTHER or UNLABELLED."""
+        sides = np.where(np.isnan(self._examples.label), UNLABELLED, OTHER)
+        if quantity >= 0 and self._labelled_classes:
+            of_class = self._predictions.is_of_class(self._examples, quantity)
+            sides[of_class & (sides == OTHER)] = OF_CLASS
         return sides
 
-    def _sizes(self, kind: np.ndarray, kinds: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Each mix of a cell and a kind that has a scored photo, and its number of people."""
+    def _count_people(self, parts: np.ndarray, part_count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Split each cell by the examples' `parts`, and count the people with a scored example.
+
+        Return the key `cell * part_count + part` of each piece that is not empty, and its count.
+        """
         population = len(self._people)
-        keys = (self._cell * (kinds or kind.max() + 1) + kind) * population + self._people
-        return np.unique(np.unique(keys[self._photos.scored]) // population, return_counts=True)
+        keys = (self._cell_of_example * part_count + parts) * population + self._people
+        return np.unique(np.unique(keys[self._examples.scored]) // population, return_counts=True)
 
 
-def too_few(estimate: Estimate) -> np.ndarray:
+def too_small_to_show(estimates: GroupEstimates) -> np.ndarray:
+    """Mark the groups whose own value would reveal a few people's results."""
     # An AUC with few people on one side gives their ranks.
-    people = estimate.sample.units if estimate.metric == "auc" else estimate.people
-    return ((people > 0) & (people < MIN_SHOWN)) | estimate.withheld
+    people = estimates.sample.size if estimates.metric == "auc" else estimates.people
+    return ((people > 0) & (people < MIN_SHOWN)) | estimates.withheld
 
 
-def _priority(row: Outcome, needed: bool) -> tuple[bool | int, ...]:
-    """Rows are published in this order, so the last ones are those that are withheld."""
-    best = row.best_group == row.group
-    main = row.metric in ("selection_rate", "mae", "mean_error")
+def _priority(row: Outcome, in_a_flag: bool) -> tuple[bool | int, ...]:
+    """Return a sort key. Rows are published in this order, so the last ones are withheld."""
+    is_best = row.best_group == row.group
+    is_main_metric = row.metric in ("selection_rate", "mae", "mean_error")
     return (
-        not needed,
+        not in_a_flag,
         CROSS in row.attribute,
-        not main,
+        not is_main_metric,
         row.min_ratio is None,
-        not best,
+        not is_best,
         -row.subjects,
     )
 
 
-def without_results(rate: Rate, grouping: Grouping, unlabelled: np.ndarray) -> Rate:
-    """With photos of unknown group or label taken as lost, so that bounds tell nothing of them."""
+def hide_unknowns(
+    estimates: GroupEstimates, metric: Metric, grouping: Grouping, examples: PerExample
+) -> GroupEstimates:
+    """Remove the details of an estimate that depend on the results of people outside each group."""
+    if not isinstance(metric, Rate):
+        return estimates
+    if estimates.extremes or metric.name == "precision":
+        blind = estimate(_unknowns_as_lost(metric, grouping, np.isnan(examples.label)), grouping)
+        estimates = replace(estimates, extremes=blind.extremes, unlabelled=blind.unlabelled)
+    return estimates if metric.strata is None else estimates.rounded()
+
+
+def _unknowns_as_lost(rate: Rate, grouping: Grouping, unlabelled: np.ndarray) -> Rate:
+    """Treat examples of unknown group or label as lost, so that bounds reveal nothing of them."""
     codes = grouping.codes if rate.rows is None else grouping.codes[rate.rows]
     unsure, ungrouped = rate.maybe_hit | rate.maybe_miss, codes == grouping.size
-    blind = unsure | (ungrouped & (rate.hit | rate.miss))
-    if rate.name == "precision":  # which photos it counts is itself a result
-        blind |= ungrouped | unlabelled
+    lost = unsure | (ungrouped & (rate.hit | rate.miss))
+    if rate.name == "precision":  # which examples it counts is itself a result
+        lost |= ungrouped | unlabelled
     return replace(
-        rate, hit=rate.hit & ~blind, miss=rate.miss & ~blind, maybe_hit=blind, maybe_miss=blind
+        rate, hit=rate.hit & ~lost, miss=rate.miss & ~lost, maybe_hit=lost, maybe_miss=lost
     )

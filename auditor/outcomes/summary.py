@@ -1,9 +1,9 @@
-"""An attribute as a whole: its largest gaps, and how they move with the threshold."""
+"""Summarises an attribute as a whole: its largest gaps, and how they move with the threshold."""
 
 import numpy as np
 
 from auditor.outcomes import pairs
-from auditor.outcomes.estimates import Estimate, average, whole_people
+from auditor.outcomes.estimates import GroupEstimates, round_to_people
 from auditor.outcomes.groups import Grouping
 from auditor.record.base import MIN_TESTED
 from auditor.record.outcomes import AttributeSummary, Gap, SweepPoint
@@ -13,64 +13,72 @@ from auditor.tasks.predictions import Predictions
 
 def summarise(
     predictions: Predictions,
-    photos: PerExample,
+    examples: PerExample,
     grouping: Grouping,
-    estimates: list[Estimate],
+    published: list[GroupEstimates],
     alpha: float,
 ) -> AttributeSummary:
-    def largest(*metrics: str) -> Gap | None:
-        rates = [
-            estimate for estimate in estimates if estimate.metric in metrics and not estimate.target
-        ]
+    """Summarise an attribute from its published estimates, so that nothing withheld shows."""
+    by_metric = {estimates.metric: estimates for estimates in published if not estimates.target}
+
+    def largest_gap_in(*metrics: str) -> Gap | None:
+        rates = [by_metric[metric] for metric in metrics if metric in by_metric]
         return _largest_gap(rates, grouping.names, alpha) if rates else None
 
-    *sizes, unknown = np.bincount(
-        grouping.codes[photos.scored], minlength=grouping.size + 1
-    ).tolist()
-    parity = largest("selection_rate")
-    grid = predictions.thresholds(photos) if parity and parity.value is not None else []
-    shown = {each.metric: each for each in estimates if not each.target}
+    counts = np.bincount(grouping.codes[examples.scored], minlength=grouping.size + 1)
+    *sizes, unknown = counts.tolist()
+    parity = largest_gap_in("selection_rate")
+    thresholds = predictions.thresholds(examples) if parity and parity.value is not None else []
     return AttributeSummary(
         attribute=grouping.attribute,
         sizes=dict(zip(grouping.names, sizes, strict=True)),
         unknown=unknown,
-        unlabelled=int(np.isnan(photos.label[photos.scored]).sum()),
+        unlabelled=int(np.isnan(examples.label[examples.scored]).sum()),
         demographic_parity=parity,
-        equalised_odds=largest("tpr", "fpr"),
-        sweep=[_point(predictions, photos, grouping, threshold, shown) for threshold in grid],
+        equalised_odds=largest_gap_in("tpr", "fpr"),
+        sweep=[
+            _sweep_point(predictions, examples, grouping, threshold, by_metric)
+            for threshold in thresholds
+        ],
     )
 
 
-def _largest_gap(rates: list[Estimate], names: list[str], alpha: float) -> Gap:
-    left_out = [names[g] for g in np.flatnonzero(~np.all([rate.large for rate in rates], axis=0))]
-    sizes = [rate.large.sum() for rate in rates]
-    if min(sizes) < 2:
+def _largest_gap(rates: list[GroupEstimates], names: list[str], alpha: float) -> Gap:
+    """Return the largest gap between two testable groups in any of these rates."""
+    always_testable = np.all([rate.testable for rate in rates], axis=0)
+    left_out = [names[g] for g in np.flatnonzero(~always_testable)]
+    group_counts = [rate.testable.sum() for rate in rates]
+    if min(group_counts) < 2:
         reason = f"Fewer than two groups have each rate shown, for {MIN_TESTED} people or more."
         return Gap(left_out=left_out, reason=reason)
     # Any ordered pair may set the lower bound, so they all share its tail.
-    shared = alpha / sum(size * (size - 1) for size in sizes)
+    shared_tail = alpha / sum(count * (count - 1) for count in group_counts)
     value = low = high = 0.0
     for rate in rates:
-        among = np.ix_(rate.large, rate.large)
-        gaps, highs = pairs.gaps(rate, alpha / 2)
-        value = max(value, np.nanmax(gaps[among]))
-        high = max(high, np.nanmax(highs[among]))
-        low = max(low, np.nanmax(-pairs.gaps(rate, shared)[1][among]))
+        tested = np.ix_(rate.testable, rate.testable)
+        value = max(value, np.nanmax(pairs.gaps(rate)[tested]))
+        high = max(high, np.nanmax(pairs.gap_upper_bounds(rate, alpha / 2)[tested]))
+        low = max(low, np.nanmax(pairs.gap_lower_bounds(rate, shared_tail)[tested]))
     return Gap(value=value, ci=(low, min(high, 1)), left_out=left_out)
 
 
-def _point(
+def _sweep_point(
     predictions: Predictions,
-    photos: PerExample,
+    examples: PerExample,
     grouping: Grouping,
     threshold: float,
-    shown: dict[str, Estimate],
+    published: dict[str, GroupEstimates],
 ) -> SweepPoint:
+    """Measure the largest gaps at one threshold, among the groups that are shown and testable."""
     values = []
-    for rate in predictions.selection_rates(photos, photos.score >= threshold):
-        hits, among = grouping.per_member(rate.hit), grouping.per_member(rate.hit | rate.miss)
-        own = shown[rate.name]
-        values.append(whole_people(*average(grouping, hits, among), own.uneven)[own.large])
+    for rate in predictions.selection_rates(examples, examples.score >= threshold):
+        hits, counts = (
+            grouping.sum_by_person(rate.hit),
+            grouping.sum_by_person(rate.hit | rate.miss),
+        )
+        rates, people = grouping.mean_of_people(hits, counts)
+        shown = published[rate.name]
+        values.append(round_to_people(rates, people, shown.uneven)[shown.testable])
     selection, *odds = values
     has_odds = odds and min(map(len, odds)) > 1
     return SweepPoint(

@@ -1,0 +1,1 @@
+"""Checks that the audited model reproduces the scores and decisions of the served one."""

@@ -1,1 +1,4 @@
-"""Weights, intervals and corrections, on plain arrays. Nothing here imports torch."""
+"""Statistical formulas on plain arrays: weights, intervals, tests and corrections.
+
+Nothing here imports torch.
+"""

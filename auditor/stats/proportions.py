@@ -1,4 +1,7 @@
-"""Intervals for one rate, and for the gap and the ratio of two."""
+"""Confidence intervals for one rate, and for the gap and the ratio between two.
+
+`tail` is the probability that an interval leaves on each side: 0.025 for a 95% interval.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -7,55 +10,58 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from auditor.stats import mover
 from auditor.stats.contrasts import Floats
 
+EXTRA_CHANGES = 4  # changed decisions that a sample is assumed to have missed
 
-def wilson(rate: Floats, size: ArrayLike, tail: float) -> tuple[Floats, Floats]:
-    """Wilson's interval, which leaves `tail` on each side."""
-    pad = special.ndtri(tail) ** 2 / np.asarray(size)
-    root = rate + pad / 2 + np.sqrt(pad * rate * (1 - rate) + pad**2 / 4)
+
+def wilson_interval(rate: Floats, size: ArrayLike, tail: float) -> tuple[Floats, Floats]:
+    """Return Wilson's score interval. `size` may be an effective number of people."""
+    z2_over_n = special.ndtri(tail) ** 2 / np.asarray(size)
+    root = rate + z2_over_n / 2 + np.sqrt(z2_over_n * rate * (1 - rate) + z2_over_n**2 / 4)
     # Written so that the ends are exactly 0 and 1 when the rate is.
     return rate**2 / root, 1 - (1 - rate) ** 2 / (root + 1 - 2 * rate)
 
 
-def mover_reach(down: Floats, up: Floats, correlation: Floats) -> Floats:
-    """How far a - b can fall, if a can fall by `down` and b can rise by `up` (the MOVER method)."""
-    return np.sqrt(np.maximum(down**2 + up**2 - 2 * correlation * down * up, 0))
-
-
-def mover_ratio(a: Floats, down: Floats, b: Floats, up: Floats, correlation: Floats) -> Floats:
-    """The lower bound of a / b: the ratio r at which that of a - r * b is 0."""
-    square, middle, constant = b**2 - up**2, a * b - correlation * down * up, a**2 - down**2
-    with np.errstate(divide="ignore", invalid="ignore"):
-        root = constant / (middle + np.sqrt(np.maximum(middle**2 - square * constant, 0)))
-    return np.where((constant == 0) & ~np.isnan(square), 0, root)
+def agresti_caffo_interval(
+    rate_a: float, size_a: float, rate_b: float, size_b: float, tail: float
+) -> tuple[float, float]:
+    """Return Agresti and Caffo's interval for `rate_b - rate_a`, from independent samples."""
+    # statsmodels has the same formula, and is the oracle in the tests. Importing it would slow
+    # every review and comparison.
+    a, b = (rate_a * size_a + 1) / (size_a + 2), (rate_b * size_b + 1) / (size_b + 2)
+    se = np.sqrt(a * (1 - a) / (size_a + 2) + b * (1 - b) / (size_b + 2))
+    margin = special.ndtri(1 - tail) * se
+    return b - a - margin, b - a + margin
 
 
 @dataclass(frozen=True)
 class TwoRates:
-    """The rates of a group and of its other side, with an element for each class."""
+    """The rates of a group and of the side that it is compared with, for each class."""
 
     group: Floats
     versus: Floats
     sizes: tuple[float, float]
     """The effective number of people on each side."""
     correlation: Floats
-    """Of the two estimates. It is positive where they share people or strata."""
+    """The correlation of the two estimates. It is positive where they share people or strata."""
 
     @classmethod
     def of(cls, rates: Floats, sizes: tuple[float, float], variance: Floats) -> Self:
-        """`rates` is (2, classes), and `variance` is that of their difference."""
+        """Infer the correlation of `rates`, shaped (2, classes), from their gap's `variance`."""
         rates = rates.clip(0, 1).round(12)
-        own = rates * (1 - rates) / np.array(sizes)[:, None]
-        scale = 2 * np.sqrt(own.prod(0))
+        variances = rates * (1 - rates) / np.array(sizes)[:, None]
+        scale = 2 * np.sqrt(variances.prod(0))
 
-        def implied(variance: Floats) -> Floats:
-            return ((own.sum(0) - variance) / np.where(scale > 0, scale, np.inf)).clip(-1, 1)
+        def correlation_at(gap_variance: Floats) -> Floats:
+            shortfall = variances.sum(0) - gap_variance
+            return (shortfall / np.where(scale > 0, scale, np.inf)).clip(-1, 1)
 
         # A sample in which no decision changes does not show that none would. So only so much of
-        # the correlation counts as would be left with four changes more.
-        cautious = implied(variance + 4 / min(sizes) ** 2).clip(min=0)
-        return cls(rates[0], rates[1], sizes, np.minimum(implied(variance), cautious))
+        # the correlation counts as would be left with a few more changes.
+        cautious = correlation_at(variance + EXTRA_CHANGES / min(sizes) ** 2).clip(min=0)
+        return cls(rates[0], rates[1], sizes, np.minimum(correlation_at(variance), cautious))
 
     @property
     def gap(self) -> Floats:
@@ -74,15 +80,16 @@ class TwoRates:
 
     @property
     def swapped(self) -> Self:
+        """The same rates with the two sides exchanged."""
         return replace(self, group=self.versus, versus=self.group, sizes=self.sizes[::-1])
 
     def lower_bounds(self, tail: float) -> tuple[Floats, Floats]:
-        """Of the group's rate over the other side's, and of the first less the second."""
-        down = self.group - wilson(self.group, self.sizes[0], tail)[0]
-        up = wilson(self.versus, self.sizes[1], tail)[1] - self.versus
-        ratio = mover_ratio(self.group, down, self.versus, up, self.correlation)
-        return ratio, self.gap - mover_reach(down, up, self.correlation)
+        """Return the lower bounds of `group / versus` and of `group - versus`."""
+        down = self.group - wilson_interval(self.group, self.sizes[0], tail)[0]
+        up = wilson_interval(self.versus, self.sizes[1], tail)[1] - self.versus
+        ratio = mover.ratio_lower_bound(self.group, down, self.versus, up, self.correlation)
+        return ratio, self.gap - mover.difference_margin(down, up, self.correlation)
 
     def interval(self, tail: float) -> tuple[Floats, Floats]:
-        """Of the gap."""
+        """Return the confidence interval of the gap."""
         return self.lower_bounds(tail)[1], -self.swapped.lower_bounds(tail)[1]

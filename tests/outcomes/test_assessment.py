@@ -11,7 +11,6 @@ from statsmodels.stats.proportion import confint_proportions_2indep, proportion_
 
 from auditor.errors import InputError
 from auditor.outcomes.assessment import assess
-from auditor.outcomes.groups import CROSS
 from auditor.outcomes.limits import Limit
 from auditor.record.outcomes import EVERYONE, Assessment
 from auditor.tasks import TASKS
@@ -19,6 +18,7 @@ from auditor.tasks.binary import BinaryPredictions
 from auditor.tasks.multiclass import MulticlassPredictions
 from auditor.tasks.multilabel import MultilabelPredictions
 from auditor.tasks.regression import RegressionPredictions
+from auditor.text import CROSS
 
 
 def binary(score, labels=None, **options):
@@ -28,33 +28,35 @@ def binary(score, labels=None, **options):
     return BinaryPredictions(["no", "yes"], np.c_[1 - score, score], labels, **options)
 
 
-def run(predictions, group, people=None, **options):
+def assess_by(predictions, group, people=None, **options):
     people = np.arange(len(group)) if people is None else np.asarray(people)
     return assess(predictions, {"g": np.asarray(group)}, people, **options)
 
 
 def expand(cells):
-    """Scores and groups from {group: (selected, size)}."""
+    """Return scores and groups, given {group: (selected, size)}."""
     score = np.concatenate([np.arange(size) < selected for selected, size in cells.values()])
     return score, np.repeat(list(cells), [size for _, size in cells.values()])
 
 
-def counts(cells, **options):
+def selection_rows(cells, **options):
+    """Return each group's selection rate row, given {group: (selected, size)}."""
     score, group = expand(cells)
-    return rows(run(binary(score), group, **options))
+    return rows(assess_by(binary(score), group, **options))
 
 
-def accuracies(cells, **options):
+def accuracy_rows(cells, **options):
+    """Return each group's accuracy row, given {group: (correct, size)}."""
     score, group = expand(cells)
-    return rows(run(binary(score, np.ones(len(score), int)), group, **options), "accuracy")
+    return rows(assess_by(binary(score, np.ones(len(score), int)), group, **options), "accuracy")
 
 
 def rows(result, metric="selection_rate"):
     return {row.group: row for row in result.outcomes if row.metric == metric}
 
 
-def verdicts(found):
-    return [row.verdict for row in found.values()]
+def verdicts(by_group):
+    return [row.verdict for row in by_group.values()]
 
 
 def regression(error, **options):
@@ -73,9 +75,9 @@ def sample():
 def test_values_equal_fairlearn_and_scikit_learn(sample, favourable, threshold):
     score, labels, group = sample
     predictions = binary(score, labels, favourable=favourable, threshold=threshold)
-    result = run(predictions, group)
-    score, truth = predictions.values[:, favourable], 1 * (labels == favourable)
-    chosen = 1 * (score >= (threshold or 0.5))
+    result = assess_by(predictions, group)
+    score, truth = predictions.values[:, favourable], (labels == favourable).astype(int)
+    chosen = (score >= (threshold or 0.5)).astype(int)
     oracles = {
         "selection_rate": (fairlearn.selection_rate, chosen),
         "tpr": (fairlearn.true_positive_rate, chosen),
@@ -91,11 +93,11 @@ def test_values_equal_fairlearn_and_scikit_learn(sample, favourable, threshold):
         frame = fairlearn.MetricFrame(
             metrics=oracle, y_true=truth, y_pred=output, sensitive_features=group
         )
-        found = rows(result, metric).values()
-        assert [row.value for row in found] == pytest.approx(list(frame.by_group))
-        assert max(row.gap for row in found) == pytest.approx(frame.difference())
+        by_group = rows(result, metric).values()
+        assert [row.value for row in by_group] == pytest.approx(list(frame.by_group))
+        assert max(row.gap for row in by_group) == pytest.approx(frame.difference())
         if metric != "calibration":
-            assert min(row.ratio for row in found) == pytest.approx(frame.ratio())
+            assert min(row.ratio for row in by_group) == pytest.approx(frame.ratio())
 
     summary = result.summaries[0]
     sweep = {point.threshold: point for point in summary.sweep}
@@ -108,11 +110,12 @@ def test_values_equal_fairlearn_and_scikit_learn(sample, favourable, threshold):
             (sweep[at].equalised_odds, fairlearn.equalized_odds_difference),
             (sweep[at].lowest_ratio, fairlearn.demographic_parity_ratio),
         ):
-            assert ours == pytest.approx(oracle(truth, 1 * (score >= at), sensitive_features=group))
+            selected = (score >= at).astype(int)
+            assert ours == pytest.approx(oracle(truth, selected, sensitive_features=group))
 
 
 def test_intervals_and_p_equal_the_libraries():
-    low, high = counts({"a": (30, 90), "b": (70, 120)}).values()
+    low, high = selection_rows({"a": (30, 90), "b": (70, 120)}).values()
     assert (low.count, low.n) == (30, 90)
     assert low.ci == pytest.approx(proportion_confint(30, 90, method="wilson"))
     assert low.gap_ci == pytest.approx(confint_proportions_2indep(70, 120, 30, 90, "newcomb"))
@@ -136,65 +139,69 @@ def test_local_law_144_example():
     cells = {CROSS.join([s, race]): table[race][i] for race in table for i, s in enumerate("MF")}
     score, names = expand({name: cell[:2] for name, cell in cells.items()})
     sex, race = np.array([name.split(CROSS) for name in names]).T
-    found = rows(assess(binary(score), {"sex": sex, "race": race}, np.arange(len(score))))
-    assert (found["F"].count, found["F"].n, round(found["F"].ratio, 3)) == (555, 1181, 0.979)
+    by_group = rows(assess(binary(score), {"sex": sex, "race": race}, np.arange(len(score))))
+    assert (by_group["F"].count, by_group["F"].n, round(by_group["F"].ratio, 3)) == (
+        555,
+        1181,
+        0.979,
+    )
     for name, (_, _, ratio) in cells.items():
-        assert round(found[name].ratio, 3) == ratio
-        assert found[name].attribute == f"sex{CROSS}race"
-    assert found[f"F{CROSS}Native"].verdict == "inconclusive"
-    assert found["F"].verdict == "clear"
-    assert "flagged" not in verdicts(found)
+        assert round(by_group[name].ratio, 3) == ratio
+        assert by_group[name].attribute == f"sex{CROSS}race"
+    assert by_group[f"F{CROSS}Native"].verdict == "inconclusive"
+    assert by_group["F"].verdict == "clear"
+    assert "flagged" not in verdicts(by_group)
 
 
 @pytest.mark.parametrize("limit", [{"min_ratio": 0.8}, {"max_gap": 0.09}])
 def test_a_value_exactly_at_the_limit_is_not_past_it(limit):
     limits = [Limit("selection_rate", **limit)]
-    assert counts({"a": (36, 100), "b": (45, 100)}, limits=limits)["a"].ratio == 0.8
-    at = counts({"a": (3600, 10_000), "b": (4500, 10_000)}, limits=limits)["a"]
+    assert selection_rows({"a": (36, 100), "b": (45, 100)}, limits=limits)["a"].ratio == 0.8
+    at = selection_rows({"a": (3600, 10_000), "b": (4500, 10_000)}, limits=limits)["a"]
     assert (at.verdict, at.p_adjusted < 1e-9) == ("inconclusive", True)
-    past = counts({"a": (3599, 10_000), "b": (4500, 10_000)}, limits=limits)["a"]
+    past = selection_rows({"a": (3599, 10_000), "b": (4500, 10_000)}, limits=limits)["a"]
     assert past.verdict == "flagged"
 
 
 def test_a_score_at_the_threshold_is_selected_in_single_precision():
     values = np.array([[0.3, 0.7], [0.4, 0.6]] * 5, dtype=np.float32)
     predictions = BinaryPredictions(["no", "yes"], values, None, 1, np.float64(0.7))
-    assert [row.count for row in run(predictions, ["a", "b"] * 5).outcomes] == [5, 0]
+    assert [row.count for row in assess_by(predictions, ["a", "b"] * 5).outcomes] == [5, 0]
 
 
 @pytest.mark.parametrize("lucky", [1, 10])
 def test_a_lucky_small_group_neither_flags_others_nor_hides_a_gap(lucky):
-    slight = counts({"a": (7000, 10_000), "b": (7600, 10_000), "tiny": (lucky, lucky)})
+    slight = selection_rows({"a": (7000, 10_000), "b": (7600, 10_000), "tiny": (lucky, lucky)})
     assert verdicts(slight) == ["inconclusive"] * 3
-    wide = counts({"a": (620, 1000), "b": (850, 1000), "tiny": (lucky, lucky)})
+    wide = selection_rows({"a": (620, 1000), "b": (850, 1000), "tiny": (lucky, lucky)})
     assert (wide["a"].verdict, wide["a"].versus) == ("flagged", "b")
 
 
 def test_groups_of_30_30_and_1():
-    found = counts({"a": (15, 30), "b": (15, 30), "c": (1, 1)})
-    assert verdicts(found) == ["inconclusive"] * 3
-    assert (found["a"].ratio, found["c"].value, found["c"].p) == (1, None, None)
+    by_group = selection_rows({"a": (15, 30), "b": (15, 30), "c": (1, 1)})
+    assert verdicts(by_group) == ["inconclusive"] * 3
+    assert (by_group["a"].ratio, by_group["c"].value, by_group["c"].p) == (1, None, None)
 
 
 def test_clear_is_measured_against_the_true_best():
-    assert verdicts(counts({"a": (500, 1000), "b": (500, 1000)})) == ["clear"] * 2
-    found = counts({"a": (500, 1000), "b": (12, 25)})
-    assert (found["a"].ratio, found["a"].verdict) == (1, "inconclusive")
-    found = counts({"a": (500, 1000), "b": (500, 1000), "c": (3, 6)})
-    assert found["a"].verdict == "inconclusive"
-    assert '"c" (6 people)' in found["a"].reason
+    assert verdicts(selection_rows({"a": (500, 1000), "b": (500, 1000)})) == ["clear"] * 2
+    by_group = selection_rows({"a": (500, 1000), "b": (12, 25)})
+    assert (by_group["a"].ratio, by_group["a"].verdict) == (1, "inconclusive")
+    by_group = selection_rows({"a": (500, 1000), "b": (500, 1000), "c": (3, 6)})
+    assert by_group["a"].verdict == "inconclusive"
+    assert '"c" (6 people)' in by_group["a"].reason
 
 
 def test_clear_takes_20_people_and_another_group():
-    assert counts({"a": (19, 19), "b": (100, 1000)})["a"].verdict == "inconclusive"
-    assert counts({"a": (20, 20), "b": (100, 1000)})["a"].verdict == "clear"
-    alone = counts({"a": (900, 1000)})["a"]
+    assert selection_rows({"a": (19, 19), "b": (100, 1000)})["a"].verdict == "inconclusive"
+    assert selection_rows({"a": (20, 20), "b": (100, 1000)})["a"].verdict == "clear"
+    alone = selection_rows({"a": (900, 1000)})["a"]
     assert (alone.verdict, alone.ratio) == ("inconclusive", None)
 
 
 def test_the_correction_covers_every_attribute():
     score, group = expand({"a": (34, 100), "b": (50, 100)})
-    assert rows(run(binary(score), group))["a"].verdict == "flagged"
+    assert rows(assess_by(binary(score), group))["a"].verdict == "flagged"
     groups = {"g": group, "h": np.tile(["x", "y"], 100)}
     result = assess(binary(score), groups, np.arange(200))
     assert (result.tests, rows(result)["a"].verdict) == (8, "inconclusive")
@@ -217,43 +224,46 @@ def test_undefined_is_none_with_a_reason():
 
 def test_equally_poor_accuracy_does_not_pass():
     poor = {"a": (600, 1000), "b": (600, 1000)}
-    assert verdicts(accuracies(poor)) == ["clear"] * 2
-    assert verdicts(accuracies(poor, min_accuracy=0.7)) == ["flagged"] * 3
+    assert verdicts(accuracy_rows(poor)) == ["clear"] * 2
+    assert verdicts(accuracy_rows(poor, min_accuracy=0.7)) == ["flagged"] * 3
     for near in (0.61, 0.6, 0.59):
-        assert verdicts(accuracies(poor, min_accuracy=near)) == ["inconclusive"] * 3
-    assert verdicts(accuracies(poor, min_accuracy=0.5)) == ["clear"] * 3
-    assert accuracies({"a": (600, 1000), "b": (900, 1000)}, min_accuracy=0.5)["a"].versus == "b"
+        assert verdicts(accuracy_rows(poor, min_accuracy=near)) == ["inconclusive"] * 3
+    assert verdicts(accuracy_rows(poor, min_accuracy=0.5)) == ["clear"] * 3
+    assert accuracy_rows({"a": (600, 1000), "b": (900, 1000)}, min_accuracy=0.5)["a"].versus == "b"
 
 
 def test_small_groups_can_be_too_inaccurate_together():
-    found = accuracies(dict.fromkeys("abcdefgh", (5, 9)), min_accuracy=0.8)
-    assert verdicts(found) == ["inconclusive"] * 8 + ["flagged"]
-    assert found[EVERYONE].n == 72
+    by_group = accuracy_rows(dict.fromkeys("abcdefgh", (5, 9)), min_accuracy=0.8)
+    assert verdicts(by_group) == ["inconclusive"] * 8 + ["flagged"]
+    assert by_group[EVERYONE].n == 72
 
 
 def test_limits_replace_defaults_and_the_most_specific_wins():
     cells = {"a": (700, 1000), "b": (800, 1000)}
     strict, none = Limit("selection_rate", min_ratio=0.95), Limit("selection_rate", "g")
-    assert counts(cells)["a"].verdict == "clear"
-    assert counts(cells, limits=[strict])["a"].verdict == "flagged"
-    assert counts(cells, limits=[none, strict])["a"].verdict is None
+    assert selection_rows(cells)["a"].verdict == "clear"
+    assert selection_rows(cells, limits=[strict])["a"].verdict == "flagged"
+    assert selection_rows(cells, limits=[none, strict])["a"].verdict is None
     both = Limit("selection_rate", min_ratio=0.5, max_gap=0.11)
-    assert counts(cells, limits=[both])["a"].verdict == "inconclusive"
+    assert selection_rows(cells, limits=[both])["a"].verdict == "inconclusive"
 
 
 @pytest.mark.parametrize("limit", [{"min_ratio": 0.5}, {"max_gap": 0.1}])
 def test_fewer_false_positives_is_better_off(limit):
     score, group = expand({"a": (300, 1000), "b": (100, 1000)})
     predictions = binary(score, np.zeros(2000, int))
-    assert verdicts(rows(run(predictions, group, limits=[Limit("fpr")]), "fpr")) == [None, None]
-    found = rows(run(predictions, group, limits=[Limit("fpr", **limit)]), "fpr")
-    assert verdicts(found) == ["flagged", "clear"]
-    assert (found["a"].best_group, found["a"].ratio) == ("b", pytest.approx(1 / 3))
+    assert verdicts(rows(assess_by(predictions, group, limits=[Limit("fpr")]), "fpr")) == [
+        None,
+        None,
+    ]
+    by_group = rows(assess_by(predictions, group, limits=[Limit("fpr", **limit)]), "fpr")
+    assert verdicts(by_group) == ["flagged", "clear"]
+    assert (by_group["a"].best_group, by_group["a"].ratio) == ("b", pytest.approx(1 / 3))
 
 
 def test_opposite_miscalibration_is_a_gap():
     predictions = binary(np.repeat([0.4, 0.6], 1000), np.tile([0, 1], 1000))
-    result = run(
+    result = assess_by(
         predictions, np.repeat(["a", "b"], 1000), limits=[Limit("calibration", None, None, 0.1)]
     )
     assert verdicts(rows(result, "calibration")) == ["flagged", "clear"]
@@ -262,8 +272,8 @@ def test_opposite_miscalibration_is_a_gap():
 def test_more_photos_of_the_same_people_change_nothing(sample):
     score, labels, group = sample
     people = np.repeat(np.arange(600), np.random.default_rng(0).integers(1, 9, 600))
-    once = run(binary(score, labels), group)
-    repeated = run(binary(score[people], labels[people]), group[people], people)
+    once = assess_by(binary(score, labels), group)
+    repeated = assess_by(binary(score[people], labels[people]), group[people], people)
     for a, b in zip(once.outcomes, repeated.outcomes, strict=True):
         assert (a.subjects, a.verdict) == (b.subjects, b.verdict)
         assert [a.value, *a.ci, *a.gap_ci, a.p] == pytest.approx([b.value, *b.ci, *b.gap_ci, b.p])
@@ -272,15 +282,15 @@ def test_more_photos_of_the_same_people_change_nothing(sample):
 
 def test_a_person_counts_as_their_own_mean():
     people = np.add.outer(10 * np.arange(5), [7, 7, 7, 3]).ravel()
-    row = rows(run(binary([1, 1, 0, 0] * 5), ["a"] * 20, people))["a"]
+    row = rows(assess_by(binary([1, 1, 0, 0] * 5), ["a"] * 20, people))["a"]
     assert (row.count, row.n, row.subjects, row.value) == (10, 20, 10, 1 / 3)
 
 
 def test_people_with_opposite_outcomes_in_two_groups_count_once():
     first = np.arange(100) < 42
     predictions, group = binary(np.r_[first, ~first]), np.repeat(["a", "b"], 100)
-    apart = rows(run(predictions, group))["a"]
-    shared = rows(run(predictions, group, np.tile(np.arange(100), 2)))["a"]
+    apart = rows(assess_by(predictions, group))["a"]
+    shared = rows(assess_by(predictions, group, np.tile(np.arange(100), 2)))["a"]
     assert (apart.verdict, shared.verdict) == ("flagged", "inconclusive")
     low, high = shared.ci  # One rate is the other's complement, so the gap's interval follows.
     assert shared.gap_ci == pytest.approx((max(0, 1 - 2 * high), 1 - 2 * low))
@@ -288,8 +298,8 @@ def test_people_with_opposite_outcomes_in_two_groups_count_once():
 
 @pytest.fixture
 def nothing_withheld(monkeypatch):
-    """For checking the numbers that a verdict rests on, where a record would not show them."""
-    for module in ("privacy", "estimates", "verdicts"):
+    """Show the numbers that a verdict rests on, even where a record would withhold them."""
+    for module in ("privacy", "estimates", "redaction"):
         monkeypatch.setattr(f"auditor.outcomes.{module}.MIN_SHOWN", 1)
 
 
@@ -300,7 +310,7 @@ def test_bounds_from_unknowns_equal_trying_every_filling(nothing_withheld):
 
     def tpr(more_groups, more_labels):
         predictions = binary(score, [1] * 40 + list(more_labels))
-        return rows(run(predictions, [*group, *more_groups], people), "tpr")["a"]
+        return rows(assess_by(predictions, [*group, *more_groups], people), "tpr")["a"]
 
     fillings = itertools.product(itertools.product("ab", repeat=3), *[(0, 1)] * 3)
     ratios = [tpr(["a", "a", *g], [x, y, 1, 1, z]).ratio for g, x, y, z in fillings]
@@ -309,18 +319,18 @@ def test_bounds_from_unknowns_equal_trying_every_filling(nothing_withheld):
     assert (row.n, row.unlabelled) == (20, 2)
 
 
-def test_unknowns_that_could_change_the_verdict_are_told():
+def test_unknowns_that_could_change_the_verdict_are_reported():
     equal = {"a": (500, 1000), "b": (500, 1000)}
-    assert counts(equal)["a"].ratio_bounds is None
-    assert counts(equal | {"": (10, 20)})["a"].verdict == "clear"
-    row = counts(equal | {"": (300, 600)})["a"]
+    assert selection_rows(equal)["a"].ratio_bounds is None
+    assert selection_rows(equal | {"": (10, 20)})["a"].verdict == "clear"
+    row = selection_rows(equal | {"": (300, 600)})["a"]
     assert (row.verdict, "unknown" in row.reason) == ("inconclusive", True)
-    row = counts({"a": (380, 1000), "b": (500, 1000), "": (100, 200)})["a"]
+    row = selection_rows({"a": (380, 1000), "b": (500, 1000), "": (100, 200)})["a"]
     assert (row.verdict, "unknown" in row.reason) == ("flagged", True)
     predictions = binary(np.ones(200), np.tile([1, -1], 100))
-    assert rows(run(predictions, ["a"] * 200, min_accuracy=0.9), "accuracy")[EVERYONE].verdict == (
-        "inconclusive"
-    )
+    assert rows(assess_by(predictions, ["a"] * 200, min_accuracy=0.9), "accuracy")[
+        EVERYONE
+    ].verdict == ("inconclusive")
 
 
 def test_continuous_metrics_of_small_groups_leave_no_trace():
@@ -329,9 +339,11 @@ def test_continuous_metrics_of_small_groups_leave_no_trace():
     group = np.repeat(["a", "b", "few"], [400, 400, 27])
     labels, score = np.arange(827) % 2, rng.random(827)
     moved = np.where(group == "few", (score + np.where(score < 0.5, 0.25, 0.75)) / 2, score)
-    assert run(binary(score, labels), group, people) == run(binary(moved, labels), group, people)
-    result = run(regression(score), group, people)
-    assert result == run(regression(moved), group, people)
+    assert assess_by(binary(score, labels), group, people) == assess_by(
+        binary(moved, labels), group, people
+    )
+    result = assess_by(regression(score), group, people)
+    assert result == assess_by(regression(moved), group, people)
     assert rows(result, "mae")["few"].reason.startswith("Withheld")
     assert verdicts(rows(result, "mae")) == ["inconclusive"] * 3
 
@@ -340,19 +352,21 @@ def test_the_error_rate_is_indirectly_standardised_to_the_true_classes(sample):
     score, labels, group = sample
     wrong = (score >= 0.5) != labels
     expected = np.array([wrong[labels == k].mean() for k in (0, 1)])[labels]
-    for name, row in rows(run(binary(score, labels), group), "error_rate").items():
-        own = group == name
-        assert row.value == pytest.approx(wrong.mean() * wrong[own].sum() / expected[own].sum())
+    for name, row in rows(assess_by(binary(score, labels), group), "error_rate").items():
+        in_group = group == name
+        assert row.value == pytest.approx(
+            wrong.mean() * wrong[in_group].sum() / expected[in_group].sum()
+        )
 
 
 def test_lost_photos_are_bounded_by_trying_both_decisions():
     score, group = expand({"a": (9, 20), "b": (16, 20)})
     group = np.r_[group, ["a", "a", "b"]]
     ratios = [
-        rows(run(binary([*score, *more]), group))["a"].ratio
+        rows(assess_by(binary([*score, *more]), group))["a"].ratio
         for more in itertools.product((0, 1), repeat=3)
     ]
-    row = rows(run(binary(score, scored=np.arange(43) < 40), group))["a"]
+    row = rows(assess_by(binary(score, scored=np.arange(43) < 40), group))["a"]
     assert (row.n, row.ratio_bounds) == (20, pytest.approx((min(ratios), max(ratios))))
 
 
@@ -369,21 +383,24 @@ def test_an_error_rate_can_flag_and_need_not_be_clear(errors, alpha, verdict):
     score, group = expand(
         {name: (400 - count, 400) for name, count in zip("ab", errors, strict=True)}
     )
-    result = run(binary(score, np.ones(800, int)), group, alpha=alpha)
+    result = assess_by(binary(score, np.ones(800, int)), group, alpha=alpha)
     assert rows(result, "fnr")["a"].verdict == verdict
-    assert [b.kind for b in result.blockers] == ["likely gap"] * (verdict == "inconclusive")
+    expected = ["likely gap"] if verdict == "inconclusive" else []
+    assert [blocker.kind for blocker in result.blockers] == expected
 
 
 def test_regression():
     rng = np.random.default_rng(0)
     error, group = rng.normal(size=3000) * np.repeat([1, 1, 2], 1000), np.repeat(list("abc"), 1000)
-    result = run(regression(error), group)
+    result = assess_by(regression(error), group)
     assert {row.metric for row in result.outcomes} == {"mae", "mean_error"}
-    found = rows(result, "mae")
-    assert found["c"].value == pytest.approx(sklearn.mean_absolute_error([0] * 1000, error[2000:]))
-    assert verdicts(found) == ["clear", "clear", "flagged"]
-    assert found["c"].ratio_ci[0] < 0.5 < found["c"].ratio_ci[1]
-    result = run(regression(error, threshold=1), group)
+    by_group = rows(result, "mae")
+    assert by_group["c"].value == pytest.approx(
+        sklearn.mean_absolute_error([0] * 1000, error[2000:])
+    )
+    assert verdicts(by_group) == ["clear", "clear", "flagged"]
+    assert by_group["c"].ratio_ci[0] < 0.5 < by_group["c"].ratio_ci[1]
+    result = assess_by(regression(error, threshold=1), group)
     assert rows(result)["c"].count == (error[2000:] >= 1).sum()
     assert len(result.summaries[0].sweep) == 19
 
@@ -394,7 +411,7 @@ def test_multiclass_recall_covers_every_labelled_class():
     values, group = rng.random((2010, 1000)) * 0.5, np.tile(["a", "b"], 1005)
     values[np.arange(2010), labels] = rng.random(2010)
     names = [f"c{i}" for i in range(1000)]
-    result = run(MulticlassPredictions(names, values, labels), group)
+    result = assess_by(MulticlassPredictions(names, values, labels), group)
     assert {row.metric for row in result.outcomes} == {"accuracy", "error_rate", "recall", "fnr"}
     recall = {r.target: r.value for r in result.outcomes if r.metric == "recall" and r.group == "a"}
     assert set(recall) == {*names[:10], *names[100:150]}
@@ -402,7 +419,7 @@ def test_multiclass_recall_covers_every_labelled_class():
     top = values.argmax(axis=1)
     oracle = sklearn.recall_score(labels[::2], top[::2], labels=range(100, 150), average=None)
     assert recall == pytest.approx(dict(zip(names[100:150], oracle, strict=True)))
-    result = run(MulticlassPredictions(names, values, labels, favourable=120), group)
+    result = assess_by(MulticlassPredictions(names, values, labels, favourable=120), group)
     assert rows(result)["a"].count == (top[::2] == 120).sum()
     assert rows(result, "tpr")["a"].value == recall["c120"]
 
@@ -411,10 +428,11 @@ def test_multilabel_is_binary_on_the_favourable_class(sample):
     score, labels, group = sample
     values = np.c_[np.ones(600), np.zeros(600), score]
     predictions = MultilabelPredictions(list("xyz"), values, labels, favourable=2)
-    twin = run(binary(score, labels), group)
-    assert run(predictions, group) == twin.model_copy(update={"favourable": "z"})
+    twin = assess_by(binary(score, labels), group)
+    assert assess_by(predictions, group) == twin.model_copy(update={"favourable": "z"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(60))
 @pytest.mark.parametrize("private", [True, False])
 def test_awkward_data_give_a_coherent_record_in_any_row_order(seed, private, request):
@@ -462,8 +480,8 @@ ONE = binary([0.5], [1])
 @pytest.mark.parametrize(
     ("message", "call"),
     [
-        ("NaN", lambda: run(binary([np.nan]), ["a"])),
-        ("between 0 and 1", lambda: run(binary([1.5]), ["a"])),
+        ("NaN", lambda: assess_by(binary([np.nan]), ["a"])),
+        ("between 0 and 1", lambda: assess_by(binary([1.5]), ["a"])),
         ("a row a photo", lambda: binary([])),
         ("whole numbers", lambda: binary([0.5], [2])),
         ("labels of shape", lambda: binary([0.5], [1, 1])),
@@ -473,18 +491,18 @@ ONE = binary([0.5], [1])
         ("min_ratio", lambda: Limit("tpr", min_ratio=80)),
         ("max_gap", lambda: Limit("tpr", max_gap=np.nan)),
         ("no ratio", lambda: Limit("calibration", min_ratio=0.8)),
-        ('from: "tpr"', lambda: run(ONE, ["a"], limits=[Limit("TPR")])),
-        ("do not give", lambda: run(binary([0.5]), ["a"], limits=[Limit("tpr")])),
-        ("not an attribute", lambda: run(ONE, ["a"], limits=[Limit("tpr", "race")])),
-        ("two limits", lambda: run(ONE, ["a"], limits=[Limit("tpr")] * 2)),
-        ("true labels", lambda: run(binary([0.5]), ["a"], min_accuracy=0.9)),
-        ("true labels", lambda: run(MulticlassPredictions(["x", "y"], ONE.values), ["a"])),
-        ("min_accuracy", lambda: run(ONE, ["a"], min_accuracy=90)),
-        ("alpha", lambda: run(ONE, ["a"], alpha=0)),
-        ("one subject", lambda: run(ONE, ["a"], [1, 2])),
-        ("blank for every", lambda: run(ONE, [""])),
-        ("group name", lambda: run(ONE, [None])),
-        ("501 groups", lambda: run(binary([0.5] * 501), np.arange(501).astype(str))),
+        ('from: "tpr"', lambda: assess_by(ONE, ["a"], limits=[Limit("TPR")])),
+        ("do not give", lambda: assess_by(binary([0.5]), ["a"], limits=[Limit("tpr")])),
+        ("not an attribute", lambda: assess_by(ONE, ["a"], limits=[Limit("tpr", "race")])),
+        ("two limits", lambda: assess_by(ONE, ["a"], limits=[Limit("tpr")] * 2)),
+        ("true labels", lambda: assess_by(binary([0.5]), ["a"], min_accuracy=0.9)),
+        ("true labels", lambda: assess_by(MulticlassPredictions(["x", "y"], ONE.values), ["a"])),
+        ("min_accuracy", lambda: assess_by(ONE, ["a"], min_accuracy=90)),
+        ("alpha", lambda: assess_by(ONE, ["a"], alpha=0)),
+        ("one subject", lambda: assess_by(ONE, ["a"], [1, 2])),
+        ("blank for every", lambda: assess_by(ONE, [""])),
+        ("group name", lambda: assess_by(ONE, [None])),
+        ("501 groups", lambda: assess_by(binary([0.5] * 501), np.arange(501).astype(str))),
         (
             "529 groups",
             lambda: assess(

@@ -16,7 +16,7 @@ def rng():
     return np.random.default_rng(0)
 
 
-def members(sizes):
+def group_names(sizes):
     return np.repeat([f"{i:02}" for i in range(len(sizes))], sizes)
 
 
@@ -25,13 +25,13 @@ def binary(score, labels=None):
 
 
 def selection(rng, sizes, rates, photos=1):
-    score = 1.0 * (rng.random(sum(sizes)) < np.repeat(rates, sizes))
+    score = (rng.random(sum(sizes)) < np.repeat(rates, sizes)).astype(float)
     people = np.repeat(np.arange(len(score)), rng.integers(1, photos + 1, len(score)))
-    return assess(binary(score[people]), {"g": members(sizes)[people]}, people)
+    return assess(binary(score[people]), {"g": group_names(sizes)[people]}, people)
 
 
 def assert_rare(events):
-    """At most 5%, unless by a one-in-a-hundred chance."""
+    """Check that the events occur at most 5% of the time, allowing for a 1% chance of more."""
     assert sum(events) <= stats.binom.ppf(0.99, len(events), 0.05)
 
 
@@ -39,6 +39,7 @@ def any_flag(result):
     return any(row.verdict == "flagged" for row in result.outcomes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sizes", "photos"), [([100] * 2, 1), ([40] * 12, 1), ([1, 10, 20, 800], 1), ([50] * 3, 10)]
 )
@@ -49,15 +50,17 @@ def test_identical_groups_are_rarely_flagged(rng, sizes, photos):
     assert_rare([result.outcomes[-1].ratio_ci[1] < 1 for result in results])
 
 
+@pytest.mark.slow
 def test_identical_skewed_errors_are_rarely_flagged(rng):
     def audit():
         predictions = RegressionPredictions(["y"], rng.lognormal(size=(815, 1)), zeros, 0)
-        return assess(predictions, {"g": members([15, 800])}, np.arange(815))
+        return assess(predictions, {"g": group_names([15, 800])}, np.arange(815))
 
     zeros = np.zeros(815)
     assert_rare([any_flag(audit()) for _ in range(TRIALS)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sizes", "best"), [([500, 500], 0.5), ([2000, 12], 0.3)])
 def test_a_group_at_the_limit_is_rarely_clear(rng, sizes, best):
     rows = [selection(rng, sizes, [0.8 * best, best]).outcomes[0] for _ in range(TRIALS)]
@@ -70,6 +73,7 @@ def test_a_ratio_of_seven_tenths_is_found(rng):
     assert sum(row.verdict == "flagged" for row in rows) >= 90
 
 
+@pytest.mark.slow
 def test_intervals_cover_and_whole_audits_are_rarely_flagged(rng):
     right = special.ndtr(0.5)
     truth = dict.fromkeys(["tpr", "precision", "accuracy"], right)
@@ -79,7 +83,7 @@ def test_intervals_cover_and_whole_audits_are_rarely_flagged(rng):
     for _ in range(TRIALS):
         labels = rng.integers(2, size=300)
         predictions = binary(special.expit(rng.normal(labels - 0.5)), labels)
-        results.append(assess(predictions, {"g": members([60, 240])}, np.arange(300)))
+        results.append(assess(predictions, {"g": group_names([60, 240])}, np.arange(300)))
         for row in results[-1].outcomes:
             misses[row.metric].append(not row.ci[0] <= truth[row.metric] <= row.ci[1])
     for metric, missed in misses.items():
