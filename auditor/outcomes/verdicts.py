@@ -126,9 +126,8 @@ class MetricTable:
             likely &= wholly_past(self._standardised_errors, limits, tail)
         could_flag = unknowns_could_flag(self.estimates, limits, self.alpha / family_size)
         doubts = dict.fromkeys(np.flatnonzero(could_flag).tolist(), UNKNOWNS_COULD_HIDE_GAP)
-        return doubts | dict.fromkeys(
-            np.flatnonzero(likely & self.estimates.testable).tolist(), LIKELY_GAP
-        )
+        likely_groups = np.flatnonzero(likely & self.estimates.testable).tolist()
+        return doubts | dict.fromkeys(likely_groups, LIKELY_GAP)
 
     def _judge(self, g: int, family_size: int) -> RowVerdict:
         """Return the worse of a group's verdicts against its rivals and against the minimum."""

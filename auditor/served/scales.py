@@ -16,6 +16,16 @@ HALF_PRECISION = 2**-8  # bfloat16's relative error
 TOLERANCE, MOST_LOG_ODDS = 0.1, 0.25
 
 
+class LoggedValues(NamedTuple):
+    """Some rows of a column of served scores."""
+
+    values: np.ndarray
+    rounding: float
+    """How far a value may be off for the digits to which it is written."""
+    column: pd.Series
+    """The whole column, whose range shows what scale it is on."""
+
+
 class Interpretation(NamedTuple):
     """One way to read logged values: the audited numbers that they would be, and their range."""
 
@@ -35,32 +45,18 @@ class ScoreScale(ABC):
 
     @abstractmethod
     def interpretations(
-        self,
-        column: pd.Series,
-        rows: pd.Index,
-        rounding: float,
-        scores: np.ndarray,
-        logits: np.ndarray,
+        self, logged: LoggedValues, scores: np.ndarray, logits: np.ndarray
     ) -> Iterator[Interpretation]:
-        """Yield each way to read these rows of a logged column, judging by the whole column.
-
-        `rounding` is how far a value may be off for the digits to which it is written. `scores` and
-        `logits` are the audited model's, for the same rows.
-        """
+        """Yield each way to read the logged values, given the audited results for their rows."""
 
 
 class ModelUnits(ScoreScale):
     """Quantities in the model's own units, which are logged as they are."""
 
     def interpretations(
-        self,
-        column: pd.Series,
-        rows: pd.Index,
-        rounding: float,
-        scores: np.ndarray,
-        logits: np.ndarray,
+        self, logged: LoggedValues, scores: np.ndarray, logits: np.ndarray
     ) -> Iterator[Interpretation]:
-        values = column[rows].to_numpy()
+        values, rounding, column = logged
         # Without a cap, outputs far from 0 would get more slack than they have spread.
         precision = (HALF_PRECISION * np.abs(values)).clip(max=np.nan_to_num(column.std()) / 10)
         slack = rounding + precision
@@ -73,14 +69,9 @@ class LogOdds(ScoreScale):
     largest_tolerance = MOST_LOG_ODDS
 
     def interpretations(
-        self,
-        column: pd.Series,
-        rows: pd.Index,
-        rounding: float,
-        scores: np.ndarray,
-        logits: np.ndarray,
+        self, logged: LoggedValues, scores: np.ndarray, logits: np.ndarray
     ) -> Iterator[Interpretation]:
-        values = column[rows].to_numpy()
+        values, rounding, column = logged
         slack = rounding + HALF_PRECISION * np.abs(values)
         low, high = values - slack, values + slack
         least, most = column.min(), column.max()

@@ -10,7 +10,7 @@ from auditor.data import numbers
 from auditor.data.packs import ImageSet
 from auditor.errors import InputError
 from auditor.served.results import TOP, AuditedResults
-from auditor.served.scales import ScoreScale
+from auditor.served.scales import LoggedValues, ScoreScale
 from auditor.tasks.evaluation_set import EvaluationSet
 
 
@@ -30,9 +30,8 @@ class ScoreColumn:
         self, results: AuditedResults, k: int, rows: pd.Index, scale: ScoreScale
     ) -> np.ndarray:
         """Return how far each score for class `k` is from the served one, read as fits best."""
-        interpretations = scale.interpretations(
-            self.values, rows, self.rounding, results.scores[k], results.logits[k]
-        )
+        logged = LoggedValues(self.values[rows].to_numpy(), self.rounding, self.values)
+        interpretations = scale.interpretations(logged, results.scores[k], results.logits[k])
         return best_fit(
             np.nan_to_num(np.maximum(low - audited, audited - high).clip(min=0))
             for audited, low, high in interpretations
