@@ -98,7 +98,7 @@ class StudyContext:
         return paths
 
     def audit(
-        self, model: nn.Module, trials: Sequence[dict[str, Any]], **sections: dict[str, Any]
+        self, model: nn.Module, trials: Sequence[dict[str, Any]], /, **sections: dict[str, Any]
     ) -> list[auditor.AuditRecord]:
         """Audit the model once for each trial, whose settings override `sections`."""
         base: dict[str, Any] = {
