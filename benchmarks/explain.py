@@ -19,7 +19,7 @@ from PIL import Image
 from speed import command
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # the planted models are the tests'
-from support import scenes as planted
+from support import scenes
 
 from auditor.explain import Explanation, inference
 
@@ -27,7 +27,7 @@ MODELS = ("resnet18.a1_in1k", "vit_tiny_patch16_224.augreg_in21k_ft_in1k")
 
 
 def measure(name: str, config: Path, out: Path) -> None:
-    """From an empty cache, and then from the cache that this filled."""
+    """Time the command from an empty cache, and again from the cache that this filled."""
     os.environ["AUDITOR_CACHE"] = str(out / "cache")
     began = os.times()
     seconds, memory = command("explain", config, "--out", out)
@@ -36,15 +36,14 @@ def measure(name: str, config: Path, out: Path) -> None:
     print(f"{name}: {seconds:.0f} s ({cpu:.0f} s of CPU), {memory:.1f} GB; again {again:.0f} s")
     for r in json.loads((out / "explain.json").read_bytes())["rules"]["results"]:
         kinds = ("tree", "rulefit", "decision_set", "forest")
-        cells = [
-            f"{k} {r[k]['fidelity']['value']:.2f}{'*' * r[k]['beats_baseline']}" for k in kinds
-        ]
+        stars = {k: "*" if r[k]["beats_baseline"] else "" for k in kinds}
+        cells = [f"{k} {r[k]['fidelity']['value']:.2f}{stars[k]}" for k in kinds]
         cells += [f"{k} {r[k]['value']:.2f}" for k in ("raw_tree", "raw_forest")]
         print(f"  {r['target']}: baseline {r['tree']['baseline']:.2f}, depth {r['depth']},", *cells)
 
 
-def copies(table: Path, count: int, folder: Path) -> Path:
-    """A larger pack, of differently cropped copies. It is for timing only."""
+def write_copies(table: Path, count: int, folder: Path) -> Path:
+    """Write a larger pack of differently cropped copies, which is for timing only."""
     rows = pd.read_csv(table).sample(count, replace=True, random_state=0, ignore_index=True)
     rng = np.random.default_rng(0)
     for i, file in enumerate(rows.file):
@@ -58,7 +57,7 @@ def speed(fairface: Path, large: int | None, scratch: Path) -> None:
     table = fairface.absolute() / "fairface_label_train.csv"
     runs = [(model, table) for model in MODELS]
     if large:
-        runs = [(MODELS[0], copies(table, large, scratch))]
+        runs = [(MODELS[0], write_copies(table, large, scratch))]
     else:
         command("demo", "--out", scratch / "demo")
         measure("demo", scratch / "demo" / "inputs" / "audit.toml", scratch / "demo")
@@ -72,37 +71,48 @@ def speed(fairface: Path, large: int | None, scratch: Path) -> None:
         measure(model, scratch / "audit.toml", scratch / model)
 
 
-def rate(name: str, hits: list[bool]) -> None:
+def print_rate(name: str, hits: list[bool]) -> None:
     low, high = inference.share(np.array(hits)).ci
     print(f"{name}: {sum(hits)} of {len(hits)} (95% interval {low:.1%} to {high:.1%})")
 
 
 def known_answers(seeds: range, scratch: Path) -> None:
-    shortcuts = [planted.shortcut(scratch / f"shortcut{seed}", seed) for seed in seeds]
-    named = [{planted.cue_of(c) for c in e.concepts.discovered if c.proxy_for} for e in shortcuts]
-    rate("The shortcut is named as a proxy", ["magenta" in each for each in named])
-    rate("Anything else is", [bool(each - {"magenta"}) for each in named])
-    for given in (True, False):
-        found = [planted.known_rule(scratch / f"rule{given}{seed}", seed, given) for seed in seeds]
-        trees = [(e.rules.results[0].tree.fidelity.value, e.rules.results[0].depth) for e in found]
-        kind = "named" if given else "discovered"
-        rate(f"The tree gives the rule, in {kind} concepts", [*map(planted.has_the_rule, found)])
+    shortcuts = [scenes.explain_shortcut(scratch / f"shortcut{seed}", seed) for seed in seeds]
+    proxies = [{scenes.cue_of(c) for c in e.concepts.discovered if c.proxy_for} for e in shortcuts]
+    print_rate("The shortcut is named as a proxy", ["magenta" in cues for cues in proxies])
+    print_rate("Anything else is", [bool(cues - {"magenta"}) for cues in proxies])
+    for named in (True, False):
+        explanations = [
+            scenes.explain_known_rule(scratch / f"rule{named}{seed}", seed, named) for seed in seeds
+        ]
+        trees = [
+            (e.rules.results[0].tree.fidelity.value, e.rules.results[0].depth) for e in explanations
+        ]
+        kind = "named" if named else "discovered"
+        print_rate(
+            f"The tree gives the rule, in {kind} concepts",
+            [*map(scenes.has_the_rule, explanations)],
+        )
         print(f"  fidelity and depth, lowest {np.min(trees, 0)}, highest {np.max(trees, 0)}")
-    gaps = [planted.retraining(scratch / f"training{seed}", seed)[1:] for seed in seeds]
-    rate("Dropping the top beats each random drop", [top < min(rest) for _, top, rest in gaps])
+    gaps = [scenes.explain_and_retrain(scratch / f"training{seed}", seed)[1:] for seed in seeds]
+    print_rate(
+        "Dropping the top beats each random drop", [top < min(rest) for _, top, rest in gaps]
+    )
     means = np.mean([(before, top, np.mean(rest)) for before, top, rest in gaps], 0)
     print("  mean gap with all {:.2f}, without the top {:.2f}, at random {:.2f}".format(*means))
 
 
 def false_alarms(seeds: range, scratch: Path) -> None:
-    def has_proxy(found: Explanation) -> bool:
-        return any(concept.proxy_for for concept in found.concepts.discovered)
+    def has_proxy(explanation: Explanation) -> bool:
+        return any(concept.proxy_for for concept in explanation.concepts.discovered)
 
-    found = [planted.noise(scratch / f"noise{seed}", seed) for seed in seeds]
-    rate("Scores are noise: any rule", [bool(planted.rules_of(each)) for each in found])
-    rate("Scores are noise: any proxy", [*map(has_proxy, found)])
-    found = [planted.shortcut(scratch / f"groups{seed}", seed, lean=0) for seed in seeds]
-    rate("Groups are noise: any proxy", [*map(has_proxy, found)])
+    explanations = [scenes.explain_noise(scratch / f"noise{seed}", seed) for seed in seeds]
+    print_rate("Scores are noise: any rule", [bool(scenes.rules_of(e)) for e in explanations])
+    print_rate("Scores are noise: any proxy", [*map(has_proxy, explanations)])
+    explanations = [
+        scenes.explain_shortcut(scratch / f"groups{seed}", seed, lean=0) for seed in seeds
+    ]
+    print_rate("Groups are noise: any proxy", [*map(has_proxy, explanations)])
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from auditor.cli.audits import print_reports
 from auditor.cli.console import plain, progress
+from auditor.cli.findings import print_reports
 from auditor.cli.settings import Device, NoCache, settings, with_model
 
 
@@ -41,15 +41,16 @@ def explain(
     chosen.check_complete()
     chosen.explain.check_against(chosen.packs)
 
-    from auditor.report.folder import check, refuse_history
+    from auditor.report.folder import check
+    from auditor.store.results import refuse_history
 
     refuse_history(out)
     check(out, chosen.report.templates)
     with progress() as shown:
         shown.say("Loading the model")
-        from auditor.explain import explain as run
+        from auditor.explain import explain as run_explanation
 
-        explanation = run(chosen, progress=shown)
+        explanation = run_explanation(chosen, progress=shown)
         advance = shown.stage("Writing reports", 1)
         written = explanation.save(out)
         advance(1)

@@ -1,6 +1,9 @@
-"""Explain an audit's findings. It is exploratory: it changes no verdict."""
+"""Exploratory explanations of an audit's findings. They change no verdict.
 
-from auditor.explain.record import Explanation
-from auditor.explain.runner import explain
+The package imports without torch, so that a saved explanation can be rendered without it.
+"""
+
+from auditor.explain.api import explain
+from auditor.explain.explanation import Explanation
 
 __all__ = ["Explanation", "explain"]

@@ -9,131 +9,147 @@ from torch.nn import functional
 
 from auditor.data.examples import Example
 from auditor.explain import inference
-from auditor.explain.bench import ExplainContext
-from auditor.explain.depth import Direction
-from auditor.explain.questions import Question
+from auditor.explain.context import ExplainContext
+from auditor.explain.decisions import ClassDecision
+from auditor.explain.inference import Bools
+from auditor.explain.layer_choice import Direction
+from auditor.explain.partial_forward import PartialForward
+from auditor.explain.questions import ExplainQuestion
 from auditor.explain.record import Counterfactual, Flips
-from auditor.explain.sample import Sides
-from auditor.explain.tail import Tail
+from auditor.explain.splits import SplitContrast
 from auditor.inference.batches import feed
 from auditor.stats.contrasts import Floats
+from auditor.stats.corrections import bonferroni
+from auditor.stats.counts import mcnemar_p
 
-STEPS = [0.5, 1.0, 2.0, 3.0, 4.0]  # in group gaps
-POSITIONS = [-1.0, 0.0, 0.5, 1.0, 2.0]
+STEPS = [0.5, 1.0, 2.0, 3.0, 4.0]  # the distances moved, in group gaps
+POSITIONS = [-1.0, 0.0, 0.5, 1.0, 2.0]  # along the CAV, for the partial dependence
 # Each move reruns the later layers, so fewer people are moved at an early layer of a large input.
-PIXELS, FEWEST, MOST = 1e8, 60, 250
-BANK = 32  # images whose differences make up the random directions
+PIXEL_BUDGET, FEWEST_PEOPLE, MOST_PEOPLE = 1e8, 60, 250
+BASIS_EXAMPLES = 32  # the examples whose differences make up the random directions
 
 
-def counterfactuals(
-    bench: ExplainContext,
-    questions: Sequence[Question],
-    directions: dict[Sides, Direction],
-    tail: Tail,
+def measure_flips(
+    context: ExplainContext,
+    questions: Sequence[ExplainQuestion],
+    directions: dict[SplitContrast, Direction],
+    forward: PartialForward,
 ) -> list[Counterfactual]:
-    pixels = len(directions) * tail.pixels(2 * len(STEPS) + len(POSITIONS))
-    found, most = {}, int(np.clip(PIXELS / pixels, FEWEST, MOST))
+    """Measure, for each question, how many decisions flip as people move to the other side."""
+    cost = len(directions) * forward.cost(2 * len(STEPS) + len(POSITIONS))
+    people, results = int(np.clip(PIXEL_BUDGET / cost, FEWEST_PEOPLE, MOST_PEOPLE)), {}
     for sides, direction in directions.items():
-        own = [question for question in questions if question.sides is sides]
-        moved = _move(bench, own, direction, tail, most)
-        for i, question in enumerate(own):
-            found[question] = _judge(question, moved[:, :, i], bench.alpha, len(questions))
-    return [found[question] for question in questions]
+        on_contrast = [question for question in questions if question.sides is sides]
+        decisions = [question.decision for question in on_contrast]
+        moved = _move(context, sides, decisions, direction, forward, people)
+        for i, question in enumerate(on_contrast):
+            results[question] = _summarise(question, moved[:, :, i], context.alpha, len(questions))
+    return [results[question] for question in questions]
 
 
 def _move(
-    bench: ExplainContext,
-    questions: Sequence[Question],
+    context: ExplainContext,
+    sides: SplitContrast,
+    decisions: Sequence[ClassDecision],
     direction: Direction,
-    tail: Tail,
-    most: int,
+    forward: PartialForward,
+    people: int,
 ) -> Floats:
-    """(people, variants, questions, 3): the margin, the model's own margin, and the prediction.
+    """Move held-out people's activations, and return (people, variants, decisions, 3).
 
     The variants are: unmoved, each step along the CAV, each step at random, and each position.
+    The last axis holds the margin, the margin of the model's real decision, and the prediction.
     """
-    sides, network = questions[0].sides, bench.network
-    rows = sides.held.one_each(most)
-    examples = bench.sample.examples_at(rows.place)
-    towards_other = dict(zip(examples, np.where(rows.side, -1.0, 1.0), strict=True))
-    others = bench.sample.examples_at(sides.fit.one_each(BANK).place)
-    readings = feed(network, others, lambda _, x: network.forward(x, [tail.layer]).activations[0])
-    bank = other_differences(torch.cat([activations for _, activations in readings]), direction.cav)
-    decisions = [question.decision for question in questions]
+    model, layer, cav = context.model, forward.layer, direction.cav
+    rows = sides.held.one_per_person(people)
+    examples = context.sample.examples_at(rows.example)
+    sign_of = dict(zip(examples, np.where(rows.side, -1.0, 1.0), strict=True))
+    others = context.sample.examples_at(sides.fit.one_per_person(BASIS_EXAMPLES).example)
+    batches = feed(model, others, lambda _, x: model.forward(x, [layer]).activations[0])
+    basis = random_basis(torch.cat([activations for _, activations in batches]), cav)
 
-    def step(run: Sequence[Example], x: Tensor) -> dict[str, Tensor]:
-        reading = network.forward(x, [tail.layer])
-        [start] = reading.activations
-        along = (
-            start.new_tensor([towards_other[example] for example in run])[:, None] * direction.cav
-        )
-        # A direction of its own for each image, so that people stay independent.
-        mixes = np.array([bench.rng(example.sha256).normal(size=len(bank)) for example in run])
-        random = functional.normalize(start.new_tensor(mixes) @ bank) * direction.cav.norm()
-        variants = [start + size * way for way in (along, random) for size in STEPS]
-        variants += [direction.placed(start, position) for position in POSITIONS]
-        moved = tail(x, torch.stack(variants))
-        logits = torch.cat([reading.logits[None], moved]).flatten(0, 1).cpu()
+    def step(batch: Sequence[Example], x: Tensor) -> dict[str, Tensor]:
+        result = model.forward(x, [layer])
+        [start] = result.activations
+        towards_other = start.new_tensor([sign_of[example] for example in batch])[:, None] * cav
+        # Each example has a random direction of its own, so that people stay independent.
+        mixes = np.array([context.rng(example.sha256).normal(size=len(basis)) for example in batch])
+        random = functional.normalize(start.new_tensor(mixes) @ basis) * cav.norm()
+        variants = [start + size * move for move in (towards_other, random) for size in STEPS]
+        variants += [direction.move_to(start, position) for position in POSITIONS]
+        moved = forward(x, torch.stack(variants))
+        logits = torch.cat([result.logits[None], moved]).flatten(0, 1).cpu()
         values = [
-            torch.stack([d.margin(logits), (d.own or d).margin(logits), d.prediction(logits)], 1)
+            torch.stack([d.margin(logits), d.real.margin(logits), d.prediction(logits)], 1)
             for d in decisions
         ]
-        by_image = torch.stack(values, 1).unflatten(0, (-1, len(x))).transpose(0, 1)
-        return {"logits": reading.logits.cpu(), "values": by_image.contiguous()}
+        by_example = torch.stack(values, 1).unflatten(0, (-1, len(x))).transpose(0, 1)
+        return {"logits": result.logits.cpu(), "values": by_example.contiguous()}
 
-    rules = [(d.index, d.kind, d.cut, d.own and (d.own.kind, d.own.cut)) for d in decisions]
-    ids = [example.key for example in examples]
-    inputs = (direction.cav, direction.origin, bank, rows.side.to_numpy(), ids)
-    stage = "Moving activations along the CAV"
-    return bench.sweep(stage, examples, step, tail.layer.name, rules, *inputs)["values"]
+    rules = [(d.index, d.kind, d.cutoff, d.real.kind, d.real.cutoff) for d in decisions]
+    keys = [example.key for example in examples]
+    dependencies = (layer.name, rules, cav, direction.origin, basis, rows.side.to_numpy(), keys)
+    return context.map("Moving activations along the CAV", examples, step, *dependencies)["values"]
 
 
-def other_differences(activations: Tensor, cav: Tensor) -> Tensor:
-    """How these images differ from their mean, apart from the CAV.
+def random_basis(activations: Tensor, cav: Tensor) -> Tensor:
+    """Return how these examples differ from their mean, apart from along the CAV.
 
-    Mixes of them are the random directions. White noise of the same length would spread over so
-    many features that it moved nothing, and any CAV would beat it.
+    The random directions are mixes of these differences. White noise of the same length would
+    spread over so many features that it moved nothing, and any CAV would beat it.
     """
     centred, unit = activations - activations.mean(0), functional.normalize(cav, dim=0)
     return centred - torch.outer(centred @ unit, unit)
 
 
-def distances(margins: Floats) -> Floats:
-    """From (people, unmoved and each step) to the distance of the first flip, or infinity."""
+def flip_distances(margins: Floats) -> Floats:
+    """Interpolate each person's distance to the first flip, which is infinite if there is none.
+
+    `margins` has a row for each person, with the unmoved margin and then the one at each step.
+    """
     flipped, steps = (margins >= 0) != (margins[:, :1] >= 0), np.array([0, *STEPS])
-    who = np.flatnonzero(flipped.any(1))
-    step = flipped[who].argmax(1)
-    before, after = margins[who, step - 1], margins[who, step]
-    found = np.full(len(margins), np.inf)
-    found[who] = steps[step - 1] + np.diff(steps)[step - 1] * before / (before - after)
-    return found
+    people = np.flatnonzero(flipped.any(1))
+    first = flipped[people].argmax(1)
+    before, after = margins[people, first - 1], margins[people, first]
+    distances = np.full(len(margins), np.inf)
+    distances[people] = steps[first - 1] + np.diff(steps)[first - 1] * before / (before - after)
+    return distances
 
 
-def _judge(question: Question, moved: Floats, alpha: float, tests: int) -> Counterfactual:
-    margin, own, prediction = moved.transpose(2, 0, 1)
-    count, one_gap = len(STEPS), STEPS.index(1) + 1
+def _flipped_at_one_gap(margins: Floats) -> Bools:
+    return (margins[:, STEPS.index(1) + 1] >= 0) != (margins[:, 0] >= 0)
 
-    def flipped(margins: Floats) -> inference.Bools:
-        return (margins[:, one_gap] >= 0) != (margins[:, 0] >= 0)
 
-    def flips(margins: Floats) -> Flips:
-        needed = distances(margins)
-        middle = np.quantile(needed, 0.5, method="lower")
-        return Flips(
-            share=inference.share(flipped(margins)),
-            curve=[(needed <= size).mean() for size in STEPS],
-            distance=middle if np.isfinite(middle) else None,
-        )
+def _flips(margins: Floats) -> Flips:
+    distances = flip_distances(margins)
+    median = np.quantile(distances, 0.5, method="lower")
+    return Flips(
+        share=inference.share(_flipped_at_one_gap(margins)),
+        curve=[(distances <= size).mean() for size in STEPS],
+        distance=median if np.isfinite(median) else None,
+    )
 
-    along, random = margin[:, : count + 1], margin[:, [0, *range(count + 1, 2 * count + 1)]]
-    p = inference.bonferroni(inference.more_often(flipped(along), flipped(random)), tests)
+
+def _summarise(
+    question: ExplainQuestion, moved: Floats, alpha: float, tests: int
+) -> Counterfactual:
+    """Compare the flips along the CAV with the random ones. `moved` is (people, variants, 3)."""
+    margins, real_margins, predictions = moved.transpose(2, 0, 1)
+    steps = len(STEPS)
+    along_cav = margins[:, : steps + 1]
+    at_random = margins[:, [0, *range(steps + 1, 2 * steps + 1)]]
+    p = mcnemar_p(_flipped_at_one_gap(along_cav), _flipped_at_one_gap(at_random))
+    p_adjusted = bonferroni(p, tests)
+    real_flips = None
+    if question.decision.stands_in_for:
+        real_flips = inference.share(_flipped_at_one_gap(real_margins))
     return Counterfactual(
         finding=question.finding.id,
         people=len(moved),
-        cav=flips(along),
-        random=flips(random),
-        p_adjusted=p,
-        beats_random=p <= alpha,
-        own_decisions=inference.share(flipped(own)) if question.decision.own else None,
-        dependence=[inference.mean(each)[0] for each in prediction[:, -len(POSITIONS) :].T],
+        cav=_flips(along_cav),
+        random=_flips(at_random),
+        p_adjusted=p_adjusted,
+        beats_random=p_adjusted <= alpha,
+        own_decisions=real_flips,
+        dependence=[inference.mean(column)[0] for column in predictions[:, -len(POSITIONS) :].T],
     )

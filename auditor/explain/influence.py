@@ -1,4 +1,4 @@
-"""Influence functions (Koh and Liang 2017) on the last layer. Arrays in, arrays out."""
+"""Influence functions (Koh and Liang 2017) on the last layer, computed from arrays."""
 
 import numpy as np
 import torch
@@ -11,49 +11,63 @@ DAMPING = 0.01  # of the Hessian's mean eigenvalue
 
 
 class LastLayer:
-    """The mean training loss, as a function of the weights of the outputs in `free`.
+    """The mean training loss, as a function of the weights of the logits in `columns`.
 
     The loss is cross-entropy, or for a regression half the squared error.
     """
 
     def __init__(
-        self, task: Task, free: Ints, features: Floats, logits: Floats, truth: Floats
+        self, task: Task, columns: Ints, features: Floats, logits: Floats, truth: Floats
     ) -> None:
-        self.task, self.free, self._centre = task, free, features.mean(0)
+        self.task, self.columns, self._centre = task, columns, features.mean(0)
         self._scale = np.sqrt(features.var(0).mean()) or 1.0
-        self.inputs = self._inputs(features)
-        self._loss = task.loss_derivatives(logits, truth, free)
-        self.errors = self._loss.gradient
+        self.inputs = self._design_matrix(features)
+        self._loss = task.loss_derivatives(logits, truth, columns)
+        self.loss_gradients = self._loss.gradient
         trace = np.mean(self._loss.hessian_diagonal.sum(1) * (self.inputs**2).sum(1))
-        self.damping = DAMPING * trace / (self.inputs.shape[1] * len(free)) + 1e-12
+        self.damping = DAMPING * trace / (self.inputs.shape[1] * len(columns)) + 1e-12
 
-    def _inputs(self, features: Floats) -> Floats:
-        """Centred and scaled, so that the damping depends on neither. The last is the bias's."""
+    def _design_matrix(self, features: Floats) -> Floats:
+        """Centre and scale the features, so that the damping is unit-free, and add a 1 for bias."""
         return np.c_[(features - self._centre) / self._scale, np.ones(len(features))]
 
     def solve(self, gradient: Floats) -> Floats:
-        """The inverse Hessian times `gradient`, which is (inputs, free outputs)."""
+        """Return the inverse Hessian times `gradient`, which is (inputs, columns)."""
 
-        def times(flat: Floats) -> Floats:
-            bent = self._loss.hessian_times(self.inputs @ flat.reshape(gradient.shape))
-            return (self.inputs.T @ bent).ravel() / len(bent) + self.damping * flat
+        def hessian_times_vector(flat: Floats) -> Floats:
+            curved = self._loss.hessian_times(self.inputs @ flat.reshape(gradient.shape))
+            return (self.inputs.T @ curved).ravel() / len(curved) + self.damping * flat
 
-        hessian = LinearOperator((gradient.size, gradient.size), times, dtype=np.float64)
+        hessian = LinearOperator(
+            (gradient.size, gradient.size), hessian_times_vector, dtype=np.float64
+        )
         return cg(hessian, gradient.ravel(), rtol=1e-6, maxiter=1000)[0].reshape(gradient.shape)
 
-    def _slopes(self, logits: Floats, target: int) -> Floats:
-        """Of each image's score, in its free logits."""
+    def _score_gradients(self, logits: Floats, target: int) -> Floats:
+        """Return the gradient of each example's score with respect to the trainable logits."""
         with torch.inference_mode(False), torch.enable_grad():
             leaf = torch.tensor(logits, requires_grad=True)
-            [slopes] = torch.autograd.grad(self.task.scores(leaf, [target]).sum(), leaf)
-        return slopes.numpy()[:, self.free]
+            [gradients] = torch.autograd.grad(self.task.scores(leaf, [target]).sum(), leaf)
+        return gradients.numpy()[:, self.columns]
 
-    def on_gap(self, features: Floats, logits: Floats, weights: Floats, target: int) -> Floats:
-        """For each training image, the change in `weights` @ scores, were it left out."""
-        gradient = self._inputs(features).T @ (self._slopes(logits, target) * weights[:, None])
-        return ((self.inputs @ self.solve(gradient)) * self.errors).sum(1) / len(self.inputs)
+    def influence_on_gap(
+        self, features: Floats, logits: Floats, weights: Floats, target: int
+    ) -> Floats:
+        """Estimate the change in `weights` @ scores from leaving out each training example."""
+        gradient = self._design_matrix(features).T @ (
+            self._score_gradients(logits, target) * weights[:, None]
+        )
+        return ((self.inputs @ self.solve(gradient)) * self.loss_gradients).sum(1) / len(
+            self.inputs
+        )
 
-    def on_scores(self, features: Floats, logits: Floats, dropped: Floats, target: int) -> Floats:
-        """Each image's change in score, were `dropped` of each training image's weight gone."""
-        step = self.solve(self.inputs.T @ (self.errors * dropped[:, None]) / len(self.inputs))
-        return ((self._inputs(features) @ step) * self._slopes(logits, target)).sum(1)
+    def influence_on_scores(
+        self, features: Floats, logits: Floats, dropped: Floats, target: int
+    ) -> Floats:
+        """Estimate each score's change if each training example lost `dropped` of its weight."""
+        step = self.solve(
+            self.inputs.T @ (self.loss_gradients * dropped[:, None]) / len(self.inputs)
+        )
+        return ((self._design_matrix(features) @ step) * self._score_gradients(logits, target)).sum(
+            1
+        )

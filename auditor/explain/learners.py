@@ -1,4 +1,7 @@
-"""The surrogates, fitted to the model's decisions. Each is a list of rules and a way to predict."""
+"""The algorithms that fit surrogates.
+
+`levels` is (people, features), and `y` says whom the audited model selects.
+"""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -20,42 +23,48 @@ from auditor.stats.contrasts import Floats, Ints
 MAX_DEPTH, MAX_RULES, FOLDS = 5, 6, 5
 SMALLEST_LEAF = 5  # people
 # What a decision set pays, in fidelity: for each condition, and for the share covered twice.
-PER_CONDITION, PER_OVERLAP = 0.005, 0.1
-ORDERS = 16
+CONDITION_COST, OVERLAP_COST = 0.005, 0.1
+SHAPLEY_ORDERS = 16  # random orders of the features, for each person
 
 
 @dataclass(frozen=True)
-class Learned:
+class FittedSurrogate:
+    """A way to predict the model's decisions, with the rules behind it if it has any."""
+
     predict: Callable[[Ints], Bools]
     rules: list[tuple[Box, bool]] = field(default_factory=list)
     """Each rule's conditions, and whether it selects."""
     weights: Sequence[float] | None = None
+    """Each rule's weight, in RuleFit."""
 
 
-def grow(x: np.ndarray, y: Bools, depth: int, seed: int) -> DecisionTreeClassifier:
-    return _unfitted(depth, seed).fit(x, y)
+def grow_tree(x: np.ndarray, y: Bools, depth: int, seed: int) -> DecisionTreeClassifier:
+    return _unfitted_tree(depth, seed).fit(x, y)
 
 
-def _unfitted(depth: int, seed: int) -> DecisionTreeClassifier:
+def _unfitted_tree(depth: int, seed: int) -> DecisionTreeClassifier:
     return DecisionTreeClassifier(
         max_depth=depth, min_samples_leaf=SMALLEST_LEAF, random_state=seed
     )
 
 
-def tree(levels: Ints, y: Bools, seed: int) -> tuple[Learned, int]:
-    """The shallowest tree that cross-validates within a point of the best, and its depth."""
+def fit_tree(levels: Ints, y: Bools, seed: int) -> tuple[FittedSurrogate, int]:
+    """Return the shallowest tree that cross-validates within 0.01 of the best, and its depth."""
     depth = 1
     if min(y.sum(), (~y).sum()) >= FOLDS:
         folds = StratifiedKFold(FOLDS, shuffle=True, random_state=seed)
-        trees = (_unfitted(depth, seed) for depth in range(1, MAX_DEPTH + 1))
-        scores = np.array([cross_val_score(each, levels, y, cv=folds).mean() for each in trees])
+        trees = (_unfitted_tree(depth, seed) for depth in range(1, MAX_DEPTH + 1))
+        scores = np.array([cross_val_score(tree, levels, y, cv=folds).mean() for tree in trees])
         depth = int(np.argmax(scores >= scores.max() - 0.01)) + 1
-    fitted = grow(levels, y, depth, seed)
-    return Learned(fitted.predict, rules.leaves(fitted.tree_)), depth
+    fitted = grow_tree(levels, y, depth, seed)
+    return FittedSurrogate(fitted.predict, rules.leaf_rules(fitted.tree_)), depth
 
 
-def mine(levels: Ints, y: Bools, seed: int) -> list[Box]:
-    """Rules of up to three conditions, from a boosted ensemble. Of two alike, the shorter."""
+def mine_rules(levels: Ints, y: Bools, seed: int) -> list[Box]:
+    """Collect candidate rules of up to three conditions from a boosted ensemble.
+
+    Of two rules that cover the same people, the shorter is kept.
+    """
     ensemble = GradientBoostingRegressor(
         n_estimators=60,
         max_depth=3,
@@ -64,102 +73,109 @@ def mine(levels: Ints, y: Bools, seed: int) -> list[Box]:
         max_features=0.7,
         random_state=seed,
     ).fit(levels, y)
-    found = {
-        tuple(sorted(box)) for [each] in ensemble.estimators_ for box in rules.nodes(each.tree_)
+    boxes = {
+        tuple(sorted(box))
+        for [tree] in ensemble.estimators_
+        for box in rules.node_rules(tree.tree_)
     }
     distinct: dict[bytes, Box] = {}
-    for box in sorted(found, key=lambda box: (len(box), box)):
+    for box in sorted(boxes, key=lambda box: (len(box), box)):
         covered = rules.covers(box, levels)
         if MIN_TESTED <= covered.sum() < len(levels):
             distinct.setdefault(covered.tobytes(), box)
     return list(distinct.values())
 
 
-def _covered(boxes: Sequence[Box], levels: Ints) -> Bools:
-    """(people, rules)."""
+def _coverage(boxes: Sequence[Box], levels: Ints) -> Bools:
+    """Return whom each rule covers, as (people, rules)."""
     return np.array([rules.covers(box, levels) for box in boxes], bool).reshape(-1, len(levels)).T
 
 
-def rulefit(candidates: Sequence[Box], levels: Ints, y: Bools) -> Learned:
-    """Friedman and Popescu (2008). The lasso is stopped at a few rules, which are then refitted."""
+def fit_rulefit(candidates: Sequence[Box], levels: Ints, y: Bools) -> FittedSurrogate:
+    """Fit RuleFit (Friedman and Popescu 2008): a lasso picks a few rules, which are refitted."""
     # A rule and its opposite are one term of a linear model.
-    columns = zip(candidates[::-1], _covered(candidates[::-1], levels).T, strict=True)
+    columns = zip(candidates[::-1], _coverage(candidates[::-1], levels).T, strict=True)
     candidates = list({(column == column[0]).tobytes(): box for box, column in columns}.values())
-    x = _covered(candidates, levels) * 1.0
+    x = _coverage(candidates, levels).astype(float)
     # A longer rule pays more for its weight, so that a shorter one wins a near tie.
     scaled = (x - x.mean(0)) / (1 + 0.05 * np.array([len(box) for box in candidates]))
-    chosen = _lasso(scaled, y - y.mean()) if candidates else np.arange(0)
+    chosen = _lasso_columns(scaled, y - y.mean()) if candidates else np.arange(0)
     if not len(chosen):
-        return Learned(lambda new: np.full(len(new), y.mean() > 0.5))
+        return FittedSurrogate(lambda new: np.full(len(new), y.mean() > 0.5))
     boxes, fitted = [candidates[i] for i in chosen], LinearRegression().fit(x[:, chosen], y)
     order = [i for i in np.argsort(-np.abs(fitted.coef_)) if abs(fitted.coef_[i]) >= 0.01]
-    return Learned(
-        lambda new: fitted.predict(_covered(boxes, new) * 1.0) > 0.5,
+    return FittedSurrogate(
+        lambda new: fitted.predict(_coverage(boxes, new).astype(float)) > 0.5,
         [(boxes[i], fitted.coef_[i] > 0) for i in order],
         fitted.coef_[order],
     )
 
 
-def _lasso(x: Floats, y: Floats) -> Ints:
-    """The columns in use at the weakest penalty that keeps them few."""
-    with warnings.catch_warnings(
-        action="ignore", category=ConvergenceWarning
-    ):  # only the order counts
+def _lasso_columns(x: Floats, y: Floats) -> Ints:
+    """Return the columns in use at the weakest penalty that keeps them within MAX_RULES."""
+    # Only the order in which columns enter matters, so the fit need not converge.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         path = lasso_path(x, y, eps=0.01)[1]
-    few = np.flatnonzero(np.maximum.accumulate((path != 0).sum(0)) <= MAX_RULES)
-    return np.flatnonzero(path[:, few[-1]])
+    sparse_enough = np.flatnonzero(np.maximum.accumulate((path != 0).sum(0)) <= MAX_RULES)
+    return np.flatnonzero(path[:, sparse_enough[-1]])
 
 
-def decision_set(candidates: Sequence[Box], levels: Ints, y: Bools) -> Learned:
-    """Lakkaraju et al. (2016): a few short rules that barely overlap. They all give one decision,
-    and anyone whom none covers gets the other, so no two can conflict."""
-    covered = _covered(candidates, levels)
-    costs = PER_CONDITION * np.array([len(box) for box in candidates])
-    searches = {selects: _search(covered, costs, y == selects) for selects in (True, False)}
-    selects = max(searches, key=lambda each: searches[each][0])
+def fit_decision_set(candidates: Sequence[Box], levels: Ints, y: Bools) -> FittedSurrogate:
+    """Fit a decision set (Lakkaraju et al. 2016): a few short rules that barely overlap.
+
+    They all give one decision, and anyone whom none covers gets the other, so no two can conflict.
+    """
+    covered = _coverage(candidates, levels)
+    costs = CONDITION_COST * np.array([len(box) for box in candidates])
+    searches = {selects: _local_search(covered, costs, y == selects) for selects in (True, False)}
+    selects = max(searches, key=lambda decision: searches[decision][0])
     boxes = [candidates[i] for i in searches[selects][1]]
-    return Learned(
-        lambda new: _covered(boxes, new).any(1) == selects, [(box, selects) for box in boxes]
+    return FittedSurrogate(
+        lambda new: _coverage(boxes, new).any(1) == selects, [(box, selects) for box in boxes]
     )
 
 
-def _search(covered: Bools, costs: Floats, wanted: Bools) -> tuple[float, list[int]]:
-    """Local search: add, drop or swap one rule, for as long as that helps."""
+def _local_search(covered: Bools, costs: Floats, wanted: Bools) -> tuple[float, list[int]]:
+    """Add, drop or swap one rule for as long as that helps. Return the objective and the rules."""
 
-    def worth(counts: np.ndarray, cost: Floats | float) -> np.ndarray:
+    def objective(counts: np.ndarray, cost: Floats | float) -> np.ndarray:
         agreement = ((counts > 0) == wanted[:, None]).mean(0)
-        return agreement - PER_OVERLAP * (counts > 1).mean(0) - cost
+        return agreement - OVERLAP_COST * (counts > 1).mean(0) - cost
 
     best: tuple[float, list[int]] = (-np.inf, [])
     while True:
         moves, chosen = [], best[1]
         for kept in [chosen, *([i for i in chosen if i != dropped] for dropped in chosen)]:
             counts, cost = covered[:, kept].sum(1, keepdims=True), costs[kept].sum()
-            moves.append((float(worth(counts, cost)[0]), kept))
+            moves.append((float(objective(counts, cost)[0]), kept))
             if len(kept) < MAX_RULES and len(costs):
-                added = worth(counts + covered, cost + costs)
+                added = objective(counts + covered, cost + costs)
                 moves.append((float(added.max()), [*kept, int(added.argmax())]))
-        move = max(moves, key=lambda each: each[0])
+        move = max(moves, key=lambda candidate: candidate[0])
         if move[0] <= best[0] + 1e-12:
             return best
         best = move
 
 
-def shapley(
-    chance: Callable[[Ints], Floats], levels: Ints, y: Bools, rng: np.random.Generator
+def shapley_values(
+    probability: Callable[[Ints], Floats], levels: Ints, y: Bools, rng: np.random.Generator
 ) -> Floats:
-    """(people, features): what each adds to the chance that `chance` gives the model's decision.
+    """Estimate what each feature adds to the probability of the model's decision, for each person.
 
-    A feature that is left out takes another person's value, so a useless one averages zero.
+    `probability` gives a surrogate's chance of selecting. A feature that is left out takes another
+    person's value, so a useless one averages zero.
     """
     people, features = levels.shape
     values = np.zeros((people, features))
-    for _ in range(ORDERS // 2):
-        turns = rng.permuted(np.tile(np.arange(features), (people, 1)), axis=1)
+    for _ in range(SHAPLEY_ORDERS // 2):
+        positions = rng.permuted(np.tile(np.arange(features), (people, 1)), axis=1)
         others = levels[rng.permutation(people)]
-        for order in (turns, features - 1 - turns):  # with its reverse, exact for pairs
-            joined = order < np.arange(features + 1)[:, None, None]
-            mixed = np.where(joined, levels, others).reshape(-1, features)
-            gains = np.diff(chance(mixed).reshape(features + 1, people), axis=0).T
+        for order in (
+            positions,
+            features - 1 - positions,
+        ):  # with its reverse, it is exact for pairs
+            included = order < np.arange(features + 1)[:, None, None]
+            mixed = np.where(included, levels, others).reshape(-1, features)
+            gains = np.diff(probability(mixed).reshape(features + 1, people), axis=0).T
             values += np.take_along_axis(gains, order, 1)
-    return values * np.where(y, 1, -1)[:, None] / ORDERS
+    return values * np.where(y, 1, -1)[:, None] / SHAPLEY_ORDERS

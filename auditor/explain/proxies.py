@@ -1,177 +1,142 @@
-"""Which discovered concepts the model relies on, and which of those stand in for a group.
+"""Finds proxies: discovered concepts that the model relies on, and that follow a protected group.
 
 Both are tested on people who had no part in finding the concepts.
 """
 
 from collections.abc import Sequence
-from itertools import product
 
 import numpy as np
 import torch
 from sklearn.metrics.pairwise import cosine_similarity
-from torch import Tensor
 from torch.nn import functional
 
 from auditor.concepts import significance
-from auditor.data.examples import Example
-from auditor.explain import inference, segments
-from auditor.explain.bench import ExplainContext
+from auditor.explain import inference
+from auditor.explain.context import ExplainContext
 from auditor.explain.discovery import Discovery
-from auditor.explain.questions import Decision, Question
-from auditor.explain.readings import Readings
-from auditor.explain.record import Discovered, Link, Reliance
-from auditor.explain.sample import Half, Sides
+from auditor.explain.features import LayerFeatures
+from auditor.explain.questions import ExplainQuestion, distinct_decisions
+from auditor.explain.record import DiscoveredConcept, GroupLink
+from auditor.explain.reliance import measure_reliance
+from auditor.explain.splits import Split, SplitContrast
 from auditor.record import MIN_TESTED
 from auditor.stats.contrasts import Floats
-from auditor.stats.corrections import holm
+from auditor.stats.corrections import bonferroni
 from auditor.stats.gaps import Gaps
 from auditor.stats.separation import van_elteren
 
-FOLLOWS = 0.1  # in AUC, from a half: a weaker link is too weak to stand in for a group
-CONFIRMED = 0.1  # two-sided
+MIN_LINK = 0.1  # a concept whose AUC is nearer than this to 0.5 cannot stand in for a group
+CONFIRMATION_ALPHA = 0.1  # two-sided
 PERMUTATIONS = 1_999
-CELLS = 8
+MAP_CELLS = 8  # along each side of the map of where a concept lies
 
 
-def describe(
-    bench: ExplainContext, questions: Sequence[Question], found: Discovery, readings: Readings
-) -> list[Discovered]:
-    """In the order of `found`, and as yet without names."""
-    if not len(found.members):
+def assess_concepts(
+    context: ExplainContext,
+    questions: Sequence[ExplainQuestion],
+    discovery: Discovery,
+    features: LayerFeatures,
+) -> list[DiscoveredConcept]:
+    """Describe and test each concept, in the discovery's order. The caller names them."""
+    if not len(discovery.kept):
         return []
-    decisions = list({q.decision.target: q.decision for q in questions}.values())
-    reliance = _reliance(bench, decisions, found)
-    protected = {pack.name for pack in bench.sample.protected}
-    contrasts = [s for s in dict.fromkeys(q.sides for q in questions) if s.attribute in protected]
-    links = {s: _links(bench, s, found, readings, len(contrasts)) for s in contrasts}
+    reliance = measure_reliance(context, distinct_decisions(questions), discovery)
+    contrasts = [
+        sides
+        for sides in dict.fromkeys(question.sides for question in questions)
+        if context.sample.is_protected(sides.attribute)
+    ]
+    links = {
+        sides: _links(context, sides, discovery, features, len(contrasts)) for sides in contrasts
+    }
     concepts = []
-    for k, own in enumerate(found.members):
-        shapes = found.fit.shapes[torch.from_numpy(own)].float()
-        cells = functional.adaptive_avg_pool2d(shapes.mean(0)[None], CELLS)[0].double()
-        colour = (found.fit.colours[own].mean(0) * 255).round().astype(int)
-        relied_on = {each.target for each in reliance[k] if each.relied_on}
+    for k, rows in enumerate(discovery.membership):
+        masks = discovery.fit.segment_masks[torch.from_numpy(rows)].float()
+        cells = functional.adaptive_avg_pool2d(masks.mean(0)[None], MAP_CELLS)[0].double()
+        colour = (discovery.fit.colours[rows].mean(0) * 255).round().astype(int)
+        relying_classes = {result.target for result in reliance[k] if result.relied_on}
         linked = {sides for sides in contrasts if links[sides][k].linked}
         concepts.append(
-            Discovered(
+            DiscoveredConcept(
                 name="",
                 colour="#{:02x}{:02x}{:02x}".format(*colour),
                 cells=(cells / cells.max()).round(decimals=2).tolist(),
-                area=float(shapes.mean((1, 2)).median()),
-                found_in=float(found.regions[:, k].flatten(1).any(1).double().mean()),
-                accuracy=found.accuracy[k],
+                area=float(masks.mean((1, 2)).median()),
+                found_in=float(discovery.regions[:, k].flatten(1).any(1).double().mean()),
+                accuracy=discovery.accuracy[k],
                 reliance=reliance[k],
                 links=[links[sides][k] for sides in contrasts],
                 proxy_for=[
-                    q.finding.id
-                    for q in questions
-                    if q.sides in linked and q.decision.target in relied_on
+                    question.finding.id
+                    for question in questions
+                    if question.sides in linked and question.decision.target in relying_classes
                 ],
             )
         )
     return concepts
 
 
-def aucs(half: Half, values: np.ndarray) -> Floats:
-    """How well each column tells the sides apart, within strata. `values` has a row a view."""
-    contrast = half.contrast
-    units, kept = contrast.design.units(values, half.places), contrast.compared
-    sides, blocks = contrast.side[kept], contrast.design.block[kept]
-    return np.array([np.divide(*van_elteren(each, sides, blocks)) for each in units[kept].T])
+def aucs(split: Split, values: np.ndarray) -> Floats:
+    """Return how well each column tells the sides apart, within strata.
 
-
-def _reliance(
-    bench: ExplainContext, decisions: Sequence[Decision], found: Discovery
-) -> list[list[Reliance]]:
-    """A concept can move with the score because both follow the group, so its segments are taken
-    out of the image. And some models mind any hole, so one of the same shape is cut elsewhere."""
-    changes, gradients = _take_out(bench, decisions, found)
-    present, tests = found.regions.flatten(2).any(2).numpy(), []
-    for k, t in product(np.flatnonzero(present.sum(0) >= MIN_TESTED), range(len(decisions))):
-        own, elsewhere = changes[present[:, k], k, :, t].T
-        (effect, p), (excess, p_excess) = inference.mean(own), inference.mean(own - elsewhere)
-        tests.append(
-            (k, t, effect, excess, max(p, p_excess) if effect.value * excess.value > 0 else 1)
-        )
-    adjusted = holm([test[-1] for test in tests])
-    results: list[list[Reliance]] = [[] for _ in found.members]
-    for (k, t, effect, excess, _), p in zip(tests, adjusted, strict=True):
-        sensitivities = gradients[:, t] @ found.cavs[k]
-        large = min(abs(effect.value), abs(excess.value)) >= bench.tolerance
-        results[k].append(
-            Reliance(
-                target=decisions[t].target,
-                people=present[:, k].sum(),
-                effect=effect,
-                excess=excess,
-                p_adjusted=p,
-                relied_on=p <= bench.alpha and large,
-                tcav_score=(sensitivities > 0).mean() if sensitivities.any() else None,
-            )
-        )
-    return results
-
-
-def _take_out(
-    bench: ExplainContext, decisions: Sequence[Decision], found: Discovery
-) -> tuple[Floats, Floats]:
-    """Changes in score, (images, concepts, its own hole and one elsewhere, classes), and gradients,
-    (images, classes, channels)."""
-    network, layer = bench.network, found.grid.layer
-    examples, classes = bench.sample.examples_at(found.held.places), [d.index for d in decisions]
-    regions = dict(zip(examples, found.regions, strict=True))
-    others = bench.sample.examples_at(found.fit.places)
-    average = sum(bench.load([example])[0] for example in others) / len(others)
-    assert isinstance(average, Tensor)
-
-    def summed(gradient: Tensor) -> Tensor:
-        # Over every token, since after the last attention only the class token has a gradient.
-        tokens = len(layer.shape) == 2
-        return layer.unflat(gradient).sum(1) if tokens else found.grid(gradient).sum((2, 3))
-
-    def step(run: Sequence[Example], x: Tensor) -> dict[str, Tensor]:
-        reading = network.forward(x, [layer], classes)
-        scores = network.task.scores(reading.logits, classes)
-        changes = scores.new_zeros(len(run), 2 * len(found.members), len(classes))
-        for i, example in enumerate(run):
-            own = segments.enlarged(regions[example], x)
-            shift = (bench.rng(example.sha256).uniform(0.25, 0.75, 2) * x.shape[2:]).astype(int)
-            masks = torch.stack([own, own.roll(shift.tolist(), (1, 2))], 1).flatten(0, 1)
-            for part in masks.flatten(1).any(1).nonzero()[:, 0].split(network.batch_size):
-                if len(part):
-                    logits = network.predict(torch.where(masks[part, None], average, x[i]))
-                    changes[i, part] = scores[i] - network.task.scores(logits, classes)
-        changes = changes.unflatten(1, (-1, 2))
-        gradients = torch.stack([summed(gradient) for [gradient] in reading.gradients], 1)
-        return {"logits": reading.logits, "changes": changes, "gradients": gradients}
-
-    inputs = (layer.name, classes, average, found.regions, [v.key for v in examples])
-    arrays = bench.sweep("Taking concepts out", examples, step, *inputs)
-    return arrays["changes"].astype(np.float64), arrays["gradients"].astype(np.float64)
+    `values` has a row for each of the sample's examples.
+    """
+    contrast = split.contrast
+    by_person, compared = contrast.design.units(values, split.indices), contrast.compared
+    side, blocks = contrast.side[compared], contrast.design.block[compared]
+    return np.array(
+        [np.divide(*van_elteren(column, side, blocks)) for column in by_person[compared].T]
+    )
 
 
 def _links(
-    bench: ExplainContext, sides: Sides, found: Discovery, readings: Readings, contrasts: int
-) -> list[Link]:
-    held, values = sides.held, readings.areas.astype(np.float64)
-    count = max(PERMUTATIONS, significance.permutations_needed("max-t", bench.alpha, contrasts, 1))
-    labellings = significance.PermutationFamily([held.contrast], values[held.places])
-    null = significance.permutation_test(labellings, count, bench.rng("proxies"))
-    skewed = Gaps.plain(held.contrast.estimate(values[held.places])).p
-    tested = null.at_least(skewed[None], null.independent)
-    cav = sides.fit.contrast.image_weights() @ readings.channels[sides.fit.places]
-    cosines, separations = cosine_similarity(found.cavs, cav[None])[:, 0], aucs(held, values)
+    context: ExplainContext,
+    sides: SplitContrast,
+    discovery: Discovery,
+    features: LayerFeatures,
+    contrasts: int,
+) -> list[GroupLink]:
+    """Test each concept against one contrast, correcting for this many contrasts in all."""
+    areas = features.areas.astype(np.float64)
+    p_values = _area_p_values(context, sides.held, areas, contrasts)
+    cav = sides.fit.contrast.image_weights() @ features.channels[sides.fit.indices]
+    cosines = cosine_similarity(discovery.cavs, cav[None])[:, 0]
 
     # A detector sees the whole image, so it can follow a group when its concept does not. The
     # segments, judged out of context, must lean the same way.
-    areas = np.zeros_like(values)
-    areas[found.held.places] = found.amounts.T
-    segmented = Half(held.rows[held.rows.place.isin(found.held.places)].assign(stratum=""))
+    areas_out_of_context = np.zeros_like(areas)
+    areas_out_of_context[discovery.held.indices] = discovery.areas_out_of_context.T
+    rows = sides.held.rows
+    segmented = Split(rows[rows.example.isin(discovery.held.indices)].assign(stratum=""))
+
     links = []
-    for k, (cosine, auc) in enumerate(zip(cosines, separations, strict=True)):
-        p = inference.bonferroni(tested.step_down[0, k], contrasts)
-        linked = p <= bench.alpha and abs(auc - 0.5) >= FOLLOWS
-        if linked := linked and min(segmented.contrast.subjects) >= MIN_TESTED // 2:
-            lean, chance = inference.gap(segmented.contrast, areas[segmented.places, k])
-            linked = chance <= CONFIRMED and lean.value * (auc - 0.5) > 0
-        links.append(Link(**sides.names, cosine=cosine, auc=auc, p_adjusted=p, linked=linked))
+    for k, auc in enumerate(aucs(sides.held, areas)):
+        p_adjusted = bonferroni(p_values[k], contrasts)
+        linked = (
+            p_adjusted <= context.alpha
+            and abs(auc - 0.5) >= MIN_LINK
+            and _leans(segmented, areas_out_of_context[:, k], auc - 0.5)
+        )
+        links.append(
+            GroupLink(
+                **sides.names, cosine=cosines[k], auc=auc, p_adjusted=p_adjusted, linked=linked
+            )
+        )
     return links
+
+
+def _area_p_values(context: ExplainContext, held: Split, areas: Floats, contrasts: int) -> Floats:
+    """Test whether each concept's area differs between the sides, corrected over the concepts."""
+    needed = significance.permutations_needed("max-t", context.alpha, contrasts, 1)
+    family = significance.PermutationFamily([held.contrast], areas[held.indices])
+    null = significance.permutation_test(family, max(PERMUTATIONS, needed), context.rng("proxies"))
+    allowing_for_skew = Gaps.plain(held.contrast.estimate(areas[held.indices])).p
+    return null.at_least(allowing_for_skew[None], null.independent).step_down[0]
+
+
+def _leans(split: Split, values: Floats, direction: float) -> bool:
+    """Return whether the sides' gap in `values` is significant, with the sign of `direction`."""
+    if min(split.contrast.subjects) < MIN_TESTED // 2:
+        return False
+    gap, p = inference.gap(split.contrast, values[split.indices])
+    return p <= CONFIRMATION_ALPHA and gap.value * direction > 0

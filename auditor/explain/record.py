@@ -4,32 +4,38 @@ Like an audit's record it holds no CAV, no picture, no file name and no individu
 """
 # ruff: noqa: RUF012  (pydantic copies its defaults)
 
-import os
-from dataclasses import dataclass, field
-from pathlib import Path
+import hashlib
 from typing import Literal
 
 from pydantic import AwareDatetime, PrivateAttr
 
 from auditor.record import ModelSummary, Verdict
 from auditor.record.base import Document, Entry, Interval
-from auditor.report.audit_record import AuditRecord
+from auditor.record.header import Header
+
+DecisionKind = Literal["top class", "threshold", "stand-in"]
+ConditionKind = Literal["group", "presence", "area", "level"]
+InterventionOutcome = Literal["narrows", "widens", "reverses", "shifts", "unclear"]
 
 
 class Measure(Entry):
+    """An estimate with its interval."""
+
     value: float
     ci: Interval
-    """95%, over held-out people. Not corrected."""
+    """The 95% interval over held-out people, not corrected for multiple tests."""
 
 
-class Section(Entry):
+class ExplanationSection(Entry):
+    """The answer to one of the explanation's six questions."""
+
     answer: str
-    """One plain sentence."""
+    """The answer in one plain sentence."""
     skipped: bool = False
     """Whether an input was missing. The answer then says what the method needs."""
 
 
-class Explained(Entry):
+class ExplainedFinding(Entry):
     """A finding of the audit, as the audit gave it."""
 
     id: str
@@ -43,9 +49,11 @@ class Explained(Entry):
     """The attribute and the group within which it was flagged, if it was not overall."""
 
 
-class DecisionRule(Entry):
+class DecisionSummary(Entry):
+    """What it means, in this explanation, for an image to be selected for one class."""
+
     target: str
-    kind: Literal["top class", "threshold", "stand-in"]
+    kind: DecisionKind
     """A stand-in selects the higher-scoring half, where the model's own decision barely varies."""
     own_share: float | None
     """The share of images that the model itself selects. None if it makes no decision."""
@@ -53,55 +61,70 @@ class DecisionRule(Entry):
 
 
 class Flips(Entry):
-    """What moving each held-out person towards the other side does to the decision."""
+    """What moving each held-out person towards the other side does to the decision.
+
+    Distances are in group gaps. One gap is the distance between the two sides' mean activations.
+    """
 
     share: Measure
-    """Of decisions that flip at one group gap."""
+    """The share of decisions that flip at one gap."""
     curve: list[float]
     """The share that has flipped by each of the section's `steps`."""
     distance: float | None
-    """The median distance to a flip, in group gaps. None if over half never flip."""
+    """The median distance to a flip. None if over half never flip."""
 
 
 class Counterfactual(Entry):
+    """One finding's flips along the CAV, and along random directions for comparison."""
+
     finding: str
     people: int
     cav: Flips
     random: Flips
     p_adjusted: float
-    """One-sided, that the CAV flips more decisions than random directions do."""
+    """From a one-sided test that the CAV flips more decisions than random directions do."""
     beats_random: bool
     own_decisions: Measure | None
-    """Where the decision is a stand-in: the share of the model's own that flip at one gap."""
+    """The share of the model's own decisions that flip at one gap, if a stand-in is used."""
     dependence: list[Measure]
     """The mean probability, or a regression's output, at each of the section's `positions`."""
 
 
-class Counterfactuals(Section):
+class Counterfactuals(ExplanationSection):
+    """Would decisions change?"""
+
     steps: list[float] = []
+    """The distances moved, in group gaps."""
     positions: list[float] = []
-    """Along the CAV: 0 is the other side's mean, and 1 the group's."""
+    """Points along the CAV, where 0 is the other side's mean and 1 is the group's."""
     results: list[Counterfactual] = []
 
 
-class Depth(Entry):
+class LayerSeparation(Entry):
+    """How well each layer's CAV tells the two sides of one contrast apart."""
+
     attribute: str
     group: str
     versus: str
     within: tuple[str, str] | None = None
     auc: list[float]
-    """At each of the section's `layers`, cross-validated among the people used for fitting."""
+    """The AUC at each of the section's `layers`, cross-validated within the fitting split."""
     separable: bool
-    """Whether it beats chance at some layer, corrected over layers."""
+    """Whether the CAV beats chance at some layer, corrected over layers."""
 
 
-class Layers(Section):
+class Layers(ExplanationSection):
+    """Which layer holds the concept?"""
+
     layers: list[str] = []
     chosen: str | None = None
-    results: list[Depth] = []
+    """The layer at which the other sections work."""
+    results: list[LayerSeparation] = []
 
 
 class Reliance(Entry):
+    """How much one class's score depends on a discovered concept."""
+
     target: str
     people: int
     effect: Measure
@@ -110,31 +133,34 @@ class Reliance(Entry):
     """The effect, minus that of a hole of the same shape elsewhere in the image."""
     p_adjusted: float
     relied_on: bool
-    """Both are significant, and at least the tolerance."""
+    """Whether the effect and the excess are both significant, and at least the tolerance."""
     tcav_score: float | None
     """The share of held-out images whose score rises along the concept's CAV. It never decides."""
 
 
-class Link(Entry):
-    """A discovered concept, set against one protected contrast."""
+class GroupLink(Entry):
+    """How closely a discovered concept follows one protected contrast."""
 
     attribute: str
     group: str
     versus: str
     within: tuple[str, str] | None = None
     cosine: float
+    """The cosine between the concept's CAV and the contrast's."""
     auc: float
-    """How well the concept tells the sides apart on held-out people. Over 0.5: more in `group`."""
+    """How well the concept tells held-out people's sides apart. Over 0.5, `group` has more."""
     p_adjusted: float
     linked: bool
 
 
-class Discovered(Entry):
+class DiscoveredConcept(Entry):
+    """A kind of segment that recurs in the images."""
+
     name: str
     colour: str
     """The mean colour of its segments, as #rrggbb."""
     cells: list[list[float]]
-    """Where in the image its segments lie, from 0 to 1."""
+    """A grid over the image that shows, from 0 to 1, how often its segments lie in each cell."""
     area: float
     """A typical segment's share of the image."""
     found_in: float
@@ -142,228 +168,242 @@ class Discovered(Entry):
     accuracy: float
     """Its detector's balanced accuracy on held-out images' segments."""
     reliance: list[Reliance]
-    links: list[Link]
+    links: list[GroupLink]
     proxy_for: list[str]
     """The findings whose score relies on it, and whose sides it tells apart."""
 
 
-class Named(Entry):
+class NamedConcept(Entry):
+    """A concept that the user gave as a pack."""
+
     name: str
     accuracy: float | None
     """Its detector's balanced accuracy on held-out people. None if they are too few."""
     used: bool
+    """Whether the detector is accurate enough for rules to use the concept."""
 
 
 class Cluster(Entry):
+    """Held-out people who are alike in the concepts that follow no protected group."""
+
     people: int
     high: list[str]
+    """The concepts of which they have more than average."""
     low: list[str]
     selected: Measure
     """The share that gets the first finding's class."""
 
 
-class Concepts(Section):
+class Concepts(ExplanationSection):
+    """What else does the model rely on?"""
+
     clusters_tried: int = 0
     images: tuple[int, int] = (0, 0)
-    """Segmented to find the concepts, and to test them."""
-    discovered: list[Discovered] = []
-    named: list[Named] = []
+    """How many images were segmented to find the concepts, and how many to test them."""
+    discovered: list[DiscoveredConcept] = []
+    named: list[NamedConcept] = []
     withheld: list[str] = []
     """Concepts that follow a protected attribute, by which no image is sorted."""
     sorted_by: list[str] = []
+    """Concepts by which the annex sorts images."""
     clusters: list[Cluster] = []
 
 
-class Condition(Entry):
+class RuleCondition(Entry):
+    """A range of one concept's values."""
+
     concept: str
-    kind: Literal["group", "presence", "area", "level"]
+    kind: ConditionKind
     span: tuple[int, int]
-    """For a level, percentiles. Otherwise 0 is no and 1 is yes; for an area, 2 is large."""
+    """The range's ends. A level's are percentiles. Otherwise 0 is no, 1 is yes and 2 is large."""
     text: str
 
 
 class Rule(Entry):
-    conditions: list[Condition]
+    """Conditions under which the model mostly makes one decision."""
+
+    conditions: list[RuleCondition]
     selects: bool
     people: int
-    """Held-out people whom it covers."""
+    """The number of held-out people whom it covers."""
     precision: Measure
     """The share of them for whom the model decides as the rule says."""
     p_adjusted: float
     weight: float | None = None
-    """In RuleFit: what it adds to the chance of being selected."""
-    counterfactual: list[Condition] = []
-    """In a tree: what would have to hold to reach the nearest leaf that decides otherwise."""
+    """What a RuleFit rule adds to the chance of being selected."""
+    counterfactual: list[RuleCondition] = []
+    """What would have to hold to reach a tree's nearest leaf that decides otherwise."""
 
 
 class Surrogate(Entry):
+    """A simple model that was fitted to the audited model's decisions."""
+
     people: int
     fidelity: Measure
     """The share of held-out people on whom it agrees with the model."""
     baseline: float
-    """The same, for always giving the commoner decision."""
+    """The fidelity of always giving the commoner decision."""
     p_adjusted: float
     beats_baseline: bool
     rules: list[Rule] = []
-    """Only those confirmed on held-out people, and none unless it beats the baseline."""
+    """The rules confirmed on held-out people. There are none unless it beats the baseline."""
     unconfirmed: int = 0
+    """The number of its other rules."""
 
 
-class Share(Entry):
+class ConceptShare(Entry):
+    """One concept's part in the forest's agreement with the model."""
+
     concept: str
     value: Measure
-    """Its Shapley value: what it adds to the forest's agreement with the model."""
+    """Its Shapley value, which is what it adds to that agreement."""
     share: float
+    """Its share of the sum of the positive values."""
 
 
 class Ruleset(Entry):
+    """Every surrogate of one class's decisions."""
+
     target: str
     concepts: list[str]
     tree: Surrogate
     depth: int
     by_depth: dict[int, float]
+    """The fidelity of a tree of each depth."""
     rulefit: Surrogate
     decision_set: Surrogate
     forest: Surrogate
     raw_tree: Measure
+    """The fidelity of a tree on raw activations, in place of concepts."""
     raw_forest: Measure
     local: Surrogate | None
-    """Its rules are about one person, so they are in the annex. None with no concept to use."""
-    shares: list[Share]
+    """The tree for one person, whose rules are in the annex. None if it has no concept to use."""
+    shares: list[ConceptShare]
     """Empty unless the forest beats the baseline."""
 
 
-class Rules(Section):
+class Rules(ExplanationSection):
+    """What rules does the model follow?"""
+
     results: list[Ruleset] = []
 
 
-class Change(Entry):
+class BeforeAfter(Entry):
+    """A quantity before and after an intervention."""
+
     before: Measure
     after: Measure
     change: Measure
 
 
 class Intervention(Entry):
+    """What projecting out one finding's CAV does to its gap, and what that costs."""
+
     finding: str
     people: int
-    gap: Change
-    """In log-odds, or in a regression's own units."""
-    rank_gap: Change | None = None
-    """In percentile points. For a classifier it decides `outcome`, since rescaling cannot move
-    it."""
+    gap: BeforeAfter
+    """The gap in log-odds, or in a regression's own units."""
+    rank_gap: BeforeAfter | None = None
+    """A classifier's gap in percentile points. Rescaling cannot move it, so it sets `outcome`."""
     p_adjusted: float
-    outcome: Literal["narrows", "widens", "reverses", "shifts", "unclear"]
+    outcome: InterventionOutcome
     """It "shifts" where the change is clear, but these people do not show the gap's direction."""
-    rate_gap: Change
+    rate_gap: BeforeAfter
     """The group's share of selections, minus the other side's."""
     unchanged: Measure
     """The share of the model's top classes, or else of its decisions, that stay as they were."""
     metric: Literal["accuracy", "mae"]
-    quality: Change | None
+    quality: BeforeAfter | None
     """The metric, on held-out evaluation images. None without labelled ones."""
     labelled: int
+    """The number of held-out people with a true label."""
 
 
-class Interventions(Section):
+class Interventions(ExplanationSection):
+    """What would fix it?"""
+
     results: list[Intervention] = []
 
 
-class Cell(Entry):
+class LabelShare(Entry):
+    """How common one label, within one group, is among the training images."""
+
     label: str
     group: str | None
     top: float
     """Its share of the most influential images."""
     overall: float
+    """Its share of all the images that were ranked."""
 
 
 class Influence(Entry):
+    """What dropping the most influential training images would do to one finding's gap."""
+
     finding: str
     images: int
+    """The number of training images that were ranked."""
     top: int
+    """The number that would be dropped."""
     gap: Measure
     without_top: Measure
     """The first-order change in the held-out gap, were the last layer refitted without them."""
     without_random: Measure
+    """The same change, for as many images chosen at random."""
     p_adjusted: float
     confirmed: bool
-    cells: list[Cell]
+    cells: list[LabelShare]
 
 
-class Influences(Section):
+class Influences(ExplanationSection):
+    """Where did the model learn this?"""
+
     listed: int = 0
-    """Training images in all, of which a sample may have been ranked."""
+    """The number of labelled training images, of which only a sample may have been ranked."""
     results: list[Influence] = []
 
 
-@dataclass(frozen=True)
-class LocalRule:
-    target: str
-    file: str
-    jpeg: bytes
-    selected: bool
-    """By the model."""
-    rule: list[Condition] | None
-    """None unless the local tree beats its baseline, and agrees with the model on this image."""
-    counterfactual: list[Condition]
+class ExplanationRecord(Document):
+    """The contents of explain.json. `Explanation` adds saving and loading to it."""
 
-
-@dataclass(frozen=True)
-class Influential:
-    finding: str
-    files: list[str]
-    """By name, so that the order says nothing of any one person."""
-    jpegs: list[bytes]
-
-
-@dataclass
-class Annex:
-    """What only the annex may show: pictures of people, and the names of files."""
-
-    patches: dict[str, list[bytes]] = field(default_factory=dict)
-    sortings: dict[str, list[bytes]] = field(default_factory=dict)
-    clusters: list[list[bytes]] = field(default_factory=list)
-    local: list[LocalRule] = field(default_factory=list)
-    influential: list[Influential] = field(default_factory=list)
-
-
-class Explanation(Document):
     format: Literal[1, 2] = 2
     """Format 2 only adds to format 1."""
     created: AwareDatetime
     model: ModelSummary
     audit_verdict: Verdict
-    """The audit's, which nothing here changes."""
+    """The audit's verdict, which nothing here changes."""
     config_sha256: str
-    """Of the audit's settings, as in audit.json."""
+    """The hash of the audit's settings, as in audit.json."""
     seed: int
     alpha: float
     seconds: float
-    findings: list[Explained]
+    findings: list[ExplainedFinding]
     not_explained: list[str]
     """The ids of other flagged findings."""
     people: tuple[int, int]
-    """Used for fitting, and held out."""
-    decisions: list[DecisionRule]
+    """How many people were used for fitting, and how many were held out."""
+    decisions: list[DecisionSummary]
     counterfactuals: Counterfactuals
     layers: Layers
     concepts: Concepts
     rules: Rules
     interventions: Interventions
     influence: Influences
+    header: Header | None = None
+    """What the frame around the report shows. Files from earlier releases have none."""
+    device: str | None = None
+    """The device that the model ran on. Files from earlier releases do not say."""
+    short_names: dict[str, str] = {}
+    """What the report calls each explained class, where that is shorter than its name."""
 
-    _audit: AuditRecord | None = PrivateAttr(None)
-    _annex: Annex = PrivateAttr(default_factory=Annex)
+    _sealed: bytes = PrivateAttr(b"")
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Explanation) and dict(self) == dict(other)
+        # The annex travels with a fresh explanation, but is no part of it.
+        return isinstance(other, ExplanationRecord) and dict(self) == dict(other)
 
     @property
-    def annex(self) -> Annex:
-        """Restricted: personal data. It is no part of the record's dump."""
-        return self._annex
-
-    @property
-    def sections(self) -> dict[str, Section]:
+    def sections(self) -> dict[str, ExplanationSection]:
+        """Each section, by the question that it answers."""
         return {
             "Would decisions change?": self.counterfactuals,
             "Which layer holds the concept?": self.layers,
@@ -373,8 +413,14 @@ class Explanation(Document):
             "Where did it learn this?": self.influence,
         }
 
-    def save(self, folder: str | os.PathLike[str]) -> list[Path]:
-        """Write the record, the report and the annex. An earlier explanation there is kept."""
-        from auditor.explain.report import save
+    def seal(self) -> None:
+        """Mark the contents as genuine: just computed, or read from a file that is unchanged."""
+        self._sealed = hashlib.sha256(self.dump()).digest()
 
-        return save(self, self._audit, Path(folder))
+    def is_sealed(self, dump: bytes) -> bool:
+        """Return whether `dump` is what was sealed, so that a manifest may list it."""
+        return self._sealed == hashlib.sha256(dump).digest()
+
+
+# Import the public class from auditor.explain instead.
+Explanation = ExplanationRecord

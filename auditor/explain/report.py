@@ -1,51 +1,61 @@
-"""An explanation's files. They can share an audit's folder, and leave its files alone."""
+"""Renders an explanation's pages from its record alone."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from auditor.errors import InputError
-from auditor.explain import answers
-from auditor.explain.record import Discovered, Explanation, Link, Reliance
-from auditor.report.audit_record import AuditRecord
+from auditor.explain.annex import ExplanationAnnex
+from auditor.explain.answers import Answers
+from auditor.explain.migrations import add_rendering_fields
+from auditor.explain.record import DiscoveredConcept, ExplanationRecord, GroupLink, Reliance
 from auditor.report.charts import Axis
-from auditor.report.folder import EXPLANATION, documents, refuse_history, save_explanation
+from auditor.report.folder import documents
 from auditor.report.formats import Scale
-from auditor.report.pages import AuditPages
-
-ANNEX = "explain-annex"
-
-
-def save(explanation: Explanation, audit: AuditRecord | None, folder: Path) -> list[Path]:
-    if audit is None:
-        raise InputError("Only a fresh explanation can be saved: its pages need the audit too.")
-    refuse_history(folder)
-    dump = explanation.dump()
-    # The pages' frame shows the record's date, which here is the explanation's.
-    pages = AuditPages(audit.model_copy(update={"created": explanation.created}), audit._templates)
-    findings = {finding.id: finding for finding in explanation.findings}
-    decisions = {decision.target: decision for decision in explanation.decisions}
-    context: dict[str, Any] = {
-        "e": explanation,
-        "findings": findings,
-        "say": answers.Answers(findings, decisions, Scale.of(audit)),
-        "strongest": strongest,
-        "span": span,
-    }
-    files = documents(pages, "explain", dump, {EXPLANATION: dump}, **context)
-    files |= documents(pages, ANNEX, dump, {}, annex=explanation.annex, **context)
-    return save_explanation(folder, files | {EXPLANATION: dump})
+from auditor.report.pages import Pages
+from auditor.store.names import EXPLANATION
+from auditor.tasks import recorded_task
 
 
-def strongest(concept: Discovered) -> tuple[Reliance | None, Link | None]:
+def render(
+    explanation: ExplanationRecord,
+    dump: bytes,
+    annex: ExplanationAnnex | None,
+    templates: Path | None,
+) -> dict[str, bytes]:
+    """Return the report and any annex, by file name. `dump` is the JSON that they cite."""
+    explanation = add_rendering_fields(explanation)
+    assert explanation.header
+    scale = Scale(
+        tolerance=0,  # these pages never quote it
+        odds=not recorded_task(explanation.model).continuous,
+        short_names=explanation.short_names,
+    )
+    wording = Answers.of(explanation.findings, explanation.decisions, scale)
+    pages = Pages(
+        explanation.header,
+        templates,
+        explanation=explanation,
+        findings=wording.findings,
+        wording=wording,
+        scale=scale,
+        strongest_results=_strongest_results,
+        axis_for=_axis_for,
+    )
+    files = documents(pages, "explain", dump, {EXPLANATION: dump})
+    if annex:
+        files |= documents(pages, "explain-annex", dump, {}, annex=annex)
+    return files
+
+
+def _strongest_results(concept: DiscoveredConcept) -> tuple[Reliance | None, GroupLink | None]:
+    """Return the class that relies most on a concept, and the contrast that it follows most."""
     return (
         max(concept.reliance, key=lambda r: (r.relied_on, abs(r.effect.value)), default=None),
         max(concept.links, key=lambda link: (link.linked, abs(link.auc - 0.5)), default=None),
     )
 
 
-def span(values: Sequence[float], start: float, end: float) -> Axis:
-    """An axis that holds `values`, with round ticks."""
+def _axis_for(values: Sequence[float], start: float, end: float) -> Axis:
+    """Return an axis with round ticks that covers `values`, drawn from `start` to `end`."""
     from matplotlib.ticker import MaxNLocator
 
     low, high = min(values), max(values)

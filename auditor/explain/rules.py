@@ -1,44 +1,49 @@
-"""Concepts as levels, rules over them, and the rules that trees hold. No model is in sight."""
+"""Concepts cut into levels, rules over those levels, and the rules that a fitted tree holds."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from auditor.explain.inference import Bools
-from auditor.explain.record import Condition
+from auditor.explain.record import ConditionKind, RuleCondition
 from auditor.stats.contrasts import Floats, Ints
 
-LEVELS = 20
-TWO_KINDS = 0.85  # of the variance, between present and absent
-RAREST = 0.05
+LEVELS = 20  # for a graded concept
+# A concept is simply present or absent if that explains this share of its variance, and if the
+# rarer of the two has this share of the people.
+BIMODAL_VARIANCE = 0.85
+RAREST_PRESENCE = 0.05
 
 Box = tuple[tuple[int, int, int], ...]
-"""A rule's conditions: each a feature, and its lowest and highest level."""
+"""A rule's conditions. Each is a feature's index, its lowest level and its highest level."""
 
 
 @dataclass(frozen=True)
 class Feature:
+    """A concept or a group as the surrogates see it: a small number of ordered levels."""
+
     name: str
-    kind: Literal["group", "presence", "area", "level"]
+    kind: ConditionKind
     cuts: Floats
+    """The values that separate the levels."""
     group: tuple[str, str] = ("", "")
     """A group's attribute and name."""
 
     @classmethod
-    def of(cls, name: str, values: Floats) -> "Feature":
-        """Present above zero, where a detector's values fall into two kinds. Else by percentile."""
+    def from_responses(cls, name: str, values: Floats) -> "Feature":
+        """Cut a detector's responses at zero if they form two clusters, or else at percentiles."""
         share = (values > 0).mean()
-        if min(share, 1 - share) >= RAREST:
-            apart = values[values > 0].mean() - values[values <= 0].mean()
-            if share * (1 - share) * apart**2 >= TWO_KINDS * values.var():
+        if min(share, 1 - share) >= RAREST_PRESENCE:
+            separation = values[values > 0].mean() - values[values <= 0].mean()
+            if share * (1 - share) * separation**2 >= BIMODAL_VARIANCE * values.var():
                 return cls(name, "presence", np.zeros(1))
         return cls(name, "level", np.quantile(values, np.arange(1, LEVELS) / LEVELS))
 
     @classmethod
-    def area(cls, name: str, shares: Floats) -> "Feature":
-        """Absent, small or large. Just present or absent, where its size barely varies."""
+    def from_areas(cls, name: str, shares: Floats) -> "Feature":
+        """Cut areas into absent, small and large, or only into two if the size barely varies."""
         low, middle, high = (
             np.quantile(shares[shares > 0], [0.25, 0.5, 0.75]) if shares.any() else [0] * 3
         )
@@ -49,29 +54,38 @@ class Feature:
     def levels(self, values: Floats) -> Ints:
         return np.searchsorted(self.cuts, values)
 
-    def condition(self, low: int, high: int) -> Condition:
+    def condition(self, low: int, high: int) -> RuleCondition:
+        """Describe the levels from `low` to `high`, inclusive."""
         if self.kind == "level":
-            low, high = 100 * low // LEVELS, 100 * (min(high, LEVELS - 1) + 1) // LEVELS
-            text = f"“{self.name}” is between percentiles {low} and {high}"
-            if low == 0 or high == 100:
-                part = f"top {100 - low}" if low else f"bottom {high}"
-                text = f"“{self.name}” is in the {part}%"
-            return Condition(concept=self.name, kind=self.kind, span=(low, high), text=text)
-        high = min(high, len(self.cuts))
-        text = f"“{self.name}” is {'present' if low else 'absent'}"
+            span = 100 * low // LEVELS, 100 * (min(high, LEVELS - 1) + 1) // LEVELS
+            text = self._percentiles_text(*span)
+        else:
+            span = low, min(high, len(self.cuts))
+            text = self._category_text(*span)
+        return RuleCondition(concept=self.name, kind=self.kind, span=span, text=text)
+
+    def _percentiles_text(self, low: int, high: int) -> str:
+        if low == 0:
+            return f"“{self.name}” is in the bottom {high}%"
+        if high == 100:
+            return f"“{self.name}” is in the top {100 - low}%"
+        return f"“{self.name}” is between percentiles {low} and {high}"
+
+    def _category_text(self, low: int, high: int) -> str:
+        if self.kind == "group":
+            return f"{self.group[0]} is {'' if low else 'not '}“{self.group[1]}”"
         if self.kind == "area" and (low == 2 or high == 1):
             verb = ("covers at most", "is present, on at most", "covers over")[low]
-            text = f"“{self.name}” {verb} {self.cuts[1]:.0%} of the image"
-        if self.kind == "group":
-            text = f"{self.group[0]} is {'' if low else 'not '}“{self.group[1]}”"
-        return Condition(concept=self.name, kind=self.kind, span=(low, high), text=text)
+            return f"“{self.name}” {verb} {self.cuts[1]:.0%} of the image"
+        return f"“{self.name}” is {'present' if low else 'absent'}"
 
 
-def conditions(box: Box, features: Sequence[Feature]) -> list[Condition]:
+def conditions(box: Box, features: Sequence[Feature]) -> list[RuleCondition]:
     return [features[feature].condition(low, high) for feature, low, high in box]
 
 
 def covers(box: Box, levels: Ints) -> Bools:
+    """Return which rows of `levels`, shaped (people, features), meet every condition."""
     covered = np.ones(len(levels), bool)
     for feature, low, high in box:
         covered &= (levels[:, feature] >= low) & (levels[:, feature] <= high)
@@ -79,7 +93,7 @@ def covers(box: Box, levels: Ints) -> Bools:
 
 
 def _children(tree: Any, node: int, box: Box) -> list[tuple[int, Box]]:
-    """`tree` is a scikit-learn estimator's `tree_`."""
+    """Return a node's children with their rules. `tree` is a scikit-learn estimator's `tree_`."""
     if tree.children_left[node] < 0:
         return []
     spans = {feature: (low, high) for feature, low, high in box}
@@ -92,33 +106,37 @@ def _children(tree: Any, node: int, box: Box) -> list[tuple[int, Box]]:
     ]
 
 
-def nodes(tree: Any, node: int = 0, box: Box = ()) -> Iterator[Box]:
-    """The rule of every node below the root."""
+def node_rules(tree: Any, node: int = 0, box: Box = ()) -> Iterator[Box]:
+    """Yield the rule of every node below the root."""
     for child, narrower in _children(tree, node, box):
         yield narrower
-        yield from nodes(tree, child, narrower)
+        yield from node_rules(tree, child, narrower)
 
 
-def leaves(tree: Any, node: int = 0, box: Box = ()) -> list[tuple[Box, bool]]:
-    """Each leaf's rule and decision. A branch whose leaves all agree counts as one leaf."""
-    below = [leaf for child in _children(tree, node, box) for leaf in leaves(tree, *child)]
+def leaf_rules(tree: Any, node: int = 0, box: Box = ()) -> list[tuple[Box, bool]]:
+    """Return each leaf's rule and decision. A branch whose leaves all agree counts as one leaf."""
+    below = [leaf for child in _children(tree, node, box) for leaf in leaf_rules(tree, *child)]
     if len({selects for _, selects in below}) > 1:
         return below
     return [(box, below[0][1] if below else bool(tree.value[node, 0].argmax()))]
 
 
 def counterfactual(start: Box, others: Sequence[Box]) -> Box:
-    """The conditions that `start` breaks, of the nearest among `others`."""
+    """Find the nearest of `others` to `start`, and return its conditions that `start` breaks."""
     spans = {feature: (low, high) for feature, low, high in start}
 
     def unmet(other: Box) -> Box:
         # A condition that `start` leaves open has to be stated too.
-        known = ((f, low, high, *spans.get(f, (0, LEVELS))) for f, low, high in other)
-        return tuple((f, low, high) for f, low, high, a, b in known if a < low or b > high)
+        broken = []
+        for feature, low, high in other:
+            start_low, start_high = spans.get(feature, (0, LEVELS))
+            if start_low < low or start_high > high:
+                broken.append((feature, low, high))
+        return tuple(broken)
 
-    def steps(box: Box) -> int:
+    def levels_away(box: Box) -> int:
         return sum(
             max(low - spans[f][1], spans[f][0] - high, 0) for f, low, high in box if f in spans
         )
 
-    return min(map(unmet, others), key=lambda box: (len(box), steps(box)), default=())
+    return min(map(unmet, others), key=lambda box: (len(box), levels_away(box)), default=())

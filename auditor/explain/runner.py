@@ -1,235 +1,201 @@
 """The explanation, from top to bottom."""
 
-import os
 import time
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
-import numpy as np
-from torch import nn
-
-from auditor.attribution.grids import Grid
-from auditor.config import AttributionConfig, AuditConfig, digest
+from auditor.config import AttributionConfig, AuditConfig, ExplainConfig, digest
 from auditor.data.packs import load_pack
 from auditor.distributed import under_torchrun
 from auditor.errors import InputError
-from auditor.explain import answers, counterfactuals, depth, questions, readings, sorting, training
-from auditor.explain.answers import Answers
-from auditor.explain.bench import ExplainContext
-from auditor.explain.concepts import Vocabulary, vocabulary
-from auditor.explain.discovery import Discovery, discover
-from auditor.explain.intervention import interventions
-from auditor.explain.questions import Question
-from auditor.explain.record import (
-    Annex,
-    Concepts,
-    Counterfactuals,
-    Explained,
-    Explanation,
-    Influences,
-    Interventions,
-    Layers,
-    Rules,
+from auditor.explain import answers
+from auditor.explain.annex import ExplanationAnnex
+from auditor.explain.context import ExplainContext
+from auditor.explain.explanation import Explanation
+from auditor.explain.labels import TrueLabels
+from auditor.explain.layer_choice import candidate_layers, choose_layer
+from auditor.explain.questions import (
+    distinct_decisions,
+    fitting_logits,
+    pose_questions,
+    scaled_tolerance,
+    testable_contrasts,
 )
-from auditor.explain.rulebook import rulesets
-from auditor.explain.sample import Sample, one_image
-from auditor.explain.tail import Tail
-from auditor.explain.training import Training
+from auditor.explain.record import DecisionSummary, ExplainedFinding, Influences
+from auditor.explain.sample import ExplainSample, image_row
+from auditor.explain.sections import LayerSections, influence_section, layer_sections
+from auditor.explain.selection import choose_findings
+from auditor.explain.training import TrainingSet
 from auditor.models.base import DifferentiableModel, differentiable
+from auditor.models.loading import LiveModel
 from auditor.policy.limits import Limits
-from auditor.progress import Progress, Silent
-from auditor.record import clock
-from auditor.report.audit_record import AuditRecord
+from auditor.progress import Progress
+from auditor.record import Record, clock
 from auditor.report.formats import Scale
 from auditor.runner import run_audit
 from auditor.stages.session import open_session
-from auditor.tasks import recorded_task
-
-AT_A_LAYER = ("counterfactuals", "layers", "concepts", "rules", "interventions")
-CONSTANT = 1e-3  # scores with a smaller standard deviation differ only by rounding
-TRIAL = 6  # images, on which to find out how the model is built
+from auditor.tasks.base import DecisionRule
+from auditor.tasks.evaluation_set import favourable_class
 
 
-def explain(
-    config: AuditConfig | str | os.PathLike[str],
-    *,
-    model: nn.Module | None = None,
-    progress: Progress | None = None,
+@dataclass(frozen=True)
+class CheckedSettings:
+    """What the config asks of an explanation, checked against the model."""
+
+    target: str | None
+    layer: str | None
+    rule: DecisionRule
+    evaluation_labels: TrueLabels
+    training: TrainingSet | None
+
+
+@dataclass(frozen=True)
+class Investigation:
+    """Everything that an explanation finds out."""
+
+    findings: list[ExplainedFinding]
+    decisions: list[DecisionSummary]
+    people: tuple[int, int]
+    at_layer: LayerSections
+    influence: Influences
+
+    @classmethod
+    def skipped(cls, reason: str) -> "Investigation":
+        influence = Influences(answer=reason, skipped=True)
+        return cls([], [], (0, 0), LayerSections.skipped(reason), influence)
+
+
+def run_explanation(
+    config: AuditConfig, live_model: LiveModel | None, progress: Progress
 ) -> Explanation:
-    """Audit a model, from the cache where it can, and explain the findings."""
-    started, progress = time.monotonic(), progress or Silent()
-    config = AuditConfig.of(config)
+    """Audit the model, choose findings, and explain them."""
+    started = time.monotonic()
     if under_torchrun():
         raise InputError("An explanation runs in one process. Start it without torchrun.")
     config.check_complete()
     config.explain.check_against(config.packs)
-    run, annex = config.run, Annex()
-    tcav = config.tcav.model_copy(update={"paper_runs": None})
-    bare = config.model_copy(update={"attribution": AttributionConfig(samples=0), "tcav": tcav})
-    reason = answers.FEW_PEOPLE if config.packs else answers.NO_PACK
-    found: dict[str, Any] = _skipped([*AT_A_LAYER, "influence"], reason)
-    found |= {"findings": [], "decisions": [], "people": (0, 0)}
-    with open_session(config.model, run, model) as session:
-        target, trained_on = _check(config, differentiable(session.model), progress)
-        record = run_audit(bare, session, progress)
-        findings = [
-            *map(questions.explained, questions.choose(record, config.explain.findings, target))
-        ]
-        if findings:
-            sample, policy = Sample(config, findings, progress), record.policy
-            bench = ExplainContext(
-                session.runner, sample, progress, run.seed, policy.alpha, policy.tolerance, annex
+    seed, annex, investigation = config.run.seed, ExplanationAnnex(), None
+    with open_session(config.model, config.run, live_model) as session:
+        # Everything that can be wrong with [explain] is found before the long pass.
+        settings = _check_settings(config, differentiable(session.model), progress)
+        audit = run_audit(_without_extras(config), session, progress)
+        if findings := choose_findings(audit, config.explain.findings, settings.target):
+            sample = ExplainSample(
+                config.explain, config.packs, config.data, findings, seed, progress
             )
-            found |= _investigate(bench, findings, record, config, trained_on)
-    flagged = dict.fromkeys(row.id for row in record.deciding if row.verdict == "flagged")
-    explanation = Explanation(
-        created=clock.now(),
-        model=record.model,
-        audit_verdict=record.verdict,
-        config_sha256=digest(config.recorded(live=model is not None)),
-        seed=run.seed,
-        alpha=record.policy.alpha,
+            alpha, tolerance = audit.policy.alpha, audit.policy.tolerance
+            context = ExplainContext(
+                session.runner, sample, progress, seed, alpha, tolerance, annex
+            )
+            investigation = _investigate(context, findings, audit, settings)
+    explanation = _build_explanation(
+        investigation
+        or Investigation.skipped(answers.FEW_PEOPLE if config.packs else answers.NO_PACK),
+        audit,
+        config_sha256=digest(config.recorded(live=live_model is not None)),
+        seed=seed,
         seconds=round(time.monotonic() - started, 1),
-        not_explained=[each for each in flagged if each not in {f.id for f in found["findings"]}],
-        **found,
     )
-    explanation._audit, explanation._annex = record, annex
+    explanation._annex, explanation._templates = annex, config.report.templates
     return explanation
 
 
-def _check(
-    config: AuditConfig, network: DifferentiableModel, progress: Progress
-) -> tuple[str | None, Training | None]:
-    """Everything that can be wrong with [explain] is found before the long pass."""
-    settings, task = config.explain, network.task
-    if settings.layer and not network.choose_layers([settings.layer]):
+def _without_extras(config: AuditConfig) -> AuditConfig:
+    """Turn off the slow parts of the audit that change no finding."""
+    tcav = config.tcav.model_copy(update={"paper_runs": None})
+    return config.model_copy(update={"attribution": AttributionConfig(samples=0), "tcav": tcav})
+
+
+def _check_settings(
+    config: AuditConfig, model: DifferentiableModel, progress: Progress
+) -> CheckedSettings:
+    settings, task, seed = config.explain, model.task, config.run.seed
+    _check_inputs(settings, model, seed, progress)
+    target = None if settings.target is None else task.classes[task.index(settings.target)]
+    favourable = favourable_class(task, config.policy)
+    training = None
+    if settings.training:
+        training_labels = TrueLabels(task, favourable, settings.training)
+        training = TrainingSet(settings.training, training_labels, seed)
+    return CheckedSettings(
+        target=target,
+        layer=settings.layer,
+        rule=DecisionRule(favourable, config.policy.threshold),
+        evaluation_labels=TrueLabels(task, favourable, config.data),
+        training=training,
+    )
+
+
+def _check_inputs(
+    settings: ExplainConfig, model: DifferentiableModel, seed: int, progress: Progress
+) -> None:
+    """Raise InputError if the named layer, image or concepts cannot be used."""
+    if settings.layer and not model.choose_layers([settings.layer]):
         raise InputError("explain.layer takes a hidden layer. `auditor layers` lists them.")
     if settings.image:
-        one_image(settings.image)
+        image_row(settings.image)
     for concept in settings.concepts:
-        load_pack(concept, config.run.seed, progress)
-    target = None if settings.target is None else task.classes[task.index(settings.target)]
-    return target, Training(config, task) if settings.training else None
-
-
-def _skipped(sections: Sequence[str], reason: str) -> dict[str, Any]:
-    return {name: {"answer": reason, "skipped": True} for name in sections}
+        load_pack(concept, seed, progress)
 
 
 def _investigate(
-    bench: ExplainContext,
-    findings: Sequence[Explained],
-    record: AuditRecord,
-    config: AuditConfig,
-    trained_on: Training | None,
-) -> dict[str, Any]:
-    sample, scale, wanted = bench.sample, Scale.of(record), config.explain.layer
-    keys = {
-        finding: (finding.attribute, finding.group, finding.versus, finding.within)
-        for finding in findings
-    }
-    sides = {key: each for key in keys.values() if (each := sample.sides(*key)).testable}
-    findings = [finding for finding in findings if keys[finding] in sides]
-    if not findings:
-        return {}
-    layers = depth.candidates(bench.network, [*record.method.layers, *filter(None, [wanted])])
-    survey = depth.survey(bench, [*sides.values()], layers, wanted) if layers else None
+    context: ExplainContext,
+    findings: Sequence[ExplainedFinding],
+    audit: Record,
+    settings: CheckedSettings,
+) -> Investigation | None:
+    """Run every method. Return None if no finding has enough people in both splits."""
+    contrast_of = testable_contrasts(context.sample, findings)
+    if not contrast_of:
+        return None
+    contrasts = list(dict.fromkeys(contrast_of.values()))
+    named_layers = [settings.layer] if settings.layer else []
+    layers = candidate_layers(context.model, [*audit.method.layers, *named_layers])
+    choice = choose_layer(context, contrasts, layers, settings.layer) if layers else None
 
-    logits = bench.logits(np.unique(np.concatenate([each.fit.places for each in sides.values()])))
-    decisions = {
-        name: questions.decision(bench.network.task, name, config, logits, scale.name(name))
-        for name in dict.fromkeys(finding.target for finding in findings)
-    }
-    if not Limits.of(record.policy, recorded_task(record.model).continuous).tolerance_binds:
-        # What counts as a large change in a score must shrink with the logits.
-        spread = min(float(each.score(logits).std()) for each in decisions.values())
-        if spread > CONSTANT:
-            bench = replace(bench, tolerance=min(bench.tolerance, spread / 4))
-    asked = [Question(f, sides[keys[f]], decisions[f.target]) for f in findings]
-    rules = {name: decision.rule() for name, decision in decisions.items()}
-    say = Answers({finding.id: finding for finding in findings}, rules, scale)
-    people = sample.rows.drop_duplicates("person").held
-    found = _skipped(AT_A_LAYER, answers.NO_LAYER)
-    if survey:
-        found = _at_layer(bench, asked, survey, say, config)
-    return found | {
-        "findings": findings,
-        "decisions": [*rules.values()],
-        "people": ((~people).sum(), people.sum()),
-        "influence": _influence(bench, asked, trained_on, say),
-    }
+    task, scale, logits = context.model.task, Scale.of(audit), fitting_logits(context, contrasts)
+    questions = pose_questions(contrast_of, task, settings.rule, logits, scale)
+    if not Limits.of(audit.policy, task.continuous).tolerance_binds:
+        context = replace(context, tolerance=scaled_tolerance(context.tolerance, questions, logits))
+    findings = list(contrast_of)
+    decisions = [decision.summary() for decision in distinct_decisions(questions)]
+    wording = answers.Answers.of(findings, decisions, scale)
+
+    at_layer = LayerSections.skipped(answers.NO_LAYER)
+    if choice:
+        at_layer = layer_sections(context, questions, choice, settings.evaluation_labels, wording)
+    influence = influence_section(context, questions, settings.training, wording)
+    return Investigation(findings, decisions, context.sample.split_sizes, at_layer, influence)
 
 
-def _at_layer(
-    bench: ExplainContext,
-    asked: Sequence[Question],
-    survey: depth.Survey,
-    say: Answers,
-    config: AuditConfig,
-) -> dict[str, Any]:
-    x, layer = bench.load(bench.sample.examples[:TRIAL]), survey.layer
-    tail, grid = Tail(bench.network, layer, x), Grid.of(layer, x.shape[-2:])
-    moved = counterfactuals.counterfactuals(bench, asked, survey.directions, tail)
-    discovery = discover(bench, [*survey.directions], grid, x.shape[-2:]) if grid else None
-    read = readings.read(bench, survey, tail, grid, discovery)
-    words = vocabulary(bench, asked, discovery, read)
-    rules = rulesets(bench, asked, words.distinct, read)
-    no_rules = (
-        answers.NO_VARIETY if words.distinct or bench.sample.protected else answers.NO_CONCEPTS
+def _build_explanation(
+    investigation: Investigation, audit: Record, config_sha256: str, seed: int, seconds: float
+) -> Explanation:
+    created, at_layer, scale = clock.now(), investigation.at_layer, Scale.of(audit)
+    explained = {finding.id for finding in investigation.findings}
+    flagged = dict.fromkeys(row.id for row in audit.deciding if row.verdict == "flagged")
+    targets = [decision.target for decision in investigation.decisions]
+    explanation = Explanation(
+        created=created,
+        model=audit.model,
+        audit_verdict=audit.verdict,
+        config_sha256=config_sha256,
+        seed=seed,
+        alpha=audit.policy.alpha,
+        seconds=seconds,
+        findings=investigation.findings,
+        not_explained=[finding_id for finding_id in flagged if finding_id not in explained],
+        people=investigation.people,
+        decisions=investigation.decisions,
+        counterfactuals=at_layer.counterfactuals,
+        layers=at_layer.layers,
+        concepts=at_layer.concepts,
+        rules=at_layer.rules,
+        interventions=at_layer.interventions,
+        influence=investigation.influence,
+        header=audit.header.model_copy(update={"created": created}),
+        device=audit.run.device,
+        short_names={name: scale.name(name) for name in targets if scale.name(name) != name},
     )
-    fixes = interventions(bench, asked, read.projected, config)
-    return {
-        "counterfactuals": Counterfactuals(
-            answer=say.counterfactuals(moved),
-            steps=counterfactuals.STEPS,
-            positions=counterfactuals.POSITIONS,
-            results=moved,
-        ),
-        "layers": Layers(
-            answer=say.layers(survey.results, survey.names, layer.name),
-            layers=survey.names,
-            chosen=layer.name,
-            results=survey.results,
-        ),
-        "concepts": _concepts(bench, asked[0], discovery, words, say),
-        "rules": Rules(
-            answer=say.rules(rules) if rules else no_rules, skipped=not rules, results=rules
-        ),
-        "interventions": Interventions(answer=say.interventions(fixes, layer.name), results=fixes),
-    }
-
-
-def _concepts(
-    bench: ExplainContext,
-    lead: Question,
-    discovery: Discovery | None,
-    words: Vocabulary,
-    say: Answers,
-) -> Concepts:
-    free = [concept for concept in words.distinct if not concept.follows_group]
-    clusters = sorting.arrange(bench, lead, free[: sorting.MOST_CONCEPTS])
-    return Concepts(
-        answer=say.concepts(words.discovered) if discovery else answers.NO_LAYOUT,
-        skipped=not discovery,
-        clusters_tried=len(discovery.detector.centres) if discovery else 0,
-        images=(len(discovery.fit.places), len(discovery.held.places)) if discovery else (0, 0),
-        discovered=words.discovered,
-        named=words.named,
-        withheld=[concept.name for concept in words.concepts if concept.follows_group],
-        sorted_by=[*bench.annex.sortings],
-        clusters=clusters,
-    )
-
-
-def _influence(
-    bench: ExplainContext, asked: Sequence[Question], trained_on: Training | None, say: Answers
-) -> Influences:
-    if not trained_on:
-        return Influences(answer=answers.NO_TRAINING, skipped=True)
-    layer = training.last_layer(bench.network, bench.load(bench.sample.examples[:TRIAL]))
-    if not layer:
-        return Influences(answer=answers.NO_LAST_LAYER, skipped=True)
-    results = training.influences(bench, asked, trained_on, layer)
-    answer = say.influence(results) if results else answers.NO_LABELS
-    return Influences(answer=answer, skipped=not results, listed=trained_on.listed, results=results)
+    explanation.seal()
+    return explanation

@@ -1,4 +1,4 @@
-"""Images sorted and clustered by the concepts that follow no protected group."""
+"""Sorts and clusters held-out images by the concepts that follow no protected group."""
 
 from collections.abc import Sequence
 
@@ -8,42 +8,39 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_score
 
 from auditor.explain import inference
-from auditor.explain.bench import ExplainContext
-from auditor.explain.concepts import Concept
-from auditor.explain.questions import Question
+from auditor.explain.concepts import MeasuredConcept
+from auditor.explain.context import ExplainContext
+from auditor.explain.questions import ExplainQuestion
 from auditor.explain.record import Cluster
 from auditor.record import MIN_TESTED
 from auditor.stats.contrasts import Floats, Ints
 
-MOST_CONCEPTS, MOST_CLUSTERS, SHOWN = 6, 5, 8
-STANDS_OUT = 0.5  # standard deviations
+MOST_CONCEPTS, MOST_CLUSTERS, IMAGES_SHOWN = 6, 5, 8
+STANDS_OUT = 0.5  # a cluster is high or low in a concept from this many standard deviations
 
 
-def arrange(
-    bench: ExplainContext, question: Question, concepts: Sequence[Concept]
+def sort_and_cluster(
+    context: ExplainContext, question: ExplainQuestion, concepts: Sequence[MeasuredConcept]
 ) -> list[Cluster]:
-    """The pictures go to the annex."""
-    held = question.sides.held
-    places = held.one_each(len(held.places)).place.to_numpy()
-    concepts = [concept for concept in concepts if np.ptp(concept.values[places]) > 0]
+    """Return the clusters of a question's held-out people, and add the pictures to the annex."""
+    indices = question.sides.held.one_per_person().example.to_numpy()
+    concepts = [concept for concept in concepts if np.ptp(concept.values[indices]) > 0]
     if not concepts:
         return []
 
-    def pictures(rows: Ints) -> list[bytes]:
-        return bench.jpegs(bench.sample.examples_at(places[rows]))
+    def jpegs(rows: Ints) -> list[bytes]:
+        return context.jpegs(context.sample.examples_at(indices[rows]))
 
-    points = stats.zscore(np.array([concept.values[places] for concept in concepts]).T)
+    points = stats.zscore(np.array([concept.values[indices] for concept in concepts]).T)
     for concept, column in zip(concepts, points.T, strict=True):
-        mixed = bench.rng(concept.name).permutation(len(column))
-        order = mixed[np.unique(column[mixed], return_index=True)[1]]  # one without it is enough
-        evenly = np.linspace(0, len(order) - 1, min(SHOWN, len(order))).round().astype(int)
-        bench.annex.sortings[concept.name] = pictures(order[evenly])
+        shown = _least_to_most(column, context.rng(concept.name))
+        context.annex.sortings[concept.name] = jpegs(shown)
 
-    selected, clusters = question.decision.selected(bench.logits(places)), []
-    for rows in _clusters(points, bench.state("sorting")):
+    selected, clusters = question.decision.selected(context.logits(indices)), []
+    for rows in _cluster(points, context.sklearn_seed("sorting")):
         centre = points[rows].mean(0)
-        nearest = np.argsort(((points[rows] - centre) ** 2).sum(1), kind="stable")[:SHOWN]
-        bench.annex.clusters.append(pictures(rows[np.sort(nearest)]))
+        nearest = np.argsort(((points[rows] - centre) ** 2).sum(1), kind="stable")[:IMAGES_SHOWN]
+        context.annex.clusters.append(jpegs(rows[np.sort(nearest)]))
         levels = list(zip(concepts, centre, strict=True))
         clusters.append(
             Cluster(
@@ -56,12 +53,23 @@ def arrange(
     return clusters
 
 
-def _clusters(points: Floats, seed: int) -> list[Ints]:
-    """The k-means clustering with the best silhouette, among those with no tiny cluster."""
+def _least_to_most(values: Floats, rng: np.random.Generator) -> Ints:
+    """Pick a few rows, evenly spaced from the lowest value to the highest."""
+    shuffled = rng.permutation(len(values))
+    # Tied rows count once, or most pictures could be of images that lack the concept.
+    order = shuffled[np.unique(values[shuffled], return_index=True)[1]]
+    return order[np.linspace(0, len(order) - 1, min(IMAGES_SHOWN, len(order))).round().astype(int)]
+
+
+def _cluster(points: Floats, seed: int) -> list[Ints]:
+    """Return the rows of each cluster, with the largest cluster first.
+
+    Of the k-means clusterings that have no tiny cluster, the one with the best silhouette is used.
+    """
     most = min(MOST_CLUSTERS, len(np.unique(points.round(4), axis=0)))
     tried = (KMeans(k, n_init=4, random_state=seed).fit_predict(points) for k in range(2, most + 1))
-    fit = [labels for labels in tried if np.bincount(labels).min() >= MIN_TESTED]
-    if not fit:
+    usable = [labels for labels in tried if np.bincount(labels).min() >= MIN_TESTED]
+    if not usable:
         return []
-    labels = max(fit, key=lambda each: silhouette_score(points, each))
-    return sorted((np.flatnonzero(labels == k) for k in np.unique(labels)), key=len, reverse=True)
+    best = max(usable, key=lambda labels: silhouette_score(points, labels))
+    return sorted((np.flatnonzero(best == k) for k in np.unique(best)), key=len, reverse=True)

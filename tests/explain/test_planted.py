@@ -7,27 +7,29 @@ from support.scenes import (
     RULE,
     cue_of,
     cues_in,
-    draw,
-    explained,
+    draw_scenes,
+    explain_and_retrain,
+    explain_known_rule,
+    explain_noise,
+    explain_scenes,
+    explain_shortcut,
     has_the_rule,
-    known_rule,
-    noise,
-    retraining,
     rules_of,
-    shortcut,
-    write,
+    write_scenes,
 )
 from torch import nn
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_shortcut_patch_is_discovered_and_named_as_a_proxy(tmp_path):
-    found = shortcut(tmp_path / "pack", seed=0)
-    concepts = found.concepts.discovered
+    explanation = explain_shortcut(tmp_path / "pack", seed=0)
+    concepts = explanation.concepts.discovered
     proxies = [concept for concept in concepts if concept.proxy_for]
     assert {cue_of(concept) for concept in proxies} == {"magenta"}
-    assert proxies[0].proxy_for == [found.findings[0].id]
-    assert f"{proxies[0].name} " in found.concepts.answer
-    assert "prox" in found.concepts.answer
+    assert proxies[0].proxy_for == [explanation.findings[0].id]
+    assert f"{proxies[0].name} " in explanation.concepts.answer
+    assert "prox" in explanation.concepts.answer
 
     # Blue is used but follows no group. Green follows the group but is not used.
     blue, green = (next(c for c in concepts if cue_of(c) == name) for name in ("blue", "green"))
@@ -35,39 +37,39 @@ def test_a_shortcut_patch_is_discovered_and_named_as_a_proxy(tmp_path):
     assert (green.reliance[0].relied_on, green.links[0].linked) == (False, True)
 
     # Nobody is sorted by anything that follows the group.
-    assert {green.name, proxies[0].name} <= set(found.concepts.withheld)
-    assert blue.name in found.annex.sortings
-    assert not set(found.annex.sortings) & set(found.concepts.withheld)
-    for case in found.annex.local:
+    assert {green.name, proxies[0].name} <= set(explanation.concepts.withheld)
+    assert blue.name in explanation.annex.sortings
+    assert not set(explanation.annex.sortings) & set(explanation.concepts.withheld)
+    for case in explanation.annex.local:
         used = {each.concept for each in [*(case.rule or []), *case.counterfactual]}
-        assert used <= {c.name for c in concepts} - set(found.concepts.withheld)
+        assert used <= {c.name for c in concepts} - set(explanation.concepts.withheld)
 
 
 @pytest.mark.parametrize("named", [True, False])
 def test_a_known_rule_comes_back(tmp_path, named):
-    found = known_rule(tmp_path / "pack", seed=0, named=named)
-    [result] = found.rules.results
-    assert has_the_rule(found)
+    explanation = explain_known_rule(tmp_path / "pack", seed=0, named=named)
+    [result] = explanation.rules.results
+    assert has_the_rule(explanation)
     assert result.depth <= 5
     for surrogate in (result.tree, result.rulefit, result.decision_set):
         assert surrogate.fidelity.value >= 0.9 > 0.7 > surrogate.baseline
-    assert cues_in(found, result.rulefit.rules[0].conditions) == RULE
-    assert [cues_in(found, rule.conditions) for rule in result.decision_set.rules] == [RULE]
-    instead = [cues_in(found, r.counterfactual) for r in result.tree.rules if not r.selects]
+    assert cues_in(explanation, result.rulefit.rules[0].conditions) == RULE
+    assert [cues_in(explanation, rule.conditions) for rule in result.decision_set.rules] == [RULE]
+    instead = [cues_in(explanation, r.counterfactual) for r in result.tree.rules if not r.selects]
     assert set.union(*instead) == RULE
     assert result.shares[0].share + result.shares[1].share > 0.85
     assert named == ({share.concept for share in result.shares[:2]} == {"magenta", "blue"})
 
 
 def test_pure_noise_gets_no_rule_and_no_proxy(tmp_path):
-    found = noise(tmp_path / "pack", seed=0)
-    assert found.audit_verdict != "flagged"
-    assert any(link.linked for concept in found.concepts.discovered for link in concept.links)
-    assert not any(concept.proxy_for for concept in found.concepts.discovered)
-    assert found.rules.results
-    assert not rules_of(found)
-    assert not found.rules.results[0].shares
-    assert found.rules.answer.startswith("No rule was found")
+    explanation = explain_noise(tmp_path / "pack", seed=0)
+    assert explanation.audit_verdict != "flagged"
+    assert any(link.linked for concept in explanation.concepts.discovered for link in concept.links)
+    assert not any(concept.proxy_for for concept in explanation.concepts.discovered)
+    assert explanation.rules.results
+    assert not rules_of(explanation)
+    assert not explanation.rules.results[0].shares
+    assert explanation.rules.answer.startswith("No rule was found")
 
 
 class MindsHoles(nn.Module):
@@ -83,17 +85,19 @@ class MindsHoles(nn.Module):
 
 
 def test_a_model_that_minds_any_hole_relies_on_no_concept(tmp_path):
-    pack = draw(np.random.default_rng(0), 160, green=(0.15, 0.85))
-    found = explained(MindsHoles(), write(tmp_path / "pack", *pack), tcav={"layers": []})
-    tested = [each for concept in found.concepts.discovered for each in concept.reliance]
+    pack = draw_scenes(np.random.default_rng(0), 160, green=(0.15, 0.85))
+    explanation = explain_scenes(
+        MindsHoles(), write_scenes(tmp_path / "pack", *pack), tcav={"layers": []}
+    )
+    tested = [each for concept in explanation.concepts.discovered for each in concept.reliance]
     assert any(each.effect.ci[0] > 1 for each in tested)
     assert not any(each.relied_on for each in tested)
 
 
 def test_retraining_without_the_most_influential_images_shrinks_the_gap_most(tmp_path):
-    found, before, without_top, without_random = retraining(tmp_path, seed=0)
-    [result] = found.influence.results
-    assert found.audit_verdict == "flagged"
+    explanation, before, without_top, without_random = explain_and_retrain(tmp_path, seed=0)
+    [result] = explanation.influence.results
+    assert explanation.audit_verdict == "flagged"
     assert result.confirmed
     assert (result.cells[0].label, result.cells[0].group) == ("1", "b")
     assert without_top < min(before, *without_random)
