@@ -2,10 +2,12 @@ from .api import audit, audit_each, compare, drift, purge_annexes, sign, verify
 from .config import AuditConfig
 from .errors import InputError
 from .monitoring.history import History
+from .report.audit_comparison import AuditComparison
 from .report.audit_record import AuditRecord
 
 __version__: str
 __all__ = [
+    "AuditComparison",
     "AuditConfig",
     "AuditRecord",
     "History",

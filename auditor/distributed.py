@@ -48,7 +48,7 @@ class ProcessGroup:
         distributed.all_gather_object(values, value, self.torch_group)
         return values
 
-    def agree(self, what: str, value: object) -> None:
+    def check_same(self, what: str, value: object) -> None:
         """Raise InputError unless every rank has the same `value`, which `what` names."""
         if any(other != value for other in self.gather(value)):
             raise InputError(

@@ -21,7 +21,7 @@ class InputError(ValueError):
     """
 
 
-def nearest(name: str, valid: Iterable[str]) -> str:
+def suggest_names(name: str, valid: Iterable[str]) -> str:
     """Return a sentence that offers the valid names, with those most like `name` first."""
     names = list(dict.fromkeys(valid))
     if not names:

@@ -28,7 +28,7 @@ def run_audit(
 
     # Concept tests: the model's outputs between groups, and TCAV at hidden layers.
     study = run_study(setup.design, inputs.packs, evaluation, runner, progress)
-    published, shared = privacy.published(
+    published, shared = privacy.withhold_disclosures(
         study.findings, inputs.packs, inputs.data, evaluation.attributes
     )
 

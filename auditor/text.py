@@ -15,6 +15,11 @@ MAX_NAME_LENGTH, MAX_TEXT_LENGTH = 200, 5000
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 DASHES = str.maketrans(dict.fromkeys("\u2010\u2011\u2013\u2014\u2212", "-"))
 STRAY_PUNCTUATION = " ,;:'\"‘’“”"  # noqa: RUF001
+NO_LABEL = "none"  # the image has none of the labels. A blank cell means that they are unknown.
+YES_OR_NO = {
+    **dict.fromkeys(("1", "true", "yes", "y", "t"), 1),
+    **dict.fromkeys(("0", "false", "no", "n", "f"), 0),
+}
 
 
 def read_text(path: Path) -> str:
@@ -42,10 +47,10 @@ def label_key(value: str) -> str:
     """Return a key that is equal for two cells that name the same group or class."""
     key = re.sub(r"(?<=[^\W\d])-(?=[^\W\d])", " ", name_key(value)).translate(DASHES)
     key = re.sub(r"(?<=\d) ?- ?(?=\d)", "-", key)
-    return whole_number(key.rstrip(STRAY_PUNCTUATION + ".").lstrip(STRAY_PUNCTUATION) or key)
+    return strip_zero_decimals(key.rstrip(STRAY_PUNCTUATION + ".").lstrip(STRAY_PUNCTUATION) or key)
 
 
-def whole_number(value: str) -> str:
+def strip_zero_decimals(value: str) -> str:
     """Turn "1.0", as pandas writes an integer in a column with blanks, into "1".
 
     Exactly three zeros are kept, since "1.000" may mean a thousand.
@@ -58,7 +63,7 @@ def shortened(name: str) -> str:
     return name if len(name) <= MAX_NAME_LENGTH else f"{name[: MAX_NAME_LENGTH - 1]}…"
 
 
-def words(name: str) -> str:
+def word_stems(name: str) -> str:
     """Return the stems of the words in a name, so that "reject" is found in "isRejected"."""
     parts = re.findall(r"\w+", name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
     return " ".join(re.sub(r"(?<=\w{3})(ed|es|e|s)$", "", part) for part in parts)

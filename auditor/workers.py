@@ -26,7 +26,7 @@ def cores() -> int:
     return max(1, usable // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
 
 
-def in_chunks(
+def map_chunks(
     function: Callable[[Sequence[T]], R], items: Sequence[T], size: int, *, pin: bool = False
 ) -> Generator[R, None, None]:
     """Yield `function` of each chunk of `size` items, computed ahead of the caller.
@@ -54,7 +54,7 @@ def _map_ahead(
             yield pending.popleft().result()
 
 
-def in_bursts(function: Callable[[T], R], items: Sequence[T]) -> Generator[R, None, None]:
+def map_in_bursts(function: Callable[[T], R], items: Sequence[T]) -> Generator[R, None, None]:
     """Map on threads, a few items at a time, and stay idle while the caller uses the results.
 
     This suits a caller whose own short steps use every core.

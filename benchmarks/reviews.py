@@ -17,16 +17,16 @@ import numpy as np
 from scipy import special
 
 import auditor
-from auditor.concepts.judging import Judged
-from auditor.concepts.measures import Values, disparities
-from auditor.concepts.subgroups import Comparison
+from auditor.concepts.judging import LimitCheck
+from auditor.concepts.measures import ClassValues, disparities
+from auditor.concepts.subgroups import GroupComparison
 from auditor.concepts.verdicts import Evidence
 from auditor.outcomes.assessment import assess
 from auditor.policy.limits import Limits
 from auditor.record import Finding, finding_id, overall
 from auditor.record.outcomes import OutcomeOverview
-from auditor.stats.contrasts import Comparisons
 from auditor.stats.corrections import holm
+from auditor.stats.observations import Observations
 from auditor.stats.ranks import percentiles
 from auditor.tasks.binary import BinaryPredictions
 
@@ -60,21 +60,21 @@ def concepts(size, gaps, images=None):
     logits = 3 * (
         logits + np.outer(group - 0.5, 2**0.5 * special.ndtri(0.5 + np.divide(gaps, 100)))
     )
-    [contrast] = Comparisons(group, np.arange(2 * size), 0 * group, 2, None).contrasts
+    [contrast] = Observations(group, np.arange(2 * size), 0 * group, 2, None).contrasts
     [found] = disparities(
-        [contrast], Values(logits, (logits >= 0).astype(float), percentiles(logits))
+        [contrast], ClassValues(logits, (logits >= 0).astype(float), percentiles(logits))
     )
-    judged = Judged(
+    judged = LimitCheck(
         found, Limits.of(STORED.policy, continuous=False), np.ones((2, len(gaps)), bool)
     )
-    evidence = Evidence(Comparison(contrast, (0, 0)), judged, holm(found.p), 0.05, 0)
+    evidence = Evidence(GroupComparison(contrast, (0, 0)), judged, holm(found.p), 0.05, 0)
     rows = []
     for i in range(len(gaps)):
         verdict = (
             "flagged" if evidence.flagged[i] else "clear" if evidence.inside[i] else "inconclusive"
         )
         fields = {"id": finding_id("T", str(i)), "subjects_group": size, "subjects_versus": size}
-        fields |= evidence.numbers(i) | {"verdict": verdict}
+        fields |= evidence.record_fields(i) | {"verdict": verdict}
         rows.append(Finding(**dict(STORED.tcav[3]) | fields))
     return record(rows, tcav=rows, outcomes=[], outcome_overview=None, model=model, images=images)
 
@@ -139,7 +139,8 @@ def drift(fairface, splits="100"):
 
     from auditor.concepts import profiles
     from auditor.config import DataConfig
-    from auditor.data.packs import load_data, load_pack
+    from auditor.data.loading import load_data
+    from auditor.data.packs import load_pack
     from auditor.data.screening import screen
     from auditor.inference.runner import InferenceRunner
     from auditor.models.loading import open_model
@@ -179,7 +180,7 @@ def drift(fairface, splits="100"):
         screen(packs, None, quiet)
         with open_model(config.model, model, "cpu") as loaded:
             runner, layers = InferenceRunner(loaded, Cache(root, 5)), loaded.choose_layers(None)
-            logits = runner.logits(profiles.one_photo_each(sets["as they are"], 0), quiet)
+            logits = runner.logits(profiles.one_example_per_person(sets["as they are"], 0), quiet)
             classes = logits.softmax(1).mean(0).argsort(descending=True).tolist()
 
             def part(name, rows):
@@ -195,7 +196,9 @@ def drift(fairface, splits="100"):
                         both, packs, classes, layers, runner, 0, quiet
                     )
                     tests = [shifts.sensitivity_shifts(old, each, 0.05) for each in new]
-                    fired.append([bool(shifts.corrected(each, 0.05).shifted) for each in tests])
+                    fired.append(
+                        [bool(shifts.correct_shifts(each, 0.05).shifted) for each in tests]
+                    )
                 print(f"{earlier} faces against {later} others, {len(tests[0])} tests:")
                 for name, count in zip(sets, np.sum(fired, 0), strict=True):
                     print(f"  {name}: fired in {count} of {splits} splits", flush=True)

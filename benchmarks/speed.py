@@ -23,10 +23,10 @@ from PIL import Image
 
 import auditor
 from auditor.config import PackConfig
-from auditor.data.checks import check
 from auditor.data.images import Scan
 from auditor.data.packs import load_pack
 from auditor.data.screening import apply_exclusions
+from auditor.data.summaries import summarise_pack
 from auditor.progress import Silent
 
 ROUNDS = 3
@@ -183,7 +183,7 @@ def large_table(rows: pd.DataFrame) -> float:
     apply_exclusions(
         pack, [Scan("", str(i), str(i), 50_176, 4.0, 1, rng.bytes(192)) for i in range(len(table))]
     )
-    check(pack, None)
+    summarise_pack(pack, None)
     return time.perf_counter() - began
 
 

@@ -36,6 +36,9 @@ SECTIONS = {
     ],
     "Monitoring": [
         "auditor.compare",
+        "auditor.AuditComparison",
+        "auditor.AuditComparison.save",
+        "auditor.AuditComparison.load",
         "auditor.drift",
         "auditor.History",
         "auditor.History.review",

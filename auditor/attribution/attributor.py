@@ -14,7 +14,7 @@ from auditor.attribution.sampling import choose_samples
 from auditor.attribution.topics import SamplePool
 from auditor.config import AttributionConfig
 from auditor.data.examples import examples_of
-from auditor.data.packs import Pack
+from auditor.data.image_sets import Pack
 from auditor.errors import InputError
 from auditor.inference.runner import InferenceRunner
 from auditor.models.base import DifferentiableModel

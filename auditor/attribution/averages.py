@@ -10,7 +10,7 @@ from torch import Tensor
 
 from auditor.attribution.activations import sensitivities
 from auditor.attribution.failures import NotApplicableError
-from auditor.attribution.grids import coarse, resample
+from auditor.attribution.grids import resample, shrink_size
 from auditor.attribution.job import GridCav, Job
 from auditor.attribution.methods import compute_maps
 from auditor.attribution.sampling import match_pairs, split_sides
@@ -154,7 +154,7 @@ def _require_finite(values: Tensor) -> None:
 
 
 def _coarsen(values: Tensor) -> Tensor:
-    return resample(values, coarse(values.shape, CELLS_PER_SIDE))
+    return resample(values, shrink_size(values.shape, CELLS_PER_SIDE))
 
 
 def _rounded(value: float) -> float:

@@ -9,7 +9,7 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from auditor.attribution.grids import coarse
+from auditor.attribution.grids import shrink_size
 from auditor.modalities.base import Modality
 from auditor.models.errors import external_call
 
@@ -38,7 +38,7 @@ def inpaint(image: Tensor, holes: Iterable[Tensor]) -> Iterator[Tensor]:
     """Yield `image` with each (height, width) hole in turn filled from what lies around it."""
     from skimage.restoration import inpaint_biharmonic
 
-    size, small_size = image.shape[-2:], coarse(image.shape[-2:], INPAINTED_SIZE)
+    size, small_size = image.shape[-2:], shrink_size(image.shape[-2:], INPAINTED_SIZE)
     small = functional.adaptive_avg_pool2d(image.cpu(), small_size).double().numpy()
     for hole in holes:
         # Any small pixel that touches the hole is unknown, so that nothing in it leaks through.

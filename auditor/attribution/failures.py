@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 from auditor.errors import InputError
 from auditor.models.base import Model
-from auditor.models.devices import out_of_memory
+from auditor.models.devices import is_out_of_memory
 from auditor.models.errors import ExternalError, external_call
 from auditor.models.torch_model import TorchModel
 
@@ -53,7 +53,7 @@ def catch_expected(report: Callable[[str], None]) -> Iterator[None]:
     except ExternalError as error:
         report(_log_and_name(error.__cause__ or error))
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not out_of_memory(error):
+        if isinstance(error, RuntimeError) and not is_out_of_memory(error):
             raise
         report("Could not run: out of memory.")
 

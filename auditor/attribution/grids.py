@@ -128,7 +128,7 @@ def resample(values: Tensor, size: Sequence[int]) -> Tensor:
     return resized * (values.numel() / prod(size))
 
 
-def coarse(size: Sequence[int], max_side: int) -> tuple[int, int]:
+def shrink_size(size: Sequence[int], max_side: int) -> tuple[int, int]:
     """Shrink a height and width in proportion until neither is over `max_side`."""
     scale = min(1, max_side / max(size))
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))

@@ -13,7 +13,7 @@ from auditor.attribution import baselines
 from auditor.attribution.failures import model_call
 from auditor.attribution.grids import Grid, forward_at
 from auditor.models.base import DifferentiableModel, ForwardResult
-from auditor.models.devices import out_of_memory
+from auditor.models.devices import is_out_of_memory
 from auditor.models.errors import external_call
 
 T = TypeVar("T")
@@ -112,7 +112,7 @@ class Job:
             try:
                 return work(job)
             except RuntimeError as error:
-                if job.batch_size == 1 or not out_of_memory(error):
+                if job.batch_size == 1 or not is_out_of_memory(error):
                     raise
             # The model's own batch size is the audit's, and stays as it is.
             job = replace(job, batch_size=job.batch_size // 2)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from auditor.attribution.baselines import inpaint
-from auditor.attribution.grids import coarse
+from auditor.attribution.grids import shrink_size
 from auditor.attribution.job import AttributionMap, Job, backpropagate
 
 STRIDES_PER_SIDE = 10  # a window is two strides wide
@@ -42,7 +42,7 @@ def prediction_difference(job: Job) -> list[AttributionMap]:
 
 def meaningful_perturbation(job: Job) -> list[AttributionMap]:
     """Map the share of each pixel that a small, smooth mask removes to lower the score most."""
-    mask = job.x.new_full((len(job.x), 1, *coarse(job.size, MASK_CELLS)), 0.5).requires_grad_()
+    mask = job.x.new_full((len(job.x), 1, *shrink_size(job.size, MASK_CELLS)), 0.5).requires_grad_()
     optimiser = torch.optim.Adam([mask], lr=0.1)
     rows, columns = (
         matrix.to(mask) for matrix in map(_upsampling_matrix, mask.shape[2:], job.size)

@@ -8,7 +8,8 @@ import pandas as pd
 
 from auditor.attribution.failures import model_call
 from auditor.data.examples import examples_of
-from auditor.data.packs import Pack, draw_order
+from auditor.data.image_sets import Pack
+from auditor.data.ordering import draw_order
 from auditor.inference.rows import by_chunk
 from auditor.inference.runner import InferenceRunner
 from auditor.models.layers import OUTPUT

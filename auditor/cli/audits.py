@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from auditor.cli.console import progress
-from auditor.cli.findings import ROWS_SHOWN as ROWS_SHOWN
+from auditor.cli.console import show_progress
 from auditor.cli.findings import print_findings, print_reports
-from auditor.cli.settings import (
+from auditor.cli.options import (
     Config,
     Device,
     Limit,
@@ -18,8 +17,8 @@ from auditor.cli.settings import (
     Source,
     Templates,
     Weights,
-    settings,
-    with_model,
+    build_config,
+    require_model,
 )
 from auditor.distributed import is_rank_zero
 from auditor.progress import Progress
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
     from auditor.config import AuditConfig
     from auditor.report.audit_record import AuditRecord
 
-STATUS = {"clear": 0, "flagged": 3, "inconclusive": 4}
+EXIT_STATUS = {"clear": 0, "flagged": 3, "inconclusive": 4}
 
 Out = Annotated[Path, Option(help="The folder to write the record and the reports to.")]
 
@@ -121,10 +120,11 @@ def run(
         "run.seed": seed,
         "run.cache": False if no_cache else None,
     }
-    audit_config = with_model(settings(config, overrides, pack, source, limit))
+    audit_config = require_model(build_config(config, overrides, pack, source, limit))
     audit_config.check_complete()
 
-    from auditor.report.folder import check, refuse_history
+    from auditor.report.folder import check_output
+    from auditor.store.results import refuse_history
 
     if not is_rank_zero():  # the other ranks do their share, and write nothing
         from auditor.api import audit
@@ -132,24 +132,25 @@ def run(
         audit(audit_config)
         return
     refuse_history(out)
-    check(out, audit_config.report.templates)
-    with progress() as display:
+    check_output(out, audit_config.report.templates)
+    with show_progress() as display:
         record, written = _audit_and_save(audit_config, out, display)
     print_findings(record)
     print_reports(written)
-    raise Exit(STATUS[record.status])
+    raise Exit(EXIT_STATUS[record.status])
 
 
 def demo(out: Out = Path("demo-audit")) -> None:
     """Train a small biased model on drawn portraits, and audit it. Works offline."""
     from auditor.demo import prepare
-    from auditor.report.folder import check, refuse_history
+    from auditor.report.folder import check_output
+    from auditor.store.results import refuse_history
 
     refuse_history(out)
-    check(out, None)
-    with progress() as display:
+    check_output(out, None)
+    with show_progress() as display:
         config = prepare(out / "inputs", display)
-        record, written = _audit_and_save(settings(config, {"run.cache": False}), out, display)
+        record, written = _audit_and_save(build_config(config, {"run.cache": False}), out, display)
     print_findings(record)
     print_reports(written)
     print("The model was taught to favour light skin, and nothing about glasses.")
@@ -157,13 +158,26 @@ def demo(out: Out = Path("demo-audit")) -> None:
 
 
 def render(
-    folder: Annotated[Path, Argument(help="The folder that holds the audit.")],
+    folder: Annotated[Path, Argument(help="The folder of an audit, comparison or explanation.")],
     templates: Templates = None,
 ) -> None:
-    """Regenerate the reports from audit.json. No model is needed."""
-    from auditor.monitoring import signing
+    """Regenerate a folder's reports from its JSON. No model is needed."""
+    from auditor.monitoring.rendering import render as render_audit
+    from auditor.record import RECORD
+    from auditor.store.names import COMPARISON, EXPLANATION
 
-    for path in signing.render(folder, templates):
+    written = []
+    if (folder / COMPARISON).exists():
+        from auditor.report.audit_comparison import rerender_comparison
+
+        written += rerender_comparison(folder, templates)
+    if (folder / EXPLANATION).exists():
+        from auditor.explain.folder import rerender
+
+        written += rerender(folder, templates)
+    if not written or (folder / RECORD).exists():
+        written += render_audit(folder, templates)
+    for path in written:
         print(path)
 
 

@@ -18,13 +18,13 @@ COLOURS = {
 }
 
 
-def plain(text: str) -> str:
+def printable(text: str) -> str:
     """Replace control characters, so that text from users cannot send commands to the terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
 
 
 def print_error(message: str) -> None:
-    print(f"Error: {plain(message)}", file=sys.stderr)
+    print(f"Error: {printable(message)}", file=sys.stderr)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -38,7 +38,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
     )
     for row in rows:
-        table.add_row(*(Text(plain(str(cell)), COLOURS.get(str(cell), "")) for cell in row))
+        table.add_row(*(Text(printable(str(cell)), COLOURS.get(str(cell), "")) for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
@@ -59,11 +59,11 @@ class LogProgress:
         return advance
 
     def say(self, message: str) -> None:
-        print(plain(message), file=sys.stderr, flush=True)
+        print(printable(message), file=sys.stderr, flush=True)
 
 
 @contextmanager
-def progress() -> Iterator[Progress]:
+def show_progress() -> Iterator[Progress]:
     """Show progress as bars in a terminal, or as lines of text anywhere else."""
     if not sys.stderr.isatty():
         yield LogProgress()
@@ -87,7 +87,7 @@ def progress() -> Iterator[Progress]:
             return lambda steps: display.advance(task, steps)
 
         def say(self, message: str) -> None:
-            display.console.print(plain(message), markup=False, highlight=False)
+            display.console.print(printable(message), markup=False, highlight=False)
 
     with display:
         yield BarProgress()

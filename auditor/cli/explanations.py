@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from auditor.cli.console import plain, progress
+from auditor.cli.console import printable, show_progress
 from auditor.cli.findings import print_reports
-from auditor.cli.settings import Device, NoCache, settings, with_model
+from auditor.cli.options import Device, NoCache, build_config, require_model
 
 
 def explain(
@@ -37,16 +37,16 @@ def explain(
         "run.device": device,
         "run.cache": False if no_cache else None,
     }
-    chosen = with_model(settings(config, flags))
+    chosen = require_model(build_config(config, flags))
     chosen.check_complete()
     chosen.explain.check_against(chosen.packs)
 
-    from auditor.report.folder import check
+    from auditor.report.folder import check_output
     from auditor.store.results import refuse_history
 
     refuse_history(out)
-    check(out, chosen.report.templates)
-    with progress() as shown:
+    check_output(out, chosen.report.templates)
+    with show_progress() as shown:
         shown.say("Loading the model")
         from auditor.explain import explain as run_explanation
 
@@ -55,6 +55,6 @@ def explain(
         written = explanation.save(out)
         advance(1)
     for question, section in explanation.sections.items():
-        print(plain(f"\n{question}\n  {section.answer}"))
+        print(printable(f"\n{question}\n  {section.answer}"))
     print(f"\nThis is exploratory. The audit's verdict is still: {explanation.audit_verdict}")
     print_reports(written, "explain")

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from auditor.cli.console import plain, print_table
+from auditor.cli.console import print_table, printable
 
 if TYPE_CHECKING:
     from auditor.record import Finding, Outcome
     from auditor.report.audit_record import AuditRecord
+    from auditor.report.findings import FindingSummary
     from auditor.report.formats import Scale
-    from auditor.report.stories import FindingSummary
 
 ROWS_SHOWN = 12
 
@@ -21,7 +21,7 @@ def print_findings(record: "AuditRecord") -> None:
     from auditor.report.summary import summarise
 
     summary = summarise(record)
-    shown = _most_serious(summary.ranked_stories)
+    shown = _most_serious(summary.ranked_findings)
     print()
     if shown:
         rows = [_table_row(finding, summary.scale) for finding in shown]
@@ -31,10 +31,10 @@ def print_findings(record: "AuditRecord") -> None:
     if summary.obstacles:
         print("\nWhat blocks a clear:")
     for obstacle in summary.obstacles:
-        print(plain(f"- {obstacle}"))
+        print(printable(f"- {obstacle}"))
     tally = ", ".join(f"{summary.findings[v]} {v}" for v in ("flagged", "inconclusive", "clear"))
     print(f"\nVerdict: {record.verdict} (findings: {tally})")
-    for line in changes.waivers(record):
+    for line in changes.waiver_lines(record):
         print(line)
     if record.status != record.verdict:
         result = "passes" if record.status == "clear" else "is inconclusive"
@@ -44,24 +44,24 @@ def print_findings(record: "AuditRecord") -> None:
 def print_reports(written: Iterable[Path], stem: str = "report") -> None:
     """Print the paths in `written` that are named `stem`, other than the JSON."""
     pages = (str(path) for path in written if path.stem == stem and path.suffix != ".json")
-    print(plain(f"Report: {', '.join(pages)}"))
+    print(printable(f"Report: {', '.join(pages)}"))
 
 
 def _most_serious(ranked: Sequence["FindingSummary"]) -> list["FindingSummary"]:
     """Return the findings for the table. Each attribute's worst has priority, so all appear."""
     worst = {finding.attribute: finding for finding in reversed(ranked)}.values()
     others = [finding for finding in ranked if finding not in worst]
-    return sorted([*worst, *others][:ROWS_SHOWN], key=lambda finding: finding.rank)
+    return sorted([*worst, *others][:ROWS_SHOWN], key=lambda finding: finding.sort_key)
 
 
 def _table_row(finding: "FindingSummary", scale: "Scale") -> tuple[str, ...]:
     from auditor.record import Outcome
 
     verdict = f"{finding.verdict}, waived" if finding.waived else finding.verdict
-    if isinstance(finding.lead, Outcome):
-        cells = _outcome_cells(finding.lead, finding.rival, scale)
+    if isinstance(finding.row, Outcome):
+        cells = _outcome_cells(finding.row, finding.versus_row, scale)
     else:
-        cells = _concept_cells(finding.lead, scale)
+        cells = _concept_cells(finding.row, scale)
     return verdict, finding.attribute, *cells
 
 
@@ -85,13 +85,13 @@ def _outcome_cells(row: "Outcome", versus: "Outcome | None", scale: "Scale") -> 
 
 def _concept_cells(row: "Finding", scale: "Scale") -> tuple[str, ...]:
     """Return the groups, the class and the measured gap of a concept finding."""
+    from auditor.policy.ranking import quotes_withheld_rates
     from auditor.report import formats
-    from auditor.report.concept_stories import told_as_withheld
 
     evidence = row.evidence
     if evidence.rank_gap is not None:
         rates, verb = [evidence.rate_group or 0, evidence.rate_versus or 0], "given to"
-        if told_as_withheld(row):
+        if quotes_withheld_rates(row):
             rates, verb = [1 - rate for rate in rates], "withheld from"
         group_rate, versus_rate = map(formats.percent, rates)
         rank_gap = formats.points(evidence.rank_gap)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from auditor.cli.console import print_table
-from auditor.cli.settings import Model, Weights, settings
+from auditor.cli.options import Model, Weights, build_config
 
 if TYPE_CHECKING:
     from auditor.config import ModelConfig
@@ -27,7 +27,7 @@ def layers(
     if config and ":" in config[2:] and not Path(config).exists():
         config, model = None, config
     overrides = {"model.source": model, "model.weights": weights}
-    audit_config = settings(Path(config) if config else None, overrides)
+    audit_config = build_config(Path(config) if config else None, overrides)
     _print_layers(audit_config.model, list_all)
 
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Typer
 
-from auditor.cli.console import plain, print_table, progress
-from auditor.cli.settings import Limit, Packs, Source, settings
+from auditor.cli.console import print_table, printable, show_progress
+from auditor.cli.options import Limit, Packs, Source, build_config
 from auditor.errors import InputError
 
 if TYPE_CHECKING:
@@ -61,26 +61,26 @@ def check(
     arguments = [*(what or []), *(pack or [])]
     path = next((text for text in arguments if text.endswith(".toml")), None)
     pack_names = [text for text in arguments if text != path]
-    config = settings(Path(path) if path else None, {}, pack_names, source, limit)
+    config = build_config(Path(path) if path else None, {}, pack_names, source, limit)
     if not config.packs:
         raise InputError("No pack is named. Give a config, a shipped pack's name or NAME=PATH.")
 
-    from auditor.data import checks
+    from auditor.data import summaries
     from auditor.data.loading import load_data
     from auditor.data.packs import load_packs
     from auditor.data.screening import screen
 
-    with progress() as display:
+    with show_progress() as display:
         data = load_data(config.data) if config.data else None
         packs = load_packs(config.packs, config.run.seed, display)
         screen(packs, data, display)
     for screened in packs:
-        _print_summary(checks.check(screened, data))
-        _print_excluded_files(checks.exclusions(screened))
+        _print_summary(summaries.summarise_pack(screened, data))
+        _print_excluded_files(summaries.exclusions(screened))
 
 
 def _print_summary(summary: "PackSummary") -> None:
-    print(plain(f"\n{summary.name}: {summary.origin}"))
+    print(printable(f"\n{summary.name}: {summary.origin}"))
     rows = []
     for count in summary.groups:
         left_out = "; ".join(f"{n} {reason}" for reason, n in count.excluded.items())
@@ -88,11 +88,11 @@ def _print_summary(summary: "PackSummary") -> None:
         rows.append((name, count.listed, count.used, count.subjects, left_out))
     print_table(["Group", "Listed", "Used", "People", "Left out"], rows)
     for note in summary.notes:
-        print(plain(f"- {note}"))
+        print(printable(f"- {note}"))
 
 
 def _print_excluded_files(excluded: list["Exclusion"]) -> None:
     for exclusion in excluded[:FILES_SHOWN]:
-        print(plain(f"  {exclusion.file}: {exclusion.reason}"))
+        print(printable(f"  {exclusion.file}: {exclusion.reason}"))
     if len(excluded) > FILES_SHOWN:
         print(f"  and {len(excluded) - FILES_SHOWN:,} more, which an audit's annex lists")

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
-from auditor.cli.console import plain
-from auditor.cli.settings import Config
+from auditor.cli.console import printable
+from auditor.cli.options import Config
 from auditor.errors import InputError
 
 
@@ -39,12 +39,12 @@ def purge(
     data = {"run": read_toml(config).get("run", {})} if config else {}
     cache = Cache(AuditConfig.parse(data, config.parent if config else Path()).run.cache)
     if annexes:
-        from auditor.monitoring.annexes import purge_annexes
         from auditor.record import clock
+        from auditor.store.annexes import purge_annexes
 
         day = (before or clock.now() - timedelta(older_than or 0)).date()
         deleted = purge_annexes(annexes, day)
         for path in deleted:
-            print(plain(f"Deleted {path}"))
+            print(printable(f"Deleted {path}"))
         print(f"Annex files from before {day} deleted: {len(deleted):,}")
     print(f"Deleted {cache.purge() / 1e6:,.0f} MB from {cache.folder}")

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from auditor import api
-from auditor.cli.audits import ROWS_SHOWN, STATUS, print_findings, print_reports
-from auditor.cli.console import plain, print_table, progress
-from auditor.cli.settings import Config, Model, Templates, Weights, settings, with_model
+from auditor.cli.audits import EXIT_STATUS
+from auditor.cli.console import print_table, printable, show_progress
+from auditor.cli.findings import ROWS_SHOWN, print_findings, print_reports
+from auditor.cli.options import Config, Model, Templates, Weights, build_config, require_model
 from auditor.distributed import is_rank_zero
 from auditor.errors import InputError
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from auditor.record.changes import Comparison, Shift
     from auditor.record.trail import Review, Signature
 
-EXIT_CHANGED = STATUS["flagged"]
+EXIT_CHANGED = EXIT_STATUS["flagged"]
 EXIT_FAILED = 5  # verification failed, or a review is overdue
 
 
@@ -68,14 +69,14 @@ def review(
     model_history = History(history)
     if export:
         model_history.check_export(export)
-    with progress() as display:
+    with show_progress() as display:
         result = model_history.review(audit_config, progress=display)
     print_findings(AuditRecord.load(history / result.run))
     _print_review(result)
     print_reports(sorted((history / result.run).iterdir()))
     if export:
         model_history.export(result.run, export)
-    raise Exit(STATUS[result.status])
+    raise Exit(EXIT_STATUS[result.status])
 
 
 def promote(
@@ -104,14 +105,14 @@ def drift(
     """Test whether concept sensitivities differ between two batches. Exits 3 if they do."""
     audit_config = _load_config(config, model, weights, later)
 
-    from auditor.report.folder import check
+    from auditor.report.folder import check_output
     from auditor.store.atomic import publish
     from auditor.store.results import refuse_history
 
     if out:
         refuse_history(out)
-        check(out, None)
-    with progress() as display:
+        check_output(out, None)
+    with show_progress() as display:
         result = api.drift(audit_config, earlier, later, progress=display)
     shifted = result.shifted
     if shifted:
@@ -152,7 +153,7 @@ def sign(
         templates=templates,
     )
     proof = ", with a digital signature in the PDF" if certificate else ""
-    print(plain(f"Signed by {name}{proof}"))
+    print(printable(f"Signed by {name}{proof}"))
     print_reports(sorted(entry.iterdir()))
 
 
@@ -168,10 +169,10 @@ def verify(
 
     result = api.verify(folder, trust=trust, expect=expect)
     for signature in result.signatures:
-        print(plain(_describe_signature(signature, trusted=bool(trust))))
+        print(printable(_describe_signature(signature, trusted=bool(trust))))
     if not result.intact:
         for problem in result.problems:
-            print(plain(f"FAILED: {problem}."))
+            print(printable(f"FAILED: {problem}."))
         raise Exit(EXIT_FAILED)
     checked = [count(result.audits, "audit"), count(len(result.signatures), "signature")]
     if result.explanations:
@@ -188,7 +189,7 @@ def _load_config(
 ) -> "AuditConfig":
     """Read the config file, with the command-line options overriding it."""
     overrides = {"model.source": model, "model.weights": weights, "data.path": data}
-    return with_model(settings(config, overrides))
+    return require_model(build_config(config, overrides))
 
 
 def _check_schedule(history: Path, config: Path | None) -> int:
@@ -201,9 +202,9 @@ def _check_schedule(history: Path, config: Path | None) -> int:
     days = AuditConfig.parse(data, origin=str(config)).policy.review_days
     schedule = History(history).schedule(days)
     for run in schedule.damaged:
-        print(plain(f"{run} is damaged, and does not count."))
+        print(printable(f"{run} is damaged, and does not count."))
     if not schedule.last:
-        print(plain(f"Overdue: {history} has no review."))
+        print(printable(f"Overdue: {history} has no review."))
     elif schedule.overdue:
         print(f"Overdue: a review was due by {schedule.due}. The last is {schedule.last.name}.")
     else:
@@ -220,8 +221,8 @@ def _print_comparison(comparison: "Comparison") -> None:
             changes.STATUS_NAMES[change.status] + (", waived" if change.waived else ""),
             change.question.id,
             f"{change.question.attribute}: {changes.title_with_measure(change)}",
-            changes.shown(change.before),
-            changes.shown(change.after),
+            changes.format_reading(change.before),
+            changes.format_reading(change.after),
             " ".join(changes.format_difference(change)),
         )
         for change in notable[:ROWS_SHOWN]
@@ -231,8 +232,8 @@ def _print_comparison(comparison: "Comparison") -> None:
         omitted = len(notable) - len(rows)
         print(f"and {omitted:,} more in the report\n" if omitted else "")
     inputs = changes.inputs_and_drift(comparison)
-    for line in [inputs, *comparison.notices, *changes.waivers(comparison)]:
-        print(plain(line.strip()))
+    for line in [inputs, *comparison.notices, *changes.waiver_lines(comparison)]:
+        print(printable(line.strip()))
     headline, counts = changes.headline(comparison), changes.status_counts(comparison)
     print(f"Result: {headline.lower()} (findings: {counts})")
 
@@ -241,10 +242,10 @@ def _print_review(review: "Review") -> None:
     from auditor.report import changes
 
     print()
-    for label, line in changes.since(review, in_full=True):
-        print(plain(f"{label}: {line}"))
+    for label, line in changes.history_lines(review, in_full=True):
+        print(printable(f"{label}: {line}"))
     run = review.runs[-1]
-    print(f"Status: {changes.outcome(run.status, run.verdict, run.flagged - run.waived)}")
+    print(f"Status: {changes.status_phrase(run.status, run.verdict, run.flagged - run.waived)}")
 
 
 def _print_shifts(shifts: list["Shift"]) -> None:

@@ -11,11 +11,11 @@ from functools import cached_property
 import numpy as np
 
 from auditor.concepts.families import MAX_PERMUTED_VALUES, PackTests
-from auditor.concepts.judging import Judged
-from auditor.concepts.measures import Disparity, Values, concatenate_classes, disparities
+from auditor.concepts.judging import LimitCheck
+from auditor.concepts.measures import ClassValues, Disparity, concatenate_classes, disparities
 from auditor.concepts.observed import ObservedPack
-from auditor.concepts.plan import Plan
-from auditor.concepts.subgroups import Comparison
+from auditor.concepts.settings import ConceptSettings
+from auditor.concepts.subgroups import GroupComparison
 from auditor.inference.rows import chunks
 from auditor.policy.limits import Bools, Limits, likely_tail
 from auditor.record import MIN_CLEAR, MIN_TESTED
@@ -48,9 +48,9 @@ class OutputAnalysis:
     def __init__(
         self,
         pack: ObservedPack,
-        comparisons: Sequence[Comparison],
+        comparisons: Sequence[GroupComparison],
         classes: ClassSelection,
-        settings: Plan,
+        settings: ConceptSettings,
     ) -> None:
         self.pack, self.classes, self.settings = pack, classes, settings
         self.values = pack.observations.values
@@ -64,7 +64,7 @@ class OutputAnalysis:
         checks = self.measure([each.contrast for each in comparisons], self.tested_classes)
         self._checks = dict(zip(comparisons, checks, strict=False))
 
-    def __getitem__(self, comparison: Comparison) -> Judged:
+    def __getitem__(self, comparison: GroupComparison) -> LimitCheck:
         """Return a comparison's results for the tested classes."""
         return self._checks[comparison]
 
@@ -88,7 +88,7 @@ class OutputAnalysis:
         """Split classes into chunks whose values fit in memory."""
         return chunks(classes, len(self.pack.observations))
 
-    def measure(self, contrasts: Sequence[Contrast], classes: Sequence[int]) -> list[Judged]:
+    def measure(self, contrasts: Sequence[Contrast], classes: Sequence[int]) -> list[LimitCheck]:
         """Estimate each contrast's disparities in these classes, and attach their limits."""
         if not contrasts or not classes:
             return []
@@ -103,9 +103,9 @@ class OutputAnalysis:
 
     def with_limits(
         self, contrast: Contrast, disparity: Disparity, classes: Sequence[int]
-    ) -> Judged:
+    ) -> LimitCheck:
         limits = Limits.of(self.settings.policy, self.settings.task.continuous, contrast.paired)
-        return Judged(disparity, limits, self.limited_rates(classes))
+        return LimitCheck(disparity, limits, self.limited_rates(classes))
 
     def limited_rates(self, classes: Sequence[int]) -> Bools:
         """Return whether limits apply to getting each class and to not getting it: (2, classes)."""
@@ -144,7 +144,7 @@ class OutputAnalysis:
         if not untested or not contrasts:
             return []
         # Nearly all are far from any limit, which one matrix product shows.
-        weights = np.array([contrast.image_weights() for contrast in contrasts])
+        weights = np.array([contrast.example_weights() for contrast in contrasts])
         widest: dict[int, float] = {}
         for chunk in self.class_chunks(untested):
             gaps = np.abs(weights @ percentiles(self.values.margins(chunk))).max(0)
@@ -164,8 +164,8 @@ class OutputAnalysis:
         likely = [k for i, k in enumerate(shortlist) if past[i]]
         return sorted(likely, key=lambda k: -widest[k])
 
-    def _read(self, classes: Sequence[int]) -> Values:
-        return Values.read(self.values, classes, self.settings.task.continuous)
+    def _read(self, classes: Sequence[int]) -> ClassValues:
+        return ClassValues.read(self.values, classes, self.settings.task.continuous)
 
     def _count_minorities(self) -> Ints:
         classes, observations = self.classes.candidates, self.pack.observations

@@ -17,7 +17,7 @@ from auditor.progress import Progress
 from auditor.stats.contrasts import Floats
 
 
-class Cavs:
+class CavAccumulator:
     """Accumulates CAVs, as weighted sums of activations, while a pass runs.
 
     `weights` is (CAVs, examples).

@@ -11,10 +11,11 @@ from auditor.concepts.analysis import OutputAnalysis
 from auditor.concepts.findings import PackResults
 from auditor.concepts.measures import two_rates
 from auditor.concepts.observed import ObservedPack, OutputValues
-from auditor.concepts.subgroups import Comparison
+from auditor.concepts.subgroups import GroupComparison
 from auditor.concepts.targets import people_of
 from auditor.data.examples import examples_of
-from auditor.data.packs import ImageSet, Pack, draw_order
+from auditor.data.image_sets import ImageSet, Pack
+from auditor.data.ordering import draw_order
 from auditor.inference.runner import InferenceRunner
 from auditor.policy import blockers
 from auditor.policy.limits import Limits, likely_tail
@@ -132,7 +133,7 @@ def _gap_likely_in_pooled_rare_classes(analysis: OutputAnalysis) -> bool:
         unusual |= (decisions != majority).any(1, keepdims=True)
     policy, task = analysis.settings.policy, analysis.settings.task
     for contrast in contrasts:
-        rates, _ = two_rates(contrast, contrast.design.units(unusual.astype(float)))
+        rates, _ = two_rates(contrast, contrast.design.unit_means(unusual.astype(float)))
         limits = Limits.of(policy, task.continuous, contrast.paired).rates
         if limits.wholly_past(rates, likely_tail(len(contrasts))).any():
             return True
@@ -161,9 +162,9 @@ def _check_lost_people(results: PackResults) -> Iterator[Blocker]:
         yield blockers.lost_people("pack", pack.name, sides, worst.lost, worst.within)
 
 
-def _losses_could_make_a_class_rare(comparison: Comparison) -> bool:
+def _losses_could_make_a_class_rare(comparison: GroupComparison) -> bool:
     """Return whether a class could be rare only because the people who get it were lost."""
-    shares, kept = np.array(comparison.lost), np.array(comparison.contrast.subjects)
+    shares, kept = np.array(comparison.lost), np.array(comparison.contrast.n_people)
     lost = shares / (1 - shares) * kept
     return lost.max() >= MIN_TESTED / 2
 
@@ -181,7 +182,7 @@ def _threshold_sensitive_classes(results: PackResults) -> list[int]:
             decisions = (margins >= threshold).astype(float)
             for evidence in results.overall:
                 contrast = evidence.comparison.contrast
-                rates, p = two_rates(contrast, contrast.design.units(decisions))
+                rates, p = two_rates(contrast, contrast.design.unit_means(decisions))
                 check = analysis.with_limits(contrast, evidence.check.disparity, chunk)
                 sensitive |= check.rates_past(rates) & (p <= 2 * special.ndtr(-evidence.flag_z))
         classes += np.array(chunk)[sensitive].tolist()
@@ -210,10 +211,10 @@ def check_ungrouped(
         return
     values = OutputValues(runner.outputs(examples_of(rows), progress), settings.rule)
     both = ObservedPack(pack.name, ["known", "blank"], replace(observations, source=values))
-    comparison = Comparison(contrast, lost=(0, 0))
+    comparison = GroupComparison(contrast, lost=(0, 0))
     blank_analysis = OutputAnalysis(both, [comparison], analysis.classes, settings)
     if blank_analysis.tested_classes:
         check = blank_analysis[comparison]
         significant = check.disparity.p <= settings.policy.alpha / check.disparity.p.size
         if (significant & check.past_limit).any() or (significant[-1] & check.rank_gap_past).any():
-            yield blockers.ungrouped_people("pack", pack.name, contrast.subjects[0])
+            yield blockers.ungrouped_people("pack", pack.name, contrast.n_people[0])

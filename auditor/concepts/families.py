@@ -7,8 +7,8 @@ import numpy as np
 from scipy import special
 
 from auditor.concepts import significance
-from auditor.concepts.plan import Plan
 from auditor.concepts.selfcheck import NullRun, NullShuffles, Retest, self_check
+from auditor.concepts.settings import ConceptSettings
 from auditor.config import MAX_PERMUTATIONS, Correction
 from auditor.progress import Advance, Progress
 from auditor.record.tcav import SelfCheck
@@ -61,7 +61,10 @@ class CorrectedFamily:
 
 
 def correct_family(
-    packs: Sequence[PackTests], settings: Plan, progress: Progress, alpha_share: float = 1
+    packs: Sequence[PackTests],
+    settings: ConceptSettings,
+    progress: Progress,
+    alpha_share: float = 1,
 ) -> CorrectedFamily:
     """Run the permutation tests where they are affordable, and correct for multiple testing.
 
@@ -87,10 +90,10 @@ def correct_family(
             null_runs.append(null_run)
         # A permutation test assumes equal distributions, so it rejects too often when a small group
         # has a larger variance or skewness. The t-test must therefore agree.
-        p.append(result.at_least(pack.p, result.independent))
+        p.append(result.confirmed_by(pack.p, result.effective_tests))
         if correction == "max-t":
             largest_t = float(np.quantile(result.maxima, 1 - level))
-            critical.append(CriticalValue(level / result.independent / 2, largest_t))
+            critical.append(CriticalValue(level / result.effective_tests / 2, largest_t))
         else:
             critical.append(CriticalValue(level / 2))
     adjusted = _adjust(p, correction, alpha_share)
@@ -115,7 +118,7 @@ def _can_permute(packs: Sequence[PackTests], permutations: int, requested: int) 
 
 
 def _permute(
-    pack: PackTests, permutations: int, alpha: float, settings: Plan, advance: Advance
+    pack: PackTests, permutations: int, alpha: float, settings: ConceptSettings, advance: Advance
 ) -> tuple[significance.PermutationResult, NullRun | None]:
     """Run one pack's permutation test, which also gives the p-values that the self-check needs."""
     assert pack.values is not None

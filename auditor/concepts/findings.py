@@ -11,7 +11,7 @@ from scipy import special
 from auditor.concepts.analysis import OutputAnalysis
 from auditor.concepts.families import correct_family, correct_without_permutations
 from auditor.concepts.observed import TOO_FEW
-from auditor.concepts.plan import Plan
+from auditor.concepts.settings import ConceptSettings
 from auditor.concepts.verdicts import Evidence, GroupEvidence
 from auditor.models.layers import OUTPUT
 from auditor.policy.limits import likely_tail
@@ -49,7 +49,7 @@ class OutputResults:
 
 
 def output_results(
-    analyses: Sequence[OutputAnalysis], settings: Plan, progress: Progress
+    analyses: Sequence[OutputAnalysis], settings: ConceptSettings, progress: Progress
 ) -> OutputResults:
     """Correct all the packs' tests together, and return their findings.
 
@@ -121,7 +121,7 @@ def _tested_class_findings(
             decided = group.decide(i, analysis.minority_count[k])
             yield Finding(
                 **pack.finding_fields(contrast, names[i], OUTPUT),
-                **evidence.numbers(i),
+                **evidence.record_fields(i),
                 **vars(decided),
                 **description[i],
                 subgroup_gaps=[] if decided.verdict == "inconclusive" else _subgroup_gaps(group, i),
@@ -165,9 +165,9 @@ def _notable_subgroups(group: GroupEvidence, i: int, versus: str) -> list[Subgro
         subgroup = Subgroup(
             within=evidence.comparison.within,
             versus=name,
-            subjects_group=contrast.subjects[0],
-            subjects_versus=contrast.subjects[1],
-            **evidence.numbers(i),
+            subjects_group=contrast.n_people[0],
+            subjects_versus=contrast.n_people[1],
+            **evidence.record_fields(i),
         )
         same_direction = contrast.group == group.overall.comparison.contrast.group
         notable.append(subgroup if same_direction else _swap_sides(subgroup))
@@ -179,7 +179,7 @@ def _subgroup_gaps(group: GroupEvidence, i: int) -> list[SubgroupGaps]:
     return [
         SubgroupGaps(
             within=evidence.comparison.within,
-            subjects=min(evidence.comparison.contrast.subjects),
+            subjects=min(evidence.comparison.contrast.n_people),
             gaps=evidence.check.gaps(i),
         )
         for evidence in group.within
@@ -234,7 +234,7 @@ def _descriptive_fields(
     if not contrasts:
         return []
     fields: list[list[dict[str, Any]]] = [[] for _ in contrasts]
-    weights = [contrast.image_weights() for contrast in contrasts]
+    weights = [contrast.example_weights() for contrast in contrasts]
     for chunk in analysis.class_chunks(classes):
         predictions, decisions = analysis.values.scores(chunk), None
         if not analysis.settings.task.continuous:

@@ -11,11 +11,11 @@ from scipy import special
 
 from auditor.concepts.families import CriticalValue, PackTests, correct_family
 from auditor.concepts.observed import TOO_FEW, ObservedPack
-from auditor.concepts.plan import Plan
+from auditor.concepts.settings import ConceptSettings
 from auditor.progress import Progress
 from auditor.record import MIN_TESTED, Finding
 from auditor.stats.contrasts import Contrast, Design, Floats, Ints
-from auditor.stats.gaps import Gaps, SamplingError, skew_adjusted_quantile
+from auditor.stats.gaps import EffectEstimates, SamplingError, skew_adjusted_quantile
 from auditor.stats.planning import Z_POWER_80
 from auditor.stats.separation import Separation, separations
 
@@ -63,11 +63,11 @@ class EffectEstimator:
         by_class = self.measured.class_columns
         return np.hstack([products[:, :, each].mean(2, np.float64)[indices] for each in by_class])
 
-    def estimate(self, contrast: Contrast) -> Gaps:
+    def estimate(self, contrast: Contrast) -> EffectEstimates:
         centred, unit_variances = self._for_design(contrast.design)
         measured, estimate = self.measured, contrast.fit(centred)
         weights = np.zeros(len(measured.products), np.float32)
-        weights[measured.indices] = contrast.image_weights()
+        weights[measured.indices] = contrast.example_weights()
         sensitivities = np.tensordot(weights, measured.products, 1)  # (layers, gradients)
         by_class = [sensitivities[:, each].astype(np.float64) for each in measured.class_columns]
         variance = np.concatenate([each.var(1, ddof=1) / each.shape[1] for each in by_class])
@@ -75,7 +75,7 @@ class EffectEstimator:
         # Each unit's variance over the target examples, less what the effect itself puts there.
         c, x = contrast.variance_weights, contrast.x
         shared = np.tensordot(c, unit_variances, 1).ravel() - c @ x**2 * variance
-        return Gaps(
+        return EffectEstimates(
             estimate.effect,
             pack=SamplingError(estimate.se, estimate.df),
             target=SamplingError(np.sqrt(variance), df),
@@ -105,7 +105,7 @@ def layer_results(
     packs: Sequence[PackProducts],
     classes: list[str],
     layers: list[str],
-    settings: Plan,
+    settings: ConceptSettings,
     progress: Progress,
 ) -> LayerResults:
     """Return a finding for each contrast, class and layer, corrected as a family of their own."""
@@ -158,7 +158,7 @@ def layer_results(
     return LayerResults(findings, by_group)
 
 
-def _estimate_effects(measured: PackProducts) -> tuple[list[Gaps], PackTests]:
+def _estimate_effects(measured: PackProducts) -> tuple[list[EffectEstimates], PackTests]:
     """Return each testable contrast's effects, and the pack's part of the family of tests."""
     estimator, contrasts = EffectEstimator(measured), measured.pack.testable_contrasts
     estimates = [estimator.estimate(contrast) for contrast in contrasts]
@@ -166,20 +166,20 @@ def _estimate_effects(measured: PackProducts) -> tuple[list[Gaps], PackTests]:
     return estimates, PackTests(measured.pack.name, contrasts, p, estimator.values)
 
 
-def _exceeds_target_noise(effects: Gaps, alpha: float, tail: float) -> NDArray[np.bool_]:
+def _exceeds_target_noise(effects: EffectEstimates, alpha: float, tail: float) -> NDArray[np.bool_]:
     """Test the effects against the target examples' sampling error, which permutations ignore."""
     low, high = effects.interval(alpha / 2)
     return (np.abs(effects.effect) >= _target_margin(effects, tail)) & (low * high >= 0)
 
 
-def _target_margin(effects: Gaps, tail: float) -> Floats:
+def _target_margin(effects: EffectEstimates, tail: float) -> Floats:
     """Return the margin of error that comes from the choice of target examples."""
     margin = special.stdtrit(effects.target.df, 1 - tail) * effects.target.se
     # However closely a few examples agree, they could all have the same sign by chance.
     return np.where(0.5 ** (effects.target.df + 1) <= tail, margin, np.inf)
 
 
-def _smallest_detectable(effects: Gaps, critical: CriticalValue, tail: float) -> Floats:
+def _smallest_detectable(effects: EffectEstimates, critical: CriticalValue, tail: float) -> Floats:
     """Return the true effect that would be significant with 80% power, in either direction."""
     quantile = special.stdtrit(effects.pack.df, 1 - critical.tail)
     quantile = skew_adjusted_quantile(quantile, np.abs(effects.pack_skew))

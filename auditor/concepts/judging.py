@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from auditor.concepts.measures import Disparity
-from auditor.concepts.subgroups import Comparison
+from auditor.concepts.subgroups import GroupComparison
 from auditor.policy.limits import TAIL, Bools, Limits, standard_error
 from auditor.record.base import INTERVALS, Measure
 from auditor.stats.contrasts import Floats
-from auditor.stats.gaps import Gaps
+from auditor.stats.gaps import EffectEstimates
 from auditor.stats.lost import widest_mean_gap, widest_rank_gap
 from auditor.stats.planning import GapCriteria
 from auditor.stats.proportions import TwoRates
 
 
 @dataclass(frozen=True)
-class Judged:
+class LimitCheck:
     """A disparity and its limits, before significance is considered.
 
     Unless they say otherwise, the masks have one entry for each class.
@@ -100,7 +100,7 @@ class Judged:
                 past |= applies & self.limits.rates.wholly_past(side, tail)
         return past
 
-    def worst_case_flagged(self, comparison: Comparison, z: float) -> Bools:
+    def worst_case_flagged(self, comparison: GroupComparison, z: float) -> Bools:
         """Return whether the gap would flag if the lost people were those who widen it most.
 
         `z` is the number of standard errors that a flag takes.
@@ -111,7 +111,7 @@ class Judged:
         if not any(lost):
             return flagged
         if rates is None or rank is None:
-            widest = widest_mean_gap(effect.effect, effect.se, comparison.contrast.subjects, lost)
+            widest = widest_mean_gap(effect.effect, effect.se, comparison.contrast.n_people, lost)
             return widest >= np.maximum(self.limits.tolerance, z * effect.se)
         lost_group, lost_versus = lost
         variance = standard_error(*rates.interval(TAIL)) ** 2
@@ -193,7 +193,7 @@ class Judged:
         return columns
 
     @property
-    def _limited_differences(self) -> list[tuple[Gaps, float]]:
+    def _limited_differences(self) -> list[tuple[EffectEstimates, float]]:
         """The rank gap and the effect, each with its limit, where a limit applies to it."""
         limited = [(self.disparity.rank, self.limits.rank_gap)] if self.disparity.rank else []
         if self.limits.tolerance_binds:

@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from auditor.stats.contrasts import Contrast, Floats
-from auditor.stats.gaps import Gaps, blended_p, regression_p
+from auditor.stats.gaps import EffectEstimates, blended_p, regression_p
 from auditor.stats.observations import ValueSource
 from auditor.stats.proportions import TwoRates
 from auditor.stats.ranks import percentiles, rank_gap
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Values:
+class ClassValues:
     """The values of a chunk of classes, each (examples, classes). A regression has only scores."""
 
     scores: Floats
@@ -53,33 +53,37 @@ class Values:
 class Disparity:
     """One contrast's estimates of the measures. The last axis of each array is the class."""
 
-    effect: Gaps
+    effect: EffectEstimates
     p: Floats
     """Uncorrected t-test p-values, (measures, classes): of the gap in rates and the rank gap, or
     of a regression's effect."""
     rates: TwoRates | None = None
-    rank: Gaps | None = None
+    rank: EffectEstimates | None = None
     relative_rank_gap: Floats | None = None
 
 
-def disparities(contrasts: Sequence[Contrast], values: Values) -> Iterator[Disparity]:
+def disparities(contrasts: Sequence[Contrast], values: ClassValues) -> Iterator[Disparity]:
     """Yield each contrast's estimates. Neighbours with the same design share its averaging."""
     for design, on_design in groupby(contrasts, lambda contrast: contrast.design):
         scores = design.centred_units(values.scores)
         if values.decisions is None or values.ranks is None:
-            effects = (Gaps.plain(contrast.fit(scores)) for contrast in on_design)
+            effects = (
+                EffectEstimates.from_estimate(contrast.fit(scores)) for contrast in on_design
+            )
             yield from (Disparity(effect, regression_p(effect)[None]) for effect in effects)
             continue
-        decisions, ranks = design.units(values.decisions), design.units(values.ranks)
+        decisions, ranks = design.unit_means(values.decisions), design.unit_means(values.ranks)
         squares = design.centre(ranks) ** 2
-        relative = None if values.relative_ranks is None else design.units(values.relative_ranks)
+        relative = (
+            None if values.relative_ranks is None else design.unit_means(values.relative_ranks)
+        )
         for contrast in on_design:
             rates, rate_p = two_rates(contrast, decisions)
             estimate = rank_gap(contrast, ranks)
-            rank = Gaps.plain(estimate)
+            rank = EffectEstimates.from_estimate(estimate)
             rank_p = np.maximum(rank.p, blended_p(estimate, contrast.pooled_weights @ squares))
             yield Disparity(
-                Gaps.plain(contrast.fit(scores)),
+                EffectEstimates.from_estimate(contrast.fit(scores)),
                 np.array([rate_p, rank_p]),
                 rates,
                 rank,
@@ -98,7 +102,7 @@ def two_rates(contrast: Contrast, decisions: Floats) -> tuple[TwoRates, Floats]:
     p = blended_p(estimate, contrast.pooled_weights @ centred**2, continuity)
     # Equal rates mean equal variances, unless people have several examples.
     if (decisions % 1).any():
-        p = np.maximum(p, Gaps.plain(estimate).p)
+        p = np.maximum(p, EffectEstimates.from_estimate(estimate).p)
     return TwoRates.of(contrast.side_weights @ decisions, sizes, estimate.se**2), p
 
 

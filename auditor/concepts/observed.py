@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from auditor.data.packs import Pack
+from auditor.data.image_sets import Pack
 from auditor.inference.outputs import Outputs
 from auditor.record import MIN_TESTED, REST, finding_id
 from auditor.stats.contrasts import Contrast, Floats
@@ -90,8 +90,8 @@ class ObservedPack:
             "layer": layer,
             "n_group": contrast.n_examples[0],
             "n_versus": contrast.n_examples[1],
-            "subjects_group": contrast.subjects[0],
-            "subjects_versus": contrast.subjects[1],
+            "subjects_group": contrast.n_people[0],
+            "subjects_versus": contrast.n_people[1],
             "n_unmatched": contrast.n_unmatched,
         }
 

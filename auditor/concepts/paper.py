@@ -21,7 +21,7 @@ from sklearn.svm import SVC
 
 from auditor.concepts.hidden import PackProducts
 from auditor.concepts.passes import MAX_GRADIENT_BYTES
-from auditor.concepts.plan import Plan
+from auditor.concepts.settings import ConceptSettings
 from auditor.data.examples import Example
 from auditor.errors import InputError
 from auditor.inference.batches import feed
@@ -32,6 +32,7 @@ from auditor.progress import Progress
 from auditor.record import MIN_TESTED
 from auditor.record.tcav import PaperProtocol, PaperResult
 from auditor.stats.contrasts import Floats, Ints
+from auditor.stats.corrections import bonferroni
 
 SET_SIZE = 50  # examples of a concept, and of each random set
 POOL_SIZE = 500  # examples that the random sets are drawn from
@@ -77,7 +78,7 @@ def run_paper_protocol(
     classes: Sequence[str],
     layers: Sequence[Layer],
     runner: InferenceRunner,
-    settings: Plan,
+    settings: ConceptSettings,
     runs: int,
     progress: Progress,
 ) -> PaperProtocol | None:
@@ -180,7 +181,7 @@ class _Experiment:
         """Return two-sided, Bonferroni-corrected p-values: against 0.5, and against random CAVs."""
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # equal scores
             tests = stats.ttest_1samp(scores, 0.5), stats.ttest_ind(scores, self.random_scores)
-        return [np.minimum(np.nan_to_num(test.pvalue, nan=1) * self.n_tests, 1) for test in tests]
+        return [bonferroni(np.nan_to_num(test.pvalue, nan=1), self.n_tests) for test in tests]
 
 
 def _draw_groups(measured: PackProducts, sort_keys: list[bytes]) -> dict[str, Ints]:

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from auditor.concepts.cavs import Cavs
+from auditor.concepts.cavs import CavAccumulator
 from auditor.concepts.products import row_products
 from auditor.data.examples import Example, examples_of
 from auditor.errors import InputError
@@ -31,7 +31,7 @@ MAX_GRADIENT_BYTES = 8e9
 # The products are bound by memory traffic, unless this many examples share a read of the gradients.
 EXAMPLES_PER_PRODUCT = 32
 
-Singles = NDArray[np.float32]
+Floats32 = NDArray[np.float32]
 
 
 class TargetGradients:
@@ -91,10 +91,10 @@ def run_pack_pass(
     runner: InferenceRunner,
     layers: Sequence[Layer],
     gradients: TargetGradients,
-    cavs: Cavs,
+    cavs: CavAccumulator,
     seed: int,
     progress: Progress,
-) -> tuple[Singles, list[Singles]]:
+) -> tuple[Floats32, list[Floats32]]:
     """Run the one pass over the packs' examples, which `cavs` lists and is given activations for.
 
     Return the products of activations and gradients, as (examples, layers, gradients), and each
@@ -138,11 +138,11 @@ def run_pack_pass(
     return products, sketches
 
 
-def output_sketch(outputs: Outputs, seed: int) -> Singles:
+def output_sketch(outputs: Outputs, seed: int) -> Floats32:
     """Return a count sketch of the logits, as (examples, features)."""
     [signs] = _random_signs([outputs.task.width], seed)
 
-    def sketch(examples: Sequence[Example]) -> Singles:
+    def sketch(examples: Sequence[Example]) -> Floats32:
         return count_sketch(torch.from_numpy(outputs.store.get(examples)), signs).numpy()
 
     return by_chunk(sketch, outputs.examples, outputs.task.width)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from auditor.concepts.subgroups import other_attributes
-from auditor.data.packs import SINGLED_OUT, ImageSet, Pack
+from auditor.data.image_sets import SINGLED_OUT, ImageSet, Pack
 from auditor.record import MIN_TESTED, Finding
 from auditor.record.base import MIN_SHOWN
 from auditor.stats.disclosure import Disclosure, SharedSums
@@ -134,7 +134,7 @@ def leave_out_singled(packs: Sequence[Pack]) -> None:
             pack.exclude(pack.rows.identity.isin(singled_out), SINGLED_OUT)
 
 
-def published(
+def withhold_disclosures(
     findings: list[Finding],
     packs: Sequence[Pack],
     data: ImageSet | None,

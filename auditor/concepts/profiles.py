@@ -9,10 +9,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from auditor.concepts.cavs import Cavs
+from auditor.concepts.cavs import CavAccumulator
 from auditor.concepts.targets import DEFAULT_TARGETS
 from auditor.data.examples import Example, examples_of
-from auditor.data.packs import ImageSet, Pack, draw_order
+from auditor.data.image_sets import ImageSet, Pack
+from auditor.data.ordering import draw_order
 from auditor.inference.rows import by_chunk
 from auditor.inference.runner import InferenceRunner
 from auditor.models.base import differentiable
@@ -50,7 +51,7 @@ def scores(
         return task.scores(logits, [favourable])[:, 0].numpy()
 
     n_people = len(per_person) - MIN_SHOWN if guarded else len(per_person)
-    examples = runner.outputs(one_photo_each(data, seed, n_people), progress).examples
+    examples = runner.outputs(one_example_per_person(data, seed, n_people), progress).examples
     values = torch.from_numpy(by_chunk(score, examples, task.width))
     bands = np.histogram(values.sigmoid().numpy(), SCORE_BANDS, (0, 1))[0]
     return Scores(
@@ -74,12 +75,12 @@ def sensitivities(
 
     The summaries are empty if any batch has too few people.
     """
-    drawn = [one_photo_each(batch, seed) for batch in batches]
+    drawn = [one_example_per_person(batch, seed) for batch in batches]
     concepts, examples, weights = _cav_weights(packs)
     if not layers or not concepts or min(map(len, drawn)) < MIN_CLEAR:
         return [[] for _ in batches]
     model, classes = differentiable(runner.model), list(classes[:DEFAULT_TARGETS])
-    cavs = Cavs(runner, layers, examples, weights).finish(progress)
+    cavs = CavAccumulator(runner, layers, examples, weights).finish(progress)
 
     def step(_: object, x: Tensor) -> dict[str, Tensor]:
         result = model.forward(x, layers, classes)
@@ -110,7 +111,9 @@ def sensitivities(
     return by_batch
 
 
-def one_photo_each(batch: ImageSet, seed: int, max_people: int = MAX_PEOPLE) -> list[Example]:
+def one_example_per_person(
+    batch: ImageSet, seed: int, max_people: int = MAX_PEOPLE
+) -> list[Example]:
     """Draw one example for each person, up to `max_people`.
 
     Averaging a person's examples would make the spread depend on how many there are.
@@ -138,7 +141,7 @@ def _cav_weights(packs: Sequence[Pack]) -> tuple[list[tuple[str, str]], list[Exa
             [contrast] = Observations(side, unpaired, np.zeros_like(side), n_groups=2).contrasts
             if contrast.testable:
                 concepts.append((pack.name, group))
-                by_concept.append(dict(zip(pack_examples, contrast.image_weights(), strict=True)))
+                by_concept.append(dict(zip(pack_examples, contrast.example_weights(), strict=True)))
     examples = sorted({example for weights in by_concept for example in weights})
     matrix = [[weights.get(example, 0.0) for example in examples] for weights in by_concept]
     return concepts, examples, np.array(matrix)

@@ -91,6 +91,6 @@ def _is_flagged(
         # Only the contrasts that pass the permutation test need measuring.
         for row in np.flatnonzero(significant[i].any(1)).tolist():
             t_test_p[row], past_limit[i][row] = pack.retest(pack.shuffles.contrast(shuffle, row))
-        p[i] = p[i].at_least(t_test_p, pack.result.independent)
+        p[i] = p[i].confirmed_by(t_test_p, pack.result.effective_tests)
     by_pack = zip(adjust(p, correction), past_limit, strict=True)
     return any((adjusted[past] <= alpha).any() for adjusted, past in by_pack)

@@ -13,9 +13,9 @@ from auditor.concepts.products import row_products
 from auditor.config import Correction
 from auditor.progress import Advance
 from auditor.stats.contrasts import Contrast, Design, Floats, Ints
-from auditor.stats.corrections import holm, sidak
+from auditor.stats.corrections import bonferroni, holm, sidak
 from auditor.stats.gaps import POOLED_SHARE
-from auditor.workers import in_bursts
+from auditor.workers import map_in_bursts
 
 CPU = torch.device("cpu")
 LABELS_PER_CHUNK = 2_000_000  # labels shuffled at a time
@@ -33,7 +33,7 @@ class PValues:
     raw: Floats
     step_down: Floats
 
-    def at_least(self, other: Floats, effective_tests: float) -> "PValues":
+    def confirmed_by(self, other: Floats, effective_tests: float) -> "PValues":
         """Return p-values that are significant only where a second test's, `other`, are too.
 
         Those are corrected by Šidák's step-down, for the effective number of independent tests.
@@ -59,7 +59,7 @@ class PermutationResult(PValues):
 
     maxima: Floats
     """The largest t of each shuffle, sorted."""
-    independent: float
+    effective_tests: float
     """The effective number of independent tests, estimated from the permutation maxima."""
     probed: PValues
     """The probes' p-values. Each is corrected as if it were the strongest of its family."""
@@ -153,7 +153,7 @@ class PermutationFamily:
             return {design: design.shuffled(*job) for design in self.observed}
 
         counts = [min(self._chunk, count - start) for start in range(0, count, self._chunk)]
-        return in_bursts(shuffle, list(zip(counts, rng.spawn(len(counts)), strict=True)))
+        return map_in_bursts(shuffle, list(zip(counts, rng.spawn(len(counts)), strict=True)))
 
 
 def permutation_test(
@@ -192,7 +192,7 @@ def permutation_test(
         raw=raw.cpu().numpy()[unsorted] / count,
         step_down=step_down[unsorted] / count,
         maxima=largest.cpu().double().numpy(),
-        independent=_effective_tests(largest, pooled, family.n_tests),
+        effective_tests=_effective_tests(largest, pooled, family.n_tests),
         probed=PValues(probe_raw.cpu().numpy() / count, probe_joint.cpu().numpy() / count),
     )
 
@@ -210,7 +210,7 @@ def _effective_tests(maxima: Tensor, pooled: Tensor, tests: int) -> float:
 def adjust(packs: Sequence[PValues], correction: Correction) -> list[Floats]:
     """Correct the p-values of all the packs together. Max-t takes Bonferroni's across packs."""
     if correction == "max-t" or not packs:
-        return [np.minimum(pack.step_down * len(packs), 1) for pack in packs]
+        return [bonferroni(pack.step_down, len(packs)) for pack in packs]
     raw = np.concatenate([pack.raw.ravel() for pack in packs])
     if correction == "holm":
         adjusted = holm(raw)

@@ -11,12 +11,12 @@ from auditor.concepts import checks, passes, subgroups
 from auditor.concepts.analysis import ClassSelection, OutputAnalysis
 from auditor.concepts.findings import PackResults, output_results
 from auditor.concepts.observed import ObservedPack, OutputValues, canonical_order
-from auditor.concepts.plan import Plan
+from auditor.concepts.settings import ConceptSettings
 from auditor.concepts.targets import DEFAULT_TARGETS, TargetPool, named_classes, traced_classes
 from auditor.concepts.tracing import TcavResults, run_tcav
 from auditor.config import TcavConfig
 from auditor.data.examples import examples_of
-from auditor.data.packs import Pack
+from auditor.data.image_sets import Pack
 from auditor.inference.outputs import Outputs
 from auditor.inference.rows import chunks
 from auditor.inference.runner import InferenceRunner
@@ -36,7 +36,7 @@ class StudyDesign:
     config: TcavConfig
     keep_cavs: bool
     """Whether concept maps will need the CAVs themselves."""
-    settings: Plan
+    settings: ConceptSettings
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def run_study(
             }
             pack_blockers += checks.check_separation(analysis.pack, everywhere)
         merged = _merge_findings(results, tcav.findings, separation)
-        findings += blockers.as_leads(merged, coverage, min_coverage)
+        findings += blockers.demote_to_leads(merged, coverage, min_coverage)
         summaries[pack.name] = {"coverage": coverage, "subgroups": _subgroups_tested(results)}
 
     examples = sorted({example for pack in packs for example in examples_of(pack.used)})
@@ -107,7 +107,7 @@ def run_study(
         targets=_describe_targets(findings, analyses, tcav, runner.outputs(examples, progress)),
         untested=[settings.task.classes[k] for k in untested],
         subgroup_tests=output.subgroup_tests,
-        screen=design.config.screen,
+        screen=design.config.all_targets,
         self_check=output.self_check,
         paper=tcav.paper,
     )
@@ -128,7 +128,7 @@ def _select_classes(
         candidates = reported
     else:
         candidates = list(range(len(task.classes)))
-    if config.screen:
+    if config.all_targets:
         reported = candidates
     elif reported is None:
         reported = _most_predicted_classes(pool, runner, progress)

@@ -10,8 +10,9 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from auditor.data.packs import ImageSet, Pack, natural
-from auditor.data.protected import banded, protected_columns
+from auditor.data.image_sets import ImageSet, Pack
+from auditor.data.ordering import natural_sort_key
+from auditor.data.protected import band_by_quartile, protected_columns
 from auditor.record import MIN_CLEAR, MIN_TESTED
 from auditor.stats.contrasts import Contrast
 from auditor.stats.observations import Observations
@@ -19,7 +20,7 @@ from auditor.text import name_key
 
 
 @dataclass(frozen=True)
-class Comparison:
+class GroupComparison:
     """A contrast, the part of the pack that it covers, and the people whom it had to leave out."""
 
     contrast: Contrast
@@ -41,7 +42,7 @@ class Comparison:
 
         A smaller subgroup can only show that a gap is likely.
         """
-        return min(self.contrast.subjects) >= MIN_CLEAR
+        return min(self.contrast.n_people) >= MIN_CLEAR
 
 
 def other_attributes(
@@ -55,7 +56,7 @@ def other_attributes(
     attributes: dict[str, pd.Series] = {}
     partitions = {tuple(pd.factorize(pack.used.group)[0])}
     for name, labels in _candidate_attributes(pack, packs, data, data_groups):
-        groups = banded(labels)
+        groups = band_by_quartile(labels)
         partition = tuple(pd.factorize(groups[pack.used.index])[0])
         if any(partition) and partition not in partitions:
             partitions.add(partition)
@@ -93,7 +94,7 @@ def _borrow_labels(source: ImageSet, labels: pd.Series, pack: Pack) -> pd.Series
 
 def list_comparisons(
     observations: Observations, rows: pd.DataFrame, pack: Pack, attributes: dict[str, pd.Series]
-) -> Iterator[Comparison]:
+) -> Iterator[GroupComparison]:
     """Yield the testable comparisons: overall, then between pairs of groups, then in subgroups.
 
     `rows` are the pack's, in the order of `observations`.
@@ -109,26 +110,26 @@ def list_comparisons(
     lost_overall = count_lost(slice(None))
     for contrast in observations.testable_contrasts:
         unmatched = (contrast.side & ~contrast.compared).sum()
-        yield Comparison(contrast, _lost_shares(contrast, lost_overall, unmatched))
+        yield GroupComparison(contrast, _lost_shares(contrast, lost_overall, unmatched))
 
     groups = [group for group in observations.groups if group != observations.baseline]
     for group, other in combinations(groups, 2):
         if (pair := observations.contrast(group, [other])).testable:
-            yield Comparison(pair, _lost_shares(pair, lost_overall), other_group=other)
+            yield GroupComparison(pair, _lost_shares(pair, lost_overall), other_group=other)
 
     for name, labels in attributes.items():
         used_labels = labels[rows.index]
         sizes = used_labels.value_counts()
-        for value in sorted(set(sizes.index[sizes >= 2 * MIN_TESTED]) - {""}, key=natural):
+        for value in sorted(set(sizes.index[sizes >= 2 * MIN_TESTED]) - {""}, key=natural_sort_key):
             subgroup = observations.restricted_to((used_labels == value).to_numpy())
             lost = count_lost(labels[lost_people.index] == value)
             for contrast in subgroup.testable_contrasts:
-                yield Comparison(contrast, _lost_shares(contrast, lost), within=(name, value))
+                yield GroupComparison(contrast, _lost_shares(contrast, lost), within=(name, value))
 
 
 def _lost_shares(contrast: Contrast, lost: np.ndarray, unmatched: int = 0) -> tuple[float, float]:
     """Return the share of each side that is missing. `lost` counts each group's lost people."""
     others = np.setdiff1d(contrast.design.group, contrast.group)
     counts = np.array([lost[contrast.group] + unmatched, lost[others].sum()])
-    group, versus = counts / np.maximum(counts + contrast.subjects, 1)
+    group, versus = counts / np.maximum(counts + contrast.n_people, 1)
     return float(group), float(versus)

@@ -12,7 +12,8 @@ import pandas as pd
 from scipy.sparse import coo_array, csgraph
 
 from auditor.config import TcavConfig
-from auditor.data.packs import ImageSet, Pack, draw_order
+from auditor.data.image_sets import ImageSet, Pack
+from auditor.data.ordering import draw_order
 from auditor.errors import InputError
 from auditor.tasks.base import Task
 
@@ -22,7 +23,7 @@ DEFAULT_TARGETS, MAX_TARGETS = 3, 100  # classes
 
 def named_classes(task: Task, config: TcavConfig, favourable: int | str | None) -> list[int] | None:
     """Return the classes that `targets` names, if it does, followed by the favourable one."""
-    if config.targets is None or config.screen:
+    if config.targets is None or config.all_targets:
         return None
     classes = list(dict.fromkeys(map(task.index, config.targets)))
     if len(classes) > MAX_TARGETS:

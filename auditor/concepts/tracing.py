@@ -9,13 +9,13 @@ import pandas as pd
 import torch
 
 from auditor.concepts import passes
-from auditor.concepts.cavs import Cavs
+from auditor.concepts.cavs import CavAccumulator
 from auditor.concepts.hidden import PackProducts, layer_results
 from auditor.concepts.observed import ObservedPack, canonical_order
-from auditor.concepts.plan import Plan
+from auditor.concepts.settings import ConceptSettings
 from auditor.concepts.targets import TargetExamples
 from auditor.data.examples import examples_of, keys_of
-from auditor.data.packs import Pack
+from auditor.data.image_sets import Pack
 from auditor.inference.runner import InferenceRunner
 from auditor.models.layers import Layer
 from auditor.progress import Progress
@@ -50,7 +50,7 @@ def run_tcav(
     held_out: Collection[str],
     layers: Sequence[Layer],
     runner: InferenceRunner,
-    settings: Plan,
+    settings: ConceptSettings,
     progress: Progress,
     *,
     keep_cavs: bool,
@@ -69,10 +69,10 @@ def run_tcav(
     concepts = [(packs[i].name, packs[i].groups[contrast.group]) for i, contrast in tested]
     weights = np.zeros((len(tested), len(examples)))
     for row, (i, contrast) in enumerate(tested):
-        weights[row, indices[i]] = contrast.image_weights()
+        weights[row, indices[i]] = contrast.example_weights()
 
     gradients = passes.TargetGradients(layers, {k: drawn.rows for k, drawn in targets.items()})
-    cavs = Cavs(runner, layers, examples, weights if keep_cavs else weights[:0])
+    cavs = CavAccumulator(runner, layers, examples, weights if keep_cavs else weights[:0])
     products, sketches = passes.run_pack_pass(
         runner, layers, gradients, cavs, settings.seed, progress
     )

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from auditor.concepts.judging import Judged
-from auditor.concepts.subgroups import Comparison
+from auditor.concepts.judging import LimitCheck
+from auditor.concepts.subgroups import GroupComparison
 from auditor.policy.limits import TAIL, Bools
 from auditor.record import MIN_CLEAR, MIN_TESTED, Verdict
 from auditor.record.tcav import Cause
@@ -23,8 +23,8 @@ from auditor.stats.planning import growth_to_settle
 class Evidence:
     """A comparison with its corrected p-values. The last axis of each array is the class."""
 
-    comparison: Comparison
-    check: Judged
+    comparison: GroupComparison
+    check: LimitCheck
     p_adjusted: Floats
     """(measures, classes). They are 1 for a subgroup or a pair that is too small to test."""
     alpha: float
@@ -65,7 +65,7 @@ class Evidence:
         """Whether every interval is inside its limit, as in a test of equivalence."""
         return self.check.interval_inside(self.clear_tail)
 
-    def numbers(self, i: int) -> dict[str, Any]:
+    def record_fields(self, i: int) -> dict[str, Any]:
         """Return the estimates and p-values of class `i`, under the record's field names."""
         measures, adjusted = self.check.measures, self.p_adjusted[:, i].tolist()
         fields = self.check.record_fields(i)
@@ -206,7 +206,7 @@ class GroupEvidence:
         growth = growth_to_settle(criteria)
         if growth is None:
             return None
-        growth = max(growth, 1.1 * MIN_CLEAR / min(contrast.subjects))
+        growth = max(growth, 1.1 * MIN_CLEAR / min(contrast.n_people))
         count = contrast.design.n_examples * (growth - 1)
         step = 10 ** max(0, floor(log10(count)) - 1)  # two figures, since it is a rough guide
         return ceil(count / step) * step

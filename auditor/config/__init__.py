@@ -1,7 +1,7 @@
 """An audit's settings: the TOML file, as typed and checked objects."""
 
 from auditor.config.audit import AuditConfig, Location, Settings, check_series
-from auditor.config.documents import describe, digest, read_toml
+from auditor.config.documents import describe_errors, hash_settings, read_toml
 from auditor.config.explain import ExplainConfig
 from auditor.config.inputs import (
     DataConfig,
@@ -52,7 +52,7 @@ __all__ = [
     "TcavConfig",
     "WaivedMeasure",
     "check_series",
-    "describe",
-    "digest",
+    "describe_errors",
+    "hash_settings",
     "read_toml",
 ]

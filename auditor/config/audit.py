@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from auditor.config.base import Section
-from auditor.config.documents import describe, read_toml
+from auditor.config.documents import describe_errors, read_toml
 from auditor.config.explain import ExplainConfig
 from auditor.config.inputs import (
     DataConfig,
@@ -147,7 +147,7 @@ class AuditConfig(Section):
         try:
             return cls.model_validate(data, context={"base": base})
         except ValidationError as error:
-            raise InputError(f"Bad {origin}:\n{describe(error)}") from None
+            raise InputError(f"Bad {origin}:\n{describe_errors(error)}") from None
 
     def check_complete(self) -> None:
         """Raise InputError if the config names nothing to audit."""

@@ -19,7 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from auditor.errors import nearest
+from auditor.errors import suggest_names
 from auditor.text import MAX_NAME_LENGTH, MAX_TEXT_LENGTH, tidy
 
 
@@ -35,7 +35,7 @@ def existing_path(path: Path, info: ValidationInfo) -> Path:
     if not path.exists():
         missing = next(p for p in (path, *path.parents) if p.parent.exists())
         siblings = sorted(p.name for p in missing.parent.glob("[!.]*"))
-        hint = f" {nearest(missing.name, siblings)}" if siblings else ""
+        hint = f" {suggest_names(missing.name, siblings)}" if siblings else ""
         raise ValueError(f"{path} does not exist.{hint}")
     return path
 
@@ -135,5 +135,5 @@ class Section(BaseModel):
         if isinstance(data, Mapping):
             for key in data:
                 if key not in cls.model_fields:
-                    raise ValueError(f'unknown key "{key}". {nearest(key, cls.model_fields)}')
+                    raise ValueError(f'unknown key "{key}". {suggest_names(key, cls.model_fields)}')
         return data

@@ -32,12 +32,12 @@ def read_toml(path: Path) -> dict[str, Any]:
         ) from None
 
 
-def digest(settings: Mapping[str, Any]) -> str:
+def hash_settings(settings: Mapping[str, Any]) -> str:
     """Return the SHA-256 of settings, whatever the order of their keys."""
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
 
 
-def describe(error: ValidationError) -> str:
+def describe_errors(error: ValidationError) -> str:
     """Return a line for each problem in a validation error, with the key that it concerns."""
     lines = []
     for problem in error.errors()[:MAX_PROBLEMS_SHOWN]:

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from auditor.config.base import ExistingPath, Name, Names, Section
 from auditor.config.inputs import LabelledConfig, PackConfig
-from auditor.errors import InputError, nearest
+from auditor.errors import InputError, suggest_names
 from auditor.text import name_key
 
 
@@ -43,7 +43,7 @@ class ExplainConfig(Section):
         audited = {name_key(pack.name): pack for pack in packs}
         for name in self.unprotected:
             if name_key(name) not in audited:
-                names = nearest(name, (pack.name for pack in packs))
+                names = suggest_names(name, (pack.name for pack in packs))
                 raise InputError(f'explain.unprotected names "{name}", which is no pack. {names}')
         for pack in [*(audited[name_key(name)] for name in self.unprotected), *self.concepts]:
             if not pack.path:

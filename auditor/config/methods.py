@@ -52,12 +52,12 @@ class TcavConfig(Section):
     @model_validator(mode="after")
     def _check_paper_runs(self) -> Self:
         has_hidden_layers = self.layers is None or any(name != "output" for name in self.layers)
-        if self.paper_runs and (self.screen or not has_hidden_layers):
+        if self.paper_runs and (self.all_targets or not has_hidden_layers):
             raise ValueError('paper_runs needs hidden layers, and targets other than "all".')
         return self
 
     @property
-    def screen(self) -> bool:
+    def all_targets(self) -> bool:
         """Whether `targets` is "all", which tests every class at the output only."""
         return [name_key(str(target)) for target in self.targets or []] == ["all"]
 

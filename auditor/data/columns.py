@@ -9,15 +9,10 @@ from auditor.config.inputs import LabelledConfig
 from auditor.data import numbers
 from auditor.data.tables import Table
 from auditor.errors import InputError, quoted
-from auditor.text import CROSS, MAX_NAME_LENGTH, label_key, name_key
+from auditor.text import CROSS, MAX_NAME_LENGTH, NO_LABEL, YES_OR_NO, label_key, name_key
 
 MAX_GROUPS = 100
 MAX_UNBANDED = 20  # different numbers in a column of ages or measurements that has no bands
-NO_LABEL = "none"  # the image has none of the labels. A blank cell means that they are unknown.
-YES_OR_NO = {
-    **dict.fromkeys(("1", "true", "yes", "y", "t"), 1),
-    **dict.fromkeys(("0", "false", "no", "n", "f"), 0),
-}
 
 
 def true_labels(table: Table, config: LabelledConfig) -> pd.Series | str:
@@ -27,10 +22,10 @@ def true_labels(table: Table, config: LabelledConfig) -> pd.Series | str:
     column = table.find("label") if config.label is None else config.label
     if config.labels and not column:
         raise InputError("`labels` maps the values of a column. Set `label` to that column.")
-    return mapped(table, column, config.labels) if column else ""
+    return map_labels(table, column, config.labels) if column else ""
 
 
-def mapped(table: Table, column: str, mapping: Mapping[str, str]) -> pd.Series:
+def map_labels(table: Table, column: str, mapping: Mapping[str, str]) -> pd.Series:
     """Return a column's labels, with the values that `mapping` lists replaced by their classes."""
     labels = table.labels(column)
     if not mapping:
@@ -49,7 +44,7 @@ def _labels_from_yes_no_columns(
     table: Table, columns: Sequence[str], mapping: Mapping[str, str]
 ) -> pd.Series:
     """Return the names of the columns that say yes in each row, or "" if any of them is blank."""
-    answers = [mapped(table, column, mapping) for column in columns]
+    answers = [map_labels(table, column, mapping) for column in columns]
     for column, values in zip(columns, answers, strict=True):
         if invalid := sorted(v for v in set(values) if v and name_key(v) not in YES_OR_NO):
             raise InputError(

@@ -45,7 +45,7 @@ class Decoding:
     transparency: Literal["white", "ignore"] = "white"
 
 
-USUAL = Decoding()
+DEFAULT_DECODING = Decoding()
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +73,7 @@ class Photo:
         except (OSError, ValueError):
             raise UnreadableError("unreadable") from None
 
-    def open(self, tone: Tone | None = None, decoding: Decoding = USUAL) -> Image.Image:
+    def open(self, tone: Tone | None = None, decoding: Decoding = DEFAULT_DECODING) -> Image.Image:
         """Return the decoded image, with its skin made lighter or darker if `tone` is given."""
         data = self.read()
         image = _pixels(_open_header(data), data, decoding)[0]
@@ -106,7 +106,7 @@ class Scan:
 
 
 @contextmanager
-def strictly() -> Iterator[None]:
+def refuse_truncated() -> Iterator[None]:
     """Make Pillow refuse truncated files.
 
     Importing WeasyPrint, like much training code, tells Pillow to fill them in.
@@ -130,7 +130,7 @@ def scan(photo: Photo, known: Mapping[str, Scan] | None = None) -> Scan:
         tables = getattr(image, "quantization", None) or {0: [0]}
         # A large JPEG decodes several times faster at reduced scale, and damage still shows.
         image.draft(None, (512, 512))
-        image, peak = _pixels(image, data, USUAL)
+        image, peak = _pixels(image, data, DEFAULT_DECODING)
         if 0 < peak < 2**15:  # stretch a dark 16-bit file, or all such files would look alike
             image = _pixels(_open_header(data), data, Decoding(peak.bit_length()))[0].convert("RGB")
     except UnreadableError as error:

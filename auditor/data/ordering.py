@@ -13,7 +13,7 @@ def draw_order(keys: pd.Series, seed: int, purpose: str) -> pd.Series:
     return pd.Series(ranks, index=keys.index, dtype=object)
 
 
-def natural(name: str) -> list[str | int]:
+def natural_sort_key(name: str) -> list[str | int]:
     """Return a sort key that puts "2" before "10"."""
     parts = re.split(r"([0-9]{1,18})", name.casefold())
     return [int(part) if i % 2 else part for i, part in enumerate(parts)]

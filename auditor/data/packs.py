@@ -8,14 +8,11 @@ from auditor.config import PackConfig
 from auditor.data import numbers, shipped
 from auditor.data.columns import check_groups, cross, similar_group_notes
 from auditor.data.image_sets import NO_GROUP, NOT_ADULT, NOT_CHOSEN, OVER_LIMIT, UNKNOWN, Pack
-from auditor.data.image_sets import SINGLED_OUT as SINGLED_OUT
-from auditor.data.image_sets import ImageSet as ImageSet
 from auditor.data.layouts import read_listing
 from auditor.data.loading import build_rows, read_joined
-from auditor.data.loading import load_data as load_data
-from auditor.data.ordering import draw_order, natural
+from auditor.data.ordering import draw_order, natural_sort_key
 from auditor.data.tables import Table
-from auditor.errors import InputError, nearest, quoted
+from auditor.errors import InputError, quoted, suggest_names
 from auditor.progress import Progress
 from auditor.text import label_key, name_key
 
@@ -141,12 +138,12 @@ def _group_named(name: str, groups: list[str], pack_name: str) -> str:
     for group in groups:
         if label_key(group) == label_key(name):
             return group
-    raise InputError(f'Pack "{pack_name}" has no group "{name}". {nearest(name, groups)}')
+    raise InputError(f'Pack "{pack_name}" has no group "{name}". {suggest_names(name, groups)}')
 
 
 def _checked_groups(pack: Pack) -> list[str]:
     """Return the pack's groups in order, or raise InputError if they cannot be audited."""
-    groups = sorted(set(pack.used.group), key=lambda name: (natural(name), name))
+    groups = sorted(set(pack.used.group), key=lambda name: (natural_sort_key(name), name))
     if len(groups) < 2:
         raise InputError(
             f'Pack "{pack.name}" needs two groups or more, and has {quoted(groups) or "none"}. '

@@ -22,7 +22,7 @@ def protected_columns(table: Table) -> list[str]:
     ]
 
 
-def banded(labels: pd.Series) -> pd.Series:
+def band_by_quartile(labels: pd.Series) -> pd.Series:
     """Replace numbers such as ages with their quartile, since too few people share each value.
 
     Any other label, such as "90+", stays as it is.

@@ -26,7 +26,7 @@ SCAN_DTYPE = np.dtype(
 )
 
 
-class Scans:
+class ScanCache:
     """The scans from this run and from the cache. They are stored by the hash of each file."""
 
     def __init__(self, cache: Cache | None = None) -> None:

@@ -8,12 +8,12 @@ import pandas as pd
 
 from auditor.data import copies, images
 from auditor.data.image_sets import CONFLICT, UNKNOWN, UNMATCHED, ImageSet, Pack
-from auditor.data.scans import Scans
+from auditor.data.scans import ScanCache
 from auditor.distributed import SINGLE_PROCESS, ProcessGroup
 from auditor.errors import InputError, quoted
 from auditor.progress import Progress
 from auditor.text import CROSS
-from auditor.workers import in_chunks
+from auditor.workers import map_chunks
 
 R = TypeVar("R")
 
@@ -22,16 +22,16 @@ MAX_UNREADABLE, MAX_UNREADABLE_IN_GROUP = 0.10, 0.25
 ALLOWED_IN_GROUP = 2  # unusable photos, however small the group
 
 
-@images.strictly()
+@images.refuse_truncated()
 def screen(
     packs: Sequence[Pack],
     data: ImageSet | None,
     progress: Progress,
     process_group: ProcessGroup = SINGLE_PROCESS,
-    scans: Scans | None = None,
+    scans: ScanCache | None = None,
 ) -> None:
     """Scan the photos of the packs and the evaluation set, and exclude rows in place."""
-    scans = scans or Scans()
+    scans = scans or ScanCache()
     image_sets = [*packs, data] if data else [*packs]
     needed = [*(image_set.used for image_set in image_sets), *(pack.ungrouped for pack in packs)]
     listed = dict.fromkeys(photo for rows in needed for photo in rows.photo.tolist())
@@ -66,11 +66,11 @@ def _map_photos(
     process_group: ProcessGroup,
 ) -> list[R]:
     """Return `function` of each photo, in order, with the work divided among ranks and cores."""
-    process_group.agree("images", len(photos))
+    process_group.check_same("images", len(photos))
     share = process_group.share(photos)
     advance = progress.stage(stage, len(share))
     results: list[R] = []
-    for done in in_chunks(lambda chunk: [function(photo) for photo in chunk], share, 64):
+    for done in map_chunks(lambda chunk: [function(photo) for photo in chunk], share, 64):
         results += done
         advance(len(done))
     by_rank = process_group.gather(results)

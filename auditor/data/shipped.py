@@ -8,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from auditor.errors import InputError, nearest
+from auditor.errors import InputError, suggest_names
 from auditor.progress import Progress
 from auditor.text import name_key
 
@@ -68,7 +68,7 @@ def find_manifest(name: str) -> PackManifest:
         if name_key(candidate.name) == name_key(name.replace("-", " ")):
             return candidate
     raise InputError(
-        f'No shipped pack is named "{name}". {nearest(name, [m.name for m in manifests])} '
+        f'No shipped pack is named "{name}". {suggest_names(name, [m.name for m in manifests])} '
         "For a pack of your own, give its path: --pack NAME=PATH."
     )
 

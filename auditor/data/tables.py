@@ -14,8 +14,8 @@ from typing import Any
 import pandas as pd
 
 from auditor.data import exports
-from auditor.errors import InputError, nearest, quoted
-from auditor.text import label_key, name_key, read_text, tidy, whole_number
+from auditor.errors import InputError, quoted, suggest_names
+from auditor.text import label_key, name_key, read_text, strip_zero_decimals, tidy
 
 MAX_ROWS = 1_000_000
 MAX_BYTES = 2_000_000_000
@@ -59,7 +59,7 @@ class Table:
     def column(self, name: str) -> str:
         """Return the column with this name, or raise InputError if there is none."""
         if (column := self.find(name)) is None:
-            hint = nearest(name, self.cells.columns)
+            hint = suggest_names(name, self.cells.columns)
             raise InputError(f'{self.path} has no column "{name}". {hint}')
         return column
 
@@ -75,7 +75,7 @@ class Table:
         spelling = dict.fromkeys(UNKNOWN_VALUES, "")
         keys = {value: label_key(value) for value in counts}
         for value in sorted(counts, key=lambda value: (-counts[value], value)):
-            spelling.setdefault(keys[value], whole_number(tidy(value)))
+            spelling.setdefault(keys[value], strip_zero_decimals(tidy(value)))
         return self.cells[column].map({v: spelling[key] for v, key in keys.items()}).astype(object)
 
 
@@ -258,7 +258,7 @@ def _read_spreadsheet(path: Path, file_headers: Sequence[str]) -> list[list[str]
 
 def _sheet_rows(sheet: Any) -> list[list[str]]:
     grid = sheet.to_python(skip_empty_area=False)
-    rows = [[c if isinstance(c, str) else whole_number(str(c)) for c in row] for row in grid]
+    rows = [[c if isinstance(c, str) else strip_zero_decimals(str(c)) for c in row] for row in grid]
     # A label merged down a column is stored in its top cell only, and means all of its rows.
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
         for row in rows[top + 1 : bottom + 1]:

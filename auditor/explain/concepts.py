@@ -10,7 +10,6 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from auditor.data.columns import YES_OR_NO
 from auditor.explain import proxies
 from auditor.explain.context import ExplainContext
 from auditor.explain.discovery import MIN_ACCURACY, Discovery, patch_jpegs
@@ -21,7 +20,7 @@ from auditor.explain.record import DiscoveredConcept, NamedConcept
 from auditor.explain.sample import ExplainSample
 from auditor.explain.splits import Split
 from auditor.stats.contrasts import Floats
-from auditor.text import name_key
+from auditor.text import YES_OR_NO, name_key
 
 DUPLICATE_CORRELATION = 0.9
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from auditor.attribution.grids import Grid
-from auditor.concepts.passes import Singles, count_sketch
+from auditor.concepts.passes import Floats32, count_sketch
 from auditor.data.examples import Example
 from auditor.explain.context import ExplainContext
 from auditor.explain.discovery import Discovery
@@ -24,13 +24,13 @@ MOST_RAW = 1024  # from a larger layer, this many activations are drawn at rando
 class LayerFeatures:
     """What the pass keeps. Each array has a row for each of the sample's examples."""
 
-    sketch: Singles
+    sketch: Floats32
     """A count sketch of the whole layer."""
-    channels: Singles
+    channels: Floats32
     """Each channel's mean over the image. For a layer with no layout, the sketch again."""
-    raw: Singles
+    raw: Floats32
     """Some of the activations themselves."""
-    areas: Singles
+    areas: Floats32
     """The share of the image that each discovered concept covers."""
     projected_logits: dict[SplitContrast, Tensor]
     """The logits with each contrast's direction projected out."""

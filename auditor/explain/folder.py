@@ -9,9 +9,9 @@ from auditor.explain.migrations import add_rendering_fields
 from auditor.explain.record import ExplanationRecord
 from auditor.explain.report import render
 from auditor.store.atomic import publish
-from auditor.store.manifest import Manifest, file_sha256, sha256
+from auditor.store.manifest import Manifest, sha256
 from auditor.store.names import EXPLANATION, EXPLANATION_FILES, MANIFEST
-from auditor.store.results import refuse_history, save_explanation
+from auditor.store.results import refuse_history, republish, save_explanation
 
 log = logging.getLogger("auditor")
 
@@ -48,19 +48,9 @@ def rerender(folder: Path, templates: Path | None = None) -> list[Path]:
     if (folder / MANIFEST).exists():
         manifest = Manifest.read(folder / MANIFEST)
     files = render(explanation, dump, None, templates)
-    if manifest.sha256.get(EXPLANATION) != sha256(dump):
-        # The manifest is left alone. A new one would vouch for any edit, and reports that were
-        # added to the old one would verify as soon as the true explain.json was put back.
+    if not (intact := manifest.sha256.get(EXPLANATION) == sha256(dump)):
         log.warning(f"{UNPROVEN} These reports will not verify.")
-        return publish(folder, files, set_aside=list(files))
-    # A report that someone has since edited is kept, and not overwritten.
-    edited_reports = [
-        name
-        for name in files
-        if (folder / name).exists() and file_sha256(folder / name) != manifest.sha256.get(name)
-    ]
-    files[MANIFEST] = manifest.with_files(files).dump()
-    return publish(folder, files, set_aside=edited_reports)
+    return republish(folder, files, manifest, intact)
 
 
 def _holds(folder: Path, explanation: ExplanationRecord) -> bool:

@@ -5,13 +5,8 @@ from numpy.typing import NDArray
 
 from auditor.explain.record import Measure
 from auditor.stats.contrasts import Contrast, Floats
-from auditor.stats.corrections import bonferroni
-from auditor.stats.counts import fisher_exact_p as enriched
-from auditor.stats.counts import mcnemar_p as more_often
 from auditor.stats.means import student_test
 from auditor.stats.proportions import wilson_interval
-
-__all__ = ["Bools", "bonferroni", "enriched", "gap", "mean", "more_often", "share"]
 
 Bools = NDArray[np.bool_]
 

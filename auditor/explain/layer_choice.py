@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from auditor.concepts.cavs import Cavs
+from auditor.concepts.cavs import CavAccumulator
 from auditor.concepts.passes import count_sketch
 from auditor.data.examples import Example
 from auditor.explain.context import ExplainContext
 from auditor.explain.record import LayerSeparation
 from auditor.explain.splits import SplitContrast, all_indices
-from auditor.models.layers import Layer, stages
+from auditor.models.layers import Layer, feature_maps, stages
 from auditor.models.torch_model import DifferentiableModel, NoGradientError
 from auditor.stats.contrasts import Floats, Ints
 from auditor.stats.separation import SEPARATION_ALPHA, separation
@@ -56,8 +56,7 @@ def candidate_layers(model: DifferentiableModel, required: Sequence[str]) -> lis
     An audit's default layers cover only the later half of the model. These run from the first
     stage to the last, to show where the concept appears.
     """
-    hidden = [layer for layer in stages(model.layers) if layer.end < 1 or len(layer.shape) > 1]
-    spatial = [layer for layer in hidden if sum(size > 1 for size in layer.shape) > 1] or hidden
+    spatial = feature_maps(stages(model.layers))
     # Of the stages that end at one depth, a block wins over the norm after it, or else the last.
     at_depth = {layer.end: layer for layer in sorted(spatial, key=_is_block)}
     depths = sorted(at_depth)
@@ -91,7 +90,7 @@ def choose_layer(
     """
     indices = all_indices(sides.fit for sides in contrasts)
     examples, names = context.sample.examples_at(indices), [layer.name for layer in layers]
-    cavs = Cavs(context.runner, layers, examples, _direction_weights(contrasts, indices))
+    cavs = CavAccumulator(context.runner, layers, examples, _direction_weights(contrasts, indices))
     signs = [sketch_signs(context, layer) for layer in layers]
 
     def step(batch: Sequence[Example], x: Tensor) -> dict[str, Tensor]:
@@ -122,7 +121,7 @@ def _direction_weights(contrasts: Sequence[SplitContrast], indices: Ints) -> Flo
     """Return two rows of weights on the examples for each contrast: its CAV's and its origin's."""
     weights = np.zeros((len(contrasts), 2, len(indices)))
     for i, sides in enumerate(contrasts):
-        signed = sides.fit.contrast.image_weights()
+        signed = sides.fit.contrast.example_weights()
         weights[i][:, np.searchsorted(indices, sides.fit.indices)] = signed, -signed.clip(max=0)
     return weights.reshape(-1, len(indices))
 
@@ -133,7 +132,7 @@ def _separation(
     """Measure one contrast at every layer. Each sketch has a row for each of `indices`."""
     contrast, rows = sides.fit.contrast, np.searchsorted(indices, sides.fit.indices)
     by_layer = [
-        separation(contrast, contrast.design.units(sketch, rows), context.rng("depth"))
+        separation(contrast, contrast.design.unit_means(sketch, rows), context.rng("depth"))
         for sketch in sketches
     ]
     return LayerSeparation(

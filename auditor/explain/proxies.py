@@ -22,7 +22,7 @@ from auditor.explain.splits import Split, SplitContrast
 from auditor.record import MIN_TESTED
 from auditor.stats.contrasts import Floats
 from auditor.stats.corrections import bonferroni
-from auditor.stats.gaps import Gaps
+from auditor.stats.gaps import EffectEstimates
 from auditor.stats.separation import van_elteren
 
 MIN_LINK = 0.1  # a concept whose AUC is nearer than this to 0.5 cannot stand in for a group
@@ -82,7 +82,7 @@ def aucs(split: Split, values: np.ndarray) -> Floats:
     `values` has a row for each of the sample's examples.
     """
     contrast = split.contrast
-    by_person, compared = contrast.design.units(values, split.indices), contrast.compared
+    by_person, compared = contrast.design.unit_means(values, split.indices), contrast.compared
     side, blocks = contrast.side[compared], contrast.design.block[compared]
     return np.array(
         [np.divide(*van_elteren(column, side, blocks)) for column in by_person[compared].T]
@@ -99,7 +99,7 @@ def _links(
     """Test each concept against one contrast, correcting for this many contrasts in all."""
     areas = features.areas.astype(np.float64)
     p_values = _area_p_values(context, sides.held, areas, contrasts)
-    cav = sides.fit.contrast.image_weights() @ features.channels[sides.fit.indices]
+    cav = sides.fit.contrast.example_weights() @ features.channels[sides.fit.indices]
     cosines = cosine_similarity(discovery.cavs, cav[None])[:, 0]
 
     # A detector sees the whole image, so it can follow a group when its concept does not. The
@@ -130,13 +130,13 @@ def _area_p_values(context: ExplainContext, held: Split, areas: Floats, contrast
     needed = significance.permutations_needed("max-t", context.alpha, contrasts, 1)
     family = significance.PermutationFamily([held.contrast], areas[held.indices])
     null = significance.permutation_test(family, max(PERMUTATIONS, needed), context.rng("proxies"))
-    allowing_for_skew = Gaps.plain(held.contrast.estimate(areas[held.indices])).p
-    return null.at_least(allowing_for_skew[None], null.independent).step_down[0]
+    allowing_for_skew = EffectEstimates.from_estimate(held.contrast.estimate(areas[held.indices])).p
+    return null.confirmed_by(allowing_for_skew[None], null.effective_tests).step_down[0]
 
 
 def _leans(split: Split, values: Floats, direction: float) -> bool:
     """Return whether the sides' gap in `values` is significant, with the sign of `direction`."""
-    if min(split.contrast.subjects) < MIN_TESTED // 2:
+    if min(split.contrast.n_people) < MIN_TESTED // 2:
         return False
     gap, p = inference.gap(split.contrast, values[split.indices])
     return p <= CONFIRMATION_ALPHA and gap.value * direction > 0

@@ -420,7 +420,3 @@ class ExplanationRecord(Document):
     def is_sealed(self, dump: bytes) -> bool:
         """Return whether `dump` is what was sealed, so that a manifest may list it."""
         return self._sealed == hashlib.sha256(dump).digest()
-
-
-# Import the public class from auditor.explain instead.
-Explanation = ExplanationRecord

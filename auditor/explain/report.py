@@ -8,7 +8,7 @@ from auditor.explain.answers import Answers
 from auditor.explain.migrations import add_rendering_fields
 from auditor.explain.record import DiscoveredConcept, ExplanationRecord, GroupLink, Reliance
 from auditor.report.charts import Axis
-from auditor.report.folder import documents
+from auditor.report.folder import render_document
 from auditor.report.formats import Scale
 from auditor.report.pages import Pages
 from auditor.store.names import EXPLANATION
@@ -40,9 +40,9 @@ def render(
         strongest_results=_strongest_results,
         axis_for=_axis_for,
     )
-    files = documents(pages, "explain", dump, {EXPLANATION: dump})
+    files = render_document(pages, "explain", dump, {EXPLANATION: dump})
     if annex:
-        files |= documents(pages, "explain-annex", dump, {}, annex=annex)
+        files |= render_document(pages, "explain-annex", dump, {}, annex=annex)
     return files
 
 

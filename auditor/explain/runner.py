@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from auditor.config import AttributionConfig, AuditConfig, ExplainConfig, digest
+from auditor.config import AttributionConfig, AuditConfig, ExplainConfig, hash_settings
 from auditor.data.packs import load_pack
 from auditor.distributed import under_torchrun
 from auditor.errors import InputError
@@ -92,7 +92,7 @@ def run_explanation(
         investigation
         or Investigation.skipped(answers.FEW_PEOPLE if config.packs else answers.NO_PACK),
         audit,
-        config_sha256=digest(config.recorded(live=live_model is not None)),
+        config_sha256=hash_settings(config.recorded(live=live_model is not None)),
         seed=seed,
         seconds=round(time.monotonic() - started, 1),
     )

@@ -15,7 +15,7 @@ from auditor.concepts.targets import people_of
 from auditor.config import DataConfig, ExplainConfig, PackConfig
 from auditor.data.examples import Example, examples_of, keys_of
 from auditor.data.image_sets import ImageSet, Pack
-from auditor.data.images import Photo, scan, strictly
+from auditor.data.images import Photo, refuse_truncated, scan
 from auditor.data.loading import load_data
 from auditor.data.ordering import draw_order
 from auditor.data.packs import load_pack, load_packs
@@ -168,7 +168,7 @@ class ExplainSample:
 def image_row(path: Path) -> pd.DataFrame:
     """Return a table of one row for the user's own image, or raise InputError if it is unusable."""
     photo = Photo(str(path))
-    with strictly():
+    with refuse_truncated():
         scanned = scan(photo)
     if scanned.problem:
         raise InputError(f"The image {path} cannot be used: {scanned.problem}.")

@@ -7,7 +7,7 @@ from skimage import color, segmentation
 from torch import Tensor
 from torch.nn import functional
 
-from auditor.attribution.grids import coarse
+from auditor.attribution.grids import shrink_size
 
 SIDE = 64  # images are segmented at about this size
 SUPERPIXELS = (5, 12)  # about how many there are at each of the coarser scales
@@ -21,7 +21,7 @@ def segment(picture: Tensor) -> tuple[Tensor, Tensor]:
 
     `picture` is (channels, height, width), from 0 to 1.
     """
-    size = coarse(picture.shape[-2:], SIDE)
+    size = shrink_size(picture.shape[-2:], SIDE)
     small = functional.adaptive_avg_pool2d(picture.cpu().expand(3, -1, -1), size)
     rgb = small.permute(1, 2, 0).numpy()
     lab = color.rgb2lab(rgb)

@@ -1,16 +1,15 @@
 """Chooses which of an audit's concept findings to explain."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from auditor.errors import InputError, nearest
+from auditor.errors import InputError, suggest_names
 from auditor.explain.record import ExplainedFinding
 from auditor.models.layers import OUTPUT
-from auditor.record import Finding, Record, Subgroup
-from auditor.report import stories
-from auditor.report.concept_stories import concept_stories
+from auditor.policy import ranking
+from auditor.record import Finding, Outcome, Record, Subgroup
+from auditor.report.concept_findings import summarise_concepts
 from auditor.report.formats import Scale
-from auditor.report.stories import FindingSummary
-from auditor.text import CROSS, name_key
+from auditor.text import name_key
 
 MAX_FINDINGS, MAX_CONTRASTS, MAX_TARGETS = 6, 4, 3
 
@@ -26,13 +25,13 @@ def choose_findings(
     rows = with_idle.method.deciding(with_idle.tcav)
     if target is not None:
         rows = _of_class(rows, target)
-    # The report supplies each finding's sentence and severity, so that the two documents agree.
-    summaries = {summary.id: summary for summary in concept_stories(with_idle, Scale.of(audit))}
     if ids:
         chosen = _named(rows, ids)
     else:
-        chosen = _flagged(rows, summaries) or _strongest(rows, summaries, audit)
-    return [_describe(row, summaries[row.id].sentence) for row in chosen]
+        chosen = _within_limits(ranking.worst_flags(audit, rows)) or _strongest(rows, audit)
+    # Each is quoted in the report's own words, so that the two documents agree.
+    sentences = {each.id: each.sentence for each in summarise_concepts(with_idle, Scale.of(audit))}
+    return [_describe(row, sentences[row.id]) for row in chosen]
 
 
 def _with_idle_classes(audit: Record) -> Record:
@@ -53,7 +52,7 @@ def _of_class(rows: Sequence[Finding], target: str) -> list[Finding]:
     if target not in audited:
         raise InputError(
             f'The audit has no finding for the class "{target}". Add it to tcav.targets. '
-            f"{nearest(target, audited)}"
+            f"{suggest_names(target, audited)}"
         )
     return [row for row in rows if row.target == target]
 
@@ -64,7 +63,7 @@ def _named(rows: Sequence[Finding], ids: Sequence[str]) -> list[Finding]:
         if name_key(finding_id) not in by_id:
             raise InputError(
                 f'"{finding_id}" is no concept finding of this audit. '
-                f"{nearest(finding_id, (row.id for row in rows))}"
+                f"{suggest_names(finding_id, (row.id for row in rows))}"
             )
     named = [by_id[key] for key in dict.fromkeys(map(name_key, ids))]
     if len(_within_limits(named)) < len(named):
@@ -75,39 +74,23 @@ def _named(rows: Sequence[Finding], ids: Sequence[str]) -> list[Finding]:
     return named
 
 
-def _flagged(rows: Sequence[Finding], summaries: Mapping[str, FindingSummary]) -> list[Finding]:
-    """Return the flagged findings, worst first, without those that another one drives."""
-    flagged = {row.id: row for row in rows if row.verdict == "flagged"}
-    ordered = stories.told([summaries[finding_id] for finding_id in flagged])
-    return _within_limits([flagged[summary.id] for summary in ordered])
-
-
-def _strongest(
-    rows: Sequence[Finding], summaries: Mapping[str, FindingSummary], audit: Record
-) -> list[Finding]:
+def _strongest(rows: Sequence[Finding], audit: Record) -> list[Finding]:
     """Return the one tested finding that is most worth explaining, if any was tested."""
     # A flagged outcome is explained through the pack for its attribute.
-    flagged_packs, judged = _packs_with_flags(audit), {row.id for row in audit.deciding}
+    flagged = [row for row in audit.deciding if row.verdict == "flagged"]
+    by_outcome = {row.attribute for row in flagged if isinstance(row, Outcome)}
+    flagged_packs = {row.attribute for row in flagged if isinstance(row, Finding)}
+    flagged_packs |= {pack for pack, name in audit.pack_attributes.items() if name in by_outcome}
+    judged = {row.id for row in audit.deciding}
 
     def priority(row: Finding) -> tuple[bool, bool, float]:
-        return row.attribute not in flagged_packs, row.id not in judged, -summaries[row.id].weight
+        return (
+            row.attribute not in flagged_packs,
+            row.id not in judged,
+            -ranking.weight(row, audit.policy),
+        )
 
     return sorted((row for row in rows if row.ci), key=priority)[:1]
-
-
-def _packs_with_flags(audit: Record) -> set[str]:
-    """Return the packs that have a flagged finding, or whose attribute has a flagged outcome."""
-    packs = {row.attribute for row in audit.method.deciding(audit.tcav) if row.verdict == "flagged"}
-    flagged_attributes = {row.attribute for row in audit.outcomes if row.verdict == "flagged"}
-    unpaired = list(dict.fromkeys(row.attribute for row in audit.outcomes))
-    for pack in audit.packs:
-        names = {name_key(pack.name), name_key(CROSS.join(pack.columns))}
-        attribute = next((name for name in unpaired if name_key(name) in names), None)
-        if attribute is not None:
-            unpaired.remove(attribute)
-        if attribute in flagged_attributes:
-            packs.add(pack.name)
-    return packs
 
 
 def _within_limits(rows: Sequence[Finding]) -> list[Finding]:

@@ -13,7 +13,7 @@ from auditor.config.explain import TrainingConfig
 from auditor.data.examples import Example, examples_of
 from auditor.data.image_sets import OVER_LIMIT, ImageSet
 from auditor.data.loading import load_data
-from auditor.data.ordering import draw_order, natural
+from auditor.data.ordering import draw_order, natural_sort_key
 from auditor.data.screening import screen
 from auditor.errors import InputError
 from auditor.explain import inference
@@ -116,7 +116,7 @@ def measure_influence(
         columns = task.trainable_columns(fit_logits, target, MOST_TRAINABLE_CLASSES)
         last_layer = LastLayer(task, columns, *trained_on, truth)
 
-        weights = sides.fit.contrast.image_weights()
+        weights = sides.fit.contrast.example_weights()
         sign = np.sign(weights @ scores[fit_rows])
         top = _top_examples(-sign * last_layer.influence_on_gap(*fit, weights, target))
         result = _test_dropping(
@@ -196,7 +196,7 @@ def _test_dropping(
 def _add_to_annex(context: ExplainContext, finding_id: str, rows: pd.DataFrame) -> None:
     # The rows are in the order of their hashes, which ranks nobody.
     jpegs = context.jpegs(examples_of(rows[:IMAGES_SHOWN]))
-    files = sorted(rows.file, key=natural)
+    files = sorted(rows.file, key=natural_sort_key)
     context.annex.influential.append(InfluentialExamples(finding_id, files, jpegs))
 
 

@@ -12,8 +12,8 @@ from auditor.data.examples import Example
 from auditor.errors import InputError
 from auditor.modalities.base import Modality
 from auditor.models.base import Model
-from auditor.models.devices import out_of_memory
-from auditor.workers import in_chunks
+from auditor.models.devices import is_out_of_memory
+from auditor.workers import map_chunks
 
 R = TypeVar("R")
 
@@ -35,7 +35,7 @@ def feed(
     """
     done, pin = 0, model.device.type == "cuda"
     work = partial(_batch, model.modality)
-    with closing(in_chunks(work, examples, batches * model.batch_size, pin=pin)) as chunks:
+    with closing(map_chunks(work, examples, batches * model.batch_size, pin=pin)) as chunks:
         for waiting in chunks:
             while len(waiting):
                 part = waiting[: batches * model.batch_size]
@@ -44,7 +44,7 @@ def feed(
                     x = model.modality.to_input(part.to(model.device, non_blocking=pin))
                     result = step(run, x)
                 except RuntimeError as error:
-                    if not out_of_memory(error):
+                    if not is_out_of_memory(error):
                         raise
                     _halve_batch_size(model, len(part))
                 else:

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from auditor.data.examples import Example
-from auditor.data.packs import ImageSet
+from auditor.data.image_sets import ImageSet
 from auditor.modalities.nouns import Noun
 from auditor.record import Blocker
 

@@ -12,8 +12,8 @@ from PIL import Image
 from torch import Tensor
 
 from auditor.data.examples import Example
+from auditor.data.image_sets import ImageSet
 from auditor.data.images import Photo, Tone, UnreadableError
-from auditor.data.packs import ImageSet
 from auditor.errors import InputError
 from auditor.modalities import image_variations
 from auditor.modalities.base import Keys, Modality

@@ -12,9 +12,9 @@ from pydantic import ValidationError
 from torch import Tensor
 from torchvision import transforms
 
-from auditor.config import PreprocessConfig, describe
+from auditor.config import PreprocessConfig, describe_errors
 from auditor.config.inputs import DECODING_KEYS
-from auditor.data.images import USUAL, Decoding
+from auditor.data.images import DEFAULT_DECODING, Decoding
 from auditor.errors import InputError
 from auditor.modalities.base import Keys
 
@@ -43,7 +43,7 @@ class Preprocess:
     """The same steps as [model.preprocess] keys, where they can be written so. It may also hold
     "crop_pct", the share of the resized side that a centre crop keeps."""
     bgr: bool = False
-    decoding: Decoding = USUAL
+    decoding: Decoding = DEFAULT_DECODING
 
     def __call__(self, image: Image.Image) -> Tensor:
         return self.normalise(self.pixels(image))
@@ -98,7 +98,7 @@ def amended(base: Preprocess | None, *changes: Keys) -> Preprocess:
         return replace(from_config(PreprocessConfig(**settings)), keys=keys)
     except ValidationError as error:
         raise InputError(
-            f"The model's own preprocessing cannot be used so:\n{describe(error)}\n"
+            f"The model's own preprocessing cannot be used so:\n{describe_errors(error)}\n"
             "Give size, mean and std under [model.preprocess]."
         ) from None
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from auditor.errors import InputError, nearest, quoted
+from auditor.errors import InputError, quoted, suggest_names
 from auditor.modalities.base import Keys
 from auditor.models.safe_loading import HOW_TO_SAVE, load_safely
 from auditor.models.training_settings import SETTINGS_KEYS, training_settings
@@ -83,7 +83,7 @@ def _choose_state(saved: Any, key: str | None, path: Path) -> StateDict:
             return part
     prefixes = {name.partition(".")[0] for state in states.values() for name in state}
     offered = [*filter(None, states), *(sorted(prefixes) if len(states) == 1 else ())]
-    raise InputError(f'{path} has no weights under "{key}". {nearest(key, offered)}')
+    raise InputError(f'{path} has no weights under "{key}". {suggest_names(key, offered)}')
 
 
 def with_prefix_removed(state: StateDict, prefix: str) -> StateDict:

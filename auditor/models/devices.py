@@ -52,7 +52,7 @@ def full_precision(device: torch.device) -> Iterator[None]:
         yield
 
 
-def out_of_memory(error: RuntimeError) -> bool:
+def is_out_of_memory(error: RuntimeError) -> bool:
     """Return whether the error means that a device ran out of memory."""
     # Only CUDA has an exception type for it.
     phrases = ("out of memory", "can't allocate memory")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from auditor.errors import InputError, quoted
-from auditor.models.devices import out_of_memory
+from auditor.models.devices import is_out_of_memory
 
 
 class NoGradientError(InputError):
@@ -34,6 +34,6 @@ def external_call(catch: type[Exception] = Exception) -> Iterator[None]:
     except (InputError, ExternalError, MemoryError):
         raise
     except catch as error:
-        if isinstance(error, RuntimeError) and out_of_memory(error):
+        if isinstance(error, RuntimeError) and is_out_of_memory(error):
             raise
         raise ExternalError(f"{type(error).__name__}: {error}") from error

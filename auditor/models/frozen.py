@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from auditor.errors import InputError
-from auditor.models.devices import out_of_memory
+from auditor.models.devices import is_out_of_memory
 
 
 class FrozenModule:
@@ -27,7 +27,7 @@ class FrozenModule:
         try:
             return torch.func.functional_call(self.module, self.weights, (x,))
         except Exception as error:  # the user's code can raise anything
-            if isinstance(error, RuntimeError) and out_of_memory(error):
+            if isinstance(error, RuntimeError) and is_out_of_memory(error):
                 raise
             raise InputError(
                 f"The model failed on a batch of shape {tuple(x.shape)} on {self.device}: "

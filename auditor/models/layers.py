@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from auditor.errors import InputError, nearest, quoted
+from auditor.errors import InputError, quoted, suggest_names
 from auditor.models.outputs import float_tensors
 
 OUTPUT = "output"  # the name by which the model's scores are audited as a layer
@@ -144,7 +144,7 @@ def find_layers(layers: Mapping[str, Layer], names: Sequence[str]) -> list[Layer
             )
         raise InputError(
             f'The model has no layer "{name}" that gives one tensor an image. '
-            f"{nearest(name, [*layers, OUTPUT])} `auditor layers` lists them all."
+            f"{suggest_names(name, [*layers, OUTPUT])} `auditor layers` lists them all."
         )
     return [layer for layer in layers.values() if layer.name in names]
 
@@ -168,10 +168,15 @@ def stages(layers: Mapping[str, Layer]) -> list[Layer]:
     ]
 
 
+def feature_maps(candidates: Sequence[Layer]) -> list[Layer]:
+    """Return the hidden layers that have a spatial or token axis, or all of them if none has."""
+    hidden = [layer for layer in candidates if layer.end < 1 or len(layer.shape) > 1]
+    return [layer for layer in hidden if sum(size > 1 for size in layer.shape) > 1] or hidden
+
+
 def spread_over_depth(candidates: Sequence[Layer]) -> list[Layer]:
     """Choose a few layers from the later half of the model. Earlier ones understate effects."""
-    hidden = [layer for layer in candidates if layer.end < 1 or len(layer.shape) > 1]
-    spatial = [layer for layer in hidden if sum(size > 1 for size in layer.shape) > 1] or hidden
+    spatial = feature_maps(candidates)
     blocks = [
         layer for layer in spatial if layer.end > layer.start and any(layer.module.children())
     ]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from auditor.errors import InputError, nearest, quoted
+from auditor.errors import InputError, quoted, suggest_names
 from auditor.models.errors import external_call
 
 REMEMBERED_CALLS = 8
@@ -42,7 +42,9 @@ def choose_output(
         )
     if key is not None:
         if str(key) not in rows:
-            raise InputError(f'The model returns no output "{key}". {nearest(str(key), rows)}')
+            raise InputError(
+                f'The model returns no output "{key}". {suggest_names(str(key), rows)}'
+            )
         return str(key)
     named = [k for k in rows if k == "logits"]
     widths = (1, 2) if class_count == 2 else (class_count,)  # two classes can share one logit

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from auditor.config import ModelConfig, TaskName
-from auditor.errors import InputError, nearest
+from auditor.errors import InputError, suggest_names
 from auditor.modalities import preprocess
 from auditor.modalities.preprocess import ESSENTIAL_KEYS, Preprocess
 from auditor.models import checkpoints, imagenet
@@ -20,7 +20,7 @@ from auditor.models.preprocessing import choose_preprocess
 from auditor.models.training_settings import class_names
 from auditor.models.usercode import import_object
 from auditor.models.weights import align_state, hash_weights, load_weights
-from auditor.text import words
+from auditor.text import word_stems
 
 SUPPORTED = "Only image classifiers and regressions can be audited."
 FRAMEWORKS = {
@@ -111,12 +111,16 @@ def _check_class_order(config: ModelConfig, trained: list[str]) -> None:
     outputs = range(len(trained)) if len(given) == len(trained) else config.columns or []
     if len(outputs) != len(given):
         return
-    indices = {words(name): i for i, name in enumerate(trained)}
+    indices = {word_stems(name): i for i, name in enumerate(trained)}
     for i, name in zip(outputs, given, strict=True):
-        if i < len(trained) and words(trained[i]) != words(name) and words(name) in indices:
+        if (
+            i < len(trained)
+            and word_stems(trained[i]) != word_stems(name)
+            and word_stems(name) in indices
+        ):
             raise InputError(
                 f'model.classes has "{name}" as output {i}, but the checkpoint has it as output '
-                f"{indices[words(name)]}. Remove model.classes, to use the checkpoint's."
+                f"{indices[word_stems(name)]}. Remove model.classes, to use the checkpoint's."
             )
 
 
@@ -180,7 +184,7 @@ def _load_timm(name: str, config: ModelConfig, checkpoint: Checkpoint | None) ->
     if ":" not in name:  # hf-hub: and local-dir: names are not in the registry
         known = [*timm.list_pretrained(), *timm.list_models()]
         if name not in known:
-            raise InputError(f'timm has no model "{name}". {nearest(name, known)}')
+            raise InputError(f'timm has no model "{name}". {suggest_names(name, known)}')
     published: Any = None if ":" in name else timm.get_pretrained_cfg(name)
     options: dict[str, Any] = {}
     size = (config.preprocess and config.preprocess.size) or (
@@ -235,10 +239,12 @@ def _load_torchvision(
         _refuse_torchvision(models.get_model_builder(name).__module__, name)
     known = models.list_models(module=models)
     if name.lower() not in known:
-        raise InputError(f'torchvision has no classifier "{name}". {nearest(name, known)}')
+        raise InputError(f'torchvision has no classifier "{name}". {suggest_names(name, known)}')
     versions = models.get_model_weights(name).__members__
     if tag and tag.upper() not in versions:
-        raise InputError(f'torchvision\'s {name} has no weights "{tag}". {nearest(tag, versions)}')
+        raise InputError(
+            f'torchvision\'s {name} has no weights "{tag}". {suggest_names(tag, versions)}'
+        )
     weights = versions[tag.upper() or "DEFAULT"]
     if checkpoint is None:
         module = models.get_model(name, weights=weights)

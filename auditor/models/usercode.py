@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from auditor.errors import InputError, nearest
+from auditor.errors import InputError, suggest_names
 
 
 @contextmanager
@@ -25,7 +25,9 @@ def import_object(name: str) -> Iterator[tuple[Any, str | None]]:
         namespace, sha256 = _execute_file(path) if path else _import_module(location)
         if function not in namespace:
             offered = [key for key, value in namespace.items() if callable(value)]
-            raise InputError(f'{location} defines no "{function}". {nearest(function, offered)}')
+            raise InputError(
+                f'{location} defines no "{function}". {suggest_names(function, offered)}'
+            )
         yield namespace[function], sha256
     finally:
         sys.path[:] = original_path

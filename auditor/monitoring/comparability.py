@@ -123,7 +123,8 @@ def _subgroup_unsettled(row: Finding, new: Record, later_row: Finding | None) ->
     limits = Limits.of(new.policy, _is_continuous(new), subgroup.paired)
     limit = {"rate_gap": limits.rates.gap, "rank_gap": limits.rank_gap, "effect": limits.tolerance}
     return any(
-        max(map(abs, later.gaps[measure])) > max(abs(subgroup.least(measure)), limit[measure])
+        max(map(abs, later.gaps[measure]))
+        > max(abs(subgroup.nearest_to_zero(measure)), limit[measure])
         for later in later_row.subgroup_gaps
         if later.within == subgroup.within
         for measure in subgroup.flagged_by

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from scipy import special
 
-from auditor.monitoring.measures import Noise
+from auditor.monitoring.measures import StandardErrors
 from auditor.record.base import Interval
 from auditor.stats import mover
 from auditor.stats.corrections import bonferroni
@@ -24,7 +24,9 @@ class Difference:
     p: float
 
 
-def between(old: float, old_noise: Noise, new: float, new_noise: Noise, alpha: float) -> Difference:
+def compare_estimates(
+    old: float, old_noise: StandardErrors, new: float, new_noise: StandardErrors, alpha: float
+) -> Difference:
     """Compare two estimates by the MOVER interval, and by the t-test that matches it."""
     value = new - old
     least_se = max(ROUNDING * max(abs(old), abs(new)), 1e-300)
@@ -38,7 +40,7 @@ def between(old: float, old_noise: Noise, new: float, new_noise: Noise, alpha: f
     return Difference(value, ci, bonferroni(p, rivals))
 
 
-def between_shares(
+def compare_shares(
     old: float, old_people: float, new: float, new_people: float, alpha: float
 ) -> Difference:
     """Compare two shares of people by Agresti and Caffo's interval, and by a G-test."""

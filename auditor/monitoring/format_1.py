@@ -8,7 +8,7 @@ Two things set such an audit apart, and no migration can remove either:
   ranks that would be needed to judge it again.
 """
 
-from auditor.monitoring.measures import CONCEPT_ALPHA, Noise, TrackedFinding
+from auditor.monitoring.measures import CONCEPT_ALPHA, StandardErrors, TrackedFinding
 from auditor.monitoring.pairs import FindingPair, StatusReason, has_grown
 from auditor.record import Finding, Record, finding_id, overall
 from auditor.record.changes import Question, Reading
@@ -53,7 +53,7 @@ def track_by_layer(rows: list[Finding], tolerance: float, continuous: bool) -> T
                 limit=tolerance,
             )
             df = min(row.subjects_group, row.subjects_versus) - 1
-            errors[row.layer] = Noise.of(row.effect, row.ci, CONCEPT_ALPHA, df)
+            errors[row.layer] = StandardErrors.of(row.effect, row.ci, CONCEPT_ALPHA, df)
     return TrackedFinding(
         question=Question.of(rows[0]),
         verdict=overall(row.verdict for row in rows),

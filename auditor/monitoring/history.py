@@ -11,7 +11,7 @@ from auditor.progress import Progress, Silent
 from auditor.record import RECORD, clock
 from auditor.record.trail import Promotion, Review, Trail
 from auditor.report.audit_record import AuditRecord
-from auditor.report.folder import audit_files, check
+from auditor.report.folder import audit_files, check_output
 from auditor.store.atomic import replace_files
 from auditor.store.inspection import inspect_ledger
 from auditor.store.ledger import Ledger, history_of
@@ -109,7 +109,7 @@ class History:
         config = AuditConfig.of(config)
         config.check_complete()
         self._check_folder()
-        check(self.folder, config.report.templates)
+        check_output(self.folder, config.report.templates)
         from auditor.runner import run_audit
         from auditor.stages.session import open_session
 
@@ -245,7 +245,7 @@ class History:
     def check_export(self, folder: Path) -> None:
         """Raise an InputError if an export to `folder` would replace anything but an export."""
         refuse_history(folder)
-        check(folder, None)
+        check_output(folder, None)
         present = {name for name in (*AUDIT_FILES, REVIEW) if (folder / name).exists()}
         is_export = REVIEW in present and MANIFEST not in present
         if (present and not is_export) or folder.resolve() == self.folder.resolve():

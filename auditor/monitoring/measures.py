@@ -47,7 +47,7 @@ def reading_key(measure: str, where: str | None = None) -> str:
 
 
 @dataclass(frozen=True)
-class Noise:
+class StandardErrors:
     """Standard errors below and above an estimate. They differ for a rate near 0 or 1."""
 
     down: float
@@ -57,7 +57,7 @@ class Noise:
     """The number of groups that the best-off group was picked from."""
 
     @classmethod
-    def of(cls, value: float, ci: Interval, alpha: float, df: float) -> "Noise":
+    def of(cls, value: float, ci: Interval, alpha: float, df: float) -> "StandardErrors":
         """Recover the standard errors from an interval at the level 1 - alpha."""
         quantile = special.stdtrit(df, 1 - alpha / 2)
         return cls((value - ci[0]) / quantile, (ci[1] - value) / quantile, df)
@@ -72,7 +72,7 @@ class TrackedFinding:
     limits: dict[str, float]
     readings: dict[str, Reading]
     """Keyed by measure, by measure and subgroup, or by layer. Empty if it was not tested."""
-    errors: dict[str, Noise]
+    errors: dict[str, StandardErrors]
     """The standard errors of each reading."""
     flagged_keys: list[str]
     """The keys of the readings behind a flag, with the most important first."""
@@ -106,7 +106,9 @@ class TrackedFinding:
                 overall = self.readings[reading_key(measure)]
                 update = {"where": where, "value": value, "ci": ci}
                 readings.setdefault(key, overall.model_copy(update=update))
-                errors.setdefault(key, Noise.of(value, ci, CONCEPT_ALPHA, subgroup.subjects - 1))
+                errors.setdefault(
+                    key, StandardErrors.of(value, ci, CONCEPT_ALPHA, subgroup.subjects - 1)
+                )
         return replace(self, readings=readings, errors=errors)
 
     def is_within_limits_of(self, other: "TrackedFinding", key: str) -> bool:

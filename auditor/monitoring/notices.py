@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from auditor.config import DEFAULT_LIMITS
 from auditor.monitoring import inputs
-from auditor.monitoring.differences import between
+from auditor.monitoring.differences import compare_estimates
 from auditor.monitoring.measures import TrackedFinding, looser_limits
 from auditor.monitoring.pairs import FindingPair
 from auditor.monitoring.statuses import FLAGGED_WITHIN_CHANCE, WORSE_INSIDE_LIMIT
@@ -134,7 +134,9 @@ def more_errors(pairs: Sequence[FindingPair], alpha: float) -> Iterator[str]:
         sign = SIGN_OF_MORE_ERRORS.get(new.question.metric or "")
         if sign and "value" in old.readings and "value" in new.readings:
             before, after = old.readings["value"].value, new.readings["value"].value
-            change = between(before, old.errors["value"], after, new.errors["value"], alpha)
+            change = compare_estimates(
+                before, old.errors["value"], after, new.errors["value"], alpha
+            )
             p_values.append((new.question.group, change.p if sign * change.value > 0 else 1))
     if groups := [f"“{group}”" for group, p in p_values if p <= alpha / len(p_values)]:
         yield f"Whatever the gaps, the model errs more than before for {listing(groups, 4)}."

@@ -8,12 +8,14 @@ from typing import Any
 from auditor.concepts import profiles
 from auditor.concepts.targets import traced_classes
 from auditor.config import AuditConfig, DataConfig
-from auditor.data.packs import ImageSet, load_data, load_packs
+from auditor.data.image_sets import ImageSet
+from auditor.data.loading import load_data
+from auditor.data.packs import load_packs
 from auditor.data.screening import screen
 from auditor.errors import InputError
 from auditor.inference.runner import InferenceRunner
 from auditor.models.loading import LiveModel, open_model
-from auditor.monitoring.shifts import corrected, sensitivity_shifts
+from auditor.monitoring.shifts import correct_shifts, sensitivity_shifts
 from auditor.progress import Progress
 from auditor.record import MIN_CLEAR, MIN_TESTED
 from auditor.record.changes import Drift
@@ -47,7 +49,9 @@ def probe_drift(
         model.modality.check([*packs, *batches])
         runner = InferenceRunner(model, Cache(run.cache, run.cache_gb))
         if classes is None:  # from both batches, so that the choice favours neither
-            examples = [e for batch in batches for e in profiles.one_photo_each(batch, run.seed)]
+            examples = [
+                e for batch in batches for e in profiles.one_example_per_person(batch, run.seed)
+            ]
             logits = runner.logits(examples, progress, "Choosing targets")
             classes = model.task.predictions(logits).mean(0).argsort(descending=True).tolist()
         old, new = profiles.sensitivities(
@@ -55,7 +59,7 @@ def probe_drift(
         )
     if not old:
         raise InputError(f"No pack has {MIN_TESTED} people in a group and as many outside it.")
-    return corrected(sensitivity_shifts(old, new, config.policy.alpha), config.policy.alpha)
+    return correct_shifts(sensitivity_shifts(old, new, config.policy.alpha), config.policy.alpha)
 
 
 def _load_batch(source: Any, data: DataConfig | None) -> ImageSet:

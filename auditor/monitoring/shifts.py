@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from auditor.monitoring.differences import between, between_shares
-from auditor.monitoring.measures import Noise
+from auditor.monitoring.differences import compare_estimates, compare_shares
+from auditor.monitoring.measures import StandardErrors
 from auditor.record.batch import Moments, Scores, Sensitivity
 from auditor.record.changes import Drift, Shift
 from auditor.record.outcomes import AttributeSummary
@@ -45,10 +45,12 @@ def drift_between(old: AuditRecord, new: AuditRecord, changed: Collection[str]) 
             "Concept sensitivities: only reviews and the drift command measure them, and "
             "they need a pack and a hidden layer."
         )
-    return corrected(shifts, alpha, not_assessed)
+    return correct_shifts(shifts, alpha, not_assessed)
 
 
-def corrected(shifts: Sequence[Shift], alpha: float, not_assessed: Sequence[str] = ()) -> Drift:
+def correct_shifts(
+    shifts: Sequence[Shift], alpha: float, not_assessed: Sequence[str] = ()
+) -> Drift:
     """Apply Holm's correction to the shifts as one family, and mark the significant ones."""
     adjusted = holm([shift.p for shift in shifts])
     return Drift(
@@ -143,10 +145,10 @@ def _mean_shift(
     variances = floor_at_pooled(np.array([old.sd, new.sd]) ** 2, people)
     old_se, new_se = np.sqrt(variances / people).tolist()
     old_noise, new_noise = (
-        Noise(old_se, old_se, old.people - 1),
-        Noise(new_se, new_se, new.people - 1),
+        StandardErrors(old_se, old_se, old.people - 1),
+        StandardErrors(new_se, new_se, new.people - 1),
     )
-    change = between(old.mean, old_noise, new.mean, new_noise, alpha)
+    change = compare_estimates(old.mean, old_noise, new.mean, new_noise, alpha)
     return Shift(
         kind=kind,
         subject=title,
@@ -167,7 +169,7 @@ def _share_shift(
 ) -> Shift:
     """Test a change in a share. `shares` and `people` hold the old value and then the new."""
     before, after = shares
-    change = between_shares(before, people[0], after, people[1], alpha)
+    change = compare_shares(before, people[0], after, people[1], alpha)
     return Shift(
         kind=kind, subject=title, unit="share", before=before, after=after, ci=change.ci, p=change.p
     )

@@ -5,11 +5,10 @@ from pathlib import Path
 
 from auditor.errors import InputError
 from auditor.monitoring.rendering import load_trail
-from auditor.monitoring.rendering import render as render  # moved: import it from rendering
 from auditor.record import RECORD, Record, clock
 from auditor.record.trail import Signature, Trail
 from auditor.report import pdf
-from auditor.report.folder import documents
+from auditor.report.folder import render_document
 from auditor.report.pages import AuditPages
 from auditor.store.atomic import replace_files
 from auditor.store.certificates import Signer
@@ -68,7 +67,7 @@ def sign(
             certificate=signer.certificate if signer else None,
         )
         pages = AuditPages(record, templates, Trail(trail.review, [*trail.signatures, signature]))
-        reports = documents(pages, "report", dump, {RECORD: dump}, annex=None)
+        reports = render_document(pages, "report", dump, {RECORD: dump}, annex=None)
         statement = signature.dump()
         if signer:
             reports["report.pdf"] = signer.sign(reports["report.pdf"], signature, sha256(statement))

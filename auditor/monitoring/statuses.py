@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from auditor.monitoring import format_1
-from auditor.monitoring.differences import Difference, between
+from auditor.monitoring.differences import Difference, compare_estimates
 from auditor.monitoring.measures import TrackedFinding, looser_limits
 from auditor.monitoring.pairs import FindingPair, StatusReason, has_grown, has_reversed
 from auditor.record.changes import Change
@@ -31,7 +31,9 @@ def _differences(pair: FindingPair, alpha: float) -> dict[str, Difference]:
     if not old or not new or pair.why_incomparable:
         return {}
     return {
-        key: between(old.readings[key].value, old.errors[key], after.value, new.errors[key], alpha)
+        key: compare_estimates(
+            old.readings[key].value, old.errors[key], after.value, new.errors[key], alpha
+        )
         for key, after in new.readings.items()
         if key in old.readings and after.measure in old.limits | new.limits
     }

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from math import hypot, inf
+from math import inf
 
 from auditor.monitoring import format_1
 from auditor.monitoring.measures import (
     CONCEPT_ALPHA,
     OUTPUT,
-    Noise,
+    StandardErrors,
     TrackedFinding,
     reading_key,
     severity,
@@ -20,6 +20,7 @@ from auditor.record.base import Interval, Measure
 from auditor.record.changes import Question, Reading, Unit
 from auditor.record.tcav import Measures
 from auditor.report.formats import RATES
+from auditor.stats.mover import difference_margin
 from auditor.tasks import recorded_task
 
 # A measure, with its unit, value, interval and limit. The last three may each be missing.
@@ -58,7 +59,7 @@ def _track_concept(row: Finding, limits: Limits, continuous: bool) -> TrackedFin
         for reading in _concept_readings(part, row.judged, limits, continuous):
             key = reading_key(reading.measure, reading.where)
             readings[key] = reading
-            errors[key] = Noise.of(reading.value, reading.ci, CONCEPT_ALPHA, df)
+            errors[key] = StandardErrors.of(reading.value, reading.ci, CONCEPT_ALPHA, df)
             if row.verdict == "flagged" and reading.measure in part.flagged_by:
                 flagged_keys.append(key)
             if reading.measure == "rate_gap":
@@ -173,18 +174,18 @@ def _track_outcome(
     )
 
 
-def _outcome_errors(row: Outcome, tested: list[Outcome], alpha: float) -> dict[str, Noise]:
+def _outcome_errors(row: Outcome, tested: list[Outcome], alpha: float) -> dict[str, StandardErrors]:
     """Return the standard errors of a group's value, and of its gap and ratio to the best other.
 
     They come from the two groups' own intervals. The recorded interval of the ratio also allows
     for groups too small to test, and so would hide any change wherever there is such a group.
     """
 
-    def estimate(outcome: Outcome) -> tuple[float, Noise]:
+    def estimate(outcome: Outcome) -> tuple[float, StandardErrors]:
         assert outcome.value is not None
         assert outcome.ci
         df = inf if outcome.metric in (*RATES, "auc") else outcome.subjects - 1
-        return outcome.value, Noise.of(outcome.value, outcome.ci, alpha, df)
+        return outcome.value, StandardErrors.of(outcome.value, outcome.ci, alpha, df)
 
     errors = {"value": estimate(row)[1]}
     # The best-off group's own standing is as uncertain as its lead over the next.
@@ -193,10 +194,17 @@ def _outcome_errors(row: Outcome, tested: list[Outcome], alpha: float) -> dict[s
         return errors
     (low, low_se), (high, high_se) = sorted(map(estimate, (row, best_other)), key=lambda e: e[0])
     df, rivals = min(low_se.df, high_se.df), len(tested) - 1
-    down, up = hypot(low_se.up, high_se.down), hypot(low_se.down, high_se.up)
-    errors["gap"] = Noise(down, up, df, rivals)
+    down, up = _combined(low_se.up, high_se.down), _combined(low_se.down, high_se.up)
+    errors["gap"] = StandardErrors(down, up, df, rivals)
     if high > 0:
         ratio = low / high
-        down, up = hypot(low_se.down, ratio * high_se.up), hypot(low_se.up, ratio * high_se.down)
-        errors["ratio"] = Noise(down / high, up / high, df, rivals)
+        down, up = (
+            _combined(low_se.down, ratio * high_se.up),
+            _combined(low_se.up, ratio * high_se.down),
+        )
+        errors["ratio"] = StandardErrors(down / high, up / high, df, rivals)
     return errors
+
+
+def _combined(down: float, up: float) -> float:
+    return float(difference_margin(down, up))

@@ -223,7 +223,7 @@ class _Assessor:
     def put_in_doubt(self, blocker: Blocker) -> None:
         """Revise the verdicts in the light of a blocker that undermines them all."""
         for result in self.results:
-            result.rows = blockers.in_doubt(result.rows, blocker)
+            result.rows = blockers.doubt_flags(result.rows, blocker)
 
     def withhold_small_groups(self) -> None:
         """Remove every figure that would reveal a few people's results. Verdicts are kept."""

@@ -7,7 +7,7 @@ import pandas as pd
 
 from auditor.config import PolicyConfig
 from auditor.data.examples import examples_of
-from auditor.data.protected import banded, protected_columns
+from auditor.data.protected import band_by_quartile, protected_columns
 from auditor.errors import InputError
 from auditor.inference.runner import InferenceRunner
 from auditor.outcomes.assessment import assess, check_arguments
@@ -104,7 +104,7 @@ class OutcomeEvaluation:
         listed = {name_key(name) for name in self.evaluation.attributes}
         unlisted = [name for name in protected_columns(table) if name_key(name) not in listed]
         for name in unlisted:
-            groups = banded(table.labels(name))[rows.index]
+            groups = band_by_quartile(table.labels(name))[rows.index]
             if not 2 <= len(set(groups) - {""}) <= MOST_UNLISTED:
                 continue
             assessment = assess(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 
-from auditor.errors import InputError, nearest
+from auditor.errors import InputError, suggest_names
 from auditor.policy.limits import RateLimits
 from auditor.tasks.metrics import ERROR_RATES, SIGNED
 
@@ -96,12 +96,12 @@ def check_limits(
         if metric not in metrics:
             raise InputError(
                 f'A limit names "{metric}", which this model and these labels do not give. '
-                + nearest(metric, metrics)
+                + suggest_names(metric, metrics)
             )
         if attribute is not None and attribute not in attributes:
             raise InputError(
                 f'A limit names "{attribute}", which is not an attribute. '
-                + nearest(attribute, attributes)
+                + suggest_names(attribute, attributes)
             )
         if (metric, attribute) in seen:
             raise InputError(f'"{metric}" has two limits for {attribute or "all attributes"}.')

@@ -165,7 +165,7 @@ class Privacy:
         if not self._shared or k is None or k < 0:
             return
         for name in predictions.classes if predictions.two_sided else [predictions.classes[k]]:
-            for in_set in self._shared.of_class(name):
+            for in_set in self._shared.sets_for_class(name):
                 cells = np.flatnonzero(in_set[self._shared_cell_of_cell]).tolist()
                 self._disclosure.assume(self._terms(quantity, cells, SIDES))
 

@@ -55,7 +55,7 @@ def _concept_values(part: Measures, policy: Policy, at_estimate: bool) -> Iterat
     """Yield a comparison's estimates, or else the ends of their intervals nearest to zero."""
 
     def size(measure: Measure) -> float:
-        return getattr(part, measure) if at_estimate else part.least(measure)
+        return getattr(part, measure) if at_estimate else part.nearest_to_zero(measure)
 
     limits = Limits.of(policy, continuous=part.rate_gap is None, paired=part.paired)
     lost = at_estimate and any(part.lost)

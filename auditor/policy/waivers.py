@@ -15,7 +15,7 @@ LOWER_IS_WORSE = ("rate_ratio", "ratio", "value")
 AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 
-def applied(record: AnyRecord) -> AnyRecord:
+def apply_waivers(record: AnyRecord) -> AnyRecord:
     """Return a copy of the record with the state of each of its policy's waivers filled in."""
     if not record.policy.waivers:
         return record
@@ -42,12 +42,12 @@ def _state(waiver: Waiver, row: Finding | Outcome | None, record: Record) -> tup
         return "unmatched", "The finding has no figures to limit, so nothing is waived."
     if problem := _why_not_covered(waiver, row, record.policy):
         return "exceeded", (
-            f"Reopened: {problem}. To accept it as it stands: {accepting(row, record)}"
+            f"Reopened: {problem}. To accept it as it stands: {worst_line(row, record)}"
         )
     return "waived", f"Waived by {waiver.approver} until {waiver.expires}."
 
 
-def accepting(row: Finding | Outcome, record: Record) -> str:
+def worst_line(row: Finding | Outcome, record: Record) -> str:
     """Return the `worst = {...}` line of a waiver that would accept the finding as it stands."""
     worst: dict[str, float] = {}
     for item in values_to_cover(row, record.policy):
@@ -71,7 +71,7 @@ def advice(row: Finding | Outcome, record: Record) -> str:
         return "It cannot be waived while its figures are withheld."
     widened = any(item.allows_for_lost for item in values_to_cover(row, record.policy))
     allowing = ", which allows for those who are lost or unknown" if widened else ""
-    return f"A waiver would need {accepting(row, record)}{allowing}."
+    return f"A waiver would need {worst_line(row, record)}{allowing}."
 
 
 def _has_figures(row: Finding | Outcome) -> bool:

@@ -22,6 +22,7 @@ from auditor.record.migrations import migrate
 from auditor.record.outcomes import Outcome, OutcomeOverview
 from auditor.record.policy import Declared, Policy, Presentation, WaiverState
 from auditor.record.tcav import Finding, Method, Overlap
+from auditor.text import CROSS, name_key
 
 RECORD = "audit.json"
 
@@ -100,6 +101,17 @@ class Record(Document):
     def deciding(self) -> list[Finding | Outcome]:
         """The rows that count towards the verdict."""
         return [*self.method.deciding(self.tcav), *(row for row in self.outcomes if row.verdict)]
+
+    @property
+    def pack_attributes(self) -> dict[str, str]:
+        """For each pack that is about one of the outcomes' attributes, that attribute."""
+        unpaired, pairs = list(dict.fromkeys(row.attribute for row in self.outcomes)), {}
+        for pack in self.packs:
+            names = {name_key(pack.name), name_key(CROSS.join(pack.columns))}
+            if attribute := next((name for name in unpaired if name_key(name) in names), None):
+                pairs[pack.name] = attribute
+                unpaired.remove(attribute)
+        return pairs
 
     @property
     def waived(self) -> dict[str, WaiverState]:

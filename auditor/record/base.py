@@ -9,7 +9,7 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from auditor.config import describe
+from auditor.config import describe_errors
 from auditor.errors import InputError
 from auditor.text import CROSS, label_key, name_key
 
@@ -74,7 +74,7 @@ class Document(Entry):
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            raise InputError(f"{path} is not {cls.what}:\n{describe(error)}") from None
+            raise InputError(f"{path} is not {cls.what}:\n{describe_errors(error)}") from None
 
 
 def finding_id(kind: str, attribute: str, group: str, other: str, target: str) -> str:

@@ -66,7 +66,7 @@ class Measures(Entry):
             return None
         return self.rate_group - self.rate_versus
 
-    def least(self, measure: Measure) -> float:
+    def nearest_to_zero(self, measure: Measure) -> float:
         """Return the value in a measure's interval that is nearest to zero."""
         low, high = getattr(self, INTERVALS[measure]) or (0, 0)
         return min(max(0.0, low), high)
@@ -183,7 +183,9 @@ class Finding(Measures):
             return flagged[0] if flagged else self
 
         def stands_out(part: Subgroup) -> bool:
-            return any(abs(part.least(m)) >= 2 * abs(getattr(self, m)) for m in part.flagged_by)
+            return any(
+                abs(part.nearest_to_zero(m)) >= 2 * abs(getattr(self, m)) for m in part.flagged_by
+            )
 
         return next((part for part in flagged if part.within and stands_out(part)), self)
 

@@ -11,7 +11,7 @@ from auditor.record import RECORD
 from auditor.record.changes import Comparison, add_default_header
 from auditor.record.header import Header
 from auditor.report import junit
-from auditor.report.folder import documents
+from auditor.report.folder import render_document
 from auditor.report.pages import Pages
 from auditor.store.atomic import publish
 from auditor.store.names import COMPARISON
@@ -120,7 +120,7 @@ def _render_reports(
     comparison: AuditComparison, dump: bytes, templates: Path | None, with_pdf: bool
 ) -> dict[str, bytes]:
     pages = Pages(comparison.header, templates, comparison=comparison)
-    return documents(pages, "compare", dump, {COMPARISON: dump}, with_pdf) | {
+    return render_document(pages, "compare", dump, {COMPARISON: dump}, with_pdf) | {
         "junit.xml": junit.of_comparison(comparison),
         "summary.md": pages.render("compare.md").encode(),
     }

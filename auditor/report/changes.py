@@ -61,12 +61,12 @@ def format_value(number: float, unit: Unit) -> str:
     return formatter(number)
 
 
-def shown(reading: Reading | None) -> str:
+def format_reading(reading: Reading | None) -> str:
     """Return a reading's value as text, or a dash if there is no reading."""
-    return shown_as(reading.value, reading) if reading else DASH
+    return format_in_units_of(reading.value, reading) if reading else DASH
 
 
-def shown_as(number: float, reading: Reading) -> str:
+def format_in_units_of(number: float, reading: Reading) -> str:
     """Return any number as text, in the units of `reading`."""
     if reading.measure == "rate_gap":
         return points(100 * number)
@@ -101,16 +101,17 @@ def _format_signed(difference: float, unit: Unit) -> str:
     return text.replace("-", "\N{MINUS SIGN}")
 
 
-def movement(change: Change) -> str:
+def describe_change(change: Change) -> str:
     """Return a sentence with a finding's value before and after, as far as they are known."""
     if change.difference is not None and change.after:
         difference, interval = format_difference(change)
         return (
-            f"The {measure_name(change.after)} went from {shown(change.before)} to "
-            f"{shown(change.after)}, a change of {difference} {interval}."
+            f"The {measure_name(change.after)} went from {format_reading(change.before)} to "
+            f"{format_reading(change.after)}, a change of {difference} {interval}."
         )
     if reading := change.after or change.before:
-        return f"The {measure_name(reading)} {'is' if change.after else 'was'} {shown(reading)}."
+        verb = "is" if change.after else "was"
+        return f"The {measure_name(reading)} {verb} {format_reading(reading)}."
     return ""
 
 
@@ -150,7 +151,7 @@ def worst_accepted(waiver: Waiver) -> list[str]:
     return [f"{waiver.worst:g}"]
 
 
-def waivers(record: Record | Comparison) -> list[str]:
+def waiver_lines(record: Record | Comparison) -> list[str]:
     """Return what the waivers do to the run, in a line for each state that any is in."""
     states = {
         "waived": "waived, and not failing the run",
@@ -165,7 +166,7 @@ def waivers(record: Record | Comparison) -> list[str]:
     ]
 
 
-def outcome(status: Verdict, verdict: Verdict, open_flags: int) -> str:
+def status_phrase(status: Verdict, verdict: Verdict, open_flags: int) -> str:
     """Return a run's status, in words that cannot be mistaken for the audit's own verdict."""
     if status == "flagged" and not open_flags:
         return "worse"
@@ -174,7 +175,7 @@ def outcome(status: Verdict, verdict: Verdict, open_flags: int) -> str:
     return status
 
 
-def since(review: Review, in_full: bool = False) -> list[tuple[str, str]]:
+def history_lines(review: Review, in_full: bool = False) -> list[tuple[str, str]]:
     """Return what a reader must know about the history, as pairs of a label and a line.
 
     Unless `in_full` is set, only the first damage and the first two notices are given.
@@ -212,6 +213,6 @@ def _comparison_lines(review: Review) -> list[tuple[str, str]]:
         failing = [c for c in comparison.findings if c.fails and c.question.id not in named]
         for change in failing[: MAX_NAMED_FINDINGS - len(named)]:
             named.add(change.question.id)
-            text = f"{title(change.question)}. {movement(change)}"
+            text = f"{title(change.question)}. {describe_change(change)}"
             lines.append((change.status.capitalize(), text))
     return lines

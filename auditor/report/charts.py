@@ -126,7 +126,7 @@ def timeline(trend: Trend, runs: Sequence[PastRun]) -> Timeline:
     limits = [value for value in band or () if value != parity]
     for value in [*limits, parity, high, low]:
         if value is not None and all(abs(y(value) - y(other)) > 8 for other, _ in y.ticks):
-            y.ticks.append((value, changes.shown_as(value, reading)))
+            y.ticks.append((value, changes.format_in_units_of(value, reading)))
     last = len(runs) - 1
     indices = sorted({0, last // 2, last}) if last > 3 else sorted({0, last})
     dates = [(float(i), f"{runs[i].created.day} {runs[i].created:%b %Y}") for i in indices]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from jinja2 import Environment
 from pydantic import ValidationError
 
-from auditor.config import describe
-from auditor.errors import InputError, nearest
+from auditor.config import describe_errors
+from auditor.errors import InputError, suggest_names
 from auditor.record import Record
 from auditor.record.base import Entry
 from auditor.record.outcomes import EVERYONE
@@ -121,9 +121,11 @@ def _parse_clause_map(name: str, text: str, kinds: dict[str, EvidenceKind]) -> C
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"The clause map {name} is not valid TOML: {error}.") from None
     except ValidationError as error:
-        raise InputError(f"Bad clause map {name}:\n{describe(error)}") from None
+        raise InputError(f"Bad clause map {name}:\n{describe_errors(error)}") from None
     for clause in clause_map.clauses:
         for kind in clause.evidence:
             if kind not in kinds:
-                raise InputError(f'{name} names the evidence "{kind}". {nearest(kind, kinds)}')
+                raise InputError(
+                    f'{name} names the evidence "{kind}". {suggest_names(kind, kinds)}'
+                )
     return clause_map

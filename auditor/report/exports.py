@@ -69,7 +69,7 @@ def cyclonedx(record: Record, summary: Summary) -> bytes:
 def _model_card(record: Record, summary: Summary) -> dict[str, Any]:
     assessments = [
         {
-            "groupAtRisk": _at_risk(finding.lead),
+            "groupAtRisk": _at_risk(finding.row),
             "harms": f"{finding.id}: {finding.sentence} {finding.detail}",
             "mitigationStrategy": finding.advice,
         }

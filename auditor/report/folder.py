@@ -11,7 +11,7 @@ from auditor.record.trail import Trail
 from auditor.report import exports, junit, pdf
 from auditor.report.pages import AuditPages, Pages, environment
 from auditor.store.atomic import publish
-from auditor.store.manifest import Manifest, file_sha256, sha256
+from auditor.store.manifest import Manifest, sha256
 from auditor.store.names import AUDIT_FILES, EXPLANATION_FILES, MANIFEST, SIGNATURES
 from auditor.store.results import (
     UNPROVEN,
@@ -19,18 +19,13 @@ from auditor.store.results import (
     personal_prefixes,
     record_backup,
     refuse_history,
+    republish,
 )
-
-# These have moved to auditor.store. Import them from there.
-from auditor.store.names import EXPLANATION as EXPLANATION  # isort: skip
-from auditor.store.results import save_explanation as save_explanation  # isort: skip
-
-OURS, EXPLAINED = AUDIT_FILES, EXPLANATION_FILES
 
 log = logging.getLogger("auditor")
 
 
-def check(folder: Path, templates: Path | None) -> None:
+def check_output(folder: Path, templates: Path | None) -> None:
     """Check before a long audit that its reports could be rendered and written."""
     check_writable(folder)
     if templates:
@@ -89,23 +84,13 @@ def rerender(
     files = _render_reports(record, dump, None, templates, trail)
     if destination:
         return publish(destination, files)
-    if record_edited:
-        # The manifest is left alone. A new one would vouch for any edit, and reports that were
-        # added to the old one would verify as soon as the true record was put back.
-        return publish(folder, files, set_aside=list(files))
-    if trail.signatures and trail.signatures[-1].certificate and (folder / "report.pdf").exists():
+    signed_pdf = trail.signatures and trail.signatures[-1].certificate
+    if signed_pdf and not record_edited and (folder / "report.pdf").exists():
         files.pop("report.pdf", None)  # only the holder of the key could sign a new one
-    # A report that someone has since edited is kept, and not overwritten.
-    edited_reports = [
-        name
-        for name in files
-        if (folder / name).exists() and file_sha256(folder / name) != manifest.sha256.get(name)
-    ]
-    files[MANIFEST] = manifest.with_files(files).dump()
-    return publish(folder, files, set_aside=edited_reports)
+    return republish(folder, files, manifest, source_intact=not record_edited)
 
 
-def documents(
+def render_document(
     pages: Pages,
     name: str,
     record: bytes,
@@ -142,9 +127,9 @@ def _render_reports(
     record: Record, dump: bytes, annex: Annex | None, templates: Path | None, trail: Trail
 ) -> dict[str, bytes]:
     pages = AuditPages(record, templates, trail)
-    files = documents(pages, "report", dump, {RECORD: dump}, annex=annex)
+    files = render_document(pages, "report", dump, {RECORD: dump}, annex=annex)
     if annex:
-        files |= documents(pages, "annex", dump, {}, annex=annex)
+        files |= render_document(pages, "annex", dump, {}, annex=annex)
     return files | {
         "tcav.csv": exports.table(record.tcav, Finding),
         "outcomes.csv": exports.table(record.outcomes, Outcome),

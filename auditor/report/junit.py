@@ -10,7 +10,7 @@ from auditor.record import Record
 from auditor.record.changes import Change, Comparison, Question
 from auditor.record.trail import Review
 from auditor.report import changes
-from auditor.report.stories import FindingSummary
+from auditor.report.findings import FindingSummary
 from auditor.report.summary import Summary
 
 Result = Literal["failure", "error", "skipped"] | None
@@ -78,7 +78,7 @@ def of_comparison(comparison: Comparison) -> bytes:
 
 
 def _finding_case(finding: FindingSummary) -> JunitCase:
-    question, message = Question.of(finding.lead), f"{finding.sentence} {finding.detail}"
+    question, message = Question.of(finding.row), f"{finding.sentence} {finding.detail}"
     result, kind = RESULTS[finding.verdict], str(finding.verdict)
     if finding.verdict == "inconclusive":
         message += f" {finding.advice}"
@@ -90,7 +90,7 @@ def _finding_case(finding: FindingSummary) -> JunitCase:
 
 
 def _change_case(change: Change, result: Result) -> JunitCase:
-    message = f"{changes.movement(change)} {change.reason}"
+    message = f"{changes.describe_change(change)} {change.reason}"
     if change.waived:
         message += " It is waived."
     question = change.question

@@ -112,5 +112,5 @@ def to_html(record: Record) -> str:
     summary = summarise(record)
     page = environment().get_template("notebook.html")
     return page.render(
-        record=record, summary=summary, findings=summary.ranked_stories[:FINDINGS_SHOWN]
+        record=record, summary=summary, findings=summary.ranked_findings[:FINDINGS_SHOWN]
     )

@@ -6,9 +6,9 @@ from auditor.record import Outcome, Record, Verdict
 from auditor.record.base import Interval
 from auditor.record.outcomes import EVERYONE
 from auditor.report import formats
+from auditor.report.findings import NO_ACTION, FindingSummary, attach_waivers, worst_first
 from auditor.report.formats import METRICS, count_inputs, input_noun
 from auditor.report.rules import rule_of
-from auditor.report.stories import NO_ACTION, FindingSummary, attach_waivers, worst_first
 from auditor.tasks import recorded_task
 
 SENTENCES = {
@@ -60,7 +60,7 @@ def _summarise(
     detail = _basis(row, row.ci, record.policy.alpha, noun) + against_limits
     advice = _advice(row, noun)
     return FindingSummary(
-        row.id, verdict, row.attribute, sentence, detail, advice, weight, row, rival=versus
+        row.id, verdict, row.attribute, sentence, detail, advice, weight, row, versus_row=versus
     )
 
 

@@ -8,11 +8,10 @@ from auditor.record import Blocker, Finding, Outcome, PackSummary, Record, Targe
 from auditor.record.outcomes import EVERYONE, AttributeSummary
 from auditor.record.trail import Review, Trail
 from auditor.report import changes, coverage
-from auditor.report.concept_stories import concept_stories
+from auditor.report.concept_findings import summarise_concepts
+from auditor.report.findings import FindingSummary, choose_headlines, group_by_driver, worst_first
 from auditor.report.formats import Scale, count, listing
 from auditor.report.outcome_findings import summarise_outcomes
-from auditor.report.stories import FindingSummary, choose_headlines, told, worst_first
-from auditor.text import CROSS, name_key
 
 MOST_CHARTED = 6  # classes charted for an attribute, unless the user named the targets
 MOST_HISTORY_ROWS = 6
@@ -51,7 +50,7 @@ class AttributeResults:
     @property
     def concept_rows(self) -> list[Finding]:
         """The row that stands for each concept finding, in the record's order."""
-        return [f.lead for f in self.concept_findings if isinstance(f.lead, Finding)]
+        return [f.row for f in self.concept_findings if isinstance(f.row, Finding)]
 
     @property
     def unsettled(self) -> list[FindingSummary]:
@@ -95,21 +94,21 @@ class Summary:
     """Page one's rows on earlier runs and on waivers, as a label and a line each."""
 
     @property
-    def ranked_stories(self) -> list[FindingSummary]:
+    def ranked_findings(self) -> list[FindingSummary]:
         """Every attribute's findings together, worst first."""
         return worst_first(f for attribute in self.attributes for f in attribute.findings)
 
     @property
     def flagged(self) -> list[FindingSummary]:
         """The flagged findings, worst first."""
-        return [finding for finding in self.ranked_stories if finding.verdict == "flagged"]
+        return [finding for finding in self.ranked_findings if finding.verdict == "flagged"]
 
 
 def summarise(record: Record, trail: Trail | None = None) -> Summary:
     """Word and arrange a record's findings. `trail` adds its review and its signatures."""
     trail, scale = trail or Trail(), Scale.of(record)
-    outcomes, concepts = summarise_outcomes(record), concept_stories(record, scale)
-    top_concepts = told(concepts)
+    outcomes, concepts = summarise_outcomes(record), summarise_concepts(record, scale)
+    top_concepts = group_by_driver(concepts)
     checks = {
         "Outcome checks": Counter(finding.verdict for finding in outcomes),
         "Concept tests": Counter(finding.verdict for finding in concepts),
@@ -151,9 +150,9 @@ def _group_by_attribute(
         by_name[finding.attribute].findings.append(finding)
 
     attributes = list(by_name.values())
+    paired = record.pack_attributes
     for pack in record.packs:
-        names = {name_key(pack.name), name_key(CROSS.join(pack.columns))}
-        attribute = next((a for a in attributes if name_key(a.name) in names and not a.pack), None)
+        attribute = by_name.get(paired.get(pack.name, ""))
         if attribute is None:
             attribute = AttributeResults(pack.name)
             attributes.append(attribute)
@@ -167,7 +166,7 @@ def _group_by_attribute(
 def _classes_to_chart(record: Record, ranked: list[FindingSummary]) -> list[Target]:
     """Return the classes of these findings, or the first few if many were not named by the user."""
     targets = {target.name: target for target in record.method.targets}
-    strongest = list(dict.fromkeys(finding.lead.target or "" for finding in ranked))
+    strongest = list(dict.fromkeys(finding.row.target or "" for finding in ranked))
     named = "targets" in record.config.get("tcav", {}) and not record.method.screen
     if named or len(strongest) <= MOST_CHARTED:
         return [target for name, target in targets.items() if name in strongest]
@@ -193,8 +192,8 @@ def _group_blockers(record: Record) -> list[BlockerGroup]:
 
 
 def _history_rows(record: Record, review: Review | None) -> list[tuple[str, str]]:
-    rows = list(changes.since(review)) if review else []
-    if lines := changes.waivers(record):
+    rows = list(changes.history_lines(review)) if review else []
+    if lines := changes.waiver_lines(record):
         rows.append(("Waivers", " ".join(lines)))
     if len(rows) > MOST_HISTORY_ROWS:
         # The findings themselves follow on the page, and the warnings matter more.

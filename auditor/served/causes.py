@@ -9,7 +9,7 @@ import torch
 from scipy import stats
 
 from auditor.errors import quoted
-from auditor.served.columns import Served
+from auditor.served.columns import ServedResults
 from auditor.served.decisions import HOW_TO_STATE
 from auditor.served.results import TOP, AuditedResults
 from auditor.served.scales import scale_of
@@ -19,7 +19,7 @@ from auditor.tasks.base import DecisionRule, Task
 
 
 def explain_by_outputs(
-    served: Served, results: AuditedResults, logits: torch.Tensor, rows: pd.Index
+    served: ServedResults, results: AuditedResults, logits: torch.Tensor, rows: pd.Index
 ) -> Iterator[str]:
     """Yield advice for each cause that fits the mismatch in these rows, the likeliest first."""
     if served.scores_differ(results, rows).mean() <= 0.02:
@@ -31,13 +31,13 @@ def explain_by_outputs(
 
 
 def _explain_decision_rule(
-    served: Served, results: AuditedResults, rows: pd.Index
+    served: ServedResults, results: AuditedResults, rows: pd.Index
 ) -> Iterator[str]:
     """Check for decisions by the top class, and for labels at thresholds of their own."""
     decisions, k = served.decisions, served.decisions.yes_class
     logged = decisions.values[rows].to_numpy(float)
     known = ~np.isnan(logged)
-    if served.task.by_top_class and served.rule.threshold is not None:
+    if known.any() and served.task.by_top_class and served.rule.threshold is not None:
         by_top_class = results.top if decisions.holds_classes else results.top == k
         if ((by_top_class != logged) & known).mean() <= 0.01:
             yield "The decisions are the most probable class. Remove policy.threshold."
@@ -50,7 +50,9 @@ def _explain_decision_rule(
         )
 
 
-def _explain_threshold(served: Served, results: AuditedResults, rows: pd.Index) -> Iterator[str]:
+def _explain_threshold(
+    served: ServedResults, results: AuditedResults, rows: pd.Index
+) -> Iterator[str]:
     """Check whether some threshold on the audited scores would give the served decisions."""
     k, selected = served.decisions.yes_class, served.decisions.selected(rows)
     if k is None or np.isnan(selected).all():
@@ -78,7 +80,7 @@ def _explain_threshold(served: Served, results: AuditedResults, rows: pd.Index) 
 
 
 def _explain_scores(
-    served: Served, column: ScoreColumn, logits: torch.Tensor, rows: pd.Index
+    served: ServedResults, column: ScoreColumn, logits: torch.Tensor, rows: pd.Index
 ) -> Iterator[str]:
     """Check whether a column holds another class's scores, another task's, or rescaled ones."""
     task, target = served.task, column.targets[0]

@@ -5,7 +5,7 @@ import pandas as pd
 import torch
 
 from auditor.config import DataConfig
-from auditor.data.packs import ImageSet
+from auditor.data.image_sets import ImageSet
 from auditor.errors import InputError
 from auditor.served.decisions import read_decisions
 from auditor.served.results import TOP, AuditedResults
@@ -17,7 +17,7 @@ MOST_OF_ALL = 0.01  # the share of all examples that may differ
 FEWEST, FEWEST_OF_GROUP = 20, 10  # examples with a served result
 
 
-class Served:
+class ServedResults:
     """The served model's results, from the table of evaluation examples.
 
     In each comparison, `results` are the audited model's for the table's `rows`.

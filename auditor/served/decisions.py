@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from auditor.data.columns import YES_OR_NO, mapped
-from auditor.data.packs import ImageSet
+from auditor.data.columns import map_labels
+from auditor.data.image_sets import ImageSet
 from auditor.errors import InputError
 from auditor.tasks.base import Task
 from auditor.tasks.evaluation_set import EvaluationSet
 from auditor.tasks.labels import LabelReader
-from auditor.text import name_key
+from auditor.text import YES_OR_NO, name_key
 
 HOW_TO_STATE = (
     'Under [data], say what each value means, with decisions = { "VALUE" = "CLASS" }. The class '
@@ -51,7 +51,7 @@ def read_decisions(
     reader = replace(evaluation.reader, column=name)
     # A class may be named "unknown", which would otherwise be read as a blank.
     class_names = {k: k for k in task.classes if not k.isdecimal()}
-    texts = mapped(data.table, name, class_names | meanings)
+    texts = map_labels(data.table, name, class_names | meanings)
     distinct = sorted(set(texts) - {""})
     if len(distinct) == 1 and (texts == "").any():
         raise InputError(

@@ -12,7 +12,7 @@ from auditor.errors import InputError
 from auditor.inference.batches import load
 from auditor.modalities.base import Keys, Modality
 from auditor.models.base import Model
-from auditor.served.columns import MOST_OF_ALL, Served
+from auditor.served.columns import MOST_OF_ALL, ServedResults
 from auditor.served.results import AuditedResults
 
 TRIED_ON = 16  # examples
@@ -20,7 +20,7 @@ MOST_CHANGES = 4
 
 
 def explain_by_preprocessing(
-    served: Served, rows: pd.DataFrame, differing: np.ndarray, model: Model
+    served: ServedResults, rows: pd.DataFrame, differing: np.ndarray, model: Model
 ) -> str:
     """Search for preprocessing that reproduces the served results, and say what was found."""
     best = _search(model.modality, _SettingsTester(served, rows, differing, model).error)
@@ -49,7 +49,7 @@ class _SettingsTester:
     """
 
     def __init__(
-        self, served: Served, rows: pd.DataFrame, differing: np.ndarray, model: Model
+        self, served: ServedResults, rows: pd.DataFrame, differing: np.ndarray, model: Model
     ) -> None:
         self.served, self.model = served, model
         wrong, right = rows[differing], rows[~differing]

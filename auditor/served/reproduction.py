@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 
 from auditor.data.examples import examples_of
-from auditor.data.packs import draw_order
+from auditor.data.ordering import draw_order
 from auditor.errors import InputError, quoted
 from auditor.inference.rows import chunks
 from auditor.inference.runner import InferenceRunner
 from auditor.progress import Progress
 from auditor.record.inputs import Reproduction
 from auditor.served import causes, preprocessing
-from auditor.served.columns import MOST_OF_ALL, Served
+from auditor.served.columns import MOST_OF_ALL, ServedResults
 from auditor.served.results import AuditedResults
 from auditor.text import CROSS
 
@@ -21,7 +21,7 @@ FIRST_SAMPLE, MOST_DIAGNOSED = 64, 1000  # examples
 MOST_AT_FIRST, MOST_OF_GROUP = 0.2, 0.05
 
 
-def check_sample(served: Served, runner: InferenceRunner, progress: Progress) -> None:
+def check_sample(served: ServedResults, runner: InferenceRunner, progress: Progress) -> None:
     """Check a few examples first, so that a plain mismatch stops the audit before its long pass."""
     served.check_coverage(served.data.used)
     rows = _shuffled(served.rows_with_results(served.data.used))
@@ -31,7 +31,7 @@ def check_sample(served: Served, runner: InferenceRunner, progress: Progress) ->
         raise _mismatch_error(served, rows.head(4 * FIRST_SAMPLE), runner, progress)
 
 
-def check(served: Served, runner: InferenceRunner, progress: Progress) -> Reproduction:
+def check(served: ServedResults, runner: InferenceRunner, progress: Progress) -> Reproduction:
     """Check every example that has a served result, and raise InputError if too many differ."""
     rows = served.rows_with_results(served.data.used)
     results = _run_model(served, rows, runner, progress)
@@ -78,7 +78,7 @@ def _shuffled(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _run_model(
-    served: Served, rows: pd.DataFrame, runner: InferenceRunner, progress: Progress
+    served: ServedResults, rows: pd.DataFrame, runner: InferenceRunner, progress: Progress
 ) -> AuditedResults:
     examples = runner.outputs(examples_of(rows), progress, STAGE).examples
     logits = (runner.logits(chunk, progress) for chunk in chunks(examples, served.task.width))
@@ -86,7 +86,7 @@ def _run_model(
 
 
 def _mismatch_error(
-    served: Served,
+    served: ServedResults,
     rows: pd.DataFrame,
     runner: InferenceRunner,
     progress: Progress,

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from auditor.data import numbers
-from auditor.data.packs import ImageSet
+from auditor.data.image_sets import ImageSet
 from auditor.errors import InputError
 from auditor.served.results import TOP, AuditedResults
 from auditor.served.scales import LoggedValues, ScoreScale

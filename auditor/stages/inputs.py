@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from auditor.concepts import privacy
 from auditor.config import DataConfig, PackConfig, PolicyConfig
 from auditor.data.examples import Example, examples_of
-from auditor.data.packs import ImageSet, Pack, load_data, load_packs
+from auditor.data.image_sets import ImageSet, Pack
+from auditor.data.loading import load_data
+from auditor.data.packs import load_packs
 from auditor.data.screening import screen
 from auditor.outcomes.evaluation import OutcomeEvaluation
 from auditor.progress import Progress
 from auditor.served import reproduction
-from auditor.served.columns import Served
+from auditor.served.columns import ServedResults
 from auditor.stages.session import Session
 from auditor.tasks.evaluation_set import EvaluationSet
 
@@ -24,7 +26,7 @@ class Inputs:
     packs: list[Pack]
     evaluation: EvaluationSet
     outcomes: OutcomeEvaluation
-    served: Served | None
+    served: ServedResults | None
     """The served model's results, if the evaluation table has them."""
 
     @property
@@ -56,9 +58,9 @@ def load_inputs(
     evaluation = EvaluationSet(data, session.model.task, data_config, policy)
     outcomes, served = OutcomeEvaluation(evaluation, policy), None
     if data and data_config and (data_config.score or data_config.decision):
-        served = Served(data, data_config, evaluation)
+        served = ServedResults(data, data_config, evaluation)
     inputs, ranks = Inputs(packs, evaluation, outcomes, served), session.runner.process_group
-    ranks.agree("packs", [pack.rows.file.tolist() for pack in packs])
+    ranks.check_same("packs", [pack.rows.file.tolist() for pack in packs])
     screen(packs, data, progress, ranks, session.scans)
     privacy.leave_out_singled(packs)
     session.model.modality.check(inputs.datasets)

@@ -25,7 +25,7 @@ class Judgement:
 
     @property
     def verdict(self) -> Verdict:
-        return blockers.verdict([*self.findings, *self.outcomes], self.blockers)
+        return blockers.audit_verdict([*self.findings, *self.outcomes], self.blockers)
 
 
 def judge(
@@ -44,5 +44,5 @@ def judge(
         *study.blockers,
         *(assessment.blockers if assessment else []),
     ]
-    outcomes = blockers.applied(assessment.outcomes if assessment else [], found)
-    return Judgement(study, assessment, blockers.applied(published, found), outcomes, found)
+    outcomes = blockers.block_clears(assessment.outcomes if assessment else [], found)
+    return Judgement(study, assessment, blockers.block_clears(published, found), outcomes, found)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from auditor import __version__
-from auditor.config import DEFAULT_LIMITS, DEFAULT_TOLERANCE, AuditConfig, digest
+from auditor.config import DEFAULT_LIMITS, DEFAULT_TOLERANCE, AuditConfig, hash_settings
 from auditor.data.images import Photo, UnreadableError
 from auditor.errors import InputError
 from auditor.record.policy import Declared, Policy, Presentation
@@ -74,7 +74,7 @@ def policy(config: AuditConfig, task: Task) -> Policy:
         if task.continuous and config.packs:
             raise InputError("A regression needs policy.tolerance, in the units of its output.")
         fields["tolerance"] = DEFAULT_TOLERANCE
-    return Policy(**fields, sha256=digest(fields))
+    return Policy(**fields, sha256=hash_settings(fields))
 
 
 def declared(config: AuditConfig) -> Declared:

@@ -2,8 +2,8 @@
 
 import logging
 
-from auditor.config import digest
-from auditor.data import checks
+from auditor.config import hash_settings
+from auditor.data import summaries
 from auditor.models.devices import device_name
 from auditor.policy import waivers
 from auditor.progress import Progress
@@ -40,15 +40,18 @@ def build_record(
         declared=provenance.declared,
         policy=provenance.policy,
         method=study.method,
-        packs=[checks.check(p, data).model_copy(update=study.packs[p.name]) for p in inputs.packs],
-        data=checks.summarise(data) if data else None,
+        packs=[
+            summaries.summarise_pack(p, data).model_copy(update=study.packs[p.name])
+            for p in inputs.packs
+        ],
+        data=summaries.summarise_images(data) if data else None,
         tcav=judgement.findings,
         overlaps=study.overlaps,
         outcomes=judgement.outcomes,
         outcome_overview=judgement.assessment.overview() if judgement.assessment else None,
         attribution=extras.attribution,
         config=provenance.settings,
-        config_sha256=digest(provenance.settings),
+        config_sha256=hash_settings(provenance.settings),
         run=Run(
             seed=provenance.seed,
             device=device_name(model.device),
@@ -61,11 +64,11 @@ def build_record(
         scores=extras.scores,
         sensitivities=extras.sensitivities,
     )
-    record = waivers.applied(record)
+    record = waivers.apply_waivers(record)
     for waiver in record.waivers:
         if waiver.state == "unmatched" or waiver.reopened:
             log.warning(f"Waiver for {waiver.finding}: {waiver.note}")
-    exclusions = [row for dataset in inputs.datasets for row in checks.exclusions(dataset)]
+    exclusions = [row for dataset in inputs.datasets for row in summaries.exclusions(dataset)]
     record._annex = Annex(extras.samples, exclusions)
     record._templates = provenance.templates
     record.seal()

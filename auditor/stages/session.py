@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from auditor.config import ModelConfig, RunConfig
-from auditor.data.scans import Scans
+from auditor.data.scans import ScanCache
 from auditor.distributed import init_distributed
 from auditor.inference.runner import InferenceRunner
 from auditor.models.base import Model
@@ -19,7 +19,7 @@ class Session:
     """The model, and everything that one audit computed which the next can reuse."""
 
     runner: InferenceRunner
-    scans: Scans
+    scans: ScanCache
     live_type: str | None
     """The name of the model's type, if it was passed from Python."""
     _lap_started: float
@@ -46,4 +46,6 @@ def open_session(
     ):
         cache = Cache(run.cache, run.cache_gb)
         runner = InferenceRunner(model, cache, ranks, series)
-        yield Session(runner, Scans(cache), None if live is None else type(live).__name__, started)
+        yield Session(
+            runner, ScanCache(cache), None if live is None else type(live).__name__, started
+        )

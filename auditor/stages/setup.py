@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass
 
 from auditor.attribution.attributor import Attributor
-from auditor.concepts.plan import Plan
+from auditor.concepts.settings import ConceptSettings
 from auditor.concepts.study import StudyDesign
 from auditor.concepts.targets import traced_classes
 from auditor.config import AuditConfig
@@ -35,11 +35,13 @@ class Setup:
 def set_up(config: AuditConfig, session: Session, progress: Progress) -> Setup:
     """Split the config into the part that each analysis needs."""
     model, task, seed = session.model, session.model.task, config.run.seed
-    layers = model.choose_layers([] if config.tcav.screen else config.tcav.layers)
+    layers = model.choose_layers([] if config.tcav.all_targets else config.tcav.layers)
     provenance = Provenance.of(config, task, session.live_type)
     targets = traced_classes(task, config.tcav, config.policy.favourable)
     rule = DecisionRule(favourable_class(task, config.policy), config.policy.threshold)
-    plan = Plan(task, rule, provenance.policy, config.tcav.permutations, seed, model.device)
+    plan = ConceptSettings(
+        task, rule, provenance.policy, config.tcav.permutations, seed, model.device
+    )
     design = StudyDesign(layers, config.tcav, config.attribution.concept_maps, plan)
     attributor = None
     if isinstance(model, DifferentiableModel):
@@ -48,7 +50,7 @@ def set_up(config: AuditConfig, session: Session, progress: Progress) -> Setup:
         log.warning(UNTRAINED)
     if session.runner.uncacheable:
         progress.say(UNCACHED)
-    session.runner.process_group.agree(
+    session.runner.process_group.check_same(
         "model and settings", (model.weights_sha256, provenance.settings)
     )
     return Setup(provenance, design, attributor)

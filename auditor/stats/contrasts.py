@@ -68,7 +68,7 @@ class Design:
         self._unit_means = averaging(self.unit_of_example)
         self._block_means = averaging(self.block)
 
-    def units(self, values: NDArray[np.floating], indices: Ints | None = None) -> Floats:
+    def unit_means(self, values: NDArray[np.floating], indices: Ints | None = None) -> Floats:
         """Return each unit's mean of `values`, as (units, columns).
 
         `values` has a row for each example, unless `indices` says which row each example has.
@@ -84,7 +84,7 @@ class Design:
 
     def centred_units(self, values: NDArray[np.floating], indices: Ints | None = None) -> Floats:
         """Average the examples' values within units, and centre them within blocks."""
-        return self.centre(self.units(values, indices))
+        return self.centre(self.unit_means(values, indices))
 
     def shuffled(self, count: int, rng: np.random.Generator) -> NDArray[np.int8]:
         """Return the units' groups, permuted within each block `count` times, as (count, units)."""
@@ -115,7 +115,7 @@ class Contrast:
         self.compared = (n1 > 0) & (n0 > 0)
         """Whether each unit's block has both sides. The other units get no weight."""
         sides = (self.compared & self.side, self.compared & ~self.side)
-        self.subjects = tuple(len(np.unique(design.person[side])) for side in sides)
+        self.n_people = tuple(len(np.unique(design.person[side])) for side in sides)
         """The number of people compared on each side, the group's first."""
         self.n_examples = tuple(int(side[design.unit_of_example].sum()) for side in sides)
         self.n_unmatched = len(design.indices) - sum(self.n_examples)
@@ -131,7 +131,7 @@ class Contrast:
 
     @property
     def testable(self) -> bool:
-        return min(self.subjects) >= MIN_TESTED
+        return min(self.n_people) >= MIN_TESTED
 
     @property
     def x(self) -> Floats:
@@ -171,7 +171,7 @@ class Contrast:
         shuffled.side = groups == self.group
         return shuffled
 
-    def image_weights(self) -> Floats:
+    def example_weights(self) -> Floats:
         """Return each example's weight in the effect. Applied to activations, they give the CAV.
 
         The weights sum to 1 on the group's side and to -1 on the other.
@@ -194,7 +194,7 @@ class Contrast:
         squares = residuals**2
         by_side = np.where([self.side, ~self.side], c, 0) @ squares + 1e-300
         # Welch and Satterthwaite's degrees of freedom.
-        df = 1 / (1 / (np.array(self.subjects) - 1) @ (by_side / by_side.sum(0)) ** 2)
+        df = 1 / (1 / (np.array(self.n_people) - 1) @ (by_side / by_side.sum(0)) ** 2)
         # HC2's allowance for leverage, squared: exact for pairs, and near it for one stratum.
         third = c**2 * self.sxx / np.where(self.compared, x, 1) @ (squares * residuals)
         return Estimate(effect, np.sqrt(c @ squares), np.minimum(df, self._residual_df), third)
@@ -226,13 +226,3 @@ def group_contrasts(
     if 0 < sizes[sizes < MIN_TESTED].sum() < MIN_TESTED:
         rest = Design(group, person, stratum, large)
     return [Contrast(rest if g in large else everyone, g) for g in groups]
-
-
-class Comparisons:
-    """The contrasts of `Observations`, for benchmarks/reviews.py alone."""
-
-    def __init__(
-        self, group: Ints, person: Ints, stratum: Ints, n_groups: int, reference: int | None
-    ) -> None:
-        baseline = 0 if reference is None and n_groups == 2 else reference
-        self.contrasts = group_contrasts(group, person, stratum, n_groups, baseline)

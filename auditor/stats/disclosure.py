@@ -137,5 +137,5 @@ class SharedSums:
 
     cells: np.ndarray
     """(examples,): examples with the same number are in the same sets."""
-    of_class: Callable[[str], Sequence[np.ndarray]]
+    sets_for_class: Callable[[str], Sequence[np.ndarray]]
     """Returns the sets published for a class, each as a mask over the cells."""

@@ -21,7 +21,7 @@ class SamplingError:
 
 
 @dataclass(frozen=True)
-class Gaps:
+class EffectEstimates:
     """Effect estimates, with one array element for each test.
 
     At a hidden layer two samples make an effect uncertain: the pack's examples, which give the
@@ -42,7 +42,7 @@ class Gaps:
     is multiplied by 1 + allowance / df. 40 holds one test to its level on 20 lognormal values."""
 
     @classmethod
-    def plain(cls, estimate: Estimate) -> Self:
+    def from_estimate(cls, estimate: Estimate) -> Self:
         """Wrap an estimate whose only sampling error comes from the pack."""
         effect, zero = estimate.effect, np.zeros_like(estimate.effect)
         return cls(
@@ -95,7 +95,7 @@ class Gaps:
         return (skew * (1 + self.skew_allowance / self.pack.df)).clip(-1, 1)
 
 
-def regression_p(effects: Gaps) -> Floats:
+def regression_p(effects: EffectEstimates) -> Floats:
     """Return the p-values by which a regression is flagged.
 
     A corrected test reaches further into a long tail than a single test does, so it takes twice

@@ -35,7 +35,7 @@ def separations(
     """
     results = []
     for design, on_design in groupby(contrasts, lambda contrast: contrast.design):
-        units = design.units(features, indices)
+        units = design.unit_means(features, indices)
         results += [separation(contrast, units, rng) for contrast in on_design]
     return results
 

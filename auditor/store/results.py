@@ -11,9 +11,10 @@ from pathlib import Path
 from auditor.errors import InputError
 from auditor.record import RECORD, Record
 from auditor.store import atomic
+from auditor.store.atomic import publish
 from auditor.store.ledger import history_of
 from auditor.store.locks import locked
-from auditor.store.manifest import Manifest
+from auditor.store.manifest import Manifest, file_sha256
 from auditor.store.names import EXPLANATION_FILES, HEAD, MANIFEST, UNRENDERED
 
 log = logging.getLogger("auditor")
@@ -94,3 +95,24 @@ def _without_explanation(manifest: Manifest) -> Manifest:
         name: digest for name, digest in manifest.sha256.items() if name not in EXPLANATION_FILES
     }
     return manifest.model_copy(update={"format": 2, "sha256": others})
+
+
+def republish(
+    folder: Path, reports: Mapping[str, bytes], manifest: Manifest, source_intact: bool
+) -> list[Path]:
+    """Replace a folder's reports with ones rendered again from its JSON.
+
+    `source_intact` says whether that JSON still matches `manifest`.
+    """
+    if not source_intact:
+        # The manifest is left alone. A new one would vouch for any edit, and reports that were
+        # added to the old one would verify as soon as the true JSON was put back.
+        return publish(folder, reports, set_aside=list(reports))
+    # A report that someone has since edited is kept, and not overwritten.
+    edited = [
+        name
+        for name in reports
+        if (folder / name).exists() and file_sha256(folder / name) != manifest.sha256.get(name)
+    ]
+    files = {**reports, MANIFEST: manifest.with_files(reports).dump()}
+    return publish(folder, files, set_aside=edited)

@@ -6,7 +6,7 @@ The package imports without torch, so that reports can ask a task about itself.
 from functools import lru_cache
 
 from auditor.config import TaskName
-from auditor.errors import InputError, nearest
+from auditor.errors import InputError, suggest_names
 from auditor.record import ModelSummary
 from auditor.tasks.base import Task
 from auditor.tasks.binary import Binary
@@ -72,7 +72,7 @@ def _task_type(name: str | None, width: int) -> type[Task]:
     if name is None or name in (Binary.name, Multiclass.name):
         return Binary if width == 1 else Multiclass
     if name not in TASKS:
-        raise InputError(f'Unknown task "{name}". {nearest(name, TASKS)}')
+        raise InputError(f'Unknown task "{name}". {suggest_names(name, TASKS)}')
     return TASKS[name]
 
 

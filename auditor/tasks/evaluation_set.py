@@ -4,7 +4,7 @@ import logging
 
 from auditor.config import DataConfig, PolicyConfig
 from auditor.config.inputs import LabelledConfig
-from auditor.data.packs import ImageSet
+from auditor.data.image_sets import ImageSet
 from auditor.errors import InputError, quoted
 from auditor.tasks.base import DecisionRule, Task
 from auditor.tasks.labels import LabelReader

@@ -5,7 +5,6 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from auditor.data.columns import YES_OR_NO
 from auditor.errors import InputError
 from auditor.record.outcomes import Skill
 from auditor.stats.contrasts import Floats, Ints
@@ -14,7 +13,7 @@ from auditor.tasks.classifier import DEFAULT_THRESHOLD, Classifier, ClassifierPr
 from auditor.tasks.labels import LabelReader
 from auditor.tasks.per_example import PerExample
 from auditor.tasks.skill import balanced_accuracy
-from auditor.text import name_key
+from auditor.text import YES_OR_NO, name_key
 
 
 class ExclusivePredictions(ClassifierPredictions):

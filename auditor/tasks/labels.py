@@ -4,10 +4,9 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from auditor.data.columns import NO_LABEL, YES_OR_NO
 from auditor.errors import InputError
 from auditor.tasks.names import ClassIndex
-from auditor.text import name_key, whole_number, words
+from auditor.text import NO_LABEL, YES_OR_NO, name_key, strip_zero_decimals, word_stems
 
 NEGATION = re.compile(r"\b(not|non|no|without|negativ|neg)\b")
 NONE = (NO_LABEL, "no finding")
@@ -41,7 +40,9 @@ class LabelReader:
 
     def _indicators(self, texts: Collection[str]) -> dict[str, set[int]]:
         """Read arrays with a 0 or 1 for each class. Return nothing unless every text is one."""
-        rows = {text: [whole_number(part.strip()) for part in text.split(";")] for text in texts}
+        rows = {
+            text: [strip_zero_decimals(part.strip()) for part in text.split(";")] for text in texts
+        }
         answers = {
             text: [YES_OR_NO.get(name_key(part)) for part in row] for text, row in rows.items()
         }
@@ -82,12 +83,15 @@ class LabelReader:
 
     def negates(self, k: int) -> bool:
         """Return whether the column's name negates class `k`, as "not_hired" does "hire"."""
-        rest = f" {words(self.column)} ".replace(f" {words(self.names.classes[k])} ", " ")
+        rest = f" {word_stems(self.column)} ".replace(f" {word_stems(self.names.classes[k])} ", " ")
         return bool(NEGATION.search(rest))
 
     @property
     def named_class(self) -> int | None:
         """The class that the column is named after, if there is one."""
-        names, column = [words(name) for name in self.names.classes], f" {words(self.column)} "
+        names, column = (
+            [word_stems(name) for name in self.names.classes],
+            f" {word_stems(self.column)} ",
+        )
         named = (k for k, name in enumerate(names) if f" {name} " in column)
         return max(named, key=lambda k: len(names[k]), default=None)

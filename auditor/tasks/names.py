@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from auditor.errors import InputError, nearest, quoted
+from auditor.errors import InputError, quoted, suggest_names
 from auditor.text import label_key, name_key, shortened
 
 
@@ -62,5 +62,5 @@ class ClassIndex:
         elif str(typed).lstrip("-").isdecimal() and not numbers:
             hint = f"Indices run from 0 to {len(self.classes) - 1}."
         else:
-            hint = nearest(str(typed), (name.partition(",")[0] for name in self.classes))
+            hint = suggest_names(str(typed), (name.partition(",")[0] for name in self.classes))
         raise InputError(f'The model has no class "{typed}". {hint}')

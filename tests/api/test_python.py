@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from support import Merit, Reader, convnet, settings
 from support.advice import refusal
-from support.reviews import STORED, concept, made_up, waiver
+from support.reviews import STORED, concept, fake_record, waiver
 from torch.utils.data import Subset
 from torchvision import datasets, transforms
 
@@ -157,7 +157,7 @@ def test_drift_takes_frames(frame, two_groups):
 @pytest.fixture(scope="module")
 def record():
     groups = {"<b>$x^$": (100, 400), "b": (240, 400), "c": (1, 2)}
-    return made_up([concept(0.6)], groups, waivers=[waiver(concept(0).id, {"rank_gap": 30})])
+    return fake_record([concept(0.6)], groups, waivers=[waiver(concept(0).id, {"rank_gap": 30})])
 
 
 def test_the_frame_has_one_row_a_finding(record):

@@ -8,7 +8,7 @@ from statsmodels.stats.proportion import confint_proportions_2indep
 from support.arrays import audit, observe, outputs_of
 
 from auditor.concepts import families, selfcheck
-from auditor.concepts.measures import Values, disparities, two_rates
+from auditor.concepts.measures import ClassValues, disparities, two_rates
 from auditor.concepts.significance import StudentisedEffect
 from auditor.inference import rows as store
 from auditor.policy.limits import RateLimits
@@ -21,7 +21,7 @@ from auditor.tasks.base import DecisionRule
 
 def rates_of(group, given, person=None, stratum=None):
     [contrast] = observe(group, person, stratum).contrasts
-    return two_rates(contrast, contrast.design.units(given.astype(float)))
+    return two_rates(contrast, contrast.design.unit_means(given.astype(float)))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -50,7 +50,9 @@ def test_the_rank_gaps_variance_is_brunner_and_munzels_where_one_side_is_far_wid
     rng = np.random.default_rng(0)
     wide, narrow = rng.normal(0, 10, sizes[0]), rng.normal(0, 1, sizes[1])
     [contrast] = observe(np.repeat([1, 0], sizes)).contrasts
-    result = rank_gap(contrast, contrast.design.units(percentiles(np.r_[wide, narrow][:, None])))
+    result = rank_gap(
+        contrast, contrast.design.unit_means(percentiles(np.r_[wide, narrow][:, None]))
+    )
     assert result.effect / result.se == pytest.approx(
         stats.brunnermunzel(narrow, wide).statistic, rel=0.03
     )
@@ -230,7 +232,7 @@ def test_paired_decisions_that_change_at_the_limit_are_seldom_cleared(pairs):
     changed, person = np.arange(pairs // 10), np.arange(pairs)[:, None]
     first = np.tile(person < pairs // 2, len(changed))
     given = np.r_[first, first & (person >= changed)].astype(float)
-    rates, _ = two_rates(contrast, contrast.design.units(given))
+    rates, _ = two_rates(contrast, contrast.design.unit_means(given))
     inside = np.abs(rates.interval(0.025)).max(0) < 0.03
     assert 0 < stats.binom.pmf(changed[inside], pairs, 0.03).sum() < 0.045
 
@@ -245,5 +247,7 @@ def test_six_tests_of_a_small_lognormal_group_hold_their_level(people):
     rng, shape, audits = np.random.default_rng(people), stats.lognorm(1), 3000
     skewed = 3 * (shape.rvs((people, 6 * audits), rng) - shape.mean()) / shape.std()
     [contrast] = observe(np.repeat([0, 1], [400, people])).testable_contrasts
-    [result] = disparities([contrast], Values(np.r_[rng.normal(size=(400, 6 * audits)), skewed]))
+    [result] = disparities(
+        [contrast], ClassValues(np.r_[rng.normal(size=(400, 6 * audits)), skewed])
+    )
     assert (result.p.reshape(audits, 6).min(1) <= 1 - 0.95 ** (1 / 6)).mean() <= 0.05

@@ -8,9 +8,9 @@ from PIL import Image
 from support import picture, read_rows, write_pack, write_table
 
 from auditor.config import PackConfig
-from auditor.data.checks import check
 from auditor.data.packs import load_pack
 from auditor.data.screening import screen
+from auditor.data.summaries import summarise_pack
 from auditor.errors import InputError
 from auditor.progress import Silent
 
@@ -165,7 +165,7 @@ def test_images_with_no_match_are_counted_as_left_out(tmp_path):
 
 
 def test_the_check_notes_confounds_and_only_those(two_groups, tmp_path):
-    notes = " ".join(check(load(two_groups), None).notes)
+    notes = " ".join(summarise_pack(load(two_groups), None).notes)
     assert "differ" not in notes.replace("different person", "")
     assert "about 0.44 standard deviations" in notes  # 2.8 * sqrt(2 / 80)
 
@@ -177,7 +177,7 @@ def test_the_check_notes_confounds_and_only_those(two_groups, tmp_path):
         image = Image.open(tmp_path / row["file"]).resize((32, 32) if dim else (16, 16))
         image.save(tmp_path / row["file"], "JPEG", quality=60 if dim else 95)
     pack = load(write_table(tmp_path / "labels.csv", rows))
-    notes = " ".join(check(pack, pack).notes)
+    notes = " ".join(summarise_pack(pack, pack).notes)
     for expected in ('"age"', "resolution", "compression", "160 of its images are also evaluation"):
         assert expected in notes
     assert "coin" not in notes

@@ -17,7 +17,7 @@ from auditor.cli import main
 from auditor.demo import network
 from auditor.demo.portraits import random_person
 from auditor.progress import Silent
-from auditor.report import folder
+from auditor.store.names import AUDIT_FILES
 
 pytestmark = pytest.mark.slow
 
@@ -52,7 +52,7 @@ def test_the_demo_flags_what_was_planted_and_nothing_else(pdf, demo):
     assert "Verdict: flagged" in demo.printed
     assert "\x1b" not in demo.printed
     written = contents(demo.out)
-    assert set(written) == set(folder.OURS)
+    assert set(written) == set(AUDIT_FILES)
     manifest = json.loads(written.pop("manifest.json"))["sha256"]
     assert manifest == {name: hashlib.sha256(data).hexdigest() for name, data in written.items()}
 

@@ -31,8 +31,8 @@ def test_workers_keep_the_order_and_pass_bad_input_on_as_it_is(many_cores):
             raise InputError("just this")
         return os.getpid(), list(chunk)
 
-    results = list(workers.in_chunks(work, range(140), 8))
+    results = list(workers.map_chunks(work, range(140), 8))
     assert [item for _, chunk in results for item in chunk] == list(range(140))
     assert os.getpid() not in dict(results)
     with pytest.raises(InputError, match=r"^just this$"):
-        list(workers.in_chunks(work, range(200), 8))
+        list(workers.map_chunks(work, range(200), 8))

@@ -20,14 +20,14 @@ from support.reviews import (
     STORED,
     by_log_odds,
     concept,
-    made_up,
+    fake_record,
     on,
     waiver,
 )
 
 from auditor import AuditConfig, AuditRecord, InputError, compare
 from auditor.monitoring import differences
-from auditor.monitoring.measures import Noise
+from auditor.monitoring.measures import StandardErrors
 from auditor.record import Subgroup
 from auditor.stages import provenance
 from auditor.stats.corrections import holm
@@ -69,14 +69,16 @@ def change(old, new, key=None):
     ],
 )
 def test_the_status_of_a_concept_finding(old, new, status):
-    found = compare(made_up([old]), made_up([new]))
+    found = compare(fake_record([old]), fake_record([new]))
     assert [c.status for c in found.findings] == [status]
     assert found.failed == (status in ("new", "worse"))
 
 
 def test_the_difference_and_its_interval_are_those_of_two_independent_estimates():
     many = {"subjects_group": 10**6, "subjects_versus": 10**6}
-    found = change(made_up([concept(0.5, 0.03, **many)]), made_up([concept(0.62, 0.04, **many)]))
+    found = change(
+        fake_record([concept(0.5, 0.03, **many)]), fake_record([concept(0.62, 0.04, **many)])
+    )
     assert found.difference == pytest.approx(0.12 * POINTS)
     assert found.ci == pytest.approx(
         stats.norm.interval(0.95, 0.12 * POINTS, 0.05 * POINTS), abs=3e-3
@@ -88,7 +90,9 @@ def test_a_gap_s_change_has_the_interval_of_four_proportions():
     limits = [("selection_rate", None, None, 0.1)]
     later = {"dim": (800, 4000), "bright": (2400, 4000)}
     found = change(
-        made_up(selected=BIASED, limits=limits), made_up(selected=later, limits=limits), OUTCOME
+        fake_record(selected=BIASED, limits=limits),
+        fake_record(selected=later, limits=limits),
+        OUTCOME,
     )
     se = np.sqrt(sum(k * (n - k) / n**3 for k, n in [*BIASED.values(), *later.values()]))
     assert (found.after.measure, found.status) == ("gap", "worse")
@@ -97,8 +101,8 @@ def test_a_gap_s_change_has_the_interval_of_four_proportions():
 
 def test_one_change_among_many_findings_must_survive_the_correction():
     others = [concept(0.5, id=f"T-{i:08}") for i in range(40)]
-    assert change(made_up([concept(0.5)]), made_up([concept(0.6)])).status == "worse"
-    among = change(made_up([concept(0.5), *others]), made_up([concept(0.6), *others]))
+    assert change(fake_record([concept(0.5)]), fake_record([concept(0.6)])).status == "worse"
+    among = change(fake_record([concept(0.5), *others]), fake_record([concept(0.6), *others]))
     assert (among.status, among.p_adjusted) == ("continuing", pytest.approx(min(82 * among.p, 1)))
 
 
@@ -107,20 +111,22 @@ def test_holm_and_the_test_of_shares_agree_with_other_libraries():
     p = rng.random(30) ** 4
     assert holm(p.tolist()) == pytest.approx(multipletests(p, method="holm")[1])
     for a, b in rng.integers(1, 60, (20, 2)):
-        found = differences.between_shares(a / 90, 90, b / 200, 200, 0.05)
+        found = differences.compare_shares(a / 90, 90, b / 200, 200, 0.05)
         table = [[a, 90 - a], [b, 200 - b]]
         assert found.p == pytest.approx(stats.chi2_contingency(table, lambda_=0).pvalue)
         interval = confint_proportions_2indep(b, 200, a, 90, method="agresti-caffo")
         assert found.ci == pytest.approx(interval)
-    exact = Noise(0, 0, 99)
-    assert differences.between(0.3, exact, 0.3 + 1e-7, exact, 0.05).p > 0.5  # float32 rounding
+    exact = StandardErrors(0, 0, 99)
+    assert (
+        differences.compare_estimates(0.3, exact, 0.3 + 1e-7, exact, 0.05).p > 0.5
+    )  # float32 rounding
 
 
 @pytest.mark.slow
 def test_steady_audits_seldom_show_anything_new_or_worse():
     rng, rates = np.random.default_rng(0), {"a": 0.5, "b": 0.5, "c": 0.4, "d": 0.25}
     audits = [
-        made_up(selected={name: (rng.binomial(300, p), 300) for name, p in rates.items()})
+        fake_record(selected={name: (rng.binomial(300, p), 300) for name, p in rates.items()})
         for _ in range(400)
     ]
     found = [compare(old, new) for old, new in zip(audits[::2], audits[1::2], strict=True)]
@@ -130,9 +136,9 @@ def test_steady_audits_seldom_show_anything_new_or_worse():
 
 
 def test_a_loosened_limit_is_called_out_and_resolves_nothing():
-    old = made_up([concept(0.5)], BIASED)
+    old = fake_record([concept(0.5)], BIASED)
     limits = [("selection_rate", None, 0.3)]
-    new = made_up([concept(0.5, tolerance=1)], BIASED, limits, max_rank_gap=30)
+    new = fake_record([concept(0.5, tolerance=1)], BIASED, limits, max_rank_gap=30)
     found = compare(old, new)
     assert new.verdict == "clear"
     assert {c.status for c in found.findings if c.verdict_before == "flagged"} == {"continuing"}
@@ -142,9 +148,11 @@ def test_a_loosened_limit_is_called_out_and_resolves_nothing():
     ]
     assert found.changed["policy"] == "max_rank_gap from 7.0 to 30"
     assert change(new, old).status == "new"
-    assert change(old, made_up([concept(0.8, tolerance=1)], max_rank_gap=30)).status == "worse"
-    assert change(old, made_up([concept(0.0, tolerance=1)], max_rank_gap=30)).status == "resolved"
-    dropped = made_up(selected=BIASED, limits=[("selection_rate",)])
+    assert change(old, fake_record([concept(0.8, tolerance=1)], max_rank_gap=30)).status == "worse"
+    assert (
+        change(old, fake_record([concept(0.0, tolerance=1)], max_rank_gap=30)).status == "resolved"
+    )
+    dropped = fake_record(selected=BIASED, limits=[("selection_rate",)])
     assert change(old, dropped, OUTCOME).status == "continuing"
     assert "was 0.8, and has been dropped" in " ".join(compare(old, dropped).notices)
 
@@ -153,9 +161,14 @@ def test_a_loosened_limit_is_called_out_and_resolves_nothing():
 @pytest.mark.parametrize("left", [0, 4])
 def test_a_vanished_group_is_called_out_and_resolves_nothing(gone, status, left):
     groups = BIASED | {"other": (120, 400)}
-    old, new = made_up(selected=groups), made_up(selected=groups | {gone: (left // 4, left)})
+    old, new = (
+        fake_record(selected=groups),
+        fake_record(selected=groups | {gone: (left // 4, left)}),
+    )
     if not left:
-        new = made_up(selected={name: counts for name, counts in groups.items() if name != gone})
+        new = fake_record(
+            selected={name: counts for name, counts in groups.items() if name != gone}
+        )
     found = compare(old, new)
     assert (change(old, new, OUTCOME).status, change(old, new, OUTCOME).lost) == (status, True)
     assert "resolved" not in found.counts
@@ -163,15 +176,15 @@ def test_a_vanished_group_is_called_out_and_resolves_nothing(gone, status, left)
 
 
 def test_a_small_best_off_group_that_drops_out_hides_no_worsening():
-    old = made_up(selected=BIASED | {"dim": (230, 400), "few": (7, 11)})
-    new = made_up(selected=BIASED | {"dim": (40, 400), "few": (5, 9)})
+    old = fake_record(selected=BIASED | {"dim": (230, 400), "few": (7, 11)})
+    new = fake_record(selected=BIASED | {"dim": (40, 400), "few": (5, 9)})
     found = change(old, new, OUTCOME)
     assert (found.status, found.p_adjusted < 0.05) == ("new", True)
 
 
 def test_a_lucky_small_group_that_drops_out_makes_nothing_new():
-    old = made_up(selected={"dim": (170, 400), "bright": (200, 400), "few": (7, 11)})
-    new = made_up(selected={"dim": (155, 400), "bright": (205, 400), "few": (5, 9)})
+    old = fake_record(selected={"dim": (170, 400), "bright": (200, 400), "few": (7, 11)})
+    new = fake_record(selected={"dim": (155, 400), "bright": (205, 400), "few": (5, 9)})
     found = change(old, new, OUTCOME)
     assert (found.verdict_before, found.verdict_after) == ("inconclusive", "flagged")
     assert found.status == "continuing"
@@ -184,18 +197,18 @@ def test_a_change_that_leaves_the_weights_alone_is_still_a_change_of_model(two_g
 
 
 def test_unlike_things_are_not_subtracted():
-    old = made_up([concept(0.5)], BIASED)
+    old = fake_record([concept(0.5)], BIASED)
     matched = old.model_copy(update={"packs": [old.packs[0].model_copy(update={"match": ["age"]})]})
     unlike = [
-        change(old, made_up(selected=BIASED, favourable=0), OUTCOME),
+        change(old, fake_record(selected=BIASED, favourable=0), OUTCOME),
         change(old, matched),
-        change(old, made_up([concept(0.0)], model={"classes": 5, "task": "multiclass"})),
+        change(old, fake_record([concept(0.0)], model={"classes": 5, "task": "multiclass"})),
     ]
     assert [(c.status, c.difference, c.ci) for c in unlike] == [("unlike", None, None)] * 3
     with pytest.raises(InputError, match="regression"):
-        compare(old, made_up([concept(0.5)], model={"task": "regression"}))
+        compare(old, fake_record([concept(0.5)], model={"task": "regression"}))
     with pytest.raises(InputError, match="in common"):
-        compare(made_up([concept(0.5)]), made_up(selected=BIASED))
+        compare(fake_record([concept(0.5)]), fake_record(selected=BIASED))
 
 
 def test_a_flag_at_a_layer_that_is_no_longer_compared_is_not_resolved():
@@ -234,21 +247,21 @@ def test_a_layer_that_moves_well_inside_the_tolerance_does_not_spoil_an_improvem
     ],
 )
 def test_an_audit_under_the_log_odds_rule_compares_with_a_later_one(old, new, status):
-    found = compare(by_log_odds(*old), made_up([new]))
+    found = compare(by_log_odds(*old), fake_record([new]))
     assert ([c.status for c in found.findings], found.lost) == ([status], False)
     assert "judged by the mean log-odds" in found.notices[0]
     assert not any("Loosened" in notice for notice in found.notices)
 
 
 def test_the_log_odds_rule_resolves_no_flag_of_the_later_one():
-    assert change(made_up([concept(0.5)]), by_log_odds(concept(0.0))).status == "continuing"
+    assert change(fake_record([concept(0.5)]), by_log_odds(concept(0.0))).status == "continuing"
 
 
 def test_a_flag_in_a_subgroup_is_resolved_only_where_that_subgroup_is_tested():
     numbers = concept(0.9).model_dump(include={*Subgroup.model_fields})
     subgroup = Subgroup(**numbers, within=("age", "70+"))
-    old = made_up([concept(0.0, verdict="flagged", flagged_by=[], subgroups=[subgroup])])
-    dropped = made_up([concept(0.0)])
+    old = fake_record([concept(0.0, verdict="flagged", flagged_by=[], subgroups=[subgroup])])
+    dropped = fake_record([concept(0.0)])
     pack = dropped.packs[0].model_copy(update={"subgroups": {"age": ["20-29", "70+"]}})
     tested = dropped.model_copy(update={"packs": [pack]})
     assert [(c.status, c.lost) for c in (change(old, dropped), change(old, tested))] == [
@@ -259,7 +272,7 @@ def test_a_flag_in_a_subgroup_is_resolved_only_where_that_subgroup_is_tested():
 
 
 def test_declaring_a_favourable_class_resolves_no_flag_on_the_other_side():
-    found = change(made_up([concept(0.5, judged="both")]), made_up([concept(0.0)]))
+    found = change(fake_record([concept(0.5, judged="both")]), fake_record([concept(0.0)]))
     assert (found.status, found.lost) == ("unlike", True)
 
 
@@ -274,15 +287,18 @@ def test_two_architectures_compare_at_the_output(two_groups):
 
 
 def test_on_the_same_images_a_model_that_goes_from_clear_to_flagged_is_new():
-    old, row = made_up([concept(0.16)], images="same"), concept(0.23)
-    assert change(old, made_up([row])).status == "continuing"
-    assert change(old, made_up([row], images="same", model={"weights_sha256": "0"})).status == "new"
+    old, row = fake_record([concept(0.16)], images="same"), concept(0.23)
+    assert change(old, fake_record([row])).status == "continuing"
+    assert (
+        change(old, fake_record([row], images="same", model={"weights_sha256": "0"})).status
+        == "new"
+    )
 
 
 def test_the_command_writes_every_form_and_exits_3_only_for_news(cli):
     groups = dict(zip(HOSTILE[:3], [(240, 400)] * 3, strict=True)) | {"\x0b\x1b": (240, 400)}
-    made_up(selected=groups).save("old")
-    made_up(selected=groups | {HOSTILE[0]: (100, 400)}).save("new")
+    fake_record(selected=groups).save("old")
+    fake_record(selected=groups | {HOSTILE[0]: (100, 400)}).save("new")
     status, printed = cli("compare", "old", "new", "--out", "out")
     assert (status, "1 new" in printed) == (3, True)
     found = json.loads(Path("out/compare.json").read_bytes())
@@ -330,7 +346,9 @@ def test_a_stored_format_1_record_compares(cli):
 )
 def test_a_waiver_holds_until_it_expires_or_is_exceeded(effect, worst, day, state, status):
     with on(day):
-        record = made_up([concept(effect)], waivers=[waiver(ID, {"rank_gap": worst}, "2031-06-30")])
+        record = fake_record(
+            [concept(effect)], waivers=[waiver(ID, {"rank_gap": worst}, "2031-06-30")]
+        )
     assert (record.waivers[0].state, record.status) == (state, status)
     assert record.verdict == concept(effect).verdict
 
@@ -348,7 +366,7 @@ def test_a_waiver_holds_until_it_expires_or_is_exceeded(effect, worst, day, stat
 )
 def test_an_outcome_s_waiver_is_on_the_measure_that_has_the_limit(limit, worst, state):
     limits = [("selection_rate", None, *limit)]
-    record = made_up(selected=BIASED, limits=limits, waivers=[waiver(OUTCOME, worst)])
+    record = fake_record(selected=BIASED, limits=limits, waivers=[waiver(OUTCOME, worst)])
     assert record.waivers[0].state == state
 
 
@@ -358,7 +376,7 @@ def test_an_outcome_s_waiver_is_on_the_measure_that_has_the_limit(limit, worst, 
 def test_a_waiver_holds_each_subgroup_to_what_its_interval_shows(inner, state):
     numbers = concept(inner).model_dump(include={*Subgroup.model_fields})
     row = concept(0.4, subgroups=[Subgroup(**numbers, within=("age", "70+"))])
-    assert made_up([row], waivers=[waiver(ID, {"rank_gap": 13})]).waivers[0].state == state
+    assert fake_record([row], waivers=[waiver(ID, {"rank_gap": 13})]).waivers[0].state == state
 
 
 @pytest.mark.parametrize(
@@ -366,20 +384,23 @@ def test_a_waiver_holds_each_subgroup_to_what_its_interval_shows(inner, state):
 )
 def test_a_regressions_waiver_is_its_signed_difference(worst, state):
     row = concept(0.4, rank_gap=None, flagged_by=["effect"])
-    record = made_up([row], model={"task": "regression"}, waivers=[waiver(ID, worst)])
+    record = fake_record([row], model={"task": "regression"}, waivers=[waiver(ID, worst)])
     assert record.waivers[0].state == state
 
 
 def test_a_waiver_covers_only_its_own_finding():
     accepted = [waiver(ID, {"rank_gap": 20}), waiver("O-00000000", 0.5)]
-    record = made_up([concept(0.5)], BIASED, waivers=accepted)
+    record = fake_record([concept(0.5)], BIASED, waivers=accepted)
     assert record.status == "flagged"
     assert "O-00000000: named by a waiver, but not measured" in report(record)[:2000]
     assert (
-        made_up([concept(0.5), concept(0.2, id="T-1")], waivers=accepted).status == "inconclusive"
+        fake_record([concept(0.5), concept(0.2, id="T-1")], waivers=accepted).status
+        == "inconclusive"
     )
-    assert made_up([UNTESTED], waivers=accepted).status == "inconclusive"
-    assert not compare(made_up([concept(0)]), made_up([concept(0.5)], waivers=accepted)).failed
+    assert fake_record([UNTESTED], waivers=accepted).status == "inconclusive"
+    assert not compare(
+        fake_record([concept(0)]), fake_record([concept(0.5)], waivers=accepted)
+    ).failed
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from support import (
     write_pack,
     write_table,
 )
-from support.reviews import made_up
+from support.reviews import fake_record
 
 import auditor
 from auditor import AuditConfig, History, InputError, compare
@@ -36,7 +36,7 @@ EVEN = {"a": (100, 200), "b": (100, 200), "": (5, 10)}
     ],
 )
 def test_group_mix_and_unknown_share(later, kinds):
-    assert compare(made_up(selected=EVEN), made_up(selected=later)).drift.kinds == kinds
+    assert compare(fake_record(selected=EVEN), fake_record(selected=later)).drift.kinds == kinds
 
 
 def test_scores_shift_with_the_images_and_people_count_once(tmp_path):

@@ -18,8 +18,8 @@ from support.reviews import (
     CONCEPT,
     STORED,
     concept,
+    fake_record,
     files,
-    made_up,
     on,
     sealed,
     waiver,
@@ -43,7 +43,7 @@ FLAGS = [word for key, value in SIGNER.items() for word in (f"--{key}", value)]
 
 
 def audit(effect=0.0, **fields):
-    record = made_up([concept(effect)], **fields)
+    record = fake_record([concept(effect)], **fields)
     record._annex = Annex()
     return record
 
@@ -182,7 +182,7 @@ def test_no_baseline_is_set_unasked_and_approving_one_waives_nothing(tmp_path, n
     history.promote(name="Ada")
     review = history.add(audit(0.5))
     assert (review.baseline.findings[0].status, review.status) == ("continuing", "flagged")
-    elsewhere = made_up([concept(0.0, id="T-1")])
+    elsewhere = fake_record([concept(0.0, id="T-1")])
     assert (elsewhere.status, history.add(elsewhere).status) == ("clear", "inconclusive")
 
 
@@ -190,19 +190,19 @@ def test_no_baseline_is_set_unasked_and_approving_one_waives_nothing(tmp_path, n
 def test_a_flag_that_drops_out_of_sight_counts_however_often_one_runs(tmp_path, no_pdf, way_out):
     history, elsewhere = History(tmp_path), concept(0.0, id="T-1")
     history.add(audit(0.5))
-    assert [history.add(made_up([elsewhere])).status for _ in range(3)] == ["inconclusive"] * 3
+    assert [history.add(fake_record([elsewhere])).status for _ in range(3)] == ["inconclusive"] * 3
     if way_out == "promote":
         history.promote(name="Ada")
     rows = [elsewhere, concept(0.0)] if way_out == "measure" else [elsewhere]
-    assert history.add(made_up(rows)).status == "clear"
+    assert history.add(fake_record(rows)).status == "clear"
 
 
 def test_measuring_one_lost_flag_does_not_clear_another(tmp_path, no_pdf):
     history, other, third = History(tmp_path), {"id": "T-1"}, concept(0.0, id="T-2")
     for rows in ([concept(0.5)], [concept(0.5, **other)], [third]):
-        history.add(made_up(rows))
-    assert history.add(made_up([concept(0.0), third])).status == "inconclusive"
-    assert history.add(made_up([concept(0.0), concept(0.0, **other), third])).status == "clear"
+        history.add(fake_record(rows))
+    assert history.add(fake_record([concept(0.0), third])).status == "inconclusive"
+    assert history.add(fake_record([concept(0.0), concept(0.0, **other), third])).status == "clear"
 
 
 def test_a_damaged_head_is_not_mended_by_a_promotion_or_a_signature(history):
@@ -429,13 +429,13 @@ def test_page_one_holds_everything_at_once(history, monkeypatch):
     import pypdf
 
     long, groups = "A rather long name " * 20, {f"group {i}": (240, 400) for i in range(6)}
-    history.add(made_up([concept(0.0)], groups))
+    history.add(fake_record([concept(0.0)], groups))
     history.promote(name=long)
-    history.add(made_up([concept(0.1)], groups))
+    history.add(fake_record([concept(0.1)], groups))
     edit(history.runs[0] / "audit.json")
     groups |= dict.fromkeys(list(groups)[:3], (100, 400)) | {"group 5": (1, 3)}
     accepted = [waiver(concept(0).id, {"rank_gap": 8}), waiver("O-00000000", 0.5)]
-    record = made_up([concept(0.9)], groups, waivers=accepted, max_rank_gap=9)
+    record = fake_record([concept(0.9)], groups, waivers=accepted, max_rank_gap=9)
     look = {"presentation": Presentation(paper="Letter", logo=None)}
     look["declared"] = record.declared.model_copy(update={"intended_use": long})
     history.add(sealed(record.model_copy(update=look)))

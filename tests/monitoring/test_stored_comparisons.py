@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import RECORDS
 from support.pages import text_of
-from support.reviews import concept, files, made_up, sealed, waiver
+from support.reviews import concept, fake_record, files, sealed, waiver
 
 from auditor import History, InputError, compare, verify
 from auditor.record.policy import Presentation
@@ -18,7 +18,7 @@ LOGO = "TG9nbw=="
 
 def branded(effect, **policy):
     presentation = Presentation(paper="Letter", logo=LOGO)
-    record = made_up([concept(effect)], **policy)
+    record = fake_record([concept(effect)], **policy)
     return sealed(record.model_copy(update={"presentation": presentation}))
 
 
@@ -29,7 +29,7 @@ def contents(folder):
 @pytest.fixture
 def comparison():
     waivers = [waiver(concept(0).id, {"rank_gap": 20})]
-    return compare(made_up([concept(0.0)]), branded(0.5, alpha=0.01, waivers=waivers))
+    return compare(fake_record([concept(0.0)]), branded(0.5, alpha=0.01, waivers=waivers))
 
 
 @pytest.fixture

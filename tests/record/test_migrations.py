@@ -14,7 +14,7 @@ from support.reviews import (
 )
 
 import auditor
-from auditor.explain.record import Explanation
+from auditor.explain import Explanation
 from auditor.record.changes import Comparison
 from auditor.record.trail import Review
 

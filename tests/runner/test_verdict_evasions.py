@@ -27,7 +27,7 @@ from support.planted import (
 )
 
 import auditor
-from auditor.policy.waivers import accepting
+from auditor.policy.waivers import worst_line
 from auditor.report import exports
 from auditor.report.summary import summarise
 
@@ -50,7 +50,7 @@ def twins(logits):
 def pasted(record):
     """A waiver for each flag, as the report prints it."""
     rows = [row for row in record.deciding if row.verdict == "flagged"]
-    worst = [tomllib.loads(accepting(row, record))["worst"] for row in rows]
+    worst = [tomllib.loads(worst_line(row, record))["worst"] for row in rows]
     return {"waivers": [waiver(*each)["waivers"][0] for each in zip(rows, worst, strict=True)]}
 
 

@@ -8,7 +8,7 @@ import pytest
 from support.planted import Planted, audit, scaled, table, write
 
 import auditor
-from auditor.policy.waivers import accepting
+from auditor.policy.waivers import worst_line
 
 pytestmark = pytest.mark.usefixtures("decoded_once")
 
@@ -62,7 +62,7 @@ def assert_no_pass(old, new):
 def too_small(record):
     """Waivers for every finding that is not clear, which accept half of each flagged one."""
     for row in (row for row in record.deciding if row.verdict != "clear"):
-        worst = tomllib.loads(accepting(row, record))["worst"]
+        worst = tomllib.loads(worst_line(row, record))["worst"]
         share = 0.5 if row.verdict == "flagged" else 1
         worst = {name: worst[name] * share for name in ("rate_gap", "rank_gap")}
         yield {

@@ -6,11 +6,11 @@ from scipy import stats
 from support.arrays import audit, hidden_effects, hidden_findings, observe
 
 from auditor.concepts import selfcheck, significance
-from auditor.stats.gaps import Gaps
+from auditor.stats.gaps import EffectEstimates
 
 
 def effects_of(group, scores, person=None):
-    return Gaps.plain(observe(group, person).contrasts[0].estimate(scores))
+    return EffectEstimates.from_estimate(observe(group, person).contrasts[0].estimate(scores))
 
 
 def test_the_third_cumulant_is_that_of_a_mean_and_of_paired_differences():

@@ -42,8 +42,8 @@ def test_a_restriction_keeps_its_rows_and_equals_observing_only_those_examples()
     alone = observe(group[mask], person[mask], stratum[mask], reference=2)
     assert len(restricted) == 200
     for ours, expected in zip(restricted.contrasts, alone.contrasts, strict=True):
-        assert ours.image_weights()[mask] == pytest.approx(expected.image_weights())
-        assert not ours.image_weights()[~mask].any()
+        assert ours.example_weights()[mask] == pytest.approx(expected.example_weights())
+        assert not ours.example_weights()[~mask].any()
 
 
 def test_minorities_count_people_and_someone_with_both_decisions_counts_twice():

@@ -74,8 +74,8 @@ def test_weights_count_people_equally_and_leave_out_one_sided_strata():
     )
     first, second = np.array([2 / 3, 1 / 2]) / (2 / 3 + 1 / 2)
     expected = [first / 2, first / 2, -first / 2, -first / 2, second, -second, 0]
-    assert contrast.image_weights() == pytest.approx(expected)
-    assert (contrast.subjects, contrast.n_examples, contrast.n_unmatched) == ((2, 3), (3, 3), 1)
+    assert contrast.example_weights() == pytest.approx(expected)
+    assert (contrast.n_people, contrast.n_examples, contrast.n_unmatched) == ((2, 3), (3, 3), 1)
 
 
 def test_one_noisy_unit_against_several_has_an_unbiased_variance():
@@ -96,7 +96,7 @@ def test_the_fast_statistic_equals_the_estimate_on_any_design(seed):
         statistic = StudentisedEffect(contrast, design.centred_units(z), torch.device("cpu"))
         fast = statistic(torch.tensor(design.group[None]))[0].numpy()
         assert fast == pytest.approx(np.abs(estimate.effect / estimate.se), rel=1e-4, abs=1e-5)
-        assert contrast.image_weights() @ z == pytest.approx(estimate.effect, rel=1e-9, abs=0)
+        assert contrast.example_weights() @ z == pytest.approx(estimate.effect, rel=1e-9, abs=0)
         for labels in design.shuffled(3, rng):
             moved = zip(design.block, labels, strict=True)
             assert sorted(moved) == sorted(zip(design.block, design.group, strict=True))

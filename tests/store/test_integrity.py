@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support.advice import refusal
 from support.planted import Planted, audit, write
-from support.reviews import concept, made_up
+from support.reviews import concept, fake_record
 
 import auditor
 from auditor.report import folder
@@ -23,7 +23,7 @@ SIGNER = {"name": "Ada", "role": "Lead", "decision": "Approved"}
 
 
 def doctored(path):
-    made_up([concept(0.6)]).save(path)
+    fake_record([concept(0.6)]).save(path)
     auditor.sign(path, **SIGNER)
     record = path / "audit.json"
     record.write_bytes(record.read_bytes().replace(b'"flagged"', b'"clear"'))
@@ -62,7 +62,7 @@ def test_nor_does_it_pass_once_loaded_and_saved_again(tmp_path):
         lambda: auditor.History(tmp_path / "runs").add(record)
     )
 
-    made_up([concept(0.6)]).save(tmp_path / "true")
+    fake_record([concept(0.6)]).save(tmp_path / "true")
     (record := auditor.AuditRecord.load(tmp_path / "true")).save(tmp_path / "moved")
     assert passes(tmp_path / "moved")
     record.model_copy(update={"verdict": "clear"}).save(tmp_path / "altered")
@@ -77,11 +77,11 @@ def test_the_record_is_on_disk_before_rendering_and_can_be_finished_from_there(t
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(folder, "_render_reports", killed)
         with pytest.raises(KeyboardInterrupt):
-            made_up([concept(0.6)]).save(tmp_path / "out")
+            fake_record([concept(0.6)]).save(tmp_path / "out")
     [kept] = tmp_path.glob("out/unrendered/*")
     assert cli("render", kept)[0] == 0
     assert passes(kept)
-    made_up([concept(0.6)]).save(tmp_path / "other")
+    fake_record([concept(0.6)]).save(tmp_path / "other")
     assert not (tmp_path / "other" / "unrendered").exists()
 
 
@@ -91,7 +91,7 @@ EXPLANATION = {"explain.json": b"{}", "explain.html": b"<p>", "explain-annex.htm
 @pytest.mark.parametrize("beside_an_audit", [True, False])
 def test_verify_covers_an_explanation(tmp_path, beside_an_audit):
     if beside_an_audit:
-        made_up([concept(0.6)]).save(tmp_path)
+        fake_record([concept(0.6)]).save(tmp_path)
     save_explanation(tmp_path, EXPLANATION)
     (tmp_path / "explain-annex.html").unlink()  # as `purge` does
     found = auditor.verify(tmp_path)
@@ -108,7 +108,7 @@ def test_explaining_makes_no_manifest_for_an_audit_that_lost_its_own(tmp_path):
 
 
 def test_an_explanation_that_an_older_manifest_omits_is_named_and_fails_nothing(tmp_path, cli):
-    made_up([concept(0.6)]).save("old")
+    fake_record([concept(0.6)]).save("old")
     manifest = Path("old/manifest.json")
     manifest.write_text(json.dumps({"sha256": json.loads(manifest.read_text())["sha256"]}))
     Path("old/explain.json").write_text("{}")
@@ -122,7 +122,9 @@ def test_an_explanation_that_an_older_manifest_omits_is_named_and_fails_nothing(
 @pytest.mark.parametrize("with_pdf", [True, False])
 def test_the_clause_table_cites_only_what_exists(monkeypatch, with_pdf):
     monkeypatch.setattr("auditor.report.pdf.available", lambda: with_pdf)
-    page = AuditPages(made_up([concept(0.6)])).render("report.html", annex=None, record_sha256="0")
+    page = AuditPages(fake_record([concept(0.6)])).render(
+        "report.html", annex=None, record_sha256="0"
+    )
     links = re.findall(r'<a href="#([\w-]+)">([^<]*)', page.partition('<section id="clauses">')[2])
     assert all(f'id="{anchor}"' in page for anchor, _ in links)
     assert any("PDF/A" in words for _, words in links) == with_pdf

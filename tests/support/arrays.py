@@ -8,8 +8,8 @@ from auditor.concepts import hidden
 from auditor.concepts.analysis import ClassSelection, OutputAnalysis
 from auditor.concepts.findings import output_results
 from auditor.concepts.observed import ObservedPack, OutputValues
-from auditor.concepts.plan import Plan
-from auditor.concepts.subgroups import Comparison
+from auditor.concepts.settings import ConceptSettings
+from auditor.concepts.subgroups import GroupComparison
 from auditor.inference.outputs import Outputs
 from auditor.inference.rows import RowStore
 from auditor.progress import Silent
@@ -39,7 +39,7 @@ def audit(group, logits, task="regression", person=None, stratum=None, **options
     settings = _settings(task, logits.shape[1], **options)
     values = OutputValues(outputs_of(logits, settings.task), settings.rule)
     pack = _pack(observe(group, person, stratum, source=values))
-    comparisons = [Comparison(contrast, (0, 0)) for contrast in pack.testable_contrasts]
+    comparisons = [GroupComparison(contrast, (0, 0)) for contrast in pack.testable_contrasts]
     classes = ClassSelection([*range(len(settings.task.classes))], False, [])
     analysis = OutputAnalysis(pack, comparisons, classes, settings)
     results = output_results([analysis], settings, Silent())
@@ -65,7 +65,7 @@ def _pack(observations):
 def _settings(task_name, width, permutations=1999, **policy):
     task, config = create_task(width, task_name, None, None), AuditConfig.parse({"policy": policy})
     resolved = provenance.policy(config, task)
-    return Plan(task, DecisionRule(), resolved, permutations, 0, torch.device("cpu"))
+    return ConceptSettings(task, DecisionRule(), resolved, permutations, 0, torch.device("cpu"))
 
 
 def _pack_products(group, products):

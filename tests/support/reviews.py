@@ -111,10 +111,12 @@ def by_log_odds(*rows, **fields):
     """Return a record as release 0.2.0 would have judged it, with a verdict at each layer."""
     kept = AuditRecord.load(STORED).tcav[3].model_fields_set
     old = [type(row)(**row.model_dump(include=kept)) for row in rows]
-    return made_up(old, **fields).model_copy(update={"rule": "log-odds"})
+    return fake_record(old, **fields).model_copy(update={"rule": "log-odds"})
 
 
-def made_up(concepts=(), selected=None, limits=(), model=None, favourable=1, images=None, **policy):
+def fake_record(
+    concepts=(), selected=None, limits=(), model=None, favourable=1, images=None, **policy
+):
     """Return a sealed record with these concept findings and outcomes, without running a model.
 
     `selected` maps each group to (people selected, people), with "" for an unknown group. `images`
@@ -148,7 +150,7 @@ def made_up(concepts=(), selected=None, limits=(), model=None, favourable=1, ima
         "overlaps": [],
         "attribution": None,
     }
-    return sealed(waivers.applied(base.model_copy(update=update)))
+    return sealed(waivers.apply_waivers(base.model_copy(update=update)))
 
 
 def sealed(record):

@@ -10,7 +10,12 @@ from auditor.policy.blockers.thresholds import (
     THRESHOLD_PERCENTILES,
     too_many_lost,
 )
-from auditor.policy.blockers.verdicts import applied, as_leads, in_doubt, verdict
+from auditor.policy.blockers.verdicts import (
+    audit_verdict,
+    block_clears,
+    demote_to_leads,
+    doubt_flags,
+)
 from auditor.policy.blockers.wording import (
     Scope,
     blank_values,
@@ -44,13 +49,14 @@ __all__ = [
     "MOST_CROPPED",
     "THRESHOLD_PERCENTILES",
     "Scope",
-    "applied",
-    "as_leads",
+    "audit_verdict",
     "blank_values",
+    "block_clears",
     "class_order",
     "constant_decision",
+    "demote_to_leads",
+    "doubt_flags",
     "flat_scores",
-    "in_doubt",
     "likely_errors",
     "likely_idle",
     "likely_in_rare_classes",
@@ -72,5 +78,4 @@ __all__ = [
     "unknowns_could_flag",
     "unlisted_groups",
     "untrained_head",
-    "verdict",
 ]

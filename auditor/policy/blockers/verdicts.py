@@ -10,7 +10,7 @@ from auditor.record import Blocker, Finding, Outcome, Verdict, overall
 Row = TypeVar("Row", Finding, Outcome)
 
 
-def applied(rows: Sequence[Row], blockers: Sequence[Blocker]) -> list[Row]:
+def block_clears(rows: Sequence[Row], blockers: Sequence[Blocker]) -> list[Row]:
     """Return the rows, with each clear one that is blocked made inconclusive. Flags stand."""
     updated = []
     for row in rows:
@@ -44,7 +44,7 @@ def _blocked(row: Row, blocker: Blocker) -> Row:
     return row
 
 
-def in_doubt(rows: Sequence[Outcome], order: Blocker) -> list[Outcome]:
+def doubt_flags(rows: Sequence[Outcome], order: Blocker) -> list[Outcome]:
     """Make flagged outcomes inconclusive, because the order of the classes is in doubt.
 
     With the classes in the wrong order, the group that seems worst off is the best off.
@@ -56,12 +56,14 @@ def in_doubt(rows: Sequence[Outcome], order: Blocker) -> list[Outcome]:
     return [row.model_copy(update=doubted) if row.verdict == "flagged" else row for row in rows]
 
 
-def verdict(rows: Sequence[Finding | Outcome], blockers: Sequence[Blocker]) -> Verdict:
+def audit_verdict(rows: Sequence[Finding | Outcome], blockers: Sequence[Blocker]) -> Verdict:
     """Return the audit's verdict, which cannot be clear while there is any blocker."""
     return overall([*(row.verdict for row in rows), "inconclusive" if blockers else None])
 
 
-def as_leads(rows: list[Finding], coverage: float | None, min_coverage: float) -> list[Finding]:
+def demote_to_leads(
+    rows: list[Finding], coverage: float | None, min_coverage: float
+) -> list[Finding]:
     """Make a pack's flags inconclusive leads, if it covers too little of the evaluation set.
 
     A gap on examples that the model never sees can be far from its gap in use.

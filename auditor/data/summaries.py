@@ -11,14 +11,14 @@ from scipy import special
 from auditor.data import people
 from auditor.data.confounds import confound_notes
 from auditor.data.image_sets import BY_DESIGN, NO_GROUP, ImageSet, Pack
-from auditor.data.ordering import natural
+from auditor.data.ordering import natural_sort_key
 from auditor.errors import quoted
 from auditor.record import MIN_TESTED, GroupCount, ImageSummary, PackSummary
 from auditor.record.annex import Exclusion
 from auditor.text import tidy
 
 
-def summarise(image_set: ImageSet, groups: Sequence[str] = ()) -> ImageSummary:
+def summarise_images(image_set: ImageSet, groups: Sequence[str] = ()) -> ImageSummary:
     """Return the set's hash, counts and notes. Each of `groups` is counted even if it is empty."""
     return ImageSummary(
         name=image_set.name,
@@ -31,9 +31,9 @@ def summarise(image_set: ImageSet, groups: Sequence[str] = ()) -> ImageSummary:
     )
 
 
-def check(pack: Pack, data: ImageSet | None) -> PackSummary:
+def summarise_pack(pack: Pack, data: ImageSet | None) -> PackSummary:
     """Return a pack's summary, with notes on its power, its confounds and overlap with `data`."""
-    summary = summarise(pack, pack.groups)
+    summary = summarise_images(pack, pack.groups)
     notes = [*summary.notes, *_size_notes(pack), *confound_notes(pack)]
     if data is not None and (shared := pack.used.identity.isin(data.used.identity).sum()):
         notes.append(
@@ -67,7 +67,7 @@ def _group_counts(image_set: ImageSet, groups: Sequence[str]) -> list[GroupCount
     listed = Counter(rows.group.tolist())
     used = image_set.used.groupby("group").subject.agg(["size", "nunique"])
     reasons = rows[rows.excluded != ""].groupby(["group", "excluded"]).size()
-    names = sorted({*listed, *groups}, key=lambda name: (not name, natural(name), name))
+    names = sorted({*listed, *groups}, key=lambda name: (not name, natural_sort_key(name), name))
     return [
         GroupCount(
             group=name or None,

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from auditor.policy import ranking
 from auditor.record import Finding, Outcome, Record, Verdict, overall
-from auditor.record.base import VERDICTS
 from auditor.record.policy import WaiverState
 from auditor.text import CROSS
 
@@ -29,32 +29,32 @@ class FindingSummary:
     """What the reader should do next."""
     weight: float
     """How far past its limit the finding is. It is used only for ordering."""
-    lead: Finding | Outcome
+    row: Finding | Outcome
     """The row of the record that the sentence describes."""
     driven: list["FindingSummary"] = field(default_factory=list)
     """The findings that are flagged only because this one's group is among "the rest"."""
     indirect: bool = False
     """Whether it shows only inside the model, or in a class that the model never predicts."""
     waiver: WaiverState | None = None
-    rival: Outcome | None = None
+    versus_row: Outcome | None = None
     """For an outcome, the row of the group that it is compared with."""
 
     @property
     def group(self) -> str:
-        return self.lead.group
+        return self.row.group
 
     @property
     def waived(self) -> bool:
         return self.waiver is not None and self.waiver.state == "waived"
 
     @property
-    def rank(self) -> tuple[int, bool, bool, float]:
+    def sort_key(self) -> tuple[int, bool, bool, float]:
         """A sort key that puts the worst finding first."""
-        return VERDICTS.index(self.verdict), self.waived, self.indirect, -self.weight
+        return ranking.sort_key(self.verdict, self.waived, self.indirect, self.weight)
 
 
 def worst_first(findings: Iterable[FindingSummary]) -> list[FindingSummary]:
-    return sorted(findings, key=lambda finding: finding.rank)
+    return sorted(findings, key=lambda finding: finding.sort_key)
 
 
 def attach_waivers(findings: list[FindingSummary], record: Record) -> None:
@@ -64,24 +64,17 @@ def attach_waivers(findings: list[FindingSummary], record: Record) -> None:
         finding.waiver = states.get(finding.id)
 
 
-def told(findings: list[FindingSummary]) -> list[FindingSummary]:
+def group_by_driver(findings: list[FindingSummary]) -> list[FindingSummary]:
     """Return the findings worst first, moving each that another drives into that one's `driven`."""
-    flagged = {(f.attribute, f.group, f.lead.target): f for f in findings if f.verdict == "flagged"}
+    by_id = {finding.id: finding for finding in findings}
+    drivers = ranking.drivers((f.row for f in findings), {f.id for f in findings if f.waived})
     top_level = []
     for finding in worst_first(findings):
-        driver = flagged.get((finding.attribute, _driving_group(finding), finding.lead.target))
-        # A flag that is still open must not be hidden under a waived one.
-        if driver and not _driving_group(driver) and (finding.waived or not driver.waived):
-            driver.driven.append(finding)
+        if finding.id in drivers:
+            by_id[drivers[finding.id]].driven.append(finding)
         else:
             top_level.append(finding)
     return top_level
-
-
-def _driving_group(finding: FindingSummary) -> str:
-    """Return the outlying group that causes a finding's flag, or "" if there is none."""
-    row = finding.lead
-    return (row.driven_by or "") if isinstance(row, Finding) else ""
 
 
 def choose_headlines(
@@ -101,7 +94,7 @@ def choose_headlines(
                 continue
             turns[finding.attribute] += 1
             delay = ECHO_DELAY if finding.indirect or CROSS in finding.attribute else 0
-            priority = (finding.waived, turns[finding.attribute] + delay, finding.rank)
+            priority = (finding.waived, turns[finding.attribute] + delay, finding.sort_key)
             candidates.append((priority, finding))
     candidates.sort(key=lambda candidate: candidate[0])
     return [finding for _, finding in candidates[:MOST_HEADLINES]]

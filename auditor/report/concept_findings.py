@@ -3,24 +3,21 @@
 from collections import defaultdict
 
 from auditor.modalities.nouns import Noun
-from auditor.policy import waivers
+from auditor.policy import ranking, waivers
 from auditor.policy.limits import Limits
 from auditor.record import REST, Finding, Record, Subgroup, overall
 from auditor.record.base import Interval
 from auditor.record.tcav import Measures
+from auditor.report.findings import NO_ACTION, FindingSummary, attach_waivers
 from auditor.report.formats import Scale, count, input_noun, listing, percent, points
 from auditor.report.rules import rule_of
-from auditor.report.stories import NO_ACTION, FindingSummary, attach_waivers
 from auditor.tasks import recorded_task
 
 # The causes for which the sentence always gives the rank gap, and not the rates.
 RANK_CAUSES = ("small effect", "confidence", "idle")
-# These add to a finding's weight, so that a gap in decisions comes before a gap in rank alone,
-# and a lead before any other inconclusive finding.
-RATE_FLAG_WEIGHT, LEAD_WEIGHT = 10, 100
 
 
-def concept_stories(record: Record, scale: Scale) -> list[FindingSummary]:
+def summarise_concepts(record: Record, scale: Scale) -> list[FindingSummary]:
     """Summarise each concept finding that counts towards the verdict, in the record's order."""
     rows_by_id: dict[str, list[Finding]] = defaultdict(list)
     for row in record.method.deciding(record.tcav):
@@ -31,22 +28,11 @@ def concept_stories(record: Record, scale: Scale) -> list[FindingSummary]:
         else _summarise_decisions(rows[0], record, scale)
         for rows in rows_by_id.values()
     ]
-    if record.method.screen:
-        never_predicted = {target.name for target in record.method.targets if not target.predicted}
-        for finding in findings:
-            finding.indirect |= finding.lead.target in never_predicted
+    unused = ranking.unused_classes(record)
+    for finding in findings:
+        finding.indirect |= finding.row.target in unused
     attach_waivers(findings, record)
     return findings
-
-
-def told_as_withheld(row: Finding) -> bool:
-    """Return whether to quote the shares who do not get the class, instead of those who do.
-
-    Where most people get a class, the revealing ratio is between the rates of not getting it.
-    """
-    part = row.evidence
-    low, high = sorted([part.rate_group or 0, part.rate_versus or 0])
-    return row.judged == "withheld" or (row.judged == "both" and low > 0.5 and low > 0.8 * high)
 
 
 def _summarise_decisions(row: Finding, record: Record, scale: Scale) -> FindingSummary:
@@ -56,14 +42,12 @@ def _summarise_decisions(row: Finding, record: Record, scale: Scale) -> FindingS
     group, versus = _side_names(row, record)
     rates, rank_gap = [part.rate_group or 0, part.rate_versus or 0], part.rank_gap or 0
     verb, to_points = f"gives {target} to", 100
-    if told_as_withheld(row):
+    if ranking.quotes_withheld_rates(row):
         rates, verb, to_points = [1 - rate for rate in rates], f"withholds {target} from", -100
     rate_gap = rates[0] - rates[1]
     decisions = f"{verb} {percent(rates[0])} of {group} and {percent(rates[1])} of {versus}"
 
-    # Each gap as a multiple of its limit.
-    rate_size = abs(rate_gap) / max(limits.rates.gaps_at(sum(rates) / 2)[1], 1e-9)
-    rank_size = abs(rank_gap) / limits.rank_gap
+    rate_size, rank_size = ranking.gaps_over_limits(row, record.policy)
     rank_in_doubt = row.cause in ("unconfirmed", "wide interval") and rank_size > rate_size
     if part.flagged_by == ["rank_gap"] or rank_in_doubt or row.cause in RANK_CAUSES:
         amount = f"{abs(rank_gap):.1f} percentile points {'higher' if rank_gap > 0 else 'lower'}"
@@ -80,10 +64,7 @@ def _summarise_decisions(row: Finding, record: Record, scale: Scale) -> FindingS
     advice = _advice(row, input_noun(record), at_output=True)
     if row.verdict == "flagged" or row.cause in ("small effect", "confidence"):
         advice += f" {waivers.advice(row, record)}"
-    priority = RATE_FLAG_WEIGHT if "rate_gap" in part.flagged_by else 0
-    if row.cause == "lead":
-        priority += LEAD_WEIGHT
-    weight = max(rate_size, rank_size) + priority
+    weight = ranking.weight(row, record.policy)
     verdict, sentence = row.verdict or "inconclusive", _qualify(claim, row, input_noun(record))
     return FindingSummary(row.id, verdict, row.attribute, sentence, detail, advice, weight, row)
 
@@ -127,7 +108,7 @@ def _summarise_effect(rows: list[Finding], record: Record, scale: Scale) -> Find
     advice = _advice(row, noun, at_output)
     if verdict == "flagged" and rule_of(record).suggests_waivers:
         advice += f" {waivers.advice(row, record)}"
-    weight = abs(part.effect) / scale.tolerance
+    weight = ranking.weight(row, record.policy)
     return FindingSummary(
         row.id,
         verdict,

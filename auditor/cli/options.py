@@ -34,7 +34,7 @@ Limit = Annotated[
 ]
 
 
-def settings(
+def build_config(
     path: Path | None,
     overrides: dict[str, Any],
     packs: list[str] | None = None,
@@ -59,7 +59,7 @@ def settings(
     return AuditConfig.parse(data)
 
 
-def with_model(config: "AuditConfig") -> "AuditConfig":
+def require_model(config: "AuditConfig") -> "AuditConfig":
     """Return `config`, or raise InputError if it names no model, without waiting for torch."""
     if config.model.source is None:
         raise InputError("No model is named. Give --model, or a config with source under [model].")

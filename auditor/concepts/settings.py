@@ -11,7 +11,7 @@ from auditor.tasks.base import DecisionRule, Task
 
 
 @dataclass(frozen=True)
-class Plan:
+class ConceptSettings:
     """What the outputs mean, the policy that judges them, and how the tests are computed."""
 
     task: Task
