@@ -76,6 +76,7 @@ def test_like_groups_get_no_concept_map_and_no_marked_difference(tmp_path):
     assert record.attribution.concepts == []
 
 
+@pytest.mark.slow
 def test_a_small_group_is_never_averaged_nor_a_few_people_scored(tmp_path):
     record = audit(write_pack(tmp_path, {"a": (60, 0.4), "b": (19, 0.6)}), samples=2)
     assert record.attribution.groups == []
@@ -96,6 +97,7 @@ def test_only_the_annex_shows_faces_unless_asked(record, two_groups):
     assert "image/jpeg" not in page(AuditRecord.model_validate_json(opted.model_dump_json()))
 
 
+@pytest.mark.slow
 def test_the_draw_follows_the_seed_and_not_the_model_or_the_rows(record, two_groups, tmp_path):
     rows = [row | {"file": two_groups.parent / row["file"]} for row in read_rows(two_groups)]
     assert faces(audit(write_table(tmp_path / "t.csv", rows[::-1]), Reader(-3))) == faces(record)

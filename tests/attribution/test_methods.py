@@ -256,6 +256,7 @@ def test_maps_follow_the_weights_and_the_seed_and_not_the_batch(job_for, name):
     assert (state[1] == np.random.get_state()[1]).all()  # noqa: NPY002
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(METHODS.keys() - {"cam"}))
 def test_methods_run_on_a_transformer(job_for, name):
     result = map_values(name, with_concept(job_for(vit())))
@@ -313,6 +314,7 @@ def test_the_true_map_beats_random_and_its_reverse_does_not(job_for):
     assert faithfulness.summarise_curves(curves, list("aabbccdd"), 0) == {}
 
 
+@pytest.mark.slow
 def test_random_maps_beat_random_no_more_often_than_the_level(job_for):
     rng = np.random.default_rng(0)
     result = [

@@ -46,6 +46,7 @@ def test_the_exit_status_is_the_verdict(cli, config, many_people, model, limit, 
     assert cli("run", config, *flags, "--limit", limit)[0] == status
 
 
+@pytest.mark.slow
 def test_each_blocker_is_in_the_terminal_on_page_one_and_in_junit(cli, config, many_people):
     Path("model.py").write_text(MODEL + "fair.register_forward_hook(lambda m, x, z: z / 100)")
     flags = ["--model", "python:model.py:fair", "--pack", f"tone={many_people}"]
@@ -187,6 +188,7 @@ def test_purge_empties_the_cache(cli, config):
     assert not list(Path("kept").rglob("*.safetensors"))
 
 
+@pytest.mark.slow
 def test_the_schemas_accept_what_the_tool_reads_and_writes(cli, config, two_groups):
     cli("run", config, "--data", two_groups, "--group", "tone")
     record, schema = (

@@ -93,6 +93,7 @@ def test_too_many_faults_stop_the_audit(tmp_path):
         run(Reader(5), table)
 
 
+@pytest.mark.slow
 def test_a_group_whose_files_are_all_lost_still_stands_in_the_way_of_clear(many_people):
     assert run(Merit(0), many_people).verdict == "clear"
     rows = [*read_rows(many_people), {"file": "gone.png", "tone": "c"}]

@@ -47,6 +47,7 @@ def report_text(folder):
     return text_of((folder / "explain.html").read_text("utf-8"))
 
 
+@pytest.mark.slow
 def test_a_loaded_explanation_gives_the_same_report_without_the_annex(explanation, saved, tmp_path):
     loaded = Explanation.load(saved)
     assert loaded == explanation == Explanation.load(saved / "explain.json")

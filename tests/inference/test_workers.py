@@ -18,6 +18,7 @@ def many_cores(monkeypatch):
     monkeypatch.setattr(workers, "SHARED_BYTES", 0)
 
 
+@pytest.mark.slow
 def test_processes_give_the_same_audit_as_threads(two_groups, request):
     threaded = run(convnet(2), two_groups)
     request.getfixturevalue("many_cores")

@@ -40,6 +40,7 @@ def test_every_modality_has_a_case():
     assert implementations(Modality) == set(CASES)
 
 
+@pytest.mark.slow
 def test_an_input_does_not_depend_on_its_batch(case):
     modality, examples = case
     assert isinstance(modality.batch(examples), np.ndarray)

@@ -99,6 +99,7 @@ def test_an_unknown_layer_is_refused(model):
         model.choose_layers(["no such layer"])
 
 
+@pytest.mark.slow
 def test_a_whole_audit_runs_and_a_second_agrees_with_it(model, two_groups):
     sections = {"attribution": {"samples": 2}, "run": {"cache": True}}
     first, second = (run(model, two_groups, **sections) for _ in range(2))

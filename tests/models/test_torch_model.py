@@ -42,7 +42,7 @@ def default_layers(module, **config):
 
 
 @pytest.fixture(scope="module")
-def from_estimate(two_groups):
+def plain(two_groups):
     return effects(run(Wrapped(), two_groups, tcav=LAYER))
 
 

@@ -92,6 +92,7 @@ def test_sensitivities_shift_under_blur_and_fgsm_and_not_between_halves(
     assert bool(found.shifted) == fires
 
 
+@pytest.mark.slow
 def test_a_sensitivity_is_the_gradient_along_the_difference_of_the_groups_means(
     batches, two_groups
 ):

@@ -65,12 +65,14 @@ def test_a_loaded_comparison_prints_on_the_audit_s_paper(comparison, tmp_path, p
     assert printed.attachments["compare.json"] == [(tmp_path / "compare.json").read_bytes()]
 
 
-def test_rendering_again_restores_the_reports_and_keeps_an_edited_one(comparison, tmp_path, no_pdf):
+def test_rendering_again_restores_the_reports_and_keeps_an_edited_one(
+    comparison, tmp_path, no_pdf, cli
+):
     comparison.save(tmp_path)
     saved = contents(tmp_path)
     (tmp_path / "compare.html").unlink()
     (tmp_path / "summary.md").write_text("edited")
-    rerender_comparison(tmp_path)
+    assert cli("render", tmp_path)[0] == 0
     assert contents(tmp_path) == saved
     assert list(files(tmp_path / "earlier").values()) == [b"edited"]
 

@@ -173,6 +173,7 @@ class LastOutput(nn.Module):
         return nn.functional.pad(self.inner(x)[:, None] / 2, (self.width - 1, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gain", [0, 30])
 def test_an_audit_flags_a_planted_bias_and_no_other(task, many_people, tmp_path, gain):
     table = write_table(tmp_path / "rows.csv", read_rows(many_people)[::3])
