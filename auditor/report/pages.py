@@ -38,6 +38,8 @@ FILTERS: dict[str, Callable[..., str]] = {
     "ratio": formats.ratio,
     "metric_value": formats.metric_value,
     "gap": formats.gap,
+    "label": formats.label,
+    "plain_name": formats.plain_name,
     "listing": formats.listing,
     "other_side": formats.other_side,
     "counted": formats.count,
