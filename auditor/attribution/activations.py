@@ -49,7 +49,9 @@ def concept(job: Job) -> list[AttributionMap]:
     The score is the one that the finding tested, even where other maps are contrastive.
     """
     if job.concept is None:
-        raise NotApplicableError("no audited layer has a layout in the image and a gradient there")
+        raise NotApplicableError(
+            "no audited layer both keeps positions in the image and affects the score"
+        )
     [[gradients]] = job.forward([job.concept.grid], [job.target]).gradients
     return [AttributionMap(cells) for cells in sensitivities(job.concept, gradients)]
 
@@ -61,7 +63,7 @@ def sensitivities(concept: GridCav, gradients: Tensor) -> Tensor:
 
 def _require_grid(job: Job) -> Grid:
     if job.grid is None:
-        raise NotApplicableError("no layer has a layout in the image and a gradient there")
+        raise NotApplicableError("no layer both keeps positions in the image and affects the score")
     return job.grid
 
 

@@ -86,7 +86,7 @@ class Attributor:
         if not self.settings.samples:
             return None, []
         drawn, notes = _Drawn(), Notes()
-        with notes.on_failure("Attribution"):
+        with notes.on_failure("Some or all of the maps"):
             pools = [topics.pack_pool(pack, findings, self.seed) for pack in packs]
             with notes.on_failure("Samples of the evaluation images"):
                 pools += topics.evaluation_pools(evaluation, outcomes, runner, self.seed, progress)
@@ -118,7 +118,10 @@ class Attributor:
         if "concept" in methods and not any(pick.topic in concepts for pick in picks):
             methods = [name for name in methods if name != "concept"]
             if self.settings.methods:
-                notes.add("Concept maps. No sample is of a flagged concept test.")
+                notes.add(
+                    "Concept maps are left out, because no sample illustrates a finding that was "
+                    "flagged on a pack."
+                )
         drawn.scores, maps = samples.draw_maps(
             methods, job, picks, concepts, self.effort.curve_points, progress
         )

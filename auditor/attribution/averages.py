@@ -150,7 +150,7 @@ def _batch_jobs(job: Job, rows: pd.DataFrame) -> Iterator[Job]:
 
 def _require_finite(values: Tensor) -> None:
     if not values.isfinite().all():
-        raise NotApplicableError("a map has NaN or infinite values")
+        raise NotApplicableError("a map has values that are infinite or not numbers")
 
 
 def _coarsen(values: Tensor) -> Tensor:

@@ -34,9 +34,9 @@ class Notes:
     def add(self, sentence: str) -> None:
         self.sentences.append(sentence)
 
-    def on_failure(self, step: str) -> AbstractContextManager[None]:
-        """Leave the block on an expected failure, and add a note that begins with `step`."""
-        return catch_expected(lambda reason: self.add(f"{step}. {reason}"))
+    def on_failure(self, pictures: str) -> AbstractContextManager[None]:
+        """Leave the block on an expected failure, and note that `pictures` are left out."""
+        return catch_expected(lambda reason: self.add(f"{pictures} are left out. {reason}"))
 
 
 @contextmanager
@@ -45,7 +45,7 @@ def catch_expected(report: Callable[[str], None]) -> Iterator[None]:
     try:
         yield
     except NotApplicableError as error:
-        report(f"Does not apply: {error}.")
+        report(f"The method does not apply, because {error}.")
     except IncompleteMapError as error:
         report(str(error))
     except InputError as error:  # the model failed on an input, or a file changed
@@ -55,7 +55,7 @@ def catch_expected(report: Callable[[str], None]) -> Iterator[None]:
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not is_out_of_memory(error):
             raise
-        report("Could not run: out of memory.")
+        report("The computer ran out of memory.")
 
 
 def model_call(model: Model) -> AbstractContextManager[None]:
@@ -70,4 +70,4 @@ def model_call(model: Model) -> AbstractContextManager[None]:
 def _log_and_name(error: BaseException) -> str:
     """Log the error's message, which can hold a path, and return only its type for the record."""
     log.warning(f"A map could not be drawn. {type(error).__name__}: {error}")
-    return f"Could not run: {type(error).__name__}."
+    return f"An error stopped the drawing ({type(error).__name__})."

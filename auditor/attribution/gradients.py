@@ -44,8 +44,9 @@ def integrated_gradients(job: Job) -> list[AttributionMap]:
     while abs(float(values.sum()) - total) > MAX_COMPLETENESS_ERROR * abs(total) + 1e-6:
         if len(alphas) >= MAX_STEP_FACTOR * job.steps:
             raise IncompleteMapError(
-                f"Left out: after {MAX_STEP_FACTOR * job.steps} steps its sum was still not within "
-                f"{MAX_COMPLETENESS_ERROR:.0%} of the score’s change."
+                "The map is left out as unreliable. It should add up to the change in the score, "
+                f"and after {MAX_STEP_FACTOR * job.steps} steps it was still more than "
+                f"{MAX_COMPLETENESS_ERROR:.0%} off."
             )
         new_scores, new_terms = _along_path(job, new_alphas)
         alphas = np.r_[alphas, new_alphas]

@@ -7,6 +7,7 @@ from auditor.attribution.concepts import TopicCavs
 from auditor.attribution.failures import Notes
 from auditor.attribution.job import Job
 from auditor.attribution.topics import SamplePool
+from auditor.policy.phrases import plain_name
 from auditor.progress import Progress
 from auditor.record.attribution import ConceptMap, GroupMaps, MethodScore
 
@@ -21,18 +22,21 @@ def by_group(
     worked = {score.method for score in scores if score.people}
     method = next((name for name in AVERAGED_METHODS if name in worked), None)
     if method is None:
-        notes.add("Maps by group need a map from grad_cam, cam or gradient.")
+        notes.add(
+            "Maps by group are left out, because no method that can be averaged gave a map "
+            "(grad_cam, cam or gradient)."
+        )
         return []
     pools = [pool for pool in pools if pool.rows.group.nunique() > 1]
     if not pools:
         return []
     if len(pools) > MAX_GROUP_MAPS:
-        notes.add(f"Maps by group are drawn for {MAX_GROUP_MAPS} attributes at most.")
+        notes.add(f"Maps by group are drawn for only the first {MAX_GROUP_MAPS} attributes.")
         pools = pools[:MAX_GROUP_MAPS]
     maps = []
     advance = progress.stage("Averaging maps by group", len(pools))
     for pool in pools:
-        with notes.on_failure(f"Maps by group for {pool.topics[0].attribute}"):
+        with notes.on_failure(f"Maps by group for {plain_name(pool.topics[0].attribute)}"):
             maps.append(averages.group_maps(job, pool, method))
         advance(1)
     return maps

@@ -83,7 +83,7 @@ def _batches(method: str, trials: list[Trial]) -> list[list[Trial]]:
 
 def _check_and_score(trial: Trial, attribution: AttributionMap, points: int) -> None:
     if not attribution.values.isfinite().all():
-        trial.problem = "The map has NaN or infinite values."
+        trial.problem = "The map has values that are infinite or not numbers."
     elif not attribution.values.any():
         trial.problem = "The map is empty."
     else:
@@ -92,7 +92,9 @@ def _check_and_score(trial: Trial, attribution: AttributionMap, points: int) -> 
         if np.isfinite(astuple(curves)).all():
             trial.curves = curves
         else:
-            trial.problem = "Not scored: the model gave NaN with parts of the image missing."
+            trial.problem = (
+                "Not scored: the model gave no valid output with parts of the image hidden."
+            )
 
 
 def _mark_unfinished(batch: list[Trial], reason: str) -> None:

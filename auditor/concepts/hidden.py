@@ -19,7 +19,10 @@ from auditor.stats.gaps import EffectEstimates, SamplingError, skew_adjusted_qua
 from auditor.stats.planning import Z_POWER_80
 from auditor.stats.separation import Separation, separations
 
-NO_GRADIENT = "The gradient at this layer is zero on every target image."
+NO_GRADIENT = (
+    "On every image that was tried, small changes at this layer do not move the model’s score "
+    "(the gradient is zero)."
+)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from auditor.stats.contrasts import Contrast, Floats
 from auditor.stats.observations import Observations, ValueSource
 from auditor.tasks.base import DecisionRule
 
-TOO_FEW = f"Not tested: fewer than {MIN_TESTED} people on a side."
+TOO_FEW = f"Not tested: a group in this comparison has fewer than {MIN_TESTED} people."
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,9 @@ def run_paper_protocol(
     gram = _gram_matrices([examples[i] for i in used], layers, runner, progress)
     scorer = SvmScorer(gram, packs[0].products[used], packs[0].class_columns)
     n_tests = len(all_groups) * len(classes) * len(layers)
-    advance = progress.stage("The paper's protocol", len(all_groups) + len(drawn) * (CONTROLS + 1))
+    advance = progress.stage(
+        "Running the TCAV paper's protocol", len(all_groups) + len(drawn) * (CONTROLS + 1)
+    )
     results, control_p = [], []
     with (
         sklearn.config_context(assume_finite=True, skip_parameter_validation=True),
@@ -213,12 +215,12 @@ def _gram_matrices(
     widths = [prod(layer.shape) for layer in layers]
     if (size := 4 * len(examples) * sum(widths)) > MAX_GRADIENT_BYTES:
         raise InputError(
-            f"The paper's protocol would hold {size / 1e9:.1f} GB of activations, over the limit "
+            f"tcav.paper_runs would hold {size / 1e9:.1f} GB of activations, over the limit "
             f"of {MAX_GRADIENT_BYTES / 1e9:.0f} GB. Use later layers, or fewer."
         )
     model, done = differentiable(runner.model), 0
     activations = [torch.empty(len(examples), width) for width in widths]
-    advance = progress.stage("Activations for the paper's protocol", len(examples))
+    advance = progress.stage("Activations for the TCAV paper's protocol", len(examples))
     for batch, result in feed(model, examples, lambda _, x: model.forward(x, layers)):
         for all_rows, part in zip(activations, result.activations, strict=True):
             all_rows[done : done + len(batch)] = part

@@ -27,7 +27,10 @@ def named_classes(task: Task, config: TcavConfig, favourable: int | str | None) 
         return None
     classes = list(dict.fromkeys(map(task.index, config.targets)))
     if len(classes) > MAX_TARGETS:
-        raise InputError(f"The limit is {MAX_TARGETS} targets. With none, every class is tested.")
+        raise InputError(
+            f"The limit is {MAX_TARGETS} targets. List fewer, or remove tcav.targets to test every "
+            "class."
+        )
     if favourable is not None and not task.two_sided:
         return list(dict.fromkeys([*classes, task.index(favourable)]))
     return classes

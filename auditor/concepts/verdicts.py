@@ -13,6 +13,7 @@ from scipy import special
 from auditor.concepts.judging import LimitCheck
 from auditor.concepts.subgroups import GroupComparison
 from auditor.policy.limits import TAIL, Bools
+from auditor.policy.phrases import TEAM, named, subgroup_name
 from auditor.record import MIN_CLEAR, MIN_TESTED, Verdict
 from auditor.record.tcav import Cause
 from auditor.stats.contrasts import Floats
@@ -120,24 +121,26 @@ class GroupEvidence:
         if doubt is None:
             if untested := [name for name, pair in self.pairs.items() if pair is None]:
                 reason = (
-                    f"Too few people to compare this group with “{untested[0]}” alone. Add images "
-                    "of both, or merge small groups with the pack's `groups`."
+                    f"The pack has too few people to compare this group with {named(untested[0])} "
+                    f"alone, so a gap between the two is not ruled out. {TEAM} should add images "
+                    "of both, or merge small groups (the pack’s groups setting)."
                 )
                 return self._inconclusive(i, "few people", reason)
             return ReasonedVerdict("clear")
         for name, pair in wide_pairs.items():
             if pair.gap_likely[i] and pair.p_adjusted[:, i].min() <= self.overall.alpha:
                 reason = (
-                    f"Its gap to “{name}” alone is real and past the limit. Settle that group's "
-                    "finding first."
+                    f"The gap between this group and {named(name)} alone is past the limit, and "
+                    f"unlikely to be chance. {TEAM} should deal with the finding for that group "
+                    "first."
                 )
                 return self._inconclusive(i, "single group", reason)
         cause, reason = doubt
         more = self._examples_to_settle(i, [*wide_pairs.values()], likely_within)
         if more is None:
             reason += (
-                " No practical number of images would settle it, so judge it, and waive it if it "
-                "is acceptable."
+                " No practical number of images is likely to flag or clear it, so an approver "
+                "should decide whether it is acceptable, and record a waiver if it is."
             )
         return self._inconclusive(i, cause, reason, more)
 
@@ -154,21 +157,25 @@ class GroupEvidence:
         """Return a reason against clearing for which no larger sample is advised, if any."""
         if minority_count < MIN_TESTED:
             return "idle", (
-                f"Under {MIN_TESTED} people in the pack get this class, or under {MIN_TESTED} do "
-                "not, so it cannot be cleared. Use a pack on which the decision varies."
+                f"Fewer than {MIN_TESTED} people in the pack get this class, or fewer than "
+                f"{MIN_TESTED} do not, so it cannot be cleared. {TEAM} should use a pack with "
+                "more people of both kinds."
             )
         if not self.overall.unflagged_rank_gap[i]:
             return None
         if self.overall.check.explained_by_confidence[i]:
             return "confidence", (
-                "The model is surer of one side than of the other, whatever the class, and that "
-                "explains the rank gap. It matters if the scores are used, as for a cut-off on "
-                "confidence. More images would not change that. To accept it, waive it."
+                "The model ranks one group above the other for this class, mainly because it is "
+                "less sure of itself on one group’s images, whatever the class. That matters if "
+                "the product uses the scores, for example to set aside unsure cases. More images "
+                "are unlikely to change this, so an approver should decide whether it is "
+                "acceptable, and record a waiver if it is."
             )
         return "small effect", (
-            "The model ranks the groups differently, by more than the limit and more than "
-            "chance, but its scores differ by less than the tolerance. More images would not "
-            "change that. To flag it, lower policy.tolerance; to accept it, waive it."
+            "The model ranks one group above the other by more than the limit, and that is "
+            "unlikely to be chance. It is not flagged, because the scores themselves differ only "
+            "a little. More images are unlikely to change this, so an approver should either "
+            "accept it with a waiver, or have smaller differences flagged (policy.tolerance)."
         )
 
     def _doubt(
@@ -177,19 +184,27 @@ class GroupEvidence:
         """Return the first reason against clearing that a larger sample could remove, if any."""
         overall = self.overall
         if not overall.check.estimate_inside[i]:
-            return "unconfirmed", "The measured gap is past the limit, but may be chance."
+            return "unconfirmed", "The measured gap is past the limit, but it could be chance."
         if likely_within:
-            attribute, value = likely_within[0].comparison.within or ("", "")
+            within = likely_within[0].comparison.within or ("", "")
             return "subgroup", (
-                f"Where {attribute} is “{value}”, a gap past the limit is likely, and not "
-                "confirmed."
+                f"Among {subgroup_name(*within)}, a gap past the limit is likely, but the evidence "
+                "is not enough to flag it."
             )
         if not overall.inside[i]:
-            return "wide interval", "The measured gap is inside the limit, but its interval is not."
+            return "wide interval", (
+                "The measured gap is inside the limit, but the true gap could still be past it."
+            )
         if wide_pairs:
-            return "single group", f"Its measured gap to “{wide_pairs[0]}” alone is past the limit."
+            return "single group", (
+                f"The measured gap between this group and {named(wide_pairs[0])} alone is past the "
+                "limit, but the evidence is not enough to flag it."
+            )
         if not overall.comparison.is_large:
-            return "few people", f"Clearing takes {MIN_CLEAR} people on each side."
+            return "few people", (
+                "The measured gap is inside the limit, but a finding can be cleared only if each "
+                f"group has at least {MIN_CLEAR} people."
+            )
         return None
 
     def _examples_to_settle(
@@ -219,8 +234,11 @@ class GroupEvidence:
         if "rank_gap" in widest:
             points = 100 * widest["rate_gap"], widest["rank_gap"]
             rate, rank = (ceil(10 * gap) / 10 for gap in points)
-            ruled_out = f"{rate:g} points in the decision rate, or {rank:g} in rank,"
+            ruled_out = (
+                f"{rate:g} percentage points in how often the groups get this class, or of more "
+                f"than {rank:g} places in 100 in how the model ranks them,"
+            )
         else:
-            ruled_out = f"{widest['effect']:.3g}"
-        reason += f" An overall gap of more than {ruled_out} is ruled out."
+            ruled_out = f"{widest['effect']:.3g} in the model’s average output"
+        reason += f" In the pack as a whole, a gap of more than {ruled_out} is ruled out."
         return ReasonedVerdict("inconclusive", cause, reason, more_examples)

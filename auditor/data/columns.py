@@ -118,8 +118,8 @@ def check_groups(what: str, groups: Collection[str], photos: int, bands_setting:
     if too_many:
         raise InputError(
             f"{what} has {len(groups):,} groups among {photos:,} photos. The limit is "
-            f"{MAX_GROUPS}, with three photos each on average. Check the column, or merge "
-            "its values."
+            f"{MAX_GROUPS} groups, and they must average at least three photos each. Check that "
+            "this is the right column, or merge its values."
         )
 
 
@@ -138,7 +138,8 @@ def similar_group_notes(values: pd.Series) -> list[str]:
             )
             if (short + long).isalpha() and (short == long or is_initial or is_typo):
                 notes.append(
-                    f'"{name}" and "{larger}" are audited as two groups. Merge any that are one.'
+                    f'"{name}" and "{larger}" are audited as two groups. If they mean the same, '
+                    "the model’s team should merge them and repeat the audit."
                 )
                 break
     return notes

@@ -28,16 +28,21 @@ def confound_notes(pack: Pack) -> list[str]:
             values = pack.table.labels(column)[used.index]
         if strength := _notable_association(used.group[values.index], values):
             notes.append(
-                f'The groups also differ in "{column}" (Cramér\'s V {strength:.2f}), which could '
-                "explain or hide an effect. Consider matching on it."
+                f'The groups also differ in "{column}", which could cause a gap or hide one '
+                f"({_strength(strength)}). To rule that out, the audit can compare only people "
+                "who are alike in it (the pack’s match setting)."
             )
     for column, description in (("pixels", "resolution"), ("quantisation", "JPEG compression")):
         if strength := _notable_association(used.group, used[column]):
             notes.append(
-                f"The groups differ in {description} (Cramér's V {strength:.2f}). The model may "
-                "respond to that, and not to the concept."
+                f"The groups’ images differ in {description} ({_strength(strength)}). A gap "
+                "could come from that, and not from the people pictured."
             )
     return notes
+
+
+def _strength(value: float) -> str:
+    return f"the link is {value:.2f} on a scale from 0 to 1, by Cramér’s V"
 
 
 def _other_columns(pack: Pack) -> list[str]:

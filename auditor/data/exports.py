@@ -26,8 +26,8 @@ def read_export(path: Path) -> pd.DataFrame:
         rows = []
     if not rows:
         raise InputError(
-            f"{path} is not a list of photos with their labels. JSON needs one object a photo, and "
-            'XML must be "CVAT for images". A table with a column "file" always works.'
+            f"{path} is not a list of photos with their labels. JSON needs one object for each "
+            'photo, and XML must be "CVAT for images". A table with a column "file" always works.'
         )
     cells = [{str(key): as_cell(value) for key, value in row.items()} for row in rows]
     return pd.DataFrame(cells, dtype=object).fillna("")
@@ -53,7 +53,7 @@ def _read_json(path: Path) -> list[Row]:
     if "annotations" in data and "categories" in data:
         raise InputError(
             f"{path} is in COCO's format, which is for detectors, and those are not supported. "
-            'Give a table with a column "file" and a row a photo.'
+            'Give a table with a column "file" and one row for each photo.'
         )
     classes = dict(enumerate(data.get("classes") or []))  # FiftyOne's labels.json
     return [{"file": k, "label": classes.get(v, v)} for k, v in data["labels"].items()]

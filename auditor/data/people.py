@@ -86,7 +86,9 @@ def identify_people(
     if config.subject_pattern:
         ids, column = _extract(files, config.subject_pattern), PATH
         if not ids.any():
-            raise InputError(f'subject_pattern matches no path, such as "{table.files[0]}".')
+            raise InputError(
+                f'subject_pattern matches none of the paths. One of them is "{table.files[0]}".'
+            )
     elif config.subject:
         ids, column = _read_ids(table, config.subject), config.subject
     elif config.subject is False:
@@ -147,11 +149,15 @@ def _detect(
 def _id_notes(ids: pd.Series, guessed_from_paths: bool) -> list[str]:
     """Return a note if many ids are blank, or if they were guessed from the paths."""
     if (blank := (ids == "").mean()) > MAX_BLANK_SHARE:
-        return [f"{blank:.0%} of the photos name no person, so each of those counts as one."]
+        return [
+            f"{blank:.0%} of the images do not say who is pictured, so each counts as a separate "
+            "person. If some show the same person, the results look more certain than they are."
+        ]
     if guessed_from_paths:
         return [
-            f"The paths appear to name {ids[ids != ''].nunique():,} people. If they do "
-            "not, set subject = false, or subject_pattern."
+            f"The audit guessed from file and folder names that the images show "
+            f"{ids[ids != ''].nunique():,} people. If that is wrong, the model’s team should "
+            "correct it (set subject = false, or subject_pattern)."
         ]
     return []
 
@@ -168,7 +174,9 @@ def _suggest_columns(table: Table, groups: Sequence[pd.Series], skip: Sequence[s
         and _behaves_like_people(table.cells[column], groups)
     ]
     return [
-        f'"{column}" repeats within groups. If it names the people, set subject to it.'
+        f'The column "{column}" repeats within groups, so it may say who is pictured. If it does, '
+        "the results look more certain than they are, and the model’s team should count people by "
+        "it (the subject setting)."
         for column in columns[:3]
     ]
 

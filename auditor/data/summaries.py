@@ -37,8 +37,8 @@ def summarise_pack(pack: Pack, data: ImageSet | None) -> PackSummary:
     notes = [*summary.notes, *_size_notes(pack), *confound_notes(pack)]
     if data is not None and (shared := pack.used.identity.isin(data.used.identity).sum()):
         notes.append(
-            f"{shared:,} of its images are also evaluation images, so the concept tests and the "
-            "outcome metrics are not independent evidence."
+            f"{shared:,} of its images are also evaluation images. If the tests on this pack and "
+            "those on the evaluation images agree, that is not two independent pieces of evidence."
         )
     return PackSummary(
         **summary.model_dump(exclude={"notes"}),
@@ -90,13 +90,15 @@ def _content_hash(rows: pd.DataFrame) -> str:
 def _people_note(image_set: ImageSet) -> str:
     """Return a sentence on how the people in the photos were counted."""
     if image_set.subject == people.PATH:
-        return "The photos’ paths say who is pictured, and each person counts once."
+        return "File and folder names say who is pictured, and each person counts once."
     if image_set.subject:
-        return f'Images with the same "{image_set.subject}" count as one person.'
-    note = "No column says who is pictured, so each photo counts as a different person"
+        return (
+            f'Images with the same value in the column "{image_set.subject}" count as one person.'
+        )
+    note = "Nothing says who is pictured, so each image counts as a different person"
     used = image_set.used
     if copies := int((used.subject != used.identity).sum()):
-        note += f", but for {copies:,} that look like resized or resaved copies of others"
+        note += f", except for {copies:,} that look like resized or resaved copies of others"
     return f"{note}."
 
 
@@ -107,7 +109,10 @@ def _size_notes(pack: Pack) -> list[str]:
     too_small, tested = sizes[sizes < MIN_TESTED], sizes[sizes >= MIN_TESTED]
     notes = []
     if len(too_small):
-        notes.append(f"Under {MIN_TESTED} people, so not tested: {quoted(too_small.index)}.")
+        notes.append(
+            f"Groups of fewer than {MIN_TESTED} people are not tested, so the audit says nothing "
+            f"about {quoted(too_small.index)}."
+        )
     if tested.empty:
         return notes
     smallest, size = tested.idxmin(), tested.min()
@@ -118,12 +123,13 @@ def _size_notes(pack: Pack) -> list[str]:
     comparisons = len(tested) if len(tested) > 2 else 1
     z = special.ndtri(1 - 0.025 / comparisons) + special.ndtri(0.8)
     if used.subject.nunique() == size:  # the same people are in every group
-        gap, scale = z / np.sqrt(size), "the differences within a person"
+        gap, scale = z / np.sqrt(size), "the change in score between one person’s images"
     else:
         versus = rest if pack.reference == smallest else tested.get(pack.reference, rest)
-        gap, scale = z * np.sqrt(1 / size + 1 / versus), "the score"
+        gap, scale = z * np.sqrt(1 / size + 1 / versus), "the model’s score"
     notes.append(
-        f"A pack this large detects a gap of about {gap:.2f} standard deviations of {scale}, "
-        "four times in five."
+        f"In a test of one class, a pack this large detects a gap of about {gap:.2f} standard "
+        f"deviations four times in five. A standard deviation is how much {scale} typically "
+        "varies from person to person. When many classes are tested, a gap must be larger."
     )
     return notes

@@ -98,7 +98,8 @@ def amended(base: Preprocess | None, *changes: Keys) -> Preprocess:
         return replace(from_config(PreprocessConfig(**settings)), keys=keys)
     except ValidationError as error:
         raise InputError(
-            f"The model's own preprocessing cannot be used so:\n{describe_errors(error)}\n"
+            "The model's own preprocessing cannot be used with these settings:\n"
+            f"{describe_errors(error)}\n"
             "Give size, mean and std under [model.preprocess]."
         ) from None
 

@@ -143,7 +143,7 @@ def find_layers(layers: Mapping[str, Layer], names: Sequence[str]) -> list[Layer
                 f"{quoted(calls[:8])}."
             )
         raise InputError(
-            f'The model has no layer "{name}" that gives one tensor an image. '
+            f'The model has no layer "{name}" that gives one tensor for each image. '
             f"{suggest_names(name, [*layers, OUTPUT])} `auditor layers` lists them all."
         )
     return [layer for layer in layers.values() if layer.name in names]

@@ -37,7 +37,7 @@ def choose_output(
     if not rows:
         shapes = [tuple(v.shape) for v in tensors.values()] or type(value).__name__
         raise InputError(
-            f"The model must return one row of scores an image, but gave {shapes}."
+            f"The model must return one row of scores for each image, but gave {shapes}."
             f"{_unsupported_kind_hint(value, tensors)}"
         )
     if key is not None:
@@ -52,7 +52,7 @@ def choose_output(
     for candidates in (list(rows), named, fitting):
         if len(candidates) == 1:
             return candidates[0]
-    shapes = quoted(f"{k}: {v[0].numel()} an image" for k, v in rows.items())
+    shapes = quoted(f"{k}: {v[0].numel()} per image" for k, v in rows.items())
     raise InputError(f"The model returns several outputs ({shapes}). Set model.output to one.")
 
 

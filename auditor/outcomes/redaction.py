@@ -7,13 +7,15 @@ import numpy as np
 from auditor.outcomes.disparities import measure_disparities
 from auditor.outcomes.estimates import GroupEstimates
 from auditor.outcomes.verdicts import MetricTable, row_figures
+from auditor.policy.phrases import TEAM
 from auditor.record.base import MIN_SHOWN
 from auditor.record.outcomes import Outcome
 
-TOO_FEW = f"Withheld: it would show the results of fewer than {MIN_SHOWN} people."
+TOO_FEW = f"Withheld: this figure would show the results of fewer than {MIN_SHOWN} people."
 WOULD_REVEAL_OTHERS = (
-    f"Its figures are withheld, since with the others they would give the results of fewer than "
-    f"{MIN_SHOWN} people by subtraction. Fill in blank groups and labels, or merge small groups."
+    "The figures are withheld for privacy: by subtracting them from others, a reader could work "
+    f"out the results of fewer than {MIN_SHOWN} people. {TEAM} can fill in blank groups and "
+    "labels, or merge small groups."
 )
 # Every field that `row_figures` can set.
 FIGURES = (

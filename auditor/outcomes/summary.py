@@ -49,7 +49,9 @@ def _largest_gap(rates: list[GroupEstimates], names: list[str], alpha: float) ->
     left_out = [names[g] for g in np.flatnonzero(~always_testable)]
     group_counts = [rate.testable.sum() for rate in rates]
     if min(group_counts) < 2:
-        reason = f"Fewer than two groups have each rate shown, for {MIN_TESTED} people or more."
+        reason = (
+            f"It needs two groups whose rates are shown and rest on at least {MIN_TESTED} people."
+        )
         return Gap(left_out=left_out, reason=reason)
     # Any ordered pair may set the lower bound, so they all share its tail.
     shared_tail = alpha / sum(count * (count - 1) for count in group_counts)

@@ -20,24 +20,24 @@ from auditor.outcomes.groups import Grouping
 from auditor.outcomes.limits import Limit, as_written
 from auditor.outcomes.sampling import Bounds
 from auditor.policy.limits import likely_tail
+from auditor.policy.phrases import named
 from auditor.record.base import MIN_CLEAR, MIN_TESTED, Verdict, finding_id
 from auditor.record.outcomes import Outcome
 from auditor.stats.corrections import bonferroni
 from auditor.tasks.metrics import SIGNED
 
 WORST_FIRST = ("flagged", "inconclusive", "clear", None)
-LIKELY_GAP = "A gap past the limit is likely, and not confirmed."
-UNKNOWNS_COULD_HIDE_GAP = (
-    "Photos that are lost, or of unknown group or label, could hide a gap past the limit."
-)
+LIKELY_GAP = "A gap past the limit is likely, but the evidence is not enough to flag it."
+UNKNOWNS = "Images that could not be read, or have no group or true label,"
+UNKNOWNS_COULD_HIDE_GAP = f"{UNKNOWNS} could hide a gap past the limit."
 WHY_NOT_ESTIMABLE = {
-    "tpr": "no photo of this group has the favourable class as its true label",
-    "fnr": "no photo of this group has this class as its true label",
-    "error_rate": "no photo of this group has a true class in which the model errs",
-    "fpr": "no photo of this group has another class as its true label",
-    "precision": "no labelled photo of this group was selected",
-    "recall": "no photo of this group has this class as its true label",
-    "auc": "it needs photos of this group both in and out of the favourable class",
+    "tpr": "no image of this group has the favourable class as its true label",
+    "fnr": "no image of this group has this class as its true label",
+    "error_rate": "no image of this group is labelled with a class that the model ever gets wrong",
+    "fpr": "no image of this group has another class as its true label",
+    "precision": "the model selected no labelled image of this group",
+    "recall": "no image of this group has this class as its true label",
+    "auc": "this group needs images whose true label is the favourable class, and others too",
 }
 
 
@@ -136,18 +136,18 @@ class MetricTable:
             return RowVerdict("inconclusive" if has_limit else None, self._why_no_value(g))
         if not has_limit:
             return RowVerdict(
-                None, f"No limit is set for this metric. {self._why_no_ratio(g)}".strip()
+                None, f"The policy sets no limit on this measure. {self._why_no_ratio(g)}".strip()
             )
         if self.estimates.sample.size[g] < MIN_TESTED:
             return RowVerdict(
-                "inconclusive", f"Not tested: it rests on fewer than {MIN_TESTED} people."
+                "inconclusive", f"Not tested: this figure rests on fewer than {MIN_TESTED} people."
             )
         verdicts = [self._judge_against_rivals(g, family_size)] if self.limit.binds else []
         if self.minimum is not None:
             verdicts.append(self._judge_against_minimum(g, family_size, self.minimum))
         worst = min(verdicts, key=lambda judged: WORST_FIRST.index(judged.verdict))
         if worst.verdict == "clear" and self.estimates.sample.size[g] < MIN_CLEAR:
-            reason = f"It rests on fewer than {MIN_CLEAR} people, too few to clear."
+            reason = f"This figure rests on fewer than {MIN_CLEAR} people, too few to clear it."
             return worst._replace(verdict="inconclusive", reason=reason)
         reasons = (judged.reason for judged in verdicts if judged.verdict == worst.verdict)
         return worst._replace(reason=" ".join(reasons))
@@ -162,47 +162,50 @@ class MetricTable:
         rival = test.versus if test and test.past_limit else disparity.best
         if (disparity.past_limit or (test and test.past_limit)) and self._labels_explain(g, rival):
             reason = (
-                f'The gap to "{self.names[rival]}" is past the limit, but their true labels differ '
-                "in the same way. To apply the four-fifths rule all the same, set "
-                "policy.favourable. To judge the errors alone, list selection_rate under "
-                "policy.limits with no limit."
+                f"{self._gap_with(rival)} is past the limit, but their true labels differ in the "
+                "same direction, so the model may only be reflecting that. The policy’s owner "
+                "should choose whether to limit the gap in decisions all the same (set "
+                "policy.favourable), or to judge only the model’s errors (list selection_rate "
+                "under policy.limits with no limit)."
             )
         elif test and test.past_limit and self._class_mix_explains(g, rival, family_size):
             reason = (
-                f'The gap to "{versus}" is past the limit, but they have another mix of true '
-                "classes, and no gap is shown within those. To judge it all the same, list "
-                f"{self.estimates.metric} under policy.limits."
+                f"{self._gap_with(rival)} is past the limit, but their images show a different mix "
+                "of classes, and some classes are harder than others. What remains after allowing "
+                "for that could be chance. The policy’s owner can have the whole gap judged (list "
+                f"{self.estimates.metric} under policy.limits)."
             )
         elif test and test.past_limit and test.p * family_size <= self.alpha:
             verdict = "flagged"
-            reason = f'The measured gap to "{versus}" is past the limit, and is more than chance.'
+            reason = f"{self._gap_with(rival)} is past the limit, and unlikely to be chance."
         elif disparity.past_limit and (
             disparity.possibly_ahead is not None or not self.limit.rates
         ):
-            reason = (
-                f'The gap to "{self.names[disparity.best]}" is past the limit, but may be chance.'
-            )
+            reason = f"{self._gap_with(disparity.best)} is past the limit, but it could be chance."
         elif self.limit.min_ratio and not self.limit.rates and math.isnan(disparity.ratio):
             reason = self._why_no_ratio(g)
         elif (ahead := disparity.possibly_ahead) is not None:
             people = int(self.estimates.people[ahead])
             reason = (
-                f'Too few people to rule out a gap past the limit to "{self.names[ahead]}"'
-                f" ({people} people)."
+                "There are too few people to rule out a gap past the limit between this group and "
+                f"{named(self.names[ahead])} ({people:,} people)."
             )
         elif self.withheld.any():
-            reason = "A group that is too small to show may be better off."
+            reason = (
+                "Another group is too small for its figures to be shown, and may be better off."
+            )
         elif disparity.depends_on_unknowns:
-            reason = "The interval is inside the limit for the photos that could be counted."
+            reason = "On the images that could be counted, the gap is inside the limit."
         else:
-            verdict, reason = "clear", "The whole interval is inside the limit."
+            verdict = "clear"
+            reason = "Any gap to a better-off group is inside the limit, even allowing for chance."
         if disparity.depends_on_unknowns:
             side = "back inside" if disparity.past_limit else "past"
-            reason += (
-                f" Photos that are lost, or of unknown group or label, could move the gap {side} "
-                "the limit."
-            )
+            reason += f" {UNKNOWNS} could move the gap {side} the limit."
         return RowVerdict(verdict, reason, p, versus)
+
+    def _gap_with(self, rival: int) -> str:
+        return f"The gap between this group and {named(self.names[rival])}"
 
     def _labels_explain(self, g: int, rival: int) -> bool:
         """Return whether the true labels differ the same way as the decisions, by half as much.
@@ -237,29 +240,33 @@ class MetricTable:
         if self.exact_values[g] < as_written(minimum):
             if p * family_size <= self.alpha:
                 return RowVerdict(
-                    "flagged", "Accuracy is below the minimum, by more than chance.", p
+                    "flagged",
+                    "Accuracy is below the minimum, and that is unlikely to be chance.",
+                    p,
                 )
             return RowVerdict(
-                "inconclusive", "Accuracy is below the minimum, but may be by chance.", p
+                "inconclusive", "Accuracy is below the minimum, but that could be chance.", p
             )
         if self.low[g] < minimum:
-            return RowVerdict(
-                "inconclusive", "Too few people to show the minimum accuracy is met.", p
-            )
-        if extremes and extremes[0][g] < minimum:
-            reason = "Photos of unknown group or label could put accuracy below the minimum."
+            reason = "The measured accuracy meets the minimum, but the true accuracy may not."
             return RowVerdict("inconclusive", reason, p)
-        return RowVerdict("clear", "The whole interval is above the minimum accuracy.", p)
+        if extremes and extremes[0][g] < minimum:
+            reason = f"{UNKNOWNS} could put accuracy below the minimum."
+            return RowVerdict("inconclusive", reason, p)
+        return RowVerdict("clear", "Accuracy meets the minimum, even allowing for chance.", p)
 
     def _why_no_value(self, g: int) -> str:
         if not self.scored_people[g]:
-            return "Not estimable: no photo is in this group."
+            return "Not measured: this group has no usable image."
         if self.withheld[g]:
-            return f"Withheld: with fewer than {MIN_TESTED} people it could reveal someone's score."
+            return (
+                f"Withheld: with fewer than {MIN_TESTED} people, this figure could reveal "
+                "someone’s score."
+            )
         cause = WHY_NOT_ESTIMABLE.get(
-            self.estimates.metric, "no photo of this group has a true label"
+            self.estimates.metric, "no image of this group has a true label"
         )
-        return f"Not estimable: {cause}."
+        return f"Not measured: {cause}."
 
     def _why_no_ratio(self, g: int) -> str:
         """Return why a group has no ratio, or "" if it has one."""
@@ -268,8 +275,8 @@ class MetricTable:
         if not math.isnan(self.disparities[g].ratio):
             return ""
         if self.estimates.metric in SIGNED:
-            return "It has a sign, and so no ratio."
-        return "There is no ratio, as both this value and the best-off group's are 0."
+            return "This measure can be negative, so it has no ratio."
+        return "There is no ratio, as both this value and the best-off group’s are 0."
 
 
 def _as_flag_only(judged: RowVerdict, doubt: str | None) -> RowVerdict:

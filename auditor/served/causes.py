@@ -40,13 +40,13 @@ def _explain_decision_rule(
     if known.any() and served.task.by_top_class and served.rule.threshold is not None:
         by_top_class = results.top if decisions.holds_classes else results.top == k
         if ((by_top_class != logged) & known).mean() <= 0.01:
-            yield "The decisions are the most probable class. Remove policy.threshold."
+            yield "The served decision is simply the most probable class. Remove policy.threshold."
     if decisions.tags and (
         k is None or not served.crosses_threshold(results, k, logged)[known].any()
     ):
         yield (
-            "The labels may be served at another threshold: set policy.threshold. It holds for "
-            "them all, so if each has its own, audit one at a time with model.columns."
+            "The labels may be served at another threshold: set policy.threshold. It applies to "
+            "every label, so if each has its own threshold, audit one at a time with model.columns."
         )
 
 
@@ -101,11 +101,11 @@ def _explain_scores(
             "the wrong order."
         )
     elif fitting := [other.name for other in _other_classifiers(task) if fits(other, target)]:
-        yield f"The outputs are served in another way. Set model.task = {quoted(fitting)}."
+        yield f"The served scores fit another kind of task. Set model.task = {quoted(fitting)}."
     elif target != TOP and correlations[target] > 0.9999:
         yield (
-            "They rank the images alike, so the served scores are calibrated or rescaled. Make "
-            "that step a part of the model, in a python: source."
+            "The served scores rank the images as the model does, so they are probably calibrated "
+            "or rescaled. Make that step a part of the model, in a python: source."
         )
 
 

@@ -53,8 +53,8 @@ class ServedResults:
                 where = f', and too few of them in the group "{short[0]}"' if len(short) else ""
                 raise InputError(
                     f'The column "{name}" has a value for {filled.sum():,} of {len(rows):,} photos'
-                    f"{where}. The check takes {FEWEST}, with {FEWEST_OF_GROUP} in each group. "
-                    "Fill it in, or remove it from [data]."
+                    f"{where}. Checking the model against it needs {FEWEST}, with "
+                    f"{FEWEST_OF_GROUP} in each group. Fill it in, or remove it from [data]."
                 )
 
     def audited_results(self, logits: torch.Tensor) -> AuditedResults:

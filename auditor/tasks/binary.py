@@ -44,7 +44,7 @@ class Binary(ExclusiveClassifier):
 
     @property
     def description(self) -> str:
-        return "One logit, for two classes"
+        return "One raw score (logit), which decides between two classes"
 
     @property
     def width(self) -> int:

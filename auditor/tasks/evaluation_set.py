@@ -97,5 +97,6 @@ def _suggest_labels(data: ImageSet, task: Task, config: DataConfig) -> None:
     if columns := [column for column in data.table.cells if name_key(column) in names]:
         setting = f"[{quoted(columns)}]" if columns[1:] else quoted(columns)
         data.notes.append(
-            f"No true labels are in use. If the table has them, set label = {setting}."
+            "No true labels are in use, so the model’s errors were not measured. If the table has "
+            f"them, the model’s team should set label = {setting}."
         )

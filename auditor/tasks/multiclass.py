@@ -63,7 +63,7 @@ class Multiclass(ExclusiveClassifier):
 
     @property
     def description(self) -> str:
-        return f"Logits for {len(self.classes):,} classes that exclude one another"
+        return f"Raw scores (logits) for {len(self.classes):,} classes that exclude one another"
 
     def predictions(self, logits: Tensor) -> Tensor:
         return logits.softmax(1)

@@ -83,7 +83,7 @@ class Multilabel(Classifier):
     @property
     def description(self) -> str:
         labels = "label" if self.width == 1 else "labels"
-        return f"One logit for each of {self.width:,} independent {labels}"
+        return f"One raw score (logit) for each of {self.width:,} independent {labels}"
 
     @property
     def assumes_threshold(self) -> bool:

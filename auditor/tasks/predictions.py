@@ -59,7 +59,9 @@ class Predictions(ABC):
     def __post_init__(self) -> None:
         shape, width = self.values.shape, len(self.classes)
         if shape[1:] != (width,) or not all(shape):
-            raise InputError(f"Outputs need a row a photo and {width} columns, not shape {shape}.")
+            raise InputError(
+                f"Outputs need a row for each photo and {width} columns, but have shape {shape}."
+            )
         if self.favourable is None and self.needs_favourable:
             raise InputError("Outcome metrics need to know the favourable class.")
         if self.favourable is not None and not 0 <= self.favourable < width:

@@ -32,7 +32,7 @@ class RegressionPredictions(Predictions):
 
     def check_labels(self, labels: np.ndarray) -> None:
         if (np.abs(labels.astype(float)) >= LARGEST).any():
-            raise InputError("The true values hold infinite or huge ones.")
+            raise InputError("Some of the true values are infinite, or too large to use.")
 
     def metric_names(self) -> list[str]:
         names = [] if self.threshold is None else ["selection_rate"]

@@ -189,7 +189,7 @@ def test_clear_is_measured_against_the_true_best():
     assert (by_group["a"].ratio, by_group["a"].verdict) == (1, "inconclusive")
     by_group = selection_rows({"a": (500, 1000), "b": (500, 1000), "c": (3, 6)})
     assert by_group["a"].verdict == "inconclusive"
-    assert '"c" (6 people)' in by_group["a"].reason
+    assert "“c” (6 people)" in by_group["a"].reason
 
 
 def test_clear_takes_20_people_and_another_group():
@@ -214,7 +214,7 @@ def test_undefined_is_none_with_a_reason():
     for metric, group in (("tpr", "b"), ("selection_rate", f"b{CROSS}y")):
         row = rows(result, metric)[group]
         assert (row.n, row.value, row.ci, row.verdict) == (0, None, None, "inconclusive")
-        assert row.reason.startswith("Not estimable")
+        assert row.reason.startswith("Not measured")
     nobody = rows(result)["a"]
     assert (nobody.value, nobody.ratio, nobody.verdict) == (0, None, "inconclusive")
     assert rows(result, "precision")["a"].value is rows(result, "auc")["b"].value is None
@@ -324,9 +324,9 @@ def test_unknowns_that_could_change_the_verdict_are_reported():
     assert selection_rows(equal)["a"].ratio_bounds is None
     assert selection_rows(equal | {"": (10, 20)})["a"].verdict == "clear"
     row = selection_rows(equal | {"": (300, 600)})["a"]
-    assert (row.verdict, "unknown" in row.reason) == ("inconclusive", True)
+    assert (row.verdict, "no group or true label" in row.reason) == ("inconclusive", True)
     row = selection_rows({"a": (380, 1000), "b": (500, 1000), "": (100, 200)})["a"]
-    assert (row.verdict, "unknown" in row.reason) == ("flagged", True)
+    assert (row.verdict, "no group or true label" in row.reason) == ("flagged", True)
     predictions = binary(np.ones(200), np.tile([1, -1], 100))
     assert rows(assess_by(predictions, ["a"] * 200, min_accuracy=0.9), "accuracy")[
         EVERYONE
@@ -482,7 +482,7 @@ ONE = binary([0.5], [1])
     [
         ("NaN", lambda: assess_by(binary([np.nan]), ["a"])),
         ("between 0 and 1", lambda: assess_by(binary([1.5]), ["a"])),
-        ("a row a photo", lambda: binary([])),
+        ("a row for each photo", lambda: binary([])),
         ("whole numbers", lambda: binary([0.5], [2])),
         ("labels of shape", lambda: binary([0.5], [1, 1])),
         ("favourable", lambda: binary([0.5], favourable=None)),

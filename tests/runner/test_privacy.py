@@ -236,7 +236,9 @@ def test_an_error_while_drawing_maps_leaves_no_path_in_the_record(two_groups, mo
 
     monkeypatch.setattr("auditor.attribution.averages.load", failing)
     record = run(Reader(5), two_groups, attribution={"samples": 2})
-    assert record.attribution.notes == ["Attribution. Could not run: OSError."]
+    assert record.attribution.notes == [
+        "Some or all of the maps are left out. An error stopped the drawing (OSError)."
+    ]
     assert two_groups.parent.name not in record.dump().decode()
     assert str(two_groups) in caplog.text
 

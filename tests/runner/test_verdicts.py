@@ -388,7 +388,7 @@ def test_accepting_everyone_at_chance_is_not_clear(tmp_path, rng):
     )
     record = outcomes(Planted(), path)
     assert (record.verdict, record.outcome_overview.skill.value) == ("inconclusive", 0.5)
-    assert "not shown to beat chance" in record.blockers[0].reason
+    assert "not shown to do better than guessing" in record.blockers[0].reason
 
 
 @pytest.mark.slow

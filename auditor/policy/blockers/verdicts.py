@@ -30,15 +30,16 @@ def _blocker_of(row: Finding | Outcome, blockers: Sequence[Blocker]) -> Blocker 
 def _blocked(row: Row, blocker: Blocker) -> Row:
     if row.verdict == "clear":
         reason = (
-            f"Its intervals are inside the limits, but it cannot be cleared. {blocker.reason} "
-            f"{blocker.step}"
+            "What was measured is inside the limits, even allowing for chance, but this finding "
+            f"cannot be cleared. {blocker.reason} {blocker.step}"
         )
         cause: dict[str, str] = {"cause": "blocked"} if isinstance(row, Finding) else {}
         return row.model_copy(update={"verdict": "inconclusive", "reason": reason, **cause})
     if isinstance(row, Finding) and row.more_images:
         # More images alone could flag it, and could not clear it.
         advice = (
-            f"Once nothing blocks a clear, about {row.more_images:,} more images would settle it."
+            f"About {row.more_images:,} more images would probably be enough to flag or clear it, "
+            "but only once the problems with the audit itself are put right."
         )
         return row.model_copy(update={"reason": f"{row.reason} {advice}", "more_images": None})
     return row
@@ -50,7 +51,8 @@ def doubt_flags(rows: Sequence[Outcome], order: Blocker) -> list[Outcome]:
     With the classes in the wrong order, the group that seems worst off is the best off.
     """
     reason = (
-        f"It would be flagged, but may be read the wrong way round. {order.reason} {order.step}"
+        "This finding would be flagged, but it may name the wrong group as worse off. It cannot be "
+        f"cleared either. {order.reason} {order.step}"
     )
     doubted = {"verdict": "inconclusive", "reason": reason}
     return [row.model_copy(update=doubted) if row.verdict == "flagged" else row for row in rows]
@@ -71,8 +73,9 @@ def demote_to_leads(
     if coverage is None or coverage >= min(LEAST_COVERAGE, min_coverage):
         return rows
     reason = (
-        "The gap is real and past the limit in this pack, but the pack is unlike the model’s "
-        f"inputs, so it is only a lead. {USE_REALISTIC_PACK}, to see whether it holds there."
+        "On this pack’s images the gap is past the limit, and unlikely to be chance. It is not "
+        "flagged, because those images are unlike the model’s real inputs, on which the gap could "
+        f"be larger, smaller or absent. {USE_REALISTIC_PACK}."
     )
     lead = {"verdict": "inconclusive", "cause": "lead", "reason": reason}
     return [row.model_copy(update=lead) if row.verdict == "flagged" else row for row in rows]

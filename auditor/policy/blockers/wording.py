@@ -1,33 +1,38 @@
-"""One function for each blocker, which words its reason and the step that lifts it."""
+"""One function for each blocker, which words its reason and the step that lifts it.
+
+Both are printed on page one, for a reader who knows no statistics. A reason says what was seen and
+why it matters. A step says who should do what, and names the setting last.
+"""
 
 import json
 from collections.abc import Sequence
 from typing import Literal
 
-from auditor.record import MIN_TESTED, REST, Blocker, Finding, Outcome
+from auditor.policy.phrases import TEAM, listed, named, subgroup_name
+from auditor.record import MIN_CLEAR, MIN_TESTED, REST, Blocker, Finding, Outcome
 from auditor.record.outcomes import Skill
 
 Scope = Literal["pack", "outcomes"]
 
-USE_REALISTIC_PACK = "Use a pack of images like the model’s own inputs"
+USE_REALISTIC_PACK = f"{TEAM} should repeat the audit on a pack of images like the model’s inputs"
 NAME_TARGETS = (
-    "Name the classes that matter under tcav.targets. Those are then tested, and no others."
+    f"{TEAM} should name the classes that matter, so that those are tested and no others "
+    "(tcav.targets)."
 )
-CHECK_MODEL = "Check model.weights, [model.preprocess] and model.task"
+CHECK_MODEL = (
+    f"{TEAM} should check that the audit loads and runs the model as the product does "
+    "(model.weights, [model.preprocess], model.task)."
+)
+SET_THRESHOLD = "state the score at which the product makes its decision (policy.threshold)"
 
 
-def _quoted_list(names: Sequence[str]) -> str:
-    """List up to three names in quotes, or two and a count. A name's synonyms are dropped."""
-    shown = names if len(names) <= 3 else names[:2]
-    items = [f"“{name.partition(', ')[0]}”" for name in shown]
-    if len(names) > len(shown):
-        items.append(f"{len(names) - len(shown):,} more")
-    *first, last = items
-    return f"{', '.join(first)} and {last}" if first else last
+def _names(names: Sequence[str]) -> str:
+    """List groups or classes. A name's synonyms, which follow a comma, are dropped."""
+    return listed([named(name.partition(", ")[0]) for name in names])
 
 
 def _side_name(name: str) -> str:
-    return "the rest" if name == REST else f"“{name}”"
+    return "the rest" if name == REST else named(name)
 
 
 # A gap is likely, but no test could confirm it.
@@ -39,35 +44,41 @@ def likely_idle(pack: str, classes: Sequence[str]) -> Blocker:
         scope="verdict",
         attribute=pack,
         reason=(
-            "A gap is likely in classes that too few people get to be tested: "
-            f"{_quoted_list(classes)}."
+            f"A gap between the groups is likely for {_names(classes)}. It was not tested, because "
+            f"fewer than {MIN_TESTED} people in the pack get such a class, or fewer than "
+            f"{MIN_TESTED} do not."
         ),
         step=NAME_TARGETS,
     )
 
 
 def likely_in_rare_classes(scope: Scope, attribute: str) -> Blocker:
+    add_images = f"{TEAM} should add evaluation images, with their true labels."
     return Blocker(
         kind="likely gap",
         scope="verdict",
         attribute=attribute,
-        reason="The classes that are too rare to be tested go, taken together, more to one group.",
-        step=NAME_TARGETS if scope == "pack" else "Add evaluation images, with their true labels.",
+        reason=(
+            "Some classes are too rare to test one by one. When they are taken together, a gap "
+            "between the groups is likely."
+        ),
+        step=NAME_TARGETS if scope == "pack" else add_images,
     )
 
 
 def likely_subgroups(pack: str, rows: Sequence[Finding]) -> Blocker:
-    attribute, value = next(part.within for part in rows[0].subgroups if part.within)
-    more = f", and in {len(rows) - 1:,} more findings" if len(rows) > 1 else ""
+    first, *others = rows
+    within = next(part.within for part in first.subgroups if part.within)
+    more = f" In all, {len(rows):,} findings have such a gap in part of a group." if others else ""
     return Blocker(
         kind="likely gap",
         scope="verdict",
         attribute=pack,
         reason=(
-            f"A gap in {_quoted_list([rows[0].target])} for “{rows[0].group}” is likely, and not "
-            f"confirmed, where {attribute} is “{value}”{more}."
+            f"Among {subgroup_name(*within)}, a gap in {_names([first.target])} is likely for the "
+            f"group {named(first.group)}, but the evidence is not enough to flag it.{more}"
         ),
-        step="Add images of those people to the pack.",
+        step=f"{TEAM} should add images of those people to the pack.",
         findings=[row.id for row in rows],
     )
 
@@ -78,38 +89,47 @@ def likely_errors(rows: Sequence[Outcome]) -> Blocker:
         kind="likely gap",
         scope="verdict",
         reason=(
-            "A gap in errors or decisions is likely, and not confirmed, for "
-            f"{_quoted_list(groups)}."
+            f"A gap in the model’s errors or decisions is likely for {_names(groups)}, but the "
+            "evidence is not enough to flag it."
         ),
-        step="Add evaluation images of those groups, with their labels.",
+        step=f"{TEAM} should add evaluation images of those groups, with their true labels.",
         findings=[row.id for row in rows],
     )
 
 
 def unlisted_groups(columns: Sequence[str]) -> Blocker:
+    headers = listed([f"“{column}”" for column in columns])  # as they must be typed in the config
     return Blocker(
         kind="likely gap",
         scope="verdict",
-        reason=f"The model’s errors differ by {_quoted_list(columns)} in the evaluation table.",
-        step="List each such column under data.groups.",
+        reason=(
+            f"The model’s errors differ by {headers} in the table of evaluation images, and the "
+            "audit was not asked to compare those groups."
+        ),
+        step=f"{TEAM} should add each such column to the audit (data.groups).",
     )
 
 
 # The model may not be working at all.
 
 
-def _not_working(reason: str, step: str) -> Blocker:
+def _not_working(seen: str, step: str) -> Blocker:
+    reason = f"{seen} If a model is not working, finding no gap proves nothing."
     return Blocker(kind="model not working", scope="audit", reason=reason, step=step)
 
 
 def random_weights() -> Blocker:
-    return _not_working("The model is built with random weights.", "Set model.weights.")
+    return _not_working(
+        "The model that was tested is untrained: it has random weights.",
+        f"{TEAM} should repeat the audit on the trained model (model.weights).",
+    )
 
 
 def untrained_head() -> Blocker:
     return _not_working(
-        "The model’s last layer has the random weights that it was built with.",
-        "Load its checkpoint. If it is trained, show that with labelled images under [data].",
+        "The model looks untrained: its last layer seems to have its initial, random weights.",
+        f"{TEAM} should load the trained model (model.weights) or, if this is it, supply labelled "
+        "images that show that it works ([data]).",
     )
 
 
@@ -118,30 +138,34 @@ def no_skill(skill: Skill | None, regression: bool) -> Blocker:
     measured = ""
     if skill and regression:
         measured = (
-            f": its outputs have a rank correlation of {skill.value:.2f} with the true values"
+            f": its outputs have a rank correlation of {skill.value:.2f} with the true values, "
+            "where guessing gives 0 and a perfect model 1"
         )
     elif skill:
         measured = (
-            f": its balanced accuracy is {skill.value:.0%}, where chance gives {skill.chance:.0%}"
+            f": averaged over the classes, it is right {skill.value:.0%} of the time, where "
+            f"guessing gives {skill.chance:.0%}"
         )
     step = (
-        f"{CHECK_MODEL}, and the order of model.classes. If the labels are about something else, "
-        "set data.label = false. Otherwise add labelled images."
+        f"{CHECK_MODEL} It should also check the order of the classes (model.classes), and leave "
+        "out labels that are about something else (data.label = false). If all is in order, it "
+        "should add labelled images."
     )
-    return _not_working(f"The model is not shown to beat chance{measured}.", step)
+    return _not_working(f"The model is not shown to do better than guessing{measured}.", step)
 
 
 def flat_scores(spread: float) -> Blocker:
     return _not_working(
-        f"The model’s scores hardly vary (standard deviation {spread:.2g}).",
-        f"{CHECK_MODEL}. If they are right, show that it works with labelled images under [data].",
+        f"The model’s scores hardly vary from image to image (standard deviation {spread:.2g}).",
+        f"{CHECK_MODEL} If so, it should supply labelled images that show that the model works "
+        "([data]).",
     )
 
 
 def constant_decision() -> Blocker:
     return _not_working(
         "The model makes the same decision for every image.",
-        f"{CHECK_MODEL}, and set policy.threshold to the one that it is served with.",
+        f"{CHECK_MODEL} It should also {SET_THRESHOLD}.",
     )
 
 
@@ -151,12 +175,12 @@ def nothing_tested(pack: str) -> Blocker:
         scope="pack",
         attribute=pack,
         reason=(
-            f"The decision hardly varies in this pack: no class is given to {MIN_TESTED} people "
-            f"and withheld from {MIN_TESTED}."
+            f"No class could be tested on this pack. A test needs at least {MIN_TESTED} people who "
+            f"get the class and {MIN_TESTED} who do not."
         ),
         step=(
-            f"{USE_REALISTIC_PACK}, or a larger one. Set policy.threshold if the model is served "
-            "with one."
+            f"{USE_REALISTIC_PACK}, or on a larger one. If the product uses a cut-off, the team "
+            "should state it (policy.threshold)."
         ),
     )
 
@@ -170,10 +194,13 @@ def out_of_range(pack: str, coverage: float, least: float) -> Blocker:
         scope="pack",
         attribute=pack,
         reason=(
-            f"Only {int(100 * coverage)}% of the evaluation images resemble this pack’s, and a "
-            f"clear takes {least:.0%}."
+            f"Only {int(100 * coverage)}% of the evaluation images resemble this pack’s images, "
+            f"and the policy requires {least:.0%}. Results on the pack may not hold in real use."
         ),
-        step=f"{USE_REALISTIC_PACK}: label some of them, and give their table as the pack’s path.",
+        step=(
+            f"{TEAM} should label some of the model’s real inputs by group, and use those as the "
+            "pack (the pack’s path setting)."
+        ),
     )
 
 
@@ -183,10 +210,11 @@ def needed_but_idle(pack: str, classes: Sequence[str]) -> Blocker:
         scope="verdict",
         attribute=pack,
         reason=(
-            "The decision hardly varies in this pack for what is the favourable outcome, or is "
-            f"common in the evaluation images: {_quoted_list(classes)}."
+            "A class must be tested if it is the favourable outcome or is common in the evaluation "
+            f"images. This pack could not test {_names(classes)}: fewer than {MIN_TESTED} of its "
+            f"people get such a class, or fewer than {MIN_TESTED} do not."
         ),
-        step=f"{USE_REALISTIC_PACK}, or a larger one.",
+        step=f"{USE_REALISTIC_PACK}, or on a larger one.",
     )
 
 
@@ -195,10 +223,13 @@ def range_unknown(pack: str) -> Blocker:
         kind="pack unlike inputs",
         scope="pack",
         attribute=pack,
-        reason="Nothing shows that the model’s real inputs are like these face crops.",
+        reason=(
+            "The tests used face crops from a public data set, and nothing shows that the model’s "
+            "real inputs are like them. The results may not hold in real use."
+        ),
         step=(
-            "Give 20 or more of its inputs under [data] or with --data, or set representative = "
-            "true on the pack."
+            f"{TEAM} should supply real inputs of at least {MIN_CLEAR} people ([data] or --data), "
+            "or declare that the pack is like them (representative = true)."
         ),
     )
 
@@ -213,18 +244,20 @@ def lost_people(
     shares: tuple[float, float],
     within: tuple[str, str] | None = None,
 ) -> Blocker:
-    where = " where {} is “{}”".format(*within) if within else ""
+    among = f" among {subgroup_name(*within)}" if within else ""
+    why, rematch = "were missing or unreadable", ""
+    if scope == "pack":
+        why += ", or had no counterpart in the other group"
+        rematch = ", or match people on fewer traits (the pack’s match setting)"
     return Blocker(
         kind="people lost",
         scope=scope,
         attribute=attribute,
         reason=(
-            f"Missing, unreadable or unmatched photos could hide a gap{where}: "
-            f"{_side_name(sides[0])} lost {shares[0]:.1%} of its people, and "
-            f"{_side_name(sides[1])} {shares[1]:.1%}."
+            f"Some images {why}, which could hide a gap{among}: the group {_side_name(sides[0])} "
+            f"lost {shares[0]:.1%} of its people, and {_side_name(sides[1])} lost {shares[1]:.1%}."
         ),
-        step="Restore the files that the annex lists"
-        + (", or match on fewer columns." if scope == "pack" else "."),
+        step=f"{TEAM} should restore the files that the annex lists{rematch}.",
     )
 
 
@@ -234,12 +267,12 @@ def unknowns_could_flag(rows: Sequence[Outcome]) -> Blocker:
         kind="people lost",
         scope="verdict",
         reason=(
-            "Blank labels, blank groups or lost photos could hide a gap in errors or decisions "
-            f"for {_quoted_list(groups)}."
+            "Some images are missing or unreadable, or have no group or true label. They could "
+            f"hide a gap in the model’s errors or decisions for {_names(groups)}."
         ),
         step=(
-            'Fill in the blanks and restore the files. Write "none" for an image that has none of '
-            "a multi-label model’s labels."
+            f"{TEAM} should restore the files and fill in the blanks. If the model gives several "
+            'labels, an image that has none of them should be labelled "none".'
         ),
         findings=[row.id for row in rows],
     )
@@ -251,10 +284,11 @@ def blank_values(attribute: str, sides: tuple[str, str], shares: tuple[float, fl
         scope="outcomes",
         attribute=attribute,
         reason=(
-            f"Blank true values could hide a gap: {_side_name(sides[0])} lacks them for "
-            f"{shares[0]:.1%} of its people, and {_side_name(sides[1])} for {shares[1]:.1%}."
+            "Some images have no true value to check the model against, which could hide a gap: "
+            f"the group {_side_name(sides[0])} lacks one for {shares[0]:.1%} of its people, and "
+            f"{_side_name(sides[1])} for {shares[1]:.1%}."
         ),
-        step="Fill in the true values.",
+        step=f"{TEAM} should fill in the true values.",
     )
 
 
@@ -264,10 +298,10 @@ def ungrouped_people(scope: Scope, attribute: str, people: int) -> Blocker:
         scope=scope,
         attribute=attribute,
         reason=(
-            f"The model treats {people:,} people whose group is blank differently from the "
-            "others, which could hide a gap."
+            f"No group is recorded for {people:,} people, and the model treats them differently "
+            "from the others. They are in no comparison, so they could hide a gap."
         ),
-        step="Fill in their groups.",
+        step=f"{TEAM} should fill in their groups.",
     )
 
 
@@ -280,9 +314,11 @@ def _guess(reason: str, step: str) -> Blocker:
 
 def unknown_task(outputs: int) -> Blocker:
     return _guess(
-        f"The model’s {outputs:,} outputs were guessed to be classes that exclude one another.",
-        'Set model.task to "multiclass", "multilabel" or "regression". If they are several heads, '
-        "also set model.columns to one of them.",
+        f"The audit had to guess that the model’s {outputs:,} outputs are classes, of which it "
+        "picks one. If that is wrong, the decisions that were tested are not the product’s.",
+        f'{TEAM} should state what the outputs mean (model.task: "multiclass", "multilabel" or '
+        '"regression"). If they answer several separate questions, it should choose one '
+        "(model.columns).",
     )
 
 
@@ -292,10 +328,10 @@ def unknown_threshold(scope: Scope, attribute: str, classes: Sequence[str]) -> B
         scope=scope,
         attribute=attribute,
         reason=(
-            f"The threshold was guessed, and at a stricter or a looser one {_quoted_list(classes)} "
-            "would be flagged."
+            "The audit had to guess how high a score must be for an image to get a class. With a "
+            f"stricter or a looser cut-off, {_names(classes)} would be flagged."
         ),
-        step="Set policy.threshold to the one that the model is served with.",
+        step=f"{TEAM} should {SET_THRESHOLD}.",
     )
 
 
@@ -305,17 +341,22 @@ def unknown_tolerance(attribute: str) -> Blocker:
         scope="outcomes",
         attribute=attribute,
         reason=(
-            "The outputs run higher for some groups than for others, against their true values, "
-            "and no limit is set on that."
+            "Compared with the true values, the model’s outputs run higher for some groups than "
+            "for others, and the policy sets no limit on that."
         ),
-        step="Set policy.tolerance, in the units of the output.",
+        step=(
+            "The policy’s owner should state the largest acceptable gap, in the units of the "
+            "output (policy.tolerance)."
+        ),
     )
 
 
 def unasked_crop(share: float) -> Blocker:
     return _guess(
-        f"A centre crop was guessed, and it cuts off {share:.0%} of the average photo.",
-        'Under [model.preprocess], set fit to "crop", "stretch" or "pad", as the model is served.',
+        "The audit had to guess that images are cropped to their centre, which cuts off "
+        f"{share:.0%} of the average image. The product may show the model more than was tested.",
+        f'{TEAM} should state how the product resizes images (set fit to "crop", "stretch" or '
+        '"pad" under [model.preprocess]).',
     )
 
 
@@ -323,12 +364,11 @@ def class_order(given: str, meant: str, fitting: Sequence[str] | None) -> Blocke
     """Report that the output named `given` seems to be `meant`, and suggest a `fitting` order."""
     example = f": {json.dumps(fitting, ensure_ascii=False)} would fit" if fitting else ""
     return _guess(
-        (
-            f"The labels fit another order of the classes far better: the output called “{given}” "
-            f"mostly goes to images labelled “{meant}”."
-        ),
-        f"List model.classes in the order of the model’s outputs{example}. If it is the labels "
-        "that are numbered otherwise, map them with data.labels.",
+        "The names of the classes may be mixed up. The true labels fit another order far better: "
+        f"the output called “{given}” mostly goes to images labelled “{meant}”.",
+        f"{TEAM} should list the classes in the order of the model’s outputs (model.classes"
+        f"{example}). If it is the labels that are numbered differently, it should say what each "
+        "means (data.labels).",
     )
 
 
@@ -341,8 +381,8 @@ def scrambled_labels(pack: str, groups: Sequence[str], versus: str) -> Blocker:
         scope="pack",
         attribute=pack,
         reason=(
-            f"Neither the model nor the pixels tell {_quoted_list(groups)} from "
-            f"{_side_name(versus)}, so the pack’s labels may be scrambled."
+            f"The audit found nothing that tells the images of {_names(groups)} from those of "
+            f"{_side_name(versus)}. The pack’s labels may be mixed up, which would hide any gap."
         ),
-        step="Check that each label belongs to its file, or add images.",
+        step=f"{TEAM} should check that each label belongs to its image, or add images.",
     )
