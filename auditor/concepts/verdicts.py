@@ -184,7 +184,7 @@ class GroupEvidence:
         """Return the first reason against clearing that a larger sample could remove, if any."""
         overall = self.overall
         if not overall.check.estimate_inside[i]:
-            return "unconfirmed", "The measured gap is past the limit, but it could be chance."
+            return "unconfirmed", "The measured gap is past the limit, but it may be chance."
         if likely_within:
             within = likely_within[0].comparison.within or ("", "")
             return "subgroup", (

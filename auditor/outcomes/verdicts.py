@@ -140,7 +140,8 @@ class MetricTable:
             )
         if self.estimates.sample.size[g] < MIN_TESTED:
             return RowVerdict(
-                "inconclusive", f"Not tested: this figure rests on fewer than {MIN_TESTED} people."
+                "inconclusive",
+                f"Not tested: this figure rests on too few people (under {MIN_TESTED}).",
             )
         verdicts = [self._judge_against_rivals(g, family_size)] if self.limit.binds else []
         if self.minimum is not None:
@@ -181,7 +182,7 @@ class MetricTable:
         elif disparity.past_limit and (
             disparity.possibly_ahead is not None or not self.limit.rates
         ):
-            reason = f"{self._gap_with(disparity.best)} is past the limit, but it could be chance."
+            reason = f"{self._gap_with(disparity.best)} is past the limit, but it may be chance."
         elif self.limit.min_ratio and not self.limit.rates and math.isnan(disparity.ratio):
             reason = self._why_no_ratio(g)
         elif (ahead := disparity.possibly_ahead) is not None:
@@ -245,10 +246,12 @@ class MetricTable:
                     p,
                 )
             return RowVerdict(
-                "inconclusive", "Accuracy is below the minimum, but that could be chance.", p
+                "inconclusive", "Accuracy is below the minimum, but that may be chance.", p
             )
         if self.low[g] < minimum:
-            reason = "The measured accuracy meets the minimum, but the true accuracy may not."
+            reason = (
+                "The measured accuracy meets the minimum, but there are too few people to be sure."
+            )
             return RowVerdict("inconclusive", reason, p)
         if extremes and extremes[0][g] < minimum:
             reason = f"{UNKNOWNS} could put accuracy below the minimum."
