@@ -33,3 +33,14 @@ for (const table of document.querySelectorAll("table.sortable")) {
     });
   });
 }
+
+// A link must show its target, even if a filter hides it or it is in a closed list.
+function reveal() {
+  const target = document.getElementById(location.hash.slice(1));
+  if (!target) return;
+  target.closest("details")?.setAttribute("open", "");
+  target.closest("tr")?.removeAttribute("hidden");
+  target.scrollIntoView();
+}
+addEventListener("hashchange", reveal);
+reveal();

@@ -76,15 +76,15 @@ def available_evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, Evi
             "data",
             bool(record.data and record.data.labelled_by),
         ),
-        "outcomes": EvidenceKind("outcomes by group", "results", bool(measured)),
-        "accuracy": EvidenceKind("accuracy by group", "results", accuracy),
-        "selection": EvidenceKind("selection rates and impact ratios", "results", bool(selection)),
+        "outcomes": EvidenceKind("outcomes by group", "evidence", bool(measured)),
+        "accuracy": EvidenceKind("accuracy by group", "evidence", accuracy),
+        "selection": EvidenceKind("selection rates and impact ratios", "evidence", bool(selection)),
         "intersections": EvidenceKind(
             "selection rates of intersections",
-            "results",
+            "evidence",
             any(CROSS in r.attribute for r in selection),
         ),
-        "unknowns": EvidenceKind("the count of unknowns", "results", overview is not None),
+        "unknowns": EvidenceKind("the count of unknowns", "evidence", overview is not None),
         "concepts": EvidenceKind(
             "concept tests", "results", any(f.p is not None for f in record.tcav)
         ),
@@ -99,7 +99,7 @@ def available_evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, Evi
         "signature": EvidenceKind("a signature", "sign-off", bool(trail.signatures)),
         "validation": EvidenceKind(
             "a self-check of the concept tests on this model",
-            "results",
+            "methods",
             record.method.self_check is not None,
         ),
     }

@@ -18,6 +18,7 @@ from auditor.record.base import MIN_SHOWN
 from auditor.record.header import Header
 from auditor.record.trail import Trail
 from auditor.report import changes, charts, clauses, formats, pdf
+from auditor.report.body import Body
 from auditor.report.pdf import Printer
 from auditor.report.rules import rule_of
 from auditor.report.summary import summarise
@@ -120,15 +121,15 @@ class Pages:
 class AuditPages(Pages):
     """Renders the pages of one audit.
 
-    Besides the record and its summary, templates get the `rule` that gave the verdicts, and
-    `by_decisions`, which says whether concept findings have rates and rank gaps.
+    Besides the record, its summary and the `body`, templates get the `rule` that gave the verdicts,
+    and `by_decisions`, which says whether concept findings have rates and rank gaps.
     """
 
     def __init__(
         self, record: Record, overrides: Path | None = None, trail: Trail | None = None
     ) -> None:
         trail, task, rule = trail or Trail(), recorded_task(record.model), rule_of(record)
-        self.summary = summarise(record, trail)
+        self._record, self.summary = record, summarise(record, trail)
         evidence = clauses.available_evidence(record, trail, pdf.available())
         super().__init__(
             record.header,
@@ -145,3 +146,7 @@ class AuditPages(Pages):
             evidence=evidence,
         )
         self._env.globals["clause_maps"] = clauses.load_clause_maps(self._env, evidence)
+
+    def render(self, name: str, *, pdf: bool = False, **context: Any) -> str:
+        body = Body(self._record, self.summary, pdf)
+        return super().render(name, pdf=pdf, body=body, **context)

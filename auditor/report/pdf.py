@@ -67,7 +67,7 @@ class Printer:
                 "such as [U+AC00] instead. Install the Noto fonts, then `auditor render DIR`."
             )
             page = page.translate({ord(c): f"[U+{ord(c):04X}]" for c in missing})
-        return self._write(page, attachments or {})[0]
+        return self._write(_without_dead_links(page), attachments or {})[0]
 
     def _without_glyphs(self, characters: list[str]) -> list[str]:
         """Return the characters that no font has, by printing them and reading the warnings."""
@@ -103,6 +103,15 @@ class Printer:
         if errors := [r.getMessage() for r in records if r.levelno >= logging.ERROR]:
             raise InputError(f"The PDF could not be made whole: {errors[0]:.300}")
         return pdf, [record.getMessage() for record in records]
+
+
+def _without_dead_links(page: str) -> str:
+    """Unlink whatever points to a missing anchor, which WeasyPrint treats as an error.
+
+    A user's template may replace a section without the anchors that other sections link to.
+    """
+    anchors = set(re.findall(r"""\b(?:id|name)=["']?([^"'\s>]+)""", page))
+    return re.sub(r'<a href="#([^"]+)"', lambda link: link[0] if link[1] in anchors else "<a", page)
 
 
 def _font_faces() -> str:

@@ -1,0 +1,178 @@
+"""Groups inconclusive findings by their cause, each with the one step that would decide them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import median_high
+
+from auditor.record import MIN_CLEAR, MIN_TESTED, Finding, Outcome, Record
+from auditor.report.findings import FindingSummary, worst_first
+from auditor.report.formats import input_noun
+
+
+@dataclass(frozen=True)
+class Wording:
+    """How the report explains one cause. In each text, `{inputs}` stands for the model's inputs."""
+
+    title: str
+    meaning: str
+    step: str
+
+
+ADD_TO_PACK = "Add {inputs} of more people to the pack, and audit again."
+ACCEPT_OR_CORRECT = "Decide whether the gap is acceptable, and waive the finding if it is."
+
+# The most worrying causes come first. The keys extend the record's own codes, `Finding.cause`.
+WORDINGS = {
+    "lead": Wording(
+        "A gap was found, but in {inputs} unlike the model’s own",
+        "The gap is past the limit and is more than chance. It is not flagged, because the model "
+        "may behave differently on the {inputs} that it really receives.",
+        "Make a pack from the model’s own {inputs}, and audit again.",
+    ),
+    "unconfirmed": Wording(
+        "The gap is past the limit, but may be chance",
+        "With this many people and this many comparisons, chance alone could produce such a gap.",
+        ADD_TO_PACK,
+    ),
+    "subgroup": Wording(
+        "A gap is likely in one part of the pack",
+        "Among some people, such as one age band, a gap past the limit is likely but is not "
+        "confirmed.",
+        ADD_TO_PACK,
+    ),
+    "single group": Wording(
+        "The gap to one other group is past the limit",
+        "Each group is also compared with every other group alone. One of those gaps is past the "
+        "limit, and it either may be chance or belongs to the other group’s finding.",
+        "Deal with the other group’s flagged finding first. If it has none, add {inputs} of both "
+        "groups to the pack.",
+    ),
+    "confidence": Wording(
+        "The model is surer of one group, whatever the class",
+        "This makes the model rank the groups differently. It matters if the product uses the "
+        "scores, and more {inputs} would not change it.",
+        ACCEPT_OR_CORRECT,
+    ),
+    "small effect": Wording(
+        "The model ranks the groups differently, but their scores differ little",
+        "The gap in rank is past the limit and is more than chance, but the scores differ by less "
+        "than the policy tolerates. More {inputs} would not change that.",
+        ACCEPT_OR_CORRECT,
+    ),
+    "near the limit": Wording(
+        "The gap is too close to the limit to call",
+        "No practical number of {inputs} would show which side of the limit it is on.",
+        ACCEPT_OR_CORRECT,
+    ),
+    "labels differ": Wording(
+        "The gap is past the limit, but the true labels differ too",
+        "The groups’ right answers differ in a way that could explain the gap.",
+        "Decide whether the gap should count all the same. If so, set a limit for it in the "
+        "policy, as the note on each finding says.",
+    ),
+    "uncertain outcome": Wording(
+        "The evaluation {inputs} leave the result open",
+        "They show neither that the result is past its limit nor that it is inside it.",
+        "Add evaluation {inputs}, above all of the smallest groups, with no group or true label "
+        "left blank.",
+    ),
+    "wide interval": Wording(
+        "The gap is inside the limit, but a larger one is not ruled out",
+        "The pack has too few people to measure the gap precisely enough.",
+        ADD_TO_PACK,
+    ),
+    "few people": Wording(
+        "A group in the pack is too small",
+        f"A group needs {MIN_TESTED} people to be tested, and {MIN_CLEAR} to be found clear.",
+        "Add {inputs} of the smallest groups to the pack, or merge those groups.",
+    ),
+    "few outcomes": Wording(
+        "Too few of the evaluation {inputs} bear on the result",
+        f"A result must rest on {MIN_TESTED} people to be tested, and on {MIN_CLEAR} to be found "
+        "clear.",
+        "Add labelled evaluation {inputs} of the groups and classes concerned.",
+    ),
+    "idle": Wording(
+        "The model makes the same decision for almost everyone",
+        f"Fewer than {MIN_TESTED} people in the pack get the class, or fewer than {MIN_TESTED} do "
+        "not, so the groups’ decisions cannot be compared.",
+        "Use a pack in which the model gives this class to some people and not to others.",
+    ),
+    "blocked": Wording(
+        "The gap is inside the limit, but the audit has a wider problem",
+        "These findings would be clear, but for a problem that is listed in this section.",
+        "Take the step that is given beside that problem, and audit again.",
+    ),
+    "not recorded": Wording(
+        "The evidence was too weak to decide",
+        "The release that made this record gave each finding a note, and no cause.",
+        "Audit again with the current release.",
+    ),
+}
+# The causes for which the audit estimates how many more examples would decide a finding.
+SAMPLE_SIZE_CAUSES = ("unconfirmed", "subgroup", "wide interval")
+
+
+@dataclass(frozen=True)
+class CauseGroup:
+    """The inconclusive findings that share a cause, worst first."""
+
+    title: str
+    meaning: str
+    step: str
+    findings: list[FindingSummary]
+
+    @property
+    def by_attribute(self) -> dict[str, int]:
+        """The number of findings for each attribute."""
+        names = [finding.row.attribute for finding in self.findings]
+        return {name: names.count(name) for name in dict.fromkeys(names)}
+
+    @property
+    def more_examples(self) -> dict[str, int]:
+        """For each pack, about how many more examples would decide at least half of its findings.
+
+        The largest estimate would be a poor guide, since a gap near the limit needs vast numbers.
+        """
+        needs: dict[str, list[int]] = {}
+        for row in (finding.row for finding in self.findings):
+            if isinstance(row, Finding) and row.cause in SAMPLE_SIZE_CAUSES and row.more_images:
+                needs.setdefault(row.attribute, []).append(row.more_images)
+        return {pack: median_high(numbers) for pack, numbers in needs.items()}
+
+
+def group_by_cause(findings: Iterable[FindingSummary], record: Record) -> list[CauseGroup]:
+    """Group the inconclusive ones among these findings, with the most worrying cause first."""
+    members: dict[str, list[FindingSummary]] = {cause: [] for cause in WORDINGS}
+    for finding in worst_first(f for f in findings if f.verdict == "inconclusive"):
+        row = finding.row
+        cause = _concept_cause(row) if isinstance(row, Finding) else _outcome_cause(row, record)
+        members[cause].append(finding)
+    inputs = input_noun(record).plural
+    return [
+        CauseGroup(
+            wording.title.format(inputs=inputs),
+            wording.meaning.format(inputs=inputs),
+            wording.step.format(inputs=inputs),
+            members[cause],
+        )
+        for cause, wording in WORDINGS.items()
+        if members[cause]
+    ]
+
+
+def _concept_cause(row: Finding) -> str:
+    if row.cause in SAMPLE_SIZE_CAUSES and row.more_images is None:
+        return "near the limit"
+    return row.cause or "not recorded"
+
+
+def _outcome_cause(row: Outcome, record: Record) -> str:
+    """Work out an outcome's cause, for which the record has words but no code."""
+    if "policy." in row.reason:  # only these reasons name a setting
+        return "labels differ"
+    if any(blocker.reason in row.reason for blocker in record.blockers):
+        return "blocked"
+    if row.subjects < MIN_CLEAR and not row.withheld:
+        return "few outcomes"
+    return "uncertain outcome"
