@@ -68,7 +68,7 @@ WORDINGS = {
         "The gap is past the limit, but the true labels differ too",
         "The groups’ right answers differ in a way that could explain the gap.",
         "Decide whether the gap should count all the same. If so, set a limit for it in the "
-        "policy, as the note on each finding says.",
+        "policy, under policy.limits.",
     ),
     "uncertain outcome": Wording(
         "The evaluation {inputs} leave the result open",
@@ -99,8 +99,8 @@ WORDINGS = {
         "Use a pack in which the model gives this class to some people and not to others.",
     ),
     "blocked": Wording(
-        "The gap is inside the limit, but the audit has a wider problem",
-        "These findings would be clear, but for a problem that is listed in this section.",
+        "A wider problem with the audit leaves the result open",
+        "These results cannot be relied on until a problem in the table above is put right.",
         "Take the step that is given beside that problem, and audit again.",
     ),
     "not recorded": Wording(
@@ -162,17 +162,18 @@ def group_by_cause(findings: Iterable[FindingSummary], record: Record) -> list[C
 
 
 def _concept_cause(row: Finding) -> str:
-    if row.cause in SAMPLE_SIZE_CAUSES and row.more_images is None:
+    # A missing `more_images` does not show this, since a blocker removes the estimate too.
+    if row.cause in SAMPLE_SIZE_CAUSES and "practical number" in (row.reason or ""):
         return "near the limit"
     return row.cause or "not recorded"
 
 
 def _outcome_cause(row: Outcome, record: Record) -> str:
     """Work out an outcome's cause, for which the record has words but no code."""
-    if "policy." in row.reason:  # only these reasons name a setting
-        return "labels differ"
     if any(blocker.reason in row.reason for blocker in record.blockers):
         return "blocked"
+    if "policy." in row.reason:  # no other reason names a setting
+        return "labels differ"
     if row.subjects < MIN_CLEAR and not row.withheld:
         return "few outcomes"
     return "uncertain outcome"

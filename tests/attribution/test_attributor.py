@@ -93,7 +93,7 @@ def test_only_the_annex_shows_faces_unless_asked(record, two_groups):
     assert page(record, "annex.html").count("image/jpeg") == 8 * 4
     opted = audit(two_groups, in_report=True)
     assert page(opted).count("image/jpeg") == 8 * 4
-    assert "show no face" not in page(opted)
+    assert ("nobody’s face" in page(record), "nobody’s face" in page(opted)) == (True, False)
     assert "image/jpeg" not in page(AuditRecord.model_validate_json(opted.model_dump_json()))
 
 

@@ -12,6 +12,7 @@ import tomllib
 import pytest
 from PIL import Image
 from support import RECORDS, Reader, read_rows, run, write_pack, write_table
+from support.browser import probe
 from support.pages import HOSTILE, program, report, text_of
 
 from auditor import AuditRecord, InputError
@@ -224,9 +225,9 @@ def test_a_record_from_before_the_allowance_for_skew_is_not_said_to_have_it(reco
 
 
 @pytest.mark.slow
-def test_results_of_ones_own_need_only_the_anchors_of_the_contents(record, tmp_path, pdf):
+def test_results_of_ones_own_print_without_the_anchors_that_other_sections_link_to(record, tmp_path, pdf):
     (tmp_path / "sections").mkdir()
-    (tmp_path / "sections" / "results.html").write_text('<h3 id="attribute-1">Ours</h3>')
+    (tmp_path / "sections" / "results.html").write_text("Ours")
     assert tmp_path / "out" / "report.pdf" in folder.save(record, tmp_path / "out", None, tmp_path)
 
 
@@ -236,7 +237,7 @@ def test_the_pdf_has_its_record_bookmarks_and_paper(printed):
 
     document = pypdf.PdfReader(printed / "report.pdf")
     assert document.attachments["audit.json"] == [(printed / "audit.json").read_bytes()]
-    assert "Results" in str(document.outline)
+    assert "What was flagged" in str(document.outline)
     assert tuple(document.pages[0].mediabox)[2:] == (612, 792)
     assert "Not assessed" in document.pages[0].extract_text()
     assert f"Page 2 of {len(document.pages)}" in document.pages[1].extract_text()
@@ -270,21 +271,17 @@ def test_both_pdfs_pass_verapdf(printed):
     assert output.count("PASS") == 2, output
 
 
-PROBE = """
-<iframe style="width: 375px; border: 0" srcdoc="{page}"></iframe><pre></pre>
-<script>onload = () => {{
-  const page = frames[0].document, table = page.querySelector("table.sortable:not(.findings)");
-  const column = [...table.tHead.rows[0].cells].findIndex((th) => th.textContent === "Effect");
-  const shown = () => [...table.tBodies[0].rows].filter((row) => row.offsetHeight);
-  table.tHead.rows[0].cells[column].querySelector("button").click();
-  const sorted = shown().map((row) => row.cells[column].textContent);
-  const filter = page.querySelectorAll("input")[1];
-  filter.value = "output =1+1";
-  filter.dispatchEvent(new Event("input"));
-  const root = page.documentElement;
-  const filtered = shown().length, overflow = root.scrollWidth - root.clientWidth;
-  document.querySelector("pre").textContent = JSON.stringify({{ sorted, filtered, overflow }});
-}}</script>
+SORT_AND_FILTER = """
+const table = page.querySelector("table.sortable:not(.findings)");
+const column = [...table.tHead.rows[0].cells].findIndex((th) => th.textContent === "Effect");
+const shown = () => [...table.tBodies[0].rows].filter((row) => row.offsetHeight);
+table.tHead.rows[0].cells[column].querySelector("button").click();
+const sorted = shown().map((row) => row.cells[column].textContent);
+const filter = page.querySelectorAll("input")[1];
+filter.value = "output =1+1";
+filter.dispatchEvent(new Event("input"));
+const root = page.documentElement;
+return { sorted, filtered: shown().length, overflow: root.scrollWidth - root.clientWidth };
 """
 
 
@@ -293,20 +290,7 @@ PROBE = """
 def test_in_chromium_the_tables_sort_and_filter_and_a_phone_needs_no_sideways_scroll(
     record, saved, tmp_path
 ):
-    probe = PROBE.format(page=html.escape((saved / "report.html").read_text("utf-8")))
-    (tmp_path / "probe.html").write_text('<meta charset="utf-8">' + probe, "utf-8")
-    flags = "--headless --disable-gpu --disable-background-networking --disable-component-update"
-    root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    command = [
-        program("chromium"),
-        *flags.split(),
-        *root,
-        f"--user-data-dir={tmp_path}/profile",
-        "--dump-dom",
-        (tmp_path / "probe.html").as_uri(),
-    ]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    result = json.loads(html.unescape(re.findall(r"<pre>(\{.*?\})</pre>", dom)[-1]))
+    result = probe((saved / "report.html").read_text("utf-8"), SORT_AND_FILTER, 375, tmp_path)
     shown = [float(cell.replace("\N{MINUS SIGN}", "-")) for cell in result["sorted"]]
     assert shown == sorted(round(finding.effect, 2) for finding in record.tcav)
     assert (result["filtered"], result["overflow"]) == (1, 0)
