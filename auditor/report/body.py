@@ -65,7 +65,9 @@ class Body:
         linked = {i for i, row in enumerate(rows) if row.id in self.described}
         linked = {i for i in linked if self.stands_for_finding(rows[i])}
         rank: dict[Verdict | None, int] = {"flagged": 0, "inconclusive": 1}
-        order = sorted(range(len(rows)), key=lambda i: (i not in linked, rank.get(rows[i].verdict, 2)))
+        order = sorted(
+            range(len(rows)), key=lambda i: (i not in linked, rank.get(rows[i].verdict, 2))
+        )
         return [rows[i] for i in sorted(order[: max(most, len(linked))])]
 
     @cached_property

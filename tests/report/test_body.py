@@ -1,14 +1,13 @@
 """The report's body: its length, its sections, and the links between findings and evidence."""
 
-import html
 import io
 import re
 from collections import Counter
 
 import pytest
 from support import RECORDS
-from support.pages import text_of
 from support.browser import probe
+from support.pages import text_of
 from support.reviews import concept, fake_record
 
 from auditor import AuditRecord
@@ -164,7 +163,13 @@ def test_the_tcav_section_gives_the_first_layer_that_agrees_with_the_output_and_
 
 @pytest.mark.parametrize(
     ("last_layer", "noise", "p", "drawn"),
-    [(0.6, 0.5, 0.5, 2), (0.6, 1.0, 0.5, 1), (0.1, 1.0, 0.01, 0), (None, 1, 0.01, 1), (None, 1, 0.5, 0)],
+    [
+        (0.6, 0.5, 0.5, 2),
+        (0.6, 1.0, 0.5, 1),
+        (0.1, 1.0, 0.01, 0),
+        (None, 1, 0.01, 1),
+        (None, 1, 0.5, 0),
+    ],
 )
 def test_a_map_that_could_be_noise_is_left_out_and_said_to_be(last_layer, noise, p, drawn):
     row = finding(FLAGGED)

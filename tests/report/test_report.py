@@ -4,7 +4,6 @@ import csv
 import html
 import io
 import json
-import os
 import re
 import subprocess
 import tomllib
@@ -225,7 +224,9 @@ def test_a_record_from_before_the_allowance_for_skew_is_not_said_to_have_it(reco
 
 
 @pytest.mark.slow
-def test_results_of_ones_own_print_without_the_anchors_that_other_sections_link_to(record, tmp_path, pdf):
+def test_results_of_ones_own_print_without_the_anchors_that_other_sections_link_to(
+    record, tmp_path, pdf
+):
     (tmp_path / "sections").mkdir()
     (tmp_path / "sections" / "results.html").write_text("Ours")
     assert tmp_path / "out" / "report.pdf" in folder.save(record, tmp_path / "out", None, tmp_path)
