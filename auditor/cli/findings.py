@@ -16,7 +16,7 @@ ROWS_SHOWN = 12
 
 
 def print_findings(record: "AuditRecord") -> None:
-    """Print the most serious findings, whatever blocks a clear, and the verdict."""
+    """Print the most serious findings, any blockers, and the verdict."""
     from auditor.report import changes
     from auditor.report.summary import summarise
 
@@ -27,13 +27,23 @@ def print_findings(record: "AuditRecord") -> None:
         rows = [_table_row(finding, summary.scale) for finding in shown]
         print_table(["Verdict", "Attribute", "Group", "Class or metric", "Measured"], rows)
     if more := summary.findings.total() - len(shown):
-        print(f"and {more:,} more in the report")
+        flagged = summary.findings["flagged"] - sum(f.verdict == "flagged" for f in shown)
+        of_them = f", {flagged:,} of them flagged" if flagged else ""
+        print(f"and {more:,} more in the report{of_them}")
+    if summary.banner:
+        print()
+    for each in summary.banner:
+        print(printable(f"{each.attribute}: {each.sentence}"))
     if summary.obstacles:
-        print("\nWhat blocks a clear:")
+        print("\nThe audit cannot be clear until these problems are put right:")
     for obstacle in summary.obstacles:
         print(printable(f"- {obstacle}"))
-    tally = ", ".join(f"{summary.findings[v]} {v}" for v in ("flagged", "inconclusive", "clear"))
+    tally = ", ".join(f"{summary.findings[v]:,} {v}" for v in ("flagged", "inconclusive", "clear"))
     print(f"\nVerdict: {record.verdict} (findings: {tally})")
+    if record.verdict == "inconclusive":
+        reason, step = summary.why_inconclusive
+        print(printable(f"Main reason: {reason}"))
+        print(printable(f"Next step: {step}"))
     for line in changes.waiver_lines(record):
         print(line)
     if record.status != record.verdict:
@@ -56,13 +66,14 @@ def _most_serious(ranked: Sequence["FindingSummary"]) -> list["FindingSummary"]:
 
 def _table_row(finding: "FindingSummary", scale: "Scale") -> tuple[str, ...]:
     from auditor.record import Outcome
+    from auditor.report.formats import label
 
     verdict = f"{finding.verdict}, waived" if finding.waived else finding.verdict
     if isinstance(finding.row, Outcome):
         cells = _outcome_cells(finding.row, finding.versus_row, scale)
     else:
         cells = _concept_cells(finding.row, scale)
-    return verdict, finding.attribute, *cells
+    return verdict, label(finding.attribute), *cells
 
 
 def _outcome_cells(row: "Outcome", versus: "Outcome | None", scale: "Scale") -> tuple[str, ...]:
@@ -79,14 +90,14 @@ def _outcome_cells(row: "Outcome", versus: "Outcome | None", scale: "Scale") -> 
         measured = "withheld" if row.withheld else "not tested"
     if versus and not versus.withheld:
         measured += f" vs {formats.metric_value(versus.value, row.metric)}"
-    groups = f"{row.group} vs {versus.group}" if versus else row.group
+    groups = " vs ".join(formats.plain_name(side.group) for side in (row, versus) if side)
     return groups, metric, measured
 
 
 def _concept_cells(row: "Finding", scale: "Scale") -> tuple[str, ...]:
     """Return the groups, the class and the measured gap of a concept finding."""
     from auditor.policy.ranking import quotes_withheld_rates
-    from auditor.report import formats
+    from auditor.report import formats, phrases
 
     evidence = row.evidence
     if evidence.rank_gap is not None:
@@ -101,4 +112,5 @@ def _concept_cells(row: "Finding", scale: "Scale") -> tuple[str, ...]:
         measured = f"{effect} ({low} to {high})"
     else:
         measured = "not tested"
-    return f"{row.group} vs {row.side(evidence)}", scale.name(row.target), measured
+    groups = " vs ".join(map(formats.plain_name, (row.group, phrases.compared_with(row))))
+    return f"{groups} {phrases.subgroup(row)}".strip(), scale.name(row.target), measured

@@ -3,14 +3,14 @@
 from collections import defaultdict
 
 from auditor.modalities.nouns import Noun
-from auditor.policy import ranking, waivers
+from auditor.policy import ranking
 from auditor.policy.limits import Limits
-from auditor.record import REST, Finding, Record, Subgroup, overall
+from auditor.record import Finding, Record, overall
 from auditor.record.base import Interval
 from auditor.record.tcav import Measures
+from auditor.report import phrases
 from auditor.report.findings import NO_ACTION, FindingSummary, attach_waivers
 from auditor.report.formats import Scale, count, input_noun, listing, percent, points
-from auditor.report.rules import rule_of
 from auditor.tasks import recorded_task
 
 # The causes for which the sentence always gives the rank gap, and not the rates.
@@ -39,34 +39,55 @@ def _summarise_decisions(row: Finding, record: Record, scale: Scale) -> FindingS
     """Summarise a classifier's finding by its rates or its rank gap, whichever matters more."""
     part, target = row.evidence, f"“{scale.name(row.target)}”"
     limits = Limits.of(record.policy, recorded_task(record.model).continuous, part.paired)
-    group, versus = _side_names(row, record)
+    group, versus = phrases.sides(record, row)
     rates, rank_gap = [part.rate_group or 0, part.rate_versus or 0], part.rank_gap or 0
-    verb, to_points = f"gives {target} to", 100
-    if ranking.quotes_withheld_rates(row):
-        rates, verb, to_points = [1 - rate for rate in rates], f"withholds {target} from", -100
-    rate_gap = rates[0] - rates[1]
-    decisions = f"{verb} {percent(rates[0])} of {group} and {percent(rates[1])} of {versus}"
+    withheld = ranking.quotes_withheld_rates(row)
+    if withheld:
+        rates = [1 - rate for rate in rates]
+    shares = f"{percent(rates[0])} of {group} and {percent(rates[1])} of {versus}"
+    decisions = (
+        f"withholds {target} from {shares}" if withheld else phrases.gives(record, target, shares)
+    )
 
     rate_size, rank_size = ranking.gaps_over_limits(row, record.policy)
     rank_in_doubt = row.cause in ("unconfirmed", "wide interval") and rank_size > rate_size
     if part.flagged_by == ["rank_gap"] or rank_in_doubt or row.cause in RANK_CAUSES:
-        amount = f"{abs(rank_gap):.1f} percentile points {'higher' if rank_gap > 0 else 'lower'}"
-        claim = f"the model ranks {group} {amount} than {versus} for {target}."
-        detail = f"Interval {_range(part.rank_ci)}; limit {limits.rank_gap:g}. It {decisions}."
+        claim = (
+            f"the model scores {group} {'higher' if rank_gap > 0 else 'lower'} than {versus} for "
+            f"{target}, by {abs(rank_gap):.1f} places in a ranking of 100. "
+            f"{_decisions_beside_rank(part, decisions, rate_size)}"
+        )
+        detail = f"The rank gap is {points(rank_gap)} (95% interval {_range(part.rank_ci)}), "
+        detail += f"and its limit is {limits.rank_gap:g}."
     else:
         claim = f"the model {decisions}."
-        detail = f"A gap of {points(100 * rate_gap)} points ({_range(part.rate_ci, to_points)}). "
-        detail += f"Rank gap {points(rank_gap)} ({_range(part.rank_ci)})."
+        interval = _range(part.rate_ci, -100 if withheld else 100)
+        detail = (
+            f"The gap is {points(100 * (rates[0] - rates[1]))} points (95% interval {interval}), "
+            f"and the rank gap is {points(rank_gap)} ({_range(part.rank_ci)})."
+        )
     if limits.tolerance_binds and part.ci:
         detail += " Odds ratio {} ({} to {}).".format(*map(scale.size, (part.effect, *part.ci)))
     detail += f" {_people(part, part.paired)}{_whole_pack_note(row)}{_other_subgroups_note(row)}"
 
     advice = _advice(row, input_noun(record), at_output=True)
-    if row.verdict == "flagged" or row.cause in ("small effect", "confidence"):
-        advice += f" {waivers.advice(row, record)}"
     weight = ranking.weight(row, record.policy)
     verdict, sentence = row.verdict or "inconclusive", _qualify(claim, row, input_noun(record))
     return FindingSummary(row.id, verdict, row.attribute, sentence, detail, advice, weight, row)
+
+
+def _decisions_beside_rank(part: Measures, decisions: str, rate_size: float) -> str:
+    """Give the decision rates after a rank gap, and say why a flag does not rest on them.
+
+    `rate_size` is the gap in rates as a multiple of its limit.
+    """
+    if not part.flagged_by or "rate_gap" in part.flagged_by:
+        return f"It {decisions}."
+    if (part.rate_gap or 0) * (part.rank_gap or 0) <= 0:
+        return f"Its decisions do not follow these scores: it {decisions}."
+    if rate_size < 1:
+        return f"It {decisions}, which alone is too small a gap to flag."
+    return f"It {decisions}, though that gap alone is not confirmed."
 
 
 def _summarise_effect(rows: list[Finding], record: Record, scale: Scale) -> FindingSummary:
@@ -79,7 +100,7 @@ def _summarise_effect(rows: list[Finding], record: Record, scale: Scale) -> Find
     agreeing = [row for row in rows if row.verdict == verdict]
     row, output = agreeing[-1], rows[-1]  # the deepest layer is nearest to what the model does
     part, target, noun = row.evidence, f"“{scale.name(row.target)}”", input_noun(record)
-    group, versus = _side_names(row, record)
+    group, versus = phrases.sides(record, row)
     if part.effect is None or part.ci is None:
         sentence = f"For {target}, {group} could not be compared with {versus}."
         detail, advice = _people(row, paired=False), row.reason or ""
@@ -101,13 +122,12 @@ def _summarise_effect(rows: list[Finding], record: Record, scale: Scale) -> Find
         if len(rows) > 1:
             detail += f" {verdict.capitalize()} at {listing([r.layer for r in agreeing])}."
     else:
-        sentence = f"As seen inside the model, at {row.layer}, the {subject} {comparison}."
+        sentence = f"As seen inside the model, the {subject} {comparison}."
+        detail += f" That is at {row.layer}."
         detail += f" At the output it is {scale.size(output.effect)}, which is {output.verdict}."
     detail += _other_subgroups_note(row)
 
     advice = _advice(row, noun, at_output)
-    if verdict == "flagged" and rule_of(record).suggests_waivers:
-        advice += f" {waivers.advice(row, record)}"
     weight = ranking.weight(row, record.policy)
     return FindingSummary(
         row.id,
@@ -122,31 +142,23 @@ def _summarise_effect(rows: list[Finding], record: Record, scale: Scale) -> Find
     )
 
 
-def _side_names(row: Finding, record: Record) -> tuple[str, str]:
-    """Return phrases for the finding's group, and for the side that it is compared with."""
-    other = row.evidence.versus if isinstance(row.evidence, Subgroup) else row.versus
-    if any(pack.simulated and pack.name == row.attribute for pack in record.packs):
-        return f"faces rendered {row.group}", f"the same faces rendered {other}"
-    inputs = input_noun(record).plural
-    return f"“{row.group}” {inputs}", "the rest" if other == REST else f"“{other}” {inputs}"
-
-
 def _qualify(claim: str, row: Finding, noun: Noun) -> str:
     """Make a sentence of a claim, opening with any limits on how far it holds."""
     qualifiers = []
     if row.cause == "lead":
-        qualifiers.append(f"as a lead, on {noun.plural} unlike its inputs")
+        qualifiers.append(f"on {noun.plural} unlike its own inputs")
     elif row.verdict == "inconclusive":
         qualifiers.append("in this sample")
-    if isinstance(row.evidence, Subgroup) and row.evidence.within:
-        qualifiers.append("where {} is “{}”".format(*row.evidence.within))
+    if subgroup := phrases.subgroup(row):
+        qualifiers.append(subgroup)
     sentence = ", ".join([*qualifiers, claim])
     return sentence[0].upper() + sentence[1:]
 
 
 def _people(part: Measures, paired: bool) -> str:
     people = count(part.subjects_group, "person", "people")
-    return f"{people}." if paired else f"{people} against {part.subjects_versus:,}."
+    others = "themselves" if paired else f"{part.subjects_versus:,}"
+    return f"This compares {people} with {others}."
 
 
 def _whole_pack_note(row: Finding) -> str:
@@ -166,7 +178,7 @@ def _other_subgroups_note(row: Finding) -> str:
     if not others:
         return ""
     more = f", and in {count(len(others) - 1, 'more subgroup')}" if len(others) > 1 else ""
-    return " It is also flagged where {} is “{}”{}.".format(*others[0], more)
+    return f" It is also flagged {phrases.within(*others[0])}{more}."
 
 
 def _range(interval: Interval | None, factor: float = 1) -> str:
@@ -179,8 +191,10 @@ def _advice(row: Finding, noun: Noun, at_output: bool) -> str:
         return NO_ACTION
     if row.verdict == "inconclusive":
         if row.more_images:
-            return f"{row.reason} About {row.more_images:,} more {noun.plural} would settle it."
+            return f"{row.reason} About {row.more_images:,} more {noun.plural} should decide it."
         return f"{row.reason}"
     if not at_output:
-        return "Treat it as a lead: check whether it shows in decisions on real cases."
-    return "Decide whether the intended use justifies it. If not, correct the data or the model."
+        return "Check whether this gap inside the model shows in its decisions on real cases."
+    return (
+        "Correct the data or the model. If the intended use justifies the gap, accept it instead."
+    )

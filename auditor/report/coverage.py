@@ -1,11 +1,12 @@
-"""Words page one's two lists: what the audit covered, and what it did not assess."""
+"""Words what the audit covered, on whose examples, and what it did not assess."""
 
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterable, Iterator
 
 from auditor.record import MIN_TESTED, Outcome, Record
-from auditor.record.inputs import ImageSummary
+from auditor.record.inputs import ImageSummary, PackSummary
 from auditor.record.outcomes import OutcomeOverview
-from auditor.report.formats import Scale, count, count_inputs, input_noun, listing
+from auditor.report.formats import Scale, count, count_inputs, input_noun, listing, plain_name
 from auditor.report.rules import rule_of
 from auditor.tasks import recorded_task
 
@@ -13,43 +14,75 @@ MOST_NAMES = 4  # in any one list of attributes, packs or classes
 
 
 def covered(record: Record, scale: Scale) -> Iterator[str]:
-    """Yield one line for each thing that the audit checked."""
+    """Yield one line for each thing that the audit checked, saying on whose examples."""
     if record.data and record.outcome_overview:
-        yield from _outcomes_covered(record, record.data, record.outcome_overview)
+        yield _outcomes_covered(record, record.data, record.outcome_overview)
+    if record.packs:
+        by_source: dict[tuple[bool, bool], list[PackSummary]] = {}
+        for pack in record.packs:
+            by_source.setdefault((pack.version is not None, pack.simulated), []).append(pack)
+        for packs in by_source.values():
+            yield f"{_packs_covered(record, packs)} {_likeness(record, packs)}"
+        yield f"The scores compared were those for {_classes_tested(record, scale)}."
     if record.reproduction:
         inputs = count_inputs(record.reproduction.images, input_noun(record))
         results = "decisions" if record.reproduction.decisions else "scores"
-        yield f"That the model gives its served {results}, on {inputs}."
-    if record.packs:
-        yield _concepts_covered(record, scale)
+        yield f"The model’s {results} were checked against the live product’s, on {inputs}."
 
 
-def _outcomes_covered(
-    record: Record, data: ImageSummary, overview: OutcomeOverview
-) -> Iterator[str]:
+def _outcomes_covered(record: Record, data: ImageSummary, overview: OutcomeOverview) -> str:
     noun, has_classes = input_noun(record), not recorded_task(record.model).continuous
-    attributes = listing([summary.attribute for summary in overview.summaries], MOST_NAMES)
+    attributes = _names(summary.attribute for summary in overview.summaries)
     inputs = count_inputs(_used(data), noun, "evaluation")
     if not attributes and (accuracy := _accuracy_rows(record)):
         inputs = count_inputs(accuracy[0].n, noun, "labelled evaluation")
-    line = f"Outcomes by {attributes}, on {inputs}." if attributes else f"Accuracy, on {inputs}."
+    checked = (
+        f"The model’s results were compared by {attributes}"
+        if attributes
+        else "Accuracy was measured"
+    )
+    line = f"{checked} on {inputs}, which its owner supplied to stand for its real inputs."
+    if origin := record.declared.data_origin:
+        line += f" Their declared origin is “{textwrap.shorten(origin, 80, placeholder='…')}”."
     if overview.skill and has_classes:
-        line += f" Balanced accuracy is {overview.skill.value:.0%}."
-    yield line
+        line += f" Averaged over its classes, it is right {overview.skill.value:.0%} of the time."
     if overview.favourable and overview.summaries and has_classes:
         declared = record.policy.favourable is not None
         verb = "is" if declared else "was not declared, and is taken to be"
-        yield f"The favourable outcome {verb} “{overview.favourable}”."
-
-
-def _concepts_covered(record: Record, scale: Scale) -> str:
-    noun = input_noun(record)
-    packs = [f"{pack.name} ({count_inputs(_used(pack), noun)})" for pack in record.packs]
-    line = f"Concept tests of {listing(packs, MOST_NAMES)}, for {_classes_tested(record, scale)}."
-    if attributes := list(dict.fromkeys(name for p in record.packs for name in p.subgroups)):
-        within = listing(attributes, MOST_NAMES)
-        line += f" They were repeated within the larger groups of {within}."
+        line += f" The answer that people want {verb} “{overview.favourable}”."
     return line
+
+
+def _packs_covered(record: Record, packs: list[PackSummary]) -> str:
+    """Say whose examples these packs hold. They are all shipped or not, and simulated or not."""
+    noun, names = input_noun(record), _names(pack.name for pack in packs)
+    fewest, most = min(map(_used, packs)), max(map(_used, packs))
+    size = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
+    if packs[0].version is None:
+        source = f"{size} {noun.plural} that the owner supplied"
+    else:
+        source = f"{size} face crops of strangers from a public collection, not the product’s own"
+        source += f" {noun.plural}"
+    line = f"The model’s scores were compared by {names} on {source}."
+    if packs[0].simulated:
+        line += " The skin tones are simulated: each face was recoloured by computer."
+    return line
+
+
+def _likeness(record: Record, packs: list[PackSummary]) -> str:
+    """Say how like the model's real inputs these packs are, going by the least alike."""
+    measured = [pack.coverage for pack in packs if pack.coverage is not None]
+    if len(measured) < len(packs):
+        if all(pack.representative for pack in packs if pack.coverage is None):
+            return "The owner declares them to be like its real inputs; that was not measured."
+        return "Whether they are like the model’s real inputs was not measured."
+    only = "only " if min(measured) < record.policy.min_coverage else ""
+    share, inputs = int(100 * min(measured)), input_noun(record).plural
+    return f"To the model, {only}{share}% of the evaluation {inputs} look like these."
+
+
+def _names(keys: Iterable[str]) -> str:
+    return listing([plain_name(key) for key in keys], MOST_NAMES)
 
 
 def _classes_tested(record: Record, scale: Scale) -> str:
@@ -57,7 +90,7 @@ def _classes_tested(record: Record, scale: Scale) -> str:
     names = [f"“{scale.name(t.name)}”" for t in record.method.targets if t.name in tested]
     if len(names) > MOST_NAMES:
         if len(names) == record.model.classes:
-            return "every class"
+            return f"all {len(names):,} of the model’s classes"
         if record.method.untested:
             return f"the {len(names):,} classes that the model gives to {MIN_TESTED} people or more"
     return listing(names, MOST_NAMES) or "no class"
@@ -72,9 +105,9 @@ def not_assessed(record: Record, compared: bool) -> Iterator[str]:
     if not overview or not overview.summaries:
         yield f"Error rates by group: no evaluation {noun.plural} with groups were given."
     if not record.reproduction and rule_of(record).checks_model:
-        yield "Whether this is the model as served: its served results were not given."
+        yield "Whether the live product uses this very model: its results were not given."
     elif record.reproduction and not record.reproduction.decisions:
-        yield "Whether the served decisions are those audited: only scores were given."
+        yield "Whether the live product makes the same decisions: only scores were given."
     yield from _accuracy_not_assessed(record)
     yield from _classes_not_assessed(record)
     if compared:
@@ -95,19 +128,19 @@ def _accuracy_not_assessed(record: Record) -> Iterator[str]:
     elif recorded_task(record.model).continuous:
         yield "Whether the errors are small enough: equally large errors pass."
     elif record.policy.min_accuracy is None:
-        yield "Whether accuracy is good enough: with no minimum, equally poor results pass."
+        yield "Whether it is accurate enough: no minimum was set."
 
 
 def _classes_not_assessed(record: Record) -> Iterator[str]:
     if not record.packs:
-        yield "What the model responds to: no concept pack was given."
+        yield "Whether its scores depend on the group: no concept pack was given to test that."
     elif recorded_task(record.model).two_sided:
         return  # testing either class tests the other
     elif record.method.untested:
         idle = count(len(record.method.untested), "class", "classes")
         yield f"{idle} that the model gives to almost nobody, or to almost everybody."
     elif others := record.model.classes - len(record.method.targets):
-        yield f"Concept effects on the model’s {count(others, 'other class', 'other classes')}."
+        yield f"Gaps in the scores for the model’s {count(others, 'other class', 'other classes')}."
 
 
 def _accuracy_rows(record: Record) -> list[Outcome]:

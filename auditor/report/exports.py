@@ -84,7 +84,7 @@ def _model_card(record: Record, summary: Summary) -> dict[str, Any]:
         "considerations": {
             "useCases": [use] if use else [],
             "technicalLimitations": [
-                *(f"Blocks a clear: {blocker}" for blocker in summary.obstacles),
+                *(f"Open problem: {blocker}" for blocker in summary.obstacles),
                 *(f"Not assessed: {line}" for line in summary.not_assessed),
             ],
             "fairnessAssessments": assessments,

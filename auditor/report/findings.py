@@ -9,8 +9,9 @@ from auditor.record import Finding, Outcome, Record, Verdict, overall
 from auditor.record.policy import WaiverState
 from auditor.text import CROSS
 
-MOST_HEADLINES = 5
+MOST_HEADLINES, MOST_UNFLAGGED = 5, 3
 ECHO_DELAY = 1.5  # the turns that a likely echo of another finding waits for a place on page one
+MISTAKE_RATES = ("fnr", "fpr", "error_rate")
 NO_ACTION = "No action. Audit again when the model or its use changes."
 
 
@@ -86,6 +87,12 @@ def choose_headlines(
     findings wait, since they mostly echo a plainer finding. Waived ones come last.
     """
     worst = overall(finding.verdict for finding in [*outcomes, *concepts])
+    if worst == "clear":
+        # A clear gap in rare mistakes looks large as a ratio, and says little.
+        outcomes = [f for f in outcomes if _metric(f) not in MISTAKE_RATES] or outcomes
+    # A selection rate repeats a concept finding on the same attribute, with other figures.
+    told = {finding.attribute for finding in concepts if finding.verdict == worst}
+    outcomes = [f for f in outcomes if f.attribute not in told or _metric(f) != "selection_rate"]
     candidates = []
     for findings in (outcomes, concepts):
         turns: Counter[str] = Counter()
@@ -97,4 +104,11 @@ def choose_headlines(
             priority = (finding.waived, turns[finding.attribute] + delay, finding.sort_key)
             candidates.append((priority, finding))
     candidates.sort(key=lambda candidate: candidate[0])
-    return [finding for _, finding in candidates[:MOST_HEADLINES]]
+    return [
+        finding
+        for _, finding in candidates[: MOST_HEADLINES if worst == "flagged" else MOST_UNFLAGGED]
+    ]
+
+
+def _metric(finding: FindingSummary) -> str | None:
+    return finding.row.metric if isinstance(finding.row, Outcome) else None

@@ -1,29 +1,27 @@
 """Words the outcome checks of a record."""
 
 from auditor.modalities.nouns import Noun
-from auditor.policy import waivers
 from auditor.record import Outcome, Record, Verdict
 from auditor.record.base import Interval
-from auditor.record.outcomes import EVERYONE
-from auditor.report import formats
+from auditor.report import formats, phrases
 from auditor.report.findings import NO_ACTION, FindingSummary, attach_waivers, worst_first
 from auditor.report.formats import METRICS, count_inputs, input_noun
-from auditor.report.rules import rule_of
 from auditor.tasks import recorded_task
 
+RIGHT, WRONG = "Where {cls} is the right answer, ", "Where {cls} is the wrong answer, "
 SENTENCES = {
-    "selection_rate": "The model gives {cls} to {value} of {who}",
-    "tpr": "Where {cls} is the right answer, the model gives it to {value} of {who}",
-    "recall": "Where {cls} is the right answer, the model gives it to {value} of {who}",
-    "decision_rate": "The model gives {cls} to {value} of {who}",
-    "withheld_rate": "The model withholds {cls} from {value} of {who}",
-    "fnr": "Where {cls} is the right answer, the model fails to give it to {value} of {who}",
-    "error_rate": "For the same mix of true classes, the model is wrong on {value} of {who}",
-    "mean_error": "On average the model’s output less the true value is {value} for {who}",
-    "fpr": "Where {cls} is the wrong answer, the model still gives it to {value} of {who}",
-    "precision": "When the model says {cls}, it is right on {value} of {who}",
-    "accuracy": "The model is right on {value} of {who}",
-    "mae": "On average the model is off by {value} on {who}",
+    "selection_rate": "The model {gives}",
+    "decision_rate": "The model {gives}",
+    "withheld_rate": "The model withholds {cls} from {shares}",
+    "tpr": RIGHT + "the model gives it to {shares}",
+    "recall": RIGHT + "the model gives it to {shares}",
+    "fnr": RIGHT + "the model fails to give it to {shares}",
+    "fpr": WRONG + "the model still gives it to {shares}",
+    "error_rate": "For the same mix of true classes, the model is wrong for {shares}",
+    "precision": "When the model answers {cls}, it is right for {shares}",
+    "accuracy": "The model is right for {shares}",
+    "mean_error": "On average, the model’s output minus the true value is {values}",
+    "mae": "On average, the model is off by {values}",
 }
 
 
@@ -36,10 +34,7 @@ def summarise_outcomes(record: Record) -> list[FindingSummary]:
             continue
         other_group = row.versus if row.verdict == "flagged" else row.best_group
         versus = rows.get((row.attribute, other_group or "", row.metric, row.target))
-        finding = _summarise(row, row.verdict, None if versus is row else versus, record)
-        if row.verdict == "flagged" and rule_of(record).suggests_waivers:
-            finding.advice += f" {waivers.advice(row, record)}"
-        findings.append(finding)
+        findings.append(_summarise(row, row.verdict, None if versus is row else versus, record))
     attach_waivers(findings, record)
     return worst_first(findings)
 
@@ -52,10 +47,11 @@ def _summarise(
         state = "has no value to show"
         if row.withheld and verdict != "inconclusive":
             state = "is past its limit" if verdict == "flagged" else "is inside its limit"
-        sentence = f"The {_metric_name(row)} for “{row.group}” {state}."
+        who = phrases.people(record, row.attribute, row.group)
+        sentence = f"The {_metric_name(row)} for {who} {state}."
         return FindingSummary(row.id, verdict, row.attribute, sentence, "", row.reason, 0, row)
     noun = input_noun(record)
-    sentence = f"{_statement(row, record)}{_comparison(row, versus)}."
+    sentence = _sentence(row, versus, record)
     against_limits, weight = _against_limits(row, compared=versus is not None)
     detail = _basis(row, row.ci, record.policy.alpha, noun) + against_limits
     advice = _advice(row, noun)
@@ -69,31 +65,32 @@ def _metric_name(row: Outcome) -> str:
     return f"{name} of “{row.target}”" if row.target else name
 
 
-def _statement(row: Outcome, record: Record) -> str:
-    """Return the first part of the sentence, which gives the group's own value."""
-    overview, inputs = record.outcome_overview, input_noun(record).plural
-    has_classes = not recorded_task(record.model).continuous
+def _sentence(row: Outcome, versus: Outcome | None, record: Record) -> str:
+    """Give the group's value, and the value or the minimum that it is compared with."""
+    overview, has_classes = record.outcome_overview, not recorded_task(record.model).continuous
     favourable = overview.favourable if overview and has_classes else None
-    template = SENTENCES.get(row.metric, "The {metric} is {value} for {who}")
+    template = SENTENCES.get(row.metric, "The {metric} is {values}")
     if favourable is None and row.metric == "selection_rate":
-        template = "The output reaches the threshold for {value} of {who}"
-    return template.format(
+        template = "The output reaches the threshold for {shares}"
+    sides = [
+        (formats.metric_value(r.value, r.metric), phrases.people(record, r.attribute, r.group))
+        for r in ([row, versus] if versus and not versus.withheld else [row])
+    ]
+    shares = " and ".join(f"{value} of {who}" for value, who in sides)
+    answer = f"“{row.target or favourable}”"
+    sentence = template.format(
         metric=_metric_name(row),
-        value=formats.metric_value(row.value, row.metric),
-        who=f"all {inputs}" if row.attribute == EVERYONE else f"“{row.group}” {inputs}",
-        cls=f"“{row.target or favourable}”",
+        cls=answer,
+        shares=shares,
+        gives=phrases.gives(record, answer, shares),
+        values=" and ".join(f"{value} for {who}" for value, who in sides),
     )
-
-
-def _comparison(row: Outcome, versus: Outcome | None) -> str:
-    """Return the rest of the sentence, which gives what the value is compared with."""
     if versus and versus.withheld:
-        return f". That of “{versus.group}” is withheld, to protect a few people’s results"
-    if versus:
-        return f", against {formats.metric_value(versus.value, row.metric)} for “{versus.group}”"
-    if row.minimum is not None:
-        return f", against a minimum of {formats.metric_value(row.minimum, row.metric)}"
-    return ""
+        other = phrases.people(record, versus.attribute, versus.group)
+        return f"{sentence}. The figure for {other} is withheld, to protect a few people’s results."
+    if not versus and row.minimum is not None:
+        return f"{sentence}, against a minimum of {formats.metric_value(row.minimum, row.metric)}."
+    return f"{sentence}."
 
 
 def _basis(row: Outcome, interval: Interval, alpha: float, noun: Noun) -> str:

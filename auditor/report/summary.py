@@ -1,27 +1,22 @@
 """Arranges a record as the report reads: page one first, then the results by attribute."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
-from math import ceil
+from dataclasses import dataclass, field
 
 from auditor.record import Blocker, Finding, Outcome, PackSummary, Record, Target, Verdict, overall
 from auditor.record.outcomes import EVERYONE, AttributeSummary
 from auditor.record.trail import Review, Trail
 from auditor.report import changes, coverage
+from auditor.report.banner import flagged_sentence
+from auditor.report.certainty import Doubt, by_rank_alone, main_doubt
 from auditor.report.concept_findings import summarise_concepts
 from auditor.report.findings import FindingSummary, choose_headlines, group_by_driver, worst_first
-from auditor.report.formats import Scale, count, listing
+from auditor.report.formats import Scale, count, label, listing, plain_name
 from auditor.report.outcome_findings import summarise_outcomes
+from auditor.text import CROSS
 
 MOST_CHARTED = 6  # classes charted for an attribute, unless the user named the targets
 MOST_HISTORY_ROWS = 6
-
-# Space on page one is estimated in characters of small print.
-PAGE_ONE_SPACE = 2150  # what a Letter page has left after the fixed text
-LINE_SPACE = 70  # what one line takes
-SENTENCE_SCALE = 1.4  # a finding's sentence is in larger type
-FACT_LINE_LENGTH = 80  # the characters in one line of a table of facts
-LONGEST_FACT, LONGEST_INTENDED_USE = 270, 200  # page-one.html truncates to these
 
 
 @dataclass
@@ -48,6 +43,18 @@ class AttributeResults:
         return overall(finding.verdict for finding in self.findings)
 
     @property
+    def all_findings(self) -> list[FindingSummary]:
+        """Every finding that is counted, including those that another finding drives."""
+        return [each for finding in self.findings for each in (finding, *finding.driven)]
+
+    @property
+    def group_names(self) -> list[str]:
+        """The readable names of the groups, from the outcomes and from the pack."""
+        groups: list[str | None] = [row.group for row in self.outcomes]
+        groups += [each.group for each in self.pack.groups] if self.pack else []
+        return list(dict.fromkeys(plain_name(group) for group in groups if group))
+
+    @property
     def concept_rows(self) -> list[Finding]:
         """The row that stands for each concept finding, in the record's order."""
         return [f.row for f in self.concept_findings if isinstance(f.row, Finding)]
@@ -68,8 +75,20 @@ class BlockerGroup:
     step: str
 
     def __str__(self) -> str:
-        where = f" ({listing(self.attributes, 4)})" if self.attributes else ""
+        names = listing([plain_name(name) for name in self.attributes], 4)
+        where = f" ({names})" if names else ""
         return f"{self.kind}{where}. {self.reason} {self.step}"
+
+
+@dataclass(frozen=True)
+class BannerLine:
+    """What was flagged for one attribute."""
+
+    position: int
+    """The attribute's place in the report, from 1."""
+    attribute: str
+    """Its readable name."""
+    sentence: str
 
 
 @dataclass(frozen=True)
@@ -79,9 +98,12 @@ class Summary:
     scale: Scale
     attributes: list[AttributeResults]
     headlines: list[FindingSummary]
-    """The findings that page one shows."""
+    """The findings for page one, which shows as many as fit."""
+    banner: list[BannerLine]
+    doubt: Doubt | None
+    """Why most inconclusive findings are so. None if there are none."""
     findings: Counter[Verdict]
-    """The number of findings with each verdict."""
+    """The number of findings with each verdict. Every document gives these counts."""
     checks: dict[str, Counter[Verdict]]
     """The same counts, separately for outcome checks and for concept tests."""
     covered: list[str]
@@ -99,8 +121,35 @@ class Summary:
         return worst_first(f for attribute in self.attributes for f in attribute.findings)
 
     @property
+    def why_inconclusive(self) -> tuple[str, str]:
+        """The main reason for an inconclusive verdict, and the step that would remove it.
+
+        A blocker comes first, since no amount of data clears an audit that has one.
+        """
+        if self.obstacles:
+            return self.obstacles[0].reason, self.obstacles[0].step
+        if self.doubt:
+            return f"{self.doubt.reason[0].upper()}{self.doubt.reason[1:]}.", self.doubt.step
+        return "The evidence cannot clear the model.", "Add evidence, and audit again."
+
+    @property
+    def compared(self) -> list[str]:
+        """Each attribute with the groups that were compared, such as "skin (dark and light)"."""
+        return [
+            f"{plain_name(attribute.name)} ({listing(attribute.group_names, 4)})"
+            for attribute in self.attributes
+            if attribute.verdict and attribute.name != EVERYONE and CROSS not in attribute.name
+        ]
+
+    @property
+    def flagged_by_scores(self) -> int:
+        """The number of flagged findings that rest on a rank gap alone."""
+        findings = (f for attribute in self.attributes for f in attribute.all_findings)
+        return sum(f.verdict == "flagged" and by_rank_alone(f.row) for f in findings)
+
+    @property
     def flagged(self) -> list[FindingSummary]:
-        """The flagged findings, worst first."""
+        """The flagged findings, worst first. Those that another drives are under that one."""
         return [finding for finding in self.ranked_findings if finding.verdict == "flagged"]
 
 
@@ -118,9 +167,12 @@ def summarise(record: Record, trail: Trail | None = None) -> Summary:
     else:
         targets = [target for target in record.method.targets if target.images]
     compared = bool(trail.review and trail.review.last)
-    summary = Summary(
+    attributes = _group_by_attribute(record, outcomes, concepts, top_concepts)
+    return Summary(
         scale=scale,
-        attributes=_group_by_attribute(record, outcomes, concepts, top_concepts),
+        attributes=attributes,
+        banner=_banner(record, scale, attributes),
+        doubt=main_doubt(record, [*concepts, *outcomes]),
         headlines=choose_headlines(outcomes, top_concepts),
         findings=Counter(finding.verdict for finding in [*outcomes, *concepts]),
         checks={name: counts for name, counts in checks.items() if counts},
@@ -130,8 +182,15 @@ def summarise(record: Record, trail: Trail | None = None) -> Summary:
         obstacles=_group_blockers(record),
         history_rows=_history_rows(record, trail.review),
     )
-    reserved = _reserved_space(summary, record, signed=bool(trail.signatures))
-    return replace(summary, headlines=_fit_headlines(summary.headlines, reserved))
+
+
+def _banner(record: Record, scale: Scale, attributes: list[AttributeResults]) -> list[BannerLine]:
+    lines = []
+    for position, attribute in enumerate(attributes, 1):
+        if flagged := worst_first(f for f in attribute.findings if f.verdict == "flagged"):
+            sentence = flagged_sentence(record, scale, flagged)
+            lines.append(BannerLine(position, label(attribute.name), sentence))
+    return lines
 
 
 def _group_by_attribute(
@@ -182,11 +241,12 @@ def _group_blockers(record: Record) -> list[BlockerGroup]:
         attributes = list(dict.fromkeys(b.attribute for b in blockers if b.attribute))
         reason = blockers[0].reason
         if any(blocker.reason != reason for blocker in blockers):
-            reason = f"For {blockers[0].attribute or 'one'}: {reason[0].lower()}{reason[1:]}"
+            first = plain_name(blockers[0].attribute or "one")
+            reason = f"For {first}, {reason[0].lower()}{reason[1:]}"
         leads = sum(row.cause == "lead" and row.attribute in attributes for row in record.tcav)
         if leads and kind == "pack unlike inputs":
-            verb = "is a lead" if leads == 1 else "are leads"
-            reason += f" So {count(leads, 'real gap')} there {verb}, and not flagged."
+            verb = "is" if leads == 1 else "are"
+            reason += f" So {count(leads, 'real gap')} there {verb} reported, but not flagged."
         groups.append(BlockerGroup(kind.capitalize(), attributes, reason, step))
     return groups
 
@@ -197,40 +257,5 @@ def _history_rows(record: Record, review: Review | None) -> list[tuple[str, str]
         rows.append(("Waivers", " ".join(lines)))
     if len(rows) > MOST_HISTORY_ROWS:
         # The findings themselves follow on the page, and the warnings matter more.
-        rows = [(label, text) for label, text in rows if label not in ("New", "Worse")]
+        rows = [(name, text) for name, text in rows if name not in ("New", "Worse")]
     return rows
-
-
-def _reserved_space(summary: Summary, record: Record, signed: bool) -> int:
-    """Estimate the space on page one that everything but the findings takes."""
-    # The two lists stand side by side, so the longer one sets the height of both.
-    space = 2 * max(len("".join(summary.covered)), len("".join(summary.not_assessed)))
-    space += min(len(record.declared.intended_use or ""), LONGEST_INTENDED_USE)
-    space += sum(len(str(group)) + LINE_SPACE // 2 for group in summary.obstacles)
-    lines = sum(
-        ceil(min(len(text), LONGEST_FACT) / FACT_LINE_LENGTH) for _, text in summary.history_rows
-    )
-    if summary.history_rows:
-        lines += 3
-    if summary.obstacles:
-        lines += 2
-    if record.verdict == "clear":
-        lines += 4
-    if signed:
-        lines += 3
-    return space + LINE_SPACE * lines
-
-
-def _fit_headlines(headlines: list[FindingSummary], reserved: int) -> list[FindingSummary]:
-    """Drop the last headlines until page one fits, but always keep one.
-
-    Long names must not push the coverage off the page, so they cost findings instead.
-    """
-
-    def space(finding: FindingSummary) -> float:
-        text = len(finding.sentence) * SENTENCE_SCALE + len(finding.detail)
-        return text + LINE_SPACE if finding.waiver else text
-
-    while len(headlines) > 1 and reserved + sum(map(space, headlines)) > PAGE_ONE_SPACE:
-        headlines = headlines[:-1]
-    return headlines

@@ -55,9 +55,15 @@ def test_each_blocker_is_in_the_terminal_on_page_one_and_in_junit(cli, config, m
     page_one = html.unescape(Path("audit/report.html").read_text("utf-8").partition("<nav")[0])
     [case] = ElementTree.parse("audit/junit.xml").findall(".//error[@type='blocked']")
     assert status == 4
-    for text in (printed, page_one, case.get("message")):
+    assert blocker.reason in page_one  # its step names settings, so it is later in the report
+    for text in (
+        printed,
+        html.unescape(Path("audit/report.html").read_text("utf-8")),
+        case.get("message"),
+    ):
         assert blocker.reason in text
         assert blocker.step in text
+    assert f"Next step: {blocker.step}" in printed
     assert "its accuracy is unchecked" in page_one
 
 

@@ -1,0 +1,88 @@
+"""What page one needs beyond the summary: plain words for blockers, and a fit to one sheet."""
+
+import html
+import re
+import unicodedata
+from collections.abc import Callable
+from math import ceil
+
+from auditor.record import Record
+from auditor.report import overview as grid
+from auditor.report.certainty import how_sure
+from auditor.report.formats import plain_name
+
+__all__ = ["fit", "grid", "how_sure", "plain_step", "readable", "run_in"]
+
+# A blocker's own step names settings, so page one gives the gist of each kind's.
+STEPS = {
+    "likely gap": "Test the likely gaps directly, or on more people.",
+    "model not working": "Check that the right model was loaded and set up, and that it works.",
+    "pack unlike inputs": "Supply examples of the model’s real inputs, and test on those.",
+    "people lost": "Restore the missing files and labels.",
+    "guess": "State the settings that the audit had to guess.",
+    "scrambled labels": "Check that the test set’s groups are labelled correctly.",
+}
+
+# The space inside the margins, in points. The width is A4's, which is the narrower.
+PAGE_WIDTH, PAGE_HEIGHTS = 493, {"A4": 744, "Letter": 694}
+# In ems. They follow page-one.css, and the letters are DejaVu Sans's with room for ragged lines.
+LINE_HEIGHT, BLOCK_GAP, FRAME_HEIGHT, INDENT = 1.32, 0.25, 10.5, 2
+LETTER, CAPITAL, WIDE_LETTER = 0.52, 0.75, 1.05
+# The layouts to try in turn, as the number of findings and the size of type in points.
+LAYOUTS = [(5, 9.2), (5, 8.8), (5, 8.4), (5, 8.1), (4, 8.1), (3, 8.1), (3, 7.8), (3, 7.5), (2, 7.5)]
+LAYOUTS += [(1, size / 10) for size in range(75, 39, -3)]
+
+
+def plain_step(kind: str) -> str:
+    """Return what to do about a kind of blocker, without naming any setting."""
+    return STEPS[kind.lower()]
+
+
+def readable(text: str, record: Record) -> str:
+    """Replace the keys of attributes and groups with their names, in finished text."""
+    keys = {key for row in record.deciding for key in (row.attribute, row.group)}
+    keys |= {pack.name for pack in record.packs}
+    keys |= {name for pack in record.packs for name in pack.subgroups}
+    for key in sorted((key for key in keys if "_" in key), key=lambda key: (-len(key), key)):
+        text = text.replace(key, plain_name(key))
+    return text
+
+
+def run_in(lines: list[str]) -> str:
+    """Join lines of the form "Topic: reason." into one sentence, with the reasons in brackets."""
+    items = []
+    for line in lines:
+        topic, _, reason = line.removesuffix(".").partition(": ")
+        items.append(f"{topic[0].lower()}{topic[1:]}{f' ({reason})' if reason else ''}")
+    return f"{'; '.join(items)}."
+
+
+def fit(
+    render: Callable[[int], str], picture: grid.Overview | None, paper: str
+) -> tuple[int, float]:
+    """Return the most findings, and the largest type, with which page one fits on one sheet.
+
+    `render` gives the page's HTML with a number of findings. Nothing but findings is ever left
+    out, so a page crowded with history or with long names is set in smaller type.
+    """
+    height = PAGE_HEIGHTS[paper]
+    fixed = FRAME_HEIGHT + (picture.height / 10 if picture else 0)
+    widths = {shown: _block_widths(render(shown)) for shown in dict(LAYOUTS)}
+    for shown, size in LAYOUTS:
+        lines = sum(ceil(width / (PAGE_WIDTH / size - INDENT)) for width in widths[shown])
+        if size * (fixed + lines * LINE_HEIGHT + len(widths[shown]) * BLOCK_GAP) <= height:
+            return shown, size
+    return LAYOUTS[-1]
+
+
+def _block_widths(page: str) -> list[float]:
+    """Estimate how wide each paragraph would be on one line, in ems."""
+    blocks = re.split(r"</(?:p|li|tr|h\d|figcaption)>", re.sub(r"(?s)<svg.*?</svg>", "", page))
+    texts = (" ".join(html.unescape(re.sub(r"<[^>]*>", "", block)).split()) for block in blocks)
+    return [sum(map(_letter_width, text)) for text in texts if text]
+
+
+def _letter_width(letter: str) -> float:
+    if letter in "MWmw@%" or unicodedata.east_asian_width(letter) in "WF":
+        return WIDE_LETTER
+    return CAPITAL if letter.isupper() else LETTER

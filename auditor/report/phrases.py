@@ -1,0 +1,76 @@
+"""Phrases for groups of people and for the model's decisions, which every finding's words share."""
+
+import re
+
+from auditor.record import REST, Finding, Record, Subgroup
+from auditor.record.outcomes import EVERYONE
+from auditor.report.formats import input_noun, plain_name
+
+SEXES = {"female": "women", "woman": "women", "women": "women"}
+SEXES |= {"male": "men", "man": "men", "men": "men"}
+ETHNICITIES = re.compile(
+    r"black|white|indian|middle eastern|(latino or )?hispanic|latino|((south)?east |south )?asian"
+)
+TONES = re.compile(r"(dark|light)(er)?|medium")
+AGES = re.compile(r"\d+(-\d+|\+)")
+
+
+def people(record: Record, attribute: str, group: str) -> str:
+    """Name a group as people, such as "women", or else quote its name: "“group b” images"."""
+    inputs = input_noun(record).plural
+    if attribute == EVERYONE:
+        return f"all {inputs}"
+    if _is_simulated(record, attribute):
+        return f"faces made {plain_name(group)}"
+    return _as_people(attribute, group) or f"“{plain_name(group)}” {inputs}"
+
+
+def sides(record: Record, row: Finding) -> tuple[str, str]:
+    """Name a finding's group, and the side that the quoted figures compare it with."""
+    group, other = people(record, row.attribute, row.group), compared_with(row)
+    if other == REST:
+        return group, "everyone else" if _as_people(row.attribute, row.group) else "the rest"
+    versus = people(record, row.attribute, other)
+    return group, f"the same {versus}" if _is_simulated(record, row.attribute) else versus
+
+
+def compared_with(row: Finding) -> str:
+    """Return the group, or "rest", on the other side of the figures that a finding quotes."""
+    return row.evidence.versus if isinstance(row.evidence, Subgroup) else row.versus
+
+
+def within(attribute: str, group: str) -> str:
+    """Name a subgroup, as in "among women" or "where pose is “side”"."""
+    named = _as_people(attribute, group)
+    return f"among {named}" if named else f"where {plain_name(attribute)} is “{plain_name(group)}”"
+
+
+def subgroup(row: Finding) -> str:
+    """Name the subgroup whose figures a finding quotes. It is empty for the whole pack's."""
+    part = row.evidence
+    return within(*part.within) if isinstance(part, Subgroup) and part.within else ""
+
+
+def gives(record: Record, answer: str, shares: str) -> str:
+    """Word a count of decisions, such as "tags 12% of women as “doctor”"."""
+    if record.model.classes > 2:
+        return f"tags {shares} as {answer}"
+    return f"answers {answer} for {shares}"
+
+
+def _is_simulated(record: Record, attribute: str) -> bool:
+    return any(pack.simulated and pack.name == attribute for pack in record.packs)
+
+
+def _as_people(attribute: str, group: str) -> str | None:
+    """Return the everyday name of a group, if its attribute leaves no doubt about its meaning."""
+    topic, name = plain_name(attribute).lower(), plain_name(group).lower()
+    if topic in ("gender", "sex"):
+        return SEXES.get(name)
+    if topic in ("race", "ethnicity") and ETHNICITIES.fullmatch(name):
+        return f"{name.title().replace(' Or ', ' or ')} people"
+    if topic in ("skin", "skin tone") and TONES.fullmatch(tone := name.removesuffix(" skin")):
+        return f"people with {tone} skin"
+    if topic == "age" and AGES.fullmatch(name):
+        return f"people aged {name}"
+    return None
