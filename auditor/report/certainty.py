@@ -1,5 +1,6 @@
 """Words how sure a finding is, and why an audit's inconclusive findings are inconclusive."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from statistics import median_high
@@ -19,6 +20,7 @@ REASONS = {
     "other": "the audit’s data or settings do not allow a verdict",
 }
 TOO_FEW = "too few people were tested to tell a real gap from chance"
+NEEDS_PEOPLE = re.compile(r"(?i)too few|fewer than|be chance|not enough|true accuracy may not")
 DECIDE = "Decide whether such a gap matters. If it does not, accept it with a waiver."
 STEPS = {
     "small effect": DECIDE,
@@ -74,10 +76,10 @@ def _cause(row: Finding | Outcome) -> str:
             return "other"
         return row.cause if row.cause in REASONS else "sample"
     # An outcome's cause is recorded only in words.
-    reason = row.reason.lower()
-    if "cannot be cleared" in reason:
+    if "cannot be cleared" in row.reason:
         return "blocked"
-    return "sample" if "too few" in reason or "may be chance" in reason else "other"
+    needs_people = NEEDS_PEOPLE.search(row.reason) and "policy." not in row.reason
+    return "sample" if needs_people and not row.withheld else "other"
 
 
 def _more_people(record: Record, rows: Sequence[Finding | Outcome]) -> str:

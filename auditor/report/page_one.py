@@ -4,7 +4,6 @@ import html
 import re
 import unicodedata
 from collections.abc import Callable
-from math import ceil
 
 from auditor.record import Record
 from auditor.report import overview as grid
@@ -25,9 +24,9 @@ STEPS = {
 
 # The space inside the margins, in points. The width is A4's, which is the narrower.
 PAGE_WIDTH, PAGE_HEIGHTS = 493, {"A4": 744, "Letter": 694}
-# In ems. They follow page-one.css, and the letters are DejaVu Sans's with room for ragged lines.
+# In ems. They follow page-one.css, and the letters are DejaVu Sans's, a little over.
 LINE_HEIGHT, BLOCK_GAP, FRAME_HEIGHT, INDENT = 1.32, 0.25, 10.5, 2
-LETTER, CAPITAL, WIDE_LETTER = 0.52, 0.75, 1.05
+LETTER, CAPITAL, WIDE_LETTER, SPACE = 0.55, 0.75, 1.05, 0.32
 # The layouts to try in turn, as the number of findings and the size of type in points.
 LAYOUTS = [(5, 9.2), (5, 8.8), (5, 8.4), (5, 8.1), (4, 8.1), (3, 8.1), (3, 7.8), (3, 7.5), (2, 7.5)]
 LAYOUTS += [(1, size / 10) for size in range(75, 39, -3)]
@@ -67,19 +66,30 @@ def fit(
     """
     height = PAGE_HEIGHTS[paper]
     fixed = FRAME_HEIGHT + (picture.height / 10 if picture else 0)
-    widths = {shown: _block_widths(render(shown)) for shown in dict(LAYOUTS)}
+    blocks = {shown: _word_widths(render(shown)) for shown in dict(LAYOUTS)}
     for shown, size in LAYOUTS:
-        lines = sum(ceil(width / (PAGE_WIDTH / size - INDENT)) for width in widths[shown])
-        if size * (fixed + lines * LINE_HEIGHT + len(widths[shown]) * BLOCK_GAP) <= height:
+        lines = sum(_lines(block, PAGE_WIDTH / size - INDENT) for block in blocks[shown])
+        if size * (fixed + lines * LINE_HEIGHT + len(blocks[shown]) * BLOCK_GAP) <= height:
             return shown, size
     return LAYOUTS[-1]
 
 
-def _block_widths(page: str) -> list[float]:
-    """Estimate how wide each paragraph would be on one line, in ems."""
+def _word_widths(page: str) -> list[list[float]]:
+    """Estimate how wide each word of each paragraph is, in ems."""
     blocks = re.split(r"</(?:p|li|tr|h\d|figcaption)>", re.sub(r"(?s)<svg.*?</svg>", "", page))
-    texts = (" ".join(html.unescape(re.sub(r"<[^>]*>", "", block)).split()) for block in blocks)
-    return [sum(map(_letter_width, text)) for text in texts if text]
+    texts = (html.unescape(re.sub(r"<[^>]*>", "", block)).split() for block in blocks)
+    return [[sum(map(_letter_width, word)) for word in words] for words in texts if words]
+
+
+def _lines(words: list[float], room: float) -> int:
+    """Count the lines that words of these widths fill. A word wider than a line is broken."""
+    lines, used = 1, 0.0
+    for width in words:
+        if used and used + width > room:
+            lines, used = lines + 1, 0
+        whole, rest = divmod(width, room)
+        lines, used = lines + int(whole), used + rest + SPACE
+    return lines
 
 
 def _letter_width(letter: str) -> float:

@@ -24,7 +24,7 @@ GUESS = Blocker(kind="guess", scope="audit", reason="A guess for skin_tone.", st
 
 
 def tagger(*findings, blockers=(), selected=None):
-    """Return the record of a 1,000-class model with these findings, and a pack for each attribute."""
+    """Return the record of a 1,000-class model with these findings, and their packs."""
     rows = [row.model_copy(update={"id": f"T-{number:08x}"}) for number, row in enumerate(findings)]
     record = fake_record(rows, selected, model={"task": "multiclass", "classes": 1000})
     [target, *_], [pack] = record.method.targets, record.packs
@@ -125,7 +125,7 @@ def test_every_summary_gives_the_same_count_when_flags_sit_under_a_driver(capsys
     print_findings(record)
     assert len(pages.summary.flagged) == 1
     for text in (words(record), pages.render("summary.md"), capsys.readouterr().out):
-        assert re.findall(r"(\d+) flagged,?", text) == ["3"]
+        assert re.findall(r"(\d+) flagged ?,", text) == ["3"]
     assert overview(record, pages.summary).rows[0][1][0].flagged == 3
 
 
@@ -141,7 +141,8 @@ def test_an_inconclusive_audit_gives_its_main_reason_and_step(capsys, blockers, 
 
 
 def test_the_picture_of_a_thousand_classes_loses_no_flag():
-    rows = [gap(0.5 if number % 50 == 49 else 0, target=f"c{number}") for number in range(1000)]
+    kinds = [gap(0)] * 49 + [gap(0.5)]
+    rows = [kinds[n % 50].model_copy(update={"target": f"c{n}"}) for n in range(1000)]
     record = tagger(*rows)
     picture = overview(record, summarise(record))
     [(_, cells)] = picture.rows
@@ -156,16 +157,19 @@ def test_users_text_stays_text_in_the_banner_and_the_picture():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["a", "A rather long name " * 12, "W" * 90])
+@pytest.mark.parametrize("name", ["A rather long name " * 12, "W" * 90], ids=["long", "wide"])
 def test_page_one_takes_one_sheet(pdf, name):
     import pypdf
 
     from auditor.report.pdf import Printer
 
+    kinds = [gap(effect, versus=name, cause="wide interval") for effect in (0.5, -0.5, 0.6, 0.2, 0)]
     rows = [
-        gap(effect, f"{name}{a}", f"{name}{c}", name, f"{name}{c}", cause="wide interval")
+        row.model_copy(
+            update={"attribute": f"{name}{a}", "group": f"{name}{c}", "target": f"{name}{c}"}
+        )
         for a in range(8)
-        for c, effect in enumerate((0.5, -0.5, 0.6, 0.2, 0))
+        for c, row in enumerate(kinds)
     ]
     blockers = [GUESS.model_copy(update={"reason": name, "step": str(n)}) for n in range(6)]
     record = tagger(*rows, blockers=blockers)
