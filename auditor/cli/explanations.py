@@ -1,13 +1,17 @@
 """`auditor explain`."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from auditor.cli.console import printable, show_progress
 from auditor.cli.findings import print_reports
 from auditor.cli.options import Device, NoCache, build_config, require_model
+
+if TYPE_CHECKING:
+    from auditor.explain import Explanation
 
 
 def explain(
@@ -16,14 +20,14 @@ def explain(
         "audit"
     ),
     finding: Annotated[
-        list[str] | None, Option(help="An id from the report; repeatable. Default: the flagged.")
+        list[str] | None, Option(help="The id of a finding to explain; repeat it for several. Default: the flagged findings.")
     ] = None,
-    target: Annotated[str | None, Option(help="Only this one of the audit's classes.")] = None,
-    layer: Annotated[str | None, Option(help="The layer to work at; see `auditor layers`.")] = None,
+    target: Annotated[str | None, Option(help="Explain only this class.")] = None,
+    layer: Annotated[str | None, Option(help="The layer to analyse; see `auditor layers`.")] = None,
     training: Annotated[
         Path | None, Option(help="Labelled training images: a table or a folder.")
     ] = None,
-    image: Annotated[Path | None, Option(help="The image to give a local rule for.")] = None,
+    image: Annotated[Path | None, Option(help="An image whose decision the annex should explain.")] = None,
     device: Device = None,
     no_cache: NoCache = False,
 ) -> None:
@@ -54,7 +58,33 @@ def explain(
         advance = shown.stage("Writing reports", 1)
         written = explanation.save(out)
         advance(1)
-    for question, section in explanation.sections.items():
-        print(printable(f"\n{question}\n  {section.answer}"))
-    print(f"\nThis is exploratory. The audit's verdict is still: {explanation.audit_verdict}")
+    print(printable("\n".join(_summary_lines(explanation))))
     print_reports(written, "explain")
+
+
+def _summary_lines(explanation: "Explanation") -> Iterator[str]:
+    """Yield what the report's first page says, and what each skipped section needs."""
+    from auditor.explain.summary import summarise_explanation
+
+    summary = summarise_explanation(explanation)
+    if summary.worse_unexplained:
+        yield f"\nThe audit's worst finding is not explained here:\n  {summary.worse_unexplained}"
+    for account in summary.accounts[:1]:
+        yield f"\n{account.finding.sentence} ({account.finding.id})"
+        for question, answer in account.answers.items():
+            yield f"\n{question}\n  {answer}"
+    skipped: dict[str, list[str]] = {}
+    for question, section in explanation.sections.items():
+        if section.skipped:
+            skipped.setdefault(section.answer, []).append(question)
+    lists = {
+        "The report also explains:": [
+            f"{account.finding.sentence} ({account.finding.id})" for account in summary.accounts[1:]
+        ],
+        "Flagged, but not explained here:": summary.unexplained,
+        "Not answered:": [f"{' '.join(asked)} {need}" for need, asked in skipped.items()],
+    }
+    for heading, items in lists.items():
+        if items:
+            yield "\n  ".join([f"\n{heading}", *items])
+    yield f"\nThis is exploratory. The audit's verdict is still: {explanation.audit_verdict}"

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
 
 import numpy as np
 from sklearn.linear_model import RidgeClassifierCV
@@ -15,10 +14,12 @@ from auditor.explain.context import ExplainContext
 from auditor.explain.discovery import MIN_ACCURACY, Discovery, patch_jpegs
 from auditor.explain.features import LayerFeatures
 from auditor.explain.inference import Bools
+from auditor.explain.naming import name_concept
 from auditor.explain.questions import ExplainQuestion
 from auditor.explain.record import DiscoveredConcept, NamedConcept
 from auditor.explain.sample import ExplainSample
 from auditor.explain.splits import Split
+from auditor.report.formats import label
 from auditor.stats.contrasts import Floats
 from auditor.text import YES_OR_NO, name_key
 
@@ -81,9 +82,8 @@ def measure_concepts(
     if not discovery:
         return ConceptSet(named, [], measured)
     unnamed, discovered = proxies.assess_concepts(context, questions, discovery, features), []
-    free_names = (f"D{number}" for number in count(1) if f"D{number}" not in responses)
     for k in sorted(range(len(unnamed)), key=lambda k: _priority(unnamed[k])):
-        name = next(free_names)
+        name = name_concept(unnamed[k], taken=[concept.name for concept in measured])
         follows_group = discovered_follow[k] or any(link.linked for link in unnamed[k].links)
         discovered.append(unnamed[k].model_copy(update={"name": name}))
         measured.append(
@@ -99,7 +99,7 @@ def measure_concepts(
 def concept_name(attribute: str, group: str) -> str:
     """Name a group of a pack, as in "hair: red". A group such as "yes" adds nothing to the name."""
     redundant = name_key(group) == name_key(attribute) or YES_OR_NO.get(name_key(group))
-    return attribute if redundant else f"{attribute}: {group}"
+    return label(attribute) if redundant else f"{label(attribute)}: {label(group)}"
 
 
 def _priority(concept: DiscoveredConcept) -> tuple[bool, bool, float]:

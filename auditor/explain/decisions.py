@@ -75,7 +75,7 @@ def choose_decision(
     """
     index = task.classes.index(target)
     real = _real_decision(task, index, rule, short_name)
-    reason = f"“{short_name}” is a regression’s output with no threshold in the policy"
+    reason = f"“{short_name}” is a number, and the policy sets no threshold for it"
     if real:
         selected = int(real.selected(logits).sum())
         real = replace(real, real_share=selected / len(logits))
@@ -83,7 +83,7 @@ def choose_decision(
             return real
         reason = (
             f"The model gives “{short_name}” to {selected:,} of {count(len(logits), 'image')}, "
-            "too one-sided to study"
+            "which leaves too few with one of the two decisions to study"
         )
     return ClassDecision(
         task,
@@ -91,7 +91,8 @@ def choose_decision(
         "stand-in",
         cutoff=float(np.median(task.scores(logits, [index]).numpy())),
         stands_in_for=real,
-        sentence=f"{reason}, so the half who score highest count as selected.",
+        sentence=f"{reason}. This report therefore compares the higher-scoring half of the "
+        "images with the lower-scoring half.",
         real_share=real.real_share if real else None,
     )
 
@@ -100,9 +101,9 @@ def _real_decision(task: Task, index: int, rule: DecisionRule, name: str) -> Cla
     threshold = task.threshold_for(index, rule)
     if threshold is not None:
         quantity = "output" if task.continuous else "probability"
-        sentence = f"An image gets “{name}” when that {quantity} is at least {threshold:g}."
+        sentence = f"The model gives an image “{name}” when its {quantity} is at least {threshold:g}."
         return ClassDecision(task, index, "threshold", task.score_at(threshold), sentence=sentence)
     if task.by_top_class:
-        sentence = f"An image gets “{name}” as its top class."
+        sentence = f"The model gives an image “{name}” when no other class scores higher."
         return ClassDecision(task, index, "top class", sentence=sentence)
     return None

@@ -17,7 +17,7 @@ class Explanation(ExplanationRecord):
     """The result of `explain`. Its report is rendered from it alone.
 
     `findings` lists what was explained. Each of `counterfactuals`, `layers`, `concepts`, `rules`,
-    `interventions` and `influence` has a one-sentence `answer` and the numbers behind it. If a
+    `interventions` and `influence` has an `answer` in words and the numbers behind it. If a
     section is `skipped`, its answer says which input it needs.
 
     Examples

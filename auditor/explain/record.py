@@ -30,7 +30,7 @@ class ExplanationSection(Entry):
     """The answer to one of the explanation's six questions."""
 
     answer: str
-    """The answer in one plain sentence."""
+    """The answer in plain words. Of several findings, it describes the first."""
     skipped: bool = False
     """Whether an input was missing. The answer then says what the method needs."""
 
@@ -114,7 +114,7 @@ class LayerSeparation(Entry):
 
 
 class Layers(ExplanationSection):
-    """Which layer holds the concept?"""
+    """Which layer tells the groups apart?"""
 
     layers: list[str] = []
     chosen: str | None = None
@@ -157,6 +157,7 @@ class DiscoveredConcept(Entry):
     """A kind of segment that recurs in the images."""
 
     name: str
+    """Its mean colour, size and place in words. Earlier releases gave a number, such as D1."""
     colour: str
     """The mean colour of its segments, as #rrggbb."""
     cells: list[list[float]]
@@ -394,6 +395,8 @@ class ExplanationRecord(Document):
     """The device that the model ran on. Files from earlier releases do not say."""
     short_names: dict[str, str] = {}
     """What the report calls each explained class, where that is shorter than its name."""
+    flagged_sentences: dict[str, str] = {}
+    """What the audit says of each flagged finding, by id and worst first."""
 
     _sealed: bytes = PrivateAttr(b"")
 
@@ -406,11 +409,11 @@ class ExplanationRecord(Document):
         """Each section, by the question that it answers."""
         return {
             "Would decisions change?": self.counterfactuals,
-            "Which layer holds the concept?": self.layers,
-            "What else does it rely on?": self.concepts,
-            "What rules does it follow?": self.rules,
+            "Which layer tells the groups apart?": self.layers,
+            "What else does the model rely on?": self.concepts,
+            "What rules does the model follow?": self.rules,
             "What would fix it?": self.interventions,
-            "Where did it learn this?": self.influence,
+            "Where did the model learn this?": self.influence,
         }
 
     def seal(self) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from auditor.explain.annex import ExplanationAnnex
-from auditor.explain.answers import Answers
+from auditor.explain.answers import Answers, side
+from auditor.explain.summary import summarise_explanation
 from auditor.explain.migrations import add_rendering_fields
 from auditor.explain.record import DiscoveredConcept, ExplanationRecord, GroupLink, Reliance
 from auditor.report.charts import Axis
@@ -24,19 +25,16 @@ def render(
     """Return the report and any annex, by file name. `dump` is the JSON that they cite."""
     explanation = add_rendering_fields(explanation)
     assert explanation.header
-    scale = Scale(
-        tolerance=0,  # these pages never quote it
-        odds=not recorded_task(explanation.model).continuous,
-        short_names=explanation.short_names,
-    )
-    wording = Answers.of(explanation.findings, explanation.decisions, scale)
+    wording = Answers.of_record(explanation)
     pages = Pages(
         explanation.header,
         templates,
         explanation=explanation,
         findings=wording.findings,
         wording=wording,
-        scale=scale,
+        scale=wording.scale,
+        summary=summarise_explanation(explanation),
+        side=side,
         strongest_results=_strongest_results,
         axis_for=_axis_for,
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from auditor.explain.inference import Bools
 from auditor.explain.record import ConditionKind, RuleCondition
+from auditor.report.formats import label
 from auditor.stats.contrasts import Floats, Ints
 
 LEVELS = 20  # for a graded concept
@@ -69,13 +70,13 @@ class Feature:
             return f"“{self.name}” is in the bottom {high}%"
         if high == 100:
             return f"“{self.name}” is in the top {100 - low}%"
-        return f"“{self.name}” is between percentiles {low} and {high}"
+        return f"“{self.name}” is between the bottom {low}% and the top {100 - high}%"
 
     def _category_text(self, low: int, high: int) -> str:
         if self.kind == "group":
-            return f"{self.group[0]} is {'' if low else 'not '}“{self.group[1]}”"
+            return f"{label(self.group[0])} is {'' if low else 'not '}“{label(self.group[1])}”"
         if self.kind == "area" and (low == 2 or high == 1):
-            verb = ("covers at most", "is present, on at most", "covers over")[low]
+            verb = ("covers at most", "is present but covers at most", "covers over")[low]
             return f"“{self.name}” {verb} {self.cuts[1]:.0%} of the image"
         return f"“{self.name}” is {'present' if low else 'absent'}"
 

@@ -71,20 +71,20 @@ def layer_sections(
     has_features = bool(concepts.distinct or context.sample.protected_packs)
     return LayerSections(
         Counterfactuals(
-            answer=wording.counterfactuals(flips),
+            answer=wording.counterfactual(flips[0]),
             steps=counterfactuals.STEPS,
             positions=counterfactuals.POSITIONS,
             results=flips,
         ),
         Layers(
-            answer=wording.layers(choice.separations, choice.candidates, layer.name),
+            answer=wording.layers(choice.separations[0], choice.candidates, layer.name),
             layers=choice.candidates,
             chosen=layer.name,
             results=choice.separations,
         ),
         _concepts_section(context, questions[0], discovery, concepts, wording),
         _rules_section(rulesets, has_features, wording),
-        Interventions(answer=wording.interventions(fixes, layer.name), results=fixes),
+        Interventions(answer=wording.intervention(fixes[0]), results=fixes),
     )
 
 
@@ -102,7 +102,7 @@ def influence_section(
         return Influences(answer=answers.NO_LAST_LAYER, skipped=True)
     results = training.measure_influence(context, questions, training_set, layer)
     return Influences(
-        answer=wording.influence(results) if results else answers.NO_LABELS,
+        answer=wording.influence(results[0]) if results else answers.NO_LABELS,
         skipped=not results,
         listed=training_set.labelled,
         results=results,
@@ -137,5 +137,5 @@ def _concepts_section(
 
 def _rules_section(rulesets: list[Ruleset], has_features: bool, wording: Answers) -> Rules:
     if rulesets:
-        return Rules(answer=wording.rules(rulesets), results=rulesets)
+        return Rules(answer=wording.rules(rulesets[0]), results=rulesets)
     return Rules(answer=answers.NO_VARIETY if has_features else answers.NO_CONCEPTS, skipped=True)

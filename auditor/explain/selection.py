@@ -19,14 +19,17 @@ def choose_findings(
 ) -> list[ExplainedFinding]:
     """Return the findings named in `ids`, or else the flagged ones, or else the strongest one.
 
-    `target` restricts the choice to one class.
+    The worst comes first. `target` restricts the choice to one class.
     """
     with_idle = _with_idle_classes(audit)
     rows = with_idle.method.deciding(with_idle.tcav)
     if target is not None:
         rows = _of_class(rows, target)
     if ids:
-        chosen = _named(rows, ids)
+        chosen = sorted(
+            _named(rows, ids),
+            key=lambda row: (row.verdict != "flagged", -ranking.weight(row, audit.policy)),
+        )
     else:
         chosen = _within_limits(ranking.worst_flags(audit, rows)) or _strongest(rows, audit)
     # Each is quoted in the report's own words, so that the two documents agree.
@@ -62,14 +65,14 @@ def _named(rows: Sequence[Finding], ids: Sequence[str]) -> list[Finding]:
     for finding_id in ids:
         if name_key(finding_id) not in by_id:
             raise InputError(
-                f'"{finding_id}" is no concept finding of this audit. '
+                f'"{finding_id}" is not a concept finding of this audit. '
                 f"{suggest_names(finding_id, (row.id for row in rows))}"
             )
     named = [by_id[key] for key in dict.fromkeys(map(name_key, ids))]
     if len(_within_limits(named)) < len(named):
         raise InputError(
-            f"One explanation takes up to {MAX_FINDINGS} findings, over {MAX_CONTRASTS} "
-            f"contrasts and {MAX_TARGETS} classes. Name fewer."
+            f"One explanation can cover up to {MAX_FINDINGS} findings, {MAX_CONTRASTS} comparisons "
+            f"of groups and {MAX_TARGETS} classes. Name fewer findings."
         )
     return named
 
