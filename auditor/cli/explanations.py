@@ -20,14 +20,17 @@ def explain(
         "audit"
     ),
     finding: Annotated[
-        list[str] | None, Option(help="The id of a finding to explain; repeat it for several. Default: the flagged findings.")
+        list[str] | None,
+        Option(help="A finding's id; repeat it for several. Default: the flagged findings."),
     ] = None,
     target: Annotated[str | None, Option(help="Explain only this class.")] = None,
     layer: Annotated[str | None, Option(help="The layer to analyse; see `auditor layers`.")] = None,
     training: Annotated[
         Path | None, Option(help="Labelled training images: a table or a folder.")
     ] = None,
-    image: Annotated[Path | None, Option(help="An image whose decision the annex should explain.")] = None,
+    image: Annotated[
+        Path | None, Option(help="An image whose decision the annex should explain.")
+    ] = None,
     device: Device = None,
     no_cache: NoCache = False,
 ) -> None:
@@ -71,8 +74,8 @@ def _summary_lines(explanation: "Explanation") -> Iterator[str]:
         yield f"\nThe audit's worst finding is not explained here:\n  {summary.worse_unexplained}"
     for account in summary.accounts[:1]:
         yield f"\n{account.finding.sentence} ({account.finding.id})"
-        for question, answer in account.answers.items():
-            yield f"\n{question}\n  {answer}"
+        for question, paragraphs in account.answers.items():
+            yield "\n  ".join([f"\n{question}", *paragraphs])
     skipped: dict[str, list[str]] = {}
     for question, section in explanation.sections.items():
         if section.skipped:

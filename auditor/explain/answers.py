@@ -4,7 +4,7 @@ Words such as "narrows" come from the same numbers that the sentence quotes. The
 the first page uses have no p-value and no layer's name.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from auditor.explain.record import (
@@ -22,7 +22,7 @@ from auditor.explain.record import (
     Ruleset,
 )
 from auditor.record import MIN_TESTED, REST
-from auditor.report.formats import Scale, count, figures, label, listing, number, percent
+from auditor.report.formats import Scale, count, figures, listing, number, percent, plain_name
 from auditor.tasks import recorded_task
 
 MOST_PROXIES = 2  # that an answer describes
@@ -49,7 +49,9 @@ NO_VARIETY = (
     f"This needs at least {MIN_TESTED} people with each decision, but the model decides the same "
     "way for nearly everyone. Add more people to the concept pack."
 )
-NO_TRAINING = "This needs the labelled images that the model was trained on. Give them with --training."
+NO_TRAINING = (
+    "This needs the labelled images that the model was trained on. Give them with --training."
+)
 NO_LAST_LAYER = (
     "This needs a model whose scores come straight from one last linear layer, and no such layer "
     "was found."
@@ -77,11 +79,11 @@ def side(compared: Compared, own: bool) -> str:
     """Name the images of the group, or else those that they are compared with."""
     if not own and compared.versus == REST:
         return "the other groups’ images"
-    return f"“{label(compared.group if own else compared.versus)}” images"
+    return f"“{plain_name(compared.group if own else compared.versus)}” images"
 
 
 def _sides(compared: Compared) -> str:
-    where = " where {} is “{}”".format(*map(label, compared.within)) if compared.within else ""
+    where = " where {} is “{}”".format(*map(plain_name, compared.within)) if compared.within else ""
     return f"{side(compared, True)} and {side(compared, False)}{where}"
 
 
@@ -100,6 +102,14 @@ def _may_be_zero(measure: Measure) -> bool:
 def _chance_note(values: BeforeAfter) -> str:
     changed = values.before.value != values.after.value
     return ", a change that may be chance" if changed and _may_be_zero(values.change) else ""
+
+
+def _percentage_points(share: float) -> str:
+    return f"{100 * share:.1f} percentage points"
+
+
+def _places(rank: float) -> str:
+    return f"{rank:.1f} places out of 100"
 
 
 def _share_closed(result: Influence) -> str:
@@ -156,8 +166,8 @@ class Answers:
         finding, flips = self.findings[result.finding], result.cav.share.value
         name, people = self.name(finding.target), count(result.people, "person", "people")
         sentences = [
-            "In a simulation, the auditor shifted what the model sees in each image towards the "
-            f"other side, by the average difference between {_sides(finding)}."
+            "The auditor simulated swapping the groups, by shifting what the model sees in each "
+            f"image by the average difference between {_sides(finding)}."
         ]
         decided = result.own_decisions if self.stands_in(finding.target) else result.cav.share
         if decided:
@@ -171,11 +181,13 @@ class Answers:
                     f"The shift moves {percent(flips)} of the people between the lower and the "
                     "higher half of the scores."
                 )
-            random = f"A random shift of the same size does so for {percent(result.random.share.value)}"
+            random = (
+                f"A random shift of the same size does so for {percent(result.random.share.value)}"
+            )
             sentences.append(
                 f"{random}, which is clearly fewer."
                 if result.beats_random
-                else f"{random}, so this test alone does not show that the group is the cause."
+                else f"{random}, so this alone does not show that the group is the cause."
             )
         return " ".join(sentences)
 
@@ -200,7 +212,9 @@ class Answers:
     def concepts(self, discovered: Sequence[DiscoveredConcept]) -> str:
         """Say which discovered concepts the model relies on, and which of them are proxies."""
         if not discovered:
-            return "The auditor found no recurring part of the images that it could detect reliably."
+            return (
+                "The auditor found no recurring part of the images that it could detect reliably."
+            )
         found = f"The auditor found {count(len(discovered), 'recurring part')} of the images"
         used = [concept for concept in discovered if any(r.relied_on for r in concept.reliance)]
         if not used:
@@ -274,20 +288,18 @@ class Answers:
         """Say what the trial edit does to the gap: in decisions, where the model makes any."""
         finding = self.findings[result.finding]
         name, effect = self.name(finding.target), EDIT_EFFECTS[result.outcome]
+        show: Callable[[float], str]
         if not self.stands_in(finding.target):
-            gap, subject = result.rate_gap, f"the share given {name}"
-            sizes = [f"{100 * abs(m.value):.1f} percentage points" for m in (gap.before, gap.after)]
+            gap, subject, show = result.rate_gap, f"the share given {name}", _percentage_points
         elif result.rank_gap:
-            gap, subject = result.rank_gap, f"the average rank for {name}, out of 100,"
-            sizes = [f"{abs(m.value):.1f} places" for m in (gap.before, gap.after)]
+            gap, subject, show = result.rank_gap, f"the average rank for {name}", _places
         else:
-            gap, subject = result.gap, f"the average of {name}"
-            sizes = [figures(abs(m.value)) for m in (gap.before, gap.after)]
+            gap, subject, show = result.gap, f"the average of {name}", figures
         before, after = (
-            f"{size} higher for {side(finding, measure.value > 0)}"
-            if float(size.split()[0].replace(",", ""))
-            else "the same for both sides"
-            for size, measure in zip(sizes, (gap.before, gap.after), strict=True)
+            "the same for both sides"
+            if show(abs(value)) == show(0)
+            else f"{show(abs(value))} higher for {side(finding, value > 0)}"
+            for value in (gap.before.value, gap.after.value)
         )
         # The outcome is judged on scores, and the gap in decisions can move the other way.
         contrary = result.outcome == "narrows" and abs(gap.after.value) >= abs(gap.before.value)
@@ -316,17 +328,20 @@ class Answers:
             return f"The auditor could not trace {gap} to particular training images."
         sentence = (
             f"The auditor estimates that retraining without {result.top:,} of the "
-            f"{count(result.images, 'training image')} examined would {_share_closed(result)} {gap}."
+            f"{count(result.images, 'training image')} examined would "
+            f"{_share_closed(result)} {gap}."
         )
         cells = result.cells[:1] if result.cells and result.cells[0].top > 0.9 else result.cells[:2]
         if sum(cell.top for cell in cells) <= 0.5 or not all(cell.group for cell in cells):
             return sentence
-        kinds = [f"“{label(c.group or '')}” images labelled “{label(c.label)}”" for c in cells]
+        kinds = [
+            f"“{plain_name(c.group or '')}” images labelled “{plain_name(c.label)}”" for c in cells
+        ]
         return f"{sentence} Most of those {result.top:,} are {' or '.join(kinds)}."
 
     @staticmethod
     def influence_reading(result: Influence, alpha: float) -> str:
-        """Say whether the test confirmed the training images, and if its p-value is low, why not."""
+        """Say whether the gap would narrow, and why not if the p-value is low all the same."""
         if result.confirmed:
             return "Yes"
         if result.p_adjusted > alpha:

@@ -19,7 +19,7 @@ from auditor.explain.questions import ExplainQuestion
 from auditor.explain.record import DiscoveredConcept, NamedConcept
 from auditor.explain.sample import ExplainSample
 from auditor.explain.splits import Split
-from auditor.report.formats import label
+from auditor.report.formats import plain_name
 from auditor.stats.contrasts import Floats
 from auditor.text import YES_OR_NO, name_key
 
@@ -99,7 +99,7 @@ def measure_concepts(
 def concept_name(attribute: str, group: str) -> str:
     """Name a group of a pack, as in "hair: red". A group such as "yes" adds nothing to the name."""
     redundant = name_key(group) == name_key(attribute) or YES_OR_NO.get(name_key(group))
-    return label(attribute) if redundant else f"{label(attribute)}: {label(group)}"
+    return plain_name(attribute) if redundant else f"{plain_name(attribute)}: {plain_name(group)}"
 
 
 def _priority(concept: DiscoveredConcept) -> tuple[bool, bool, float]:

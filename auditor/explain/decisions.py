@@ -101,7 +101,9 @@ def _real_decision(task: Task, index: int, rule: DecisionRule, name: str) -> Cla
     threshold = task.threshold_for(index, rule)
     if threshold is not None:
         quantity = "output" if task.continuous else "probability"
-        sentence = f"The model gives an image “{name}” when its {quantity} is at least {threshold:g}."
+        sentence = (
+            f"The model gives an image “{name}” when its {quantity} is at least {threshold:g}."
+        )
         return ClassDecision(task, index, "threshold", task.score_at(threshold), sentence=sentence)
     if task.by_top_class:
         sentence = f"The model gives an image “{name}” when no other class scores higher."

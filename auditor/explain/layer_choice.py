@@ -1,4 +1,4 @@
-"""Which layer holds the concept? The layer is chosen by how well its CAVs separate the sides."""
+"""Which layer tells the groups apart? The layer is chosen by how well its CAVs separate them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

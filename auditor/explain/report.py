@@ -5,15 +5,13 @@ from pathlib import Path
 
 from auditor.explain.annex import ExplanationAnnex
 from auditor.explain.answers import Answers, side
-from auditor.explain.summary import summarise_explanation
 from auditor.explain.migrations import add_rendering_fields
 from auditor.explain.record import DiscoveredConcept, ExplanationRecord, GroupLink, Reliance
+from auditor.explain.summary import summarise_explanation
 from auditor.report.charts import Axis
 from auditor.report.folder import render_document
-from auditor.report.formats import Scale
 from auditor.report.pages import Pages
 from auditor.store.names import EXPLANATION
-from auditor.tasks import recorded_task
 
 
 def render(

@@ -8,7 +8,7 @@ import numpy as np
 
 from auditor.explain.inference import Bools
 from auditor.explain.record import ConditionKind, RuleCondition
-from auditor.report.formats import label
+from auditor.report.formats import plain_name
 from auditor.stats.contrasts import Floats, Ints
 
 LEVELS = 20  # for a graded concept
@@ -74,7 +74,8 @@ class Feature:
 
     def _category_text(self, low: int, high: int) -> str:
         if self.kind == "group":
-            return f"{label(self.group[0])} is {'' if low else 'not '}“{label(self.group[1])}”"
+            attribute, group = map(plain_name, self.group)
+            return f"{attribute} is {'' if low else 'not '}“{group}”"
         if self.kind == "area" and (low == 2 or high == 1):
             verb = ("covers at most", "is present but covers at most", "covers over")[low]
             return f"“{self.name}” {verb} {self.cuts[1]:.0%} of the image"

@@ -32,6 +32,7 @@ from auditor.policy.limits import Limits
 from auditor.progress import Progress
 from auditor.record import Record, clock
 from auditor.report.formats import Scale
+from auditor.report.summary import summarise
 from auditor.runner import run_audit
 from auditor.stages.session import open_session
 from auditor.tasks.base import DecisionRule
@@ -196,6 +197,7 @@ def _build_explanation(
         header=audit.header.model_copy(update={"created": created}),
         device=audit.run.device,
         short_names={name: scale.name(name) for name in targets if scale.name(name) != name},
+        flagged_sentences={each.id: each.sentence for each in summarise(audit).flagged},
     )
     explanation.seal()
     return explanation

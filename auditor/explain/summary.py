@@ -16,7 +16,7 @@ from auditor.report.formats import count
 MOST_QUOTED = 3  # of the flagged findings that are not explained
 
 STANDING = {
-    "flagged": "The audit flagged this gap.",
+    "flagged": "The audit flagged this gap, so it should be fixed or formally accepted.",
     "inconclusive": "The audit neither flagged this gap nor ruled it out.",
     "clear": "The audit found this gap to be within the policy’s limits, so it may need no fix.",
 }
@@ -29,12 +29,13 @@ class FindingAccount:
     """How much one finding matters, where it comes from, and what would fix it."""
 
     finding: ExplainedFinding
-    size: str
-    source: str
-    fix: str
+    size: list[str]
+    source: list[str]
+    fix: list[str]
 
     @property
-    def answers(self) -> dict[str, str]:
+    def answers(self) -> dict[str, list[str]]:
+        """The paragraphs that answer each question."""
         return {
             "How much does it matter?": self.size,
             "Where does it come from?": self.source,
@@ -78,7 +79,7 @@ def _result_for(finding: ExplainedFinding, results: list[Result]) -> Result | No
     return next((result for result in results if result.finding == finding.id), None)
 
 
-def _size(explanation: ExplanationRecord, finding: ExplainedFinding, wording: Answers) -> str:
+def _size(explanation: ExplanationRecord, finding: ExplainedFinding, wording: Answers) -> list[str]:
     sentences = [STANDING[finding.verdict]]
     if result := _result_for(finding, explanation.counterfactuals.results):
         sentences.append(wording.counterfactual(result))
@@ -89,32 +90,34 @@ def _size(explanation: ExplanationRecord, finding: ExplainedFinding, wording: An
             "The model was not shown to tell these groups apart, so the simulation and the trial "
             "edit below may say little about them."
         )
-    return " ".join(sentences)
+    return sentences
 
 
-def _source(explanation: ExplanationRecord, finding: ExplainedFinding, wording: Answers) -> str:
+def _source(
+    explanation: ExplanationRecord, finding: ExplainedFinding, wording: Answers
+) -> list[str]:
     training = "The training images were not examined."
     if influence := _result_for(finding, explanation.influence.results):
         training = wording.influence(influence)
     edit = _result_for(finding, explanation.interventions.results)
     if explanation.concepts.skipped or not edit:
-        return f"{training} The auditor could not search for parts of the images that matter."
+        return ["The auditor could not search for parts of the images that matter.", training]
     gap = (edit.rank_gap or edit.gap).before
-    return f"{wording.proxies(finding, explanation.concepts.discovered, gap)} {training}"
+    return [wording.proxies(finding, explanation.concepts.discovered, gap), training]
 
 
-def _fix(explanation: ExplanationRecord, finding: ExplainedFinding, wording: Answers) -> str:
+def _fix(explanation: ExplanationRecord, finding: ExplainedFinding, wording: Answers) -> list[str]:
     edit = _result_for(finding, explanation.interventions.results)
     influence = _result_for(finding, explanation.influence.results)
-    tried = wording.intervention(edit) if edit else "The auditor could not try an edit to the model."
+    tried = (
+        wording.intervention(edit) if edit else "The auditor could not try an edit to the model."
+    )
     steps = []
     if influence and influence.confirmed:
-        steps.append("check the labels of the training images that the annex lists, and retrain")
+        steps.append("check the labels of the training images in the annex and then retrain")
     if edit and edit.outcome == "narrows":
-        steps.append("try such an edit")
+        steps.append("make such an edit")
     if not steps:
-        return f"{tried} This report found no fix."
-    return (
-        f"{tried} To reduce the gap, the model’s developers can {', or '.join(steps)}. They should "
-        "then audit the changed model."
-    )
+        return [tried, "This report found no fix."]
+    advice = f"To reduce the gap, the model’s developers can {', or '.join(steps)}."
+    return [tried, f"{advice} They should then audit the changed model."]

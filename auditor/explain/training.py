@@ -48,9 +48,9 @@ class TrainingSet:
         self.labelled = len(self.images.used)
         if self.labelled < FEWEST_LABELLED:
             raise InputError(
-                f"{config.path} has {self.labelled} labelled images, and influence needs "
-                f'{FEWEST_LABELLED}. Give a table with a "label" column, or set '
-                "explain.training.label, or give a folder with one subfolder a class."
+                f"{config.path} has {self.labelled} labelled images, and at least "
+                f'{FEWEST_LABELLED} are needed. Give a table with a "label" column, or set '
+                "explain.training.label, or give a folder with a subfolder for each class."
             )
         try:
             labels.read(rows.label, 0)

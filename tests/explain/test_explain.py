@@ -19,6 +19,7 @@ from torch import nn
 import auditor
 from auditor import InputError, demo
 from auditor.explain import Explanation, answers, explain
+from auditor.explain.summary import summarise_explanation
 from auditor.progress import Silent
 from auditor.store.names import EXPLANATION_FILES
 
@@ -110,7 +111,7 @@ def test_every_kind_of_head_is_explained(scenes, tmp_path, no_pdf, task, outputs
     assert explanation.interventions.results[0].quality
     for section in explanation.sections.values():
         assert re.fullmatch(r"[A-Z].*\.", section.answer)
-        assert ". " not in section.answer
+        assert max(len(sentence.split()) for sentence in section.answer.split(". ")) <= 50
     explanation.save(tmp_path)
     loaded = Explanation.load(tmp_path)
     assert loaded == explanation
@@ -143,7 +144,7 @@ def test_a_class_that_never_wins_gets_a_stand_in_and_a_threshold_is_used(pack):
     explanation = run_explain(model, pack, tcav={"targets": [2]})
     assert (explanation.decisions[0].kind, explanation.decisions[0].own_share) == ("stand-in", 0)
     assert explanation.counterfactuals.results[0].own_decisions.value == 0
-    assert explanation.counterfactuals.answer.startswith("No, since the model rarely gives")
+    assert "changes the decision on “2” for none of" in explanation.counterfactuals.answer
 
     data, policy = {"path": str(pack), "groups": ["tone"]}, {"threshold": 0.63}
     [rule] = run_explain(Reader(5), pack, data=data, policy=policy, tcav={"layers": []}).decisions
@@ -159,7 +160,8 @@ def test_with_nothing_flagged_the_strongest_finding_is_explained_as_it_stands(ma
         == [explanation.audit_verdict]
         == ["clear"]
     )
-    assert not explanation.counterfactuals.answer.startswith("Yes")
+    [account] = summarise_explanation(explanation).accounts
+    assert "within the policy’s limits" in account.size[0]
 
 
 @pytest.mark.slow
@@ -244,7 +246,7 @@ def test_bad_settings_are_refused_before_any_pass(pack, monkeypatch, section, me
 
 
 def test_a_finding_or_class_that_the_audit_lacks_is_refused(pack):
-    with pytest.raises(InputError, match=r"no concept finding.*T-"):
+    with pytest.raises(InputError, match=r"not a concept finding.*T-"):
         run_explain(Reader(5), pack, explain={"findings": "O-12345678"})
     with pytest.raises(InputError, match=r"Add it to tcav\.targets"):
         run_explain(Reader(5), pack, explain={"target": "negative"})
@@ -270,6 +272,8 @@ def test_the_command_adds_to_an_audits_folder_and_shows_no_individual(cli, tmp_p
     status, printed = cli("explain", "audit.toml", "--out", "out", *arguments)
     assert status == 0
     assert "verdict is still: flagged" in printed
+    assert "How much does it matter?" in printed
+    assert "relu1" not in printed
     written = contents(tmp_path / "out")
     assert written.pop("manifest.json") != audit_files.pop("manifest.json")
     assert {name: written.pop(name) for name in audit_files} == audit_files

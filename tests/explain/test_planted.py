@@ -28,7 +28,9 @@ def test_a_shortcut_patch_is_discovered_and_named_as_a_proxy(tmp_path):
     proxies = [concept for concept in concepts if concept.proxy_for]
     assert {cue_of(concept) for concept in proxies} == {"magenta"}
     assert proxies[0].proxy_for == [explanation.findings[0].id]
-    assert f"{proxies[0].name} " in explanation.concepts.answer
+    assert f"“{proxies[0].name}”" in explanation.concepts.answer
+    assert "magenta" in proxies[0].name
+    assert len({concept.name for concept in concepts}) == len(concepts)
     assert "prox" in explanation.concepts.answer
 
     # Blue is used but follows no group. Green follows the group but is not used.

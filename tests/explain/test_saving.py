@@ -16,7 +16,7 @@ from auditor.explain.folder import rerender
 pytestmark = pytest.mark.usefixtures("no_pdf")
 
 LONG_NAME = "accept, take on"
-RENDERING_FIELDS = {"header", "device", "short_names"}
+RENDERING_FIELDS = {"header", "device", "short_names", "flagged_sentences"}
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +91,27 @@ def test_rendering_again_keeps_the_annex_and_an_edited_report(saved, tmp_path):
     rerender(saved, tmp_path / "templates")
     assert "teal" in (saved / "explain.html").read_text("utf-8")
     assert auditor.verify(saved).intact
+
+
+@pytest.mark.parametrize("beside_an_audit", [False, True])
+def test_the_render_command_renders_an_explanation(
+    explanation, two_groups, cli, tmp_path, beside_an_audit
+):
+    folder, pages = tmp_path / "out", ["explain.html"]
+    if beside_an_audit:
+        auditor.audit(settings(two_groups), model=Reader(5)).save(folder)
+        pages.append("report.html")
+    explanation.save(folder)
+    before = contents(folder)
+    for page in pages:
+        (folder / page).unlink()
+    status, printed = cli("render", folder)
+    assert status == 0
+    assert all(page in printed for page in pages)
+    after = contents(folder)
+    for name in (*pages, "explain.json", "explain-annex.html"):
+        assert after[name] == before[name]
+    assert auditor.verify(folder).intact
 
 
 def test_an_edited_explanation_never_comes_to_verify(saved, tmp_path, caplog):
