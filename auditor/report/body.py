@@ -27,7 +27,8 @@ class Body:
     @cached_property
     def findings(self) -> dict[str, FindingSummary]:
         """Every finding by its id, worst first, including those that another finding drives."""
-        return {f.id: f for f in worst_first(_with_driven(self._summary.ranked_findings))}
+        findings = (f for attribute in self._summary.attributes for f in attribute.all_findings)
+        return {finding.id: finding for finding in worst_first(findings)}
 
     @cached_property
     def causes(self) -> list[CauseGroup]:
@@ -51,7 +52,7 @@ class Body:
 
     def counts(self, attribute: AttributeResults) -> Counter[Verdict]:
         """Count an attribute's findings by verdict. The attributes add up to `Summary.findings`."""
-        return Counter(finding.verdict for finding in _with_driven(attribute.findings))
+        return Counter(finding.verdict for finding in attribute.all_findings)
 
     def stands_for_finding(self, row: Finding | Outcome) -> bool:
         """Return whether this is the row that a finding's links lead to, of those with its id."""
@@ -102,8 +103,6 @@ class Body:
         return choose_maps(self._record)
 
 
-def _with_driven(findings: Iterable[FindingSummary]) -> list[FindingSummary]:
-    return [each for finding in findings for each in (finding, *_with_driven(finding.driven))]
 
 
 def _in_turns(lists: list[list[FindingSummary]], most: int) -> list[FindingSummary]:
