@@ -1,7 +1,7 @@
 """Chooses what the report's body describes in words, and leaves the rest to the appendices."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import zip_longest
 
@@ -101,8 +101,6 @@ class Body:
     @cached_property
     def maps(self) -> AveragedMaps:
         return choose_maps(self._record)
-
-
 
 
 def _in_turns(lists: list[list[FindingSummary]], most: int) -> list[FindingSummary]:

@@ -86,7 +86,7 @@ def available_evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, Evi
         ),
         "unknowns": EvidenceKind("the count of unknowns", "evidence", overview is not None),
         "concepts": EvidenceKind(
-            "concept tests", "results", any(f.p is not None for f in record.tcav)
+            "concept tests", "tests", any(f.p is not None for f in record.tcav)
         ),
         "methods": EvidenceKind("methods", "methods", True),
         "limitations": EvidenceKind("what was not measured", "limitations", True),
