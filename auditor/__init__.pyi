@@ -1,4 +1,4 @@
-from .api import audit, audit_each, compare, drift, purge_annexes, sign, verify
+from .api import accept, audit, audit_each, compare, drift, purge_annexes, sign, verify
 from .config import AuditConfig
 from .errors import InputError
 from .monitoring.history import History
@@ -12,6 +12,7 @@ __all__ = [
     "AuditRecord",
     "History",
     "InputError",
+    "accept",
     "audit",
     "audit_each",
     "compare",

@@ -12,6 +12,7 @@ from auditor.progress import Progress, Silent
 
 if TYPE_CHECKING:
     from auditor.models.loading import LiveModel
+    from auditor.monitoring.accepting import Acceptance
     from auditor.record.changes import Drift
     from auditor.report.audit_comparison import AuditComparison
     from auditor.report.audit_record import AuditRecord
@@ -105,8 +106,8 @@ def compare(old: AuditRecord | Location, new: AuditRecord | Location) -> AuditCo
     Returns
     -------
     AuditComparison
-        `failed` says whether any finding is new or worse, `findings` has each one's status, and
-        `save(folder)` writes the reports.
+        `failed` says whether any finding is new or worse, `findings` has each one's status,
+        `accuracy` has the tests of whether accuracy fell, and `save(folder)` writes the reports.
 
     Examples
     --------
@@ -153,6 +154,68 @@ def drift(
     return probe_drift(AuditConfig.of(config), (earlier, later), model, progress or Silent())
 
 
+def accept(
+    folder: Location,
+    findings: str | Iterable[str] = (),
+    *,
+    all_flagged: bool = False,
+    reason: str,
+    approver: str,
+    expires: datetime.date,
+    config: Location | None = "audit.toml",
+) -> Acceptance:
+    """Accept findings until a date, by writing their waivers into a config file.
+
+    Each waiver accepts its finding at the size that this audit measured, and replaces any older
+    waiver for it. The rest of the file is kept as it is. If anything fails, nothing is written.
+
+    Parameters
+    ----------
+    folder
+        An audit's folder, one run of a history, or a history for its latest run.
+    findings
+        The ids of the findings to accept.
+    all_flagged
+        Whether to accept every flagged finding too, except those whose figures are withheld.
+    reason, approver
+        Why the findings are accepted, and by whom.
+    expires
+        The last day on which the waivers hold, in UTC.
+    config
+        The TOML file to write to. With None, the waivers are only returned.
+
+    Returns
+    -------
+    Acceptance
+        `waivers` has the new waivers, `still_flagged` the ids of the flagged findings that no
+        waiver covers, and `status` the status that the audit would now have.
+
+    Examples
+    --------
+    >>> import datetime
+    >>> accepted = auditor.accept(
+    ...     "audit",
+    ...     all_flagged=True,
+    ...     reason="A retrained model is due",
+    ...     approver="Ada Okafor",
+    ...     expires=datetime.date.today() + datetime.timedelta(days=90),
+    ... )
+    >>> accepted.still_flagged
+    []
+    """
+    from auditor.monitoring import accepting
+
+    return accepting.accept(
+        Path(folder),
+        [findings] if isinstance(findings, str) else list(findings),
+        all_flagged=all_flagged,
+        reason=reason,
+        approver=approver,
+        expires=expires.date() if isinstance(expires, datetime.datetime) else expires,
+        config=None if config is None else Path(config),
+    )
+
+
 def sign(
     folder: Location,
     *,
@@ -169,7 +232,7 @@ def sign(
     Parameters
     ----------
     folder
-        An audit's folder, or one run of a history.
+        An audit's folder, one run of a history, or a history for its latest run.
     name, role, decision
         Who signs, in what capacity, and what they decided.
     date

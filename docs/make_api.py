@@ -47,7 +47,12 @@ SECTIONS = {
         "auditor.History.promote",
         "auditor.History.schedule",
     ],
-    "Signing and retention": ["auditor.sign", "auditor.verify", "auditor.purge_annexes"],
+    "Accepting, signing and retention": [
+        "auditor.accept",
+        "auditor.sign",
+        "auditor.verify",
+        "auditor.purge_annexes",
+    ],
     "Explaining": [
         "auditor.explain.explain",
         "auditor.explain.Explanation",

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from auditor import __version__
-from auditor.cli import audits, explanations, file_formats, layers, packs, purge, reviews
+from auditor.cli import audits, explanations, file_formats, layers, packs, purge, reviews, waivers
 from auditor.cli.console import print_error
 from auditor.errors import InputError
 
@@ -26,6 +26,7 @@ for command in (
     audits.render,
     explanations.explain,
     *reviews.COMMANDS,
+    waivers.accept,
     file_formats.init,
     layers.layers,
     file_formats.schema,

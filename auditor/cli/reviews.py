@@ -125,7 +125,9 @@ def drift(
 
 
 def sign(
-    folder: Annotated[Path, Argument(help="An audit's folder, or a run's.")],
+    folder: Annotated[
+        Path, Argument(help="An audit's folder, a run's, or a history for its latest run.")
+    ],
     name: Annotated[str, Option(help="Who signs.")],
     role: Annotated[str, Option(help="In what capacity.")],
     decision: Annotated[str, Option(help='Such as "Approved for release" or "Rejected".')],
@@ -141,9 +143,12 @@ def sign(
     ] = None,
     templates: Templates = None,
 ) -> None:
-    """Record who accepts an audit, bound to its record's hash. The report stops being a draft."""
+    """Record a person's decision on an audit. The report stops being a draft."""
+    from auditor.store.ledger import find_audit
+
+    audit = find_audit(folder)
     entry = api.sign(
-        folder,
+        audit,
         name=name,
         role=role,
         decision=decision,
@@ -153,7 +158,7 @@ def sign(
         templates=templates,
     )
     proof = ", with a digital signature in the PDF" if certificate else ""
-    print(printable(f"Signed by {name}{proof}"))
+    print(printable(f"Signed by {name}{proof}: {audit}"))
     print_reports(sorted(entry.iterdir()))
 
 
@@ -164,7 +169,7 @@ def verify(
     ] = None,
     expect: Annotated[str | None, Option(help="A hash that an earlier verify printed.")] = None,
 ) -> None:
-    """Check the manifest, the chain to earlier runs and any signature. Exits 5 if one fails."""
+    """Check that no file, earlier run or signature has been edited. Exits 5 if one has."""
     from auditor.report.formats import count
 
     result = api.verify(folder, trust=trust, expect=expect)

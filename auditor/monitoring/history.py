@@ -184,7 +184,7 @@ class History:
         if run not in runs:
             raise InputError(f'{self.folder} has no run "{run}". The last is {runs[-1]}.')
         with locked(self.folder):
-            inspect_ledger(self._ledger).refuse_damaged(self.folder / run, "the baseline")
+            inspect_ledger(self._ledger).refuse_damaged(self.folder / run, "made the baseline")
             AuditRecord.load(self.folder / run)  # it raises for a format too new to compare with
             promotion = Promotion(
                 run=run,

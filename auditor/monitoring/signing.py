@@ -12,8 +12,8 @@ from auditor.report.folder import render_document
 from auditor.report.pages import AuditPages
 from auditor.store.atomic import replace_files
 from auditor.store.certificates import Signer
-from auditor.store.inspection import inspect_audit, inspect_ledger
-from auditor.store.ledger import Ledger, history_of
+from auditor.store.inspection import inspect_for_approval
+from auditor.store.ledger import Ledger, find_audit, history_of
 from auditor.store.locks import locked
 from auditor.store.manifest import Manifest, file_sha256, sha256
 from auditor.store.names import MANIFEST, REVIEW, SIGNATURE
@@ -32,26 +32,28 @@ def sign(
     password: str | None,
     templates: Path | None,
 ) -> Path:
-    """Sign an audit or a run of a history, and return the folder with the signed reports.
+    """Sign an audit or a history's latest run, and return the folder with the signed reports.
 
     `auditor.sign` describes the arguments.
     """
-    audit, now = _audit_folder(folder), clock.now()
+    audit, now = find_audit(folder), clock.now()
     name, role = required_text("name", name), required_text("role", role)
     decision, date = required_text("decision", decision), date or now.date()
     signer = Signer(certificate, password) if certificate else None
     if signer and not pdf.available():
-        raise InputError("A certificate signs the PDF, which cannot be made without Pango.")
+        raise InputError(
+            "A certificate signs the PDF, and making a PDF needs the Pango library. "
+            "Install Pango, or sign without a certificate."
+        )
 
     ledger, history = Ledger.for_audit(audit), history_of(audit)
     with locked(history or audit):
-        inspection = inspect_ledger(ledger) if history else inspect_audit(audit)
-        inspection.refuse_damaged(audit, "signed")
+        inspection = inspect_for_approval(audit, "signed")
         record, dump = Record.read(audit / RECORD), (audit / RECORD).read_bytes()
         _check_date(date, record.created.date())
         if record.config.get("report", {}).get("templates") and not templates:
             raise InputError(
-                "This report was made with templates of your own. Give --templates too."
+                "This report was made with your own templates. Give their folder with --templates."
             )
         trail, previous = load_trail(audit, inspection), ledger.last_link()
         signature = Signature(
@@ -86,19 +88,10 @@ def required_text(what: str, text: str) -> str:
     return text
 
 
-def _audit_folder(folder: Path) -> Path:
-    """Check that the folder holds one audit. Return it, resolved if it is a run of a history."""
-    if runs := Ledger(folder).entries("review"):
-        raise InputError(f"{folder} is a history. Name one of its runs; the last is {runs[-1]}.")
-    if not (folder / RECORD).is_file():
-        raise InputError(f"{folder} is not an audit's folder: it has no {RECORD}.")
-    return folder.resolve() if history_of(folder) else folder
-
-
 def _check_date(date: datetime.date, audited: datetime.date) -> None:
     slack = datetime.timedelta(days=1)  # the signer's date may not be that of UTC
     if not audited - slack <= date <= clock.now().date() + slack:
-        raise InputError(f"The date must be from the audit's, {audited}, to today.")
+        raise InputError(f"The date must be between the day of the audit, {audited}, and today.")
 
 
 def _replace_draft(audit: Path, reports: dict[str, bytes], ledger: Ledger) -> None:

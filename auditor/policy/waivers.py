@@ -3,14 +3,24 @@
 from math import ceil, copysign, floor, log10
 from typing import TypeVar
 
-from auditor.policy.waived_values import WaivedValue, values_to_cover
+from auditor.policy.waived_values import SUBGROUP_PREFIX, WaivedValue, values_to_cover
 from auditor.record import MIN_TESTED, Finding, Outcome, Record
 from auditor.record.base import id_as_spelt
-from auditor.record.policy import Policy, Waiver, WaiverState
+from auditor.record.policy import Waiver, WaiverState
 
-# The decimals that the report prints, since that is where a waiver's numbers are copied from.
+# The decimals that the report prints, since a waiver's numbers may be copied from it.
 DECIMALS = {"rate_gap": 3, "rate_ratio": 2, "rank_gap": 1, "odds_ratio": 2}
 LOWER_IS_WORSE = ("rate_ratio", "ratio", "value")
+MEASURE_NAMES = {
+    "rate_gap": "gap in decision rates",
+    "rate_ratio": "ratio of decision rates",
+    "rank_gap": "rank gap",
+    "odds_ratio": "odds ratio",
+    "effect": "difference",
+    "ratio": "ratio to the best-off group",
+    "gap": "gap to the best-off group",
+    "value": "value",
+}
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
 
@@ -19,9 +29,7 @@ def apply_waivers(record: AnyRecord) -> AnyRecord:
     """Return a copy of the record with the state of each of its policy's waivers filled in."""
     if not record.policy.waivers:
         return record
-    rows: list[Finding | Outcome] = [*record.outcomes, *record.deciding]
-    by_id = {key: row for row in rows for key in (id_as_spelt(*row.question), row.id)}
-    states = []
+    by_id, states = findings_by_id(record), []
     for waiver in record.policy.waivers:
         row = by_id.get(waiver.finding)
         state, note = _state(waiver, row, record)
@@ -30,25 +38,36 @@ def apply_waivers(record: AnyRecord) -> AnyRecord:
     return record.model_copy(update={"waivers": states})
 
 
+def findings_by_id(record: Record) -> dict[str, Finding | Outcome]:
+    """Return the findings by id, and also by the ids that earlier releases gave them."""
+    rows: list[Finding | Outcome] = [*record.outcomes, *record.deciding]
+    return {key: row for row in rows for key in (id_as_spelt(*row.question), row.id)}
+
+
 def _state(waiver: Waiver, row: Finding | Outcome | None, record: Record) -> tuple[str, str]:
     """Return a waiver's state, and the sentence that explains it."""
     if row is None:
         return "unmatched", "It matches no finding of this audit."
     if row.verdict in ("clear", None):
-        return "unneeded", "Nothing is held against the finding, so the waiver can go."
+        return "unneeded", "The finding does not count against the model, so remove the waiver."
     if record.created.date() > waiver.expires:
         return "expired", f"Reopened: the waiver expired on {waiver.expires}."
     if not _has_figures(row):
-        return "unmatched", "The finding has no figures to limit, so nothing is waived."
-    if problem := _why_not_covered(waiver, row, record.policy):
-        return "exceeded", (
-            f"Reopened: {problem}. To accept it as it stands: {worst_line(row, record)}"
-        )
+        return "unmatched", "The finding’s figures are withheld or missing, so it cannot be waived."
+    accepted = _accepted_values(waiver, row)
+    if mistake := _mistake_in(accepted, row):
+        line = worst_line(row, record)
+        return "exceeded", f"Reopened: {mistake}. To accept it as it stands, write: {line}"
+    for item in values_to_cover(row, record.policy):
+        if excess := _excess(item, accepted, row):
+            return "exceeded", f"Reopened: {excess}. To accept that, run “auditor accept” again."
     return "waived", f"Waived by {waiver.approver} until {waiver.expires}."
 
 
-def worst_line(row: Finding | Outcome, record: Record) -> str:
-    """Return the `worst = {...}` line of a waiver that would accept the finding as it stands."""
+def worst_values(row: Finding | Outcome, record: Record) -> dict[str, float]:
+    """Return the `worst` of a waiver that accepts the finding as it stands, or {} if none can."""
+    if not _has_figures(row):
+        return {}
     worst: dict[str, float] = {}
     for item in values_to_cover(row, record.policy):
         scale = 10 ** _decimals(row, item)
@@ -60,18 +79,27 @@ def worst_line(row: Finding | Outcome, record: Record) -> str:
             rounded = copysign(ceil(abs(item.value) * scale) / scale, item.value)
             is_worse = item.value > covered
         if not item.of_subgroup or (is_worse and not item.inside_limit):
-            worst[item.name] = rounded
-    entries = ", ".join(f"{name} = {value:zg}" for name, value in worst.items())
+            worst[item.name] = float(f"{rounded:zg}")
+    return worst
+
+
+def worst_line(row: Finding | Outcome, record: Record) -> str:
+    """Return `worst_values` as a line of a config file."""
+    entries = ", ".join(f"{name} = {value:g}" for name, value in worst_values(row, record).items())
     return f"worst = {{ {entries} }}"
 
 
 def advice(row: Finding | Outcome, record: Record) -> str:
     """Return the sentence that tells a reader how the finding could be waived."""
-    if not _has_figures(row):
+    if not worst_values(row, record):
         return "It cannot be waived while its figures are withheld."
-    widened = any(item.allows_for_lost for item in values_to_cover(row, record.policy))
-    allowing = ", which allows for those who are lost or unknown" if widened else ""
-    return f"A waiver would need {worst_line(row, record)}{allowing}."
+    return f"To accept it for a time, run “auditor accept” with the id {row.id}."
+
+
+def measure_name(key: str) -> str:
+    """Return the words for a key of a waiver's `worst`."""
+    name = MEASURE_NAMES[key.removeprefix(SUBGROUP_PREFIX)]
+    return f"{name} in a subgroup" if key.startswith(SUBGROUP_PREFIX) else name
 
 
 def _has_figures(row: Finding | Outcome) -> bool:
@@ -96,13 +124,6 @@ def _decimals(row: Finding | Outcome, item: WaivedValue) -> int:
     return DECIMALS.get(item.measure, three_figures)
 
 
-def _why_not_covered(waiver: Waiver, row: Finding | Outcome, policy: Policy) -> str | None:
-    """Say why the waiver's `worst` values do not cover the finding, or return None if they do."""
-    accepted = _accepted_values(waiver, row)
-    excesses = (_excess(item, accepted, row) for item in values_to_cover(row, policy))
-    return _mistake_in(accepted, row) or next(filter(None, excesses), None)
-
-
 def _accepted_values(waiver: Waiver, row: Finding | Outcome) -> dict[str, float]:
     """Return the waiver's `worst` as a table, working out what a single number refers to."""
     if isinstance(waiver.worst, dict):
@@ -123,7 +144,7 @@ def _mistake_in(accepted: dict[str, float], row: Finding | Outcome) -> str | Non
                 return f"worst is {accepted[name]:g}, but this {name} runs from 0 to 1"
         return None
     if row.rank_gap is not None and accepted.keys() <= {"effect", "odds_ratio"}:
-        return "an odds ratio changes with the scale of the logits, so it waives nothing"
+        return "the waiver gives only an odds ratio, which does not limit the gap in decisions"
     if any(abs(accepted.get(name, 0)) > 1 for name in ("rate_gap", "subgroup_rate_gap")):
         return "rate_gap is a share, such as 0.12 for 12 points"
     return None
@@ -134,13 +155,14 @@ def _excess(item: WaivedValue, accepted: dict[str, float], row: Finding | Outcom
     worst = accepted.get(item.name, accepted.get(item.measure))
     if item.inside_limit or (worst is None and item.measure == "rate_ratio"):
         return None
-    allowing = ", if those who are lost or unknown went against it" if item.allows_for_lost else ""
+    name = measure_name(item.name)
+    allowing = ", assuming the worst about people lost or unknown" if item.allows_for_lost else ""
     if worst is None:
-        return f"its {item.name} is past the limit{allowing}, and the waiver gives none"
+        return f"its {name} is past the limit{allowing}, and the waiver does not cover that"
     # Accepting a bias for a group does not accept one against it. Subgroups may go either way.
     parity = 1 if item.measure in (*LOWER_IS_WORSE, "odds_ratio") else 0
     low, high = sorted([parity, abs(worst) if item.of_subgroup else worst])
     printed = round(item.value, _decimals(row, item))
     if low <= item.value <= high or low <= printed <= high:
         return None
-    return f"its {item.name} is {printed:g}{allowing}, and the worst accepted is {worst:g}"
+    return f"its {name} is {printed:g}{allowing}, and the worst accepted is {worst:g}"

@@ -36,6 +36,11 @@ def title(question: Question) -> str:
     return f"{question.group} against {versus}, for {target}"
 
 
+def full_title(question: Question) -> str:
+    """Return a finding's title with its attribute."""
+    return f"{title(question)} ({question.attribute})"
+
+
 def measure_name(reading: Reading) -> str:
     """Return what a reading measures, with its subgroup or hidden layer if it has one."""
     effect_name = "odds ratio" if reading.unit == "log-odds" else "difference"

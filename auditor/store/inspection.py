@@ -10,7 +10,7 @@ from pathlib import Path
 from auditor.errors import InputError
 from auditor.record import RECORD
 from auditor.record.trail import Promotion, Signature
-from auditor.store.ledger import Head, Ledger, entry_kind, entry_number
+from auditor.store.ledger import Head, Ledger, entry_kind, entry_number, history_of
 from auditor.store.manifest import Link, Manifest, file_sha256
 from auditor.store.names import (
     ANNEXES,
@@ -72,7 +72,9 @@ class Inspection:
         for problem in self.problems:
             # A new entry would mend the head, and with it hide that the last entries may be lost.
             if audit in (problem.path, *problem.path.parents) or problem.path.name == HEAD:
-                raise InputError(f"{problem}, so {audit} cannot be {action}. See `auditor verify`.")
+                raise InputError(
+                    f"{problem}, so {audit} cannot be {action}. `auditor verify` lists the damage."
+                )
 
 
 def inspect_ledger(ledger: Ledger) -> Inspection:
@@ -109,6 +111,17 @@ def inspect_audit(folder: Path) -> Inspection:
     if manifest and manifest.previous:
         what = f"follows {manifest.previous.name}, and cannot be checked outside its history"
         inspection.problems.append(Problem(folder / MANIFEST, what))
+    return inspection
+
+
+def inspect_for_approval(audit: Path, action: str) -> Inspection:
+    """Check an audit, in a history or not, and refuse it if it is damaged.
+
+    `action` ends the sentence "it cannot be ...".
+    """
+    history = history_of(audit)
+    inspection = inspect_ledger(Ledger(history)) if history else inspect_audit(audit)
+    inspection.refuse_damaged(audit, action)
     return inspection
 
 
@@ -163,7 +176,12 @@ def _check_files(folder: Path, required: tuple[str, ...]) -> tuple[Manifest | No
         covered.update(EXPLANATION_FILES)
     present = covered.intersection(os.listdir(folder))  # noqa: PTH208
     unlisted = sorted({*required, *present} - {*manifest.sha256, MANIFEST})
-    problems += [Problem(folder / name, "is not in the manifest") for name in unlisted]
+    problems += [
+        Problem(
+            folder / name, "is not in the manifest, which lists the files that the auditor wrote"
+        )
+        for name in unlisted
+    ]
     return manifest, problems
 
 
@@ -198,7 +216,9 @@ def _inspect_chain(ledger: Ledger) -> Inspection:
     for entry, following in pairwise(entries):
         manifest = inspection.manifests.get(following.name)
         if manifest and _skips(manifest.previous, entry):
-            inspection.problems.append(Problem(entry, "is not part of the chain"))
+            inspection.problems.append(
+                Problem(entry, "is not part of the chain: the next entry does not refer to it")
+            )
     return inspection
 
 
@@ -214,7 +234,7 @@ def _check_link(link: Link, inspection: Inspection) -> Iterator[Problem]:
     if not entry.exists():
         yield Problem(entry, "is missing")
     elif link.name in inspection.manifests and file_sha256(entry / MANIFEST) != link.sha256:
-        yield Problem(entry / MANIFEST, "has changed: the chain holds another hash for it")
+        yield Problem(entry / MANIFEST, "has changed since it was added to the chain of entries")
 
 
 def _inspect_approval(inspection: Inspection, path: Path) -> None:
@@ -235,7 +255,7 @@ def _inspect_approval(inspection: Inspection, path: Path) -> None:
     elif approval.chain_sha256 == (previous.sha256 if previous else None):
         inspection.signatures[entry] = approval
     else:
-        what = "was made after other entries than now come before it"
+        what = "no longer follows the entries that it followed when it was signed"
         inspection.problems.append(Problem(path, what))
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from auditor.errors import InputError
-from auditor.record import clock
+from auditor.record import RECORD, clock
 from auditor.record.base import Document
 from auditor.store import atomic
 from auditor.store.locks import sync_folder
@@ -43,6 +43,20 @@ def history_of(folder: Path) -> Path | None:
     """Return the history that `folder` is an entry of, or None if it is not an entry."""
     folder = folder.resolve()
     return folder.parent if ENTRY.fullmatch(folder.name) else None
+
+
+def find_audit(folder: Path) -> Path:
+    """Return the folder of the audit that a user means: this one, or a history's latest run."""
+    ledger = Ledger(folder)
+    if runs := ledger.entries("review"):
+        # If the latest run was deleted, the one before must not be taken for it.
+        last = ledger.last_link()
+        if last and not (folder / last.name).exists():
+            raise InputError(f"{folder / last.name} is missing. Run `auditor verify {folder}`.")
+        folder = runs[-1]
+    if not (folder / RECORD).is_file():
+        raise InputError(f"{folder} is not an audit's folder or a history: it has no {RECORD}.")
+    return folder.resolve() if history_of(folder) else folder
 
 
 @dataclass(frozen=True)

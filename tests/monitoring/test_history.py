@@ -257,10 +257,22 @@ def test_nothing_else_writes_into_a_run(history, cli):
     assert cli("sign", run, *FLAGS)[0] == cli("render", run)[0] == 0
     assert "SIGNED" in (history.folder / "rendered" / run.name / "report.html").read_text("utf-8")
     assert files(run) == before
-    assert cli("sign", history.folder, *FLAGS)[0] == cli("demo", "--out", history.folder)[0] == 2
+    assert cli("demo", "--out", history.folder)[0] == 2
     assert not (history.folder / "inputs").exists()
     assert cli("promote", run, "--name", " ")[0] == 2
     assert cli("verify", ".")[0] == 2
+
+
+def test_signing_a_history_signs_its_latest_run_and_never_an_earlier_one(history, cli):
+    latest = history.runs[-1]
+    status, printed = cli("sign", history.folder, *FLAGS)
+    assert (status, latest.name in printed) == (0, True)
+    sign(history.folder, **SIGNER)
+    assert [signature.run for signature in verify(latest).signatures] == [latest.name] * 2
+    history.add(audit())
+    shutil.rmtree(history.runs[-1])
+    with pytest.raises(InputError, match="is missing"):
+        sign(history.folder, **SIGNER)
 
 
 def test_an_export_shows_no_face_and_overwrites_no_audit(history, tmp_path):

@@ -1,0 +1,138 @@
+"""Accepting findings: writing the waivers that cover them as an audit measured them."""
+
+import datetime
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from auditor.config import AuditConfig, read_toml
+from auditor.errors import InputError
+from auditor.monitoring.signing import required_text
+from auditor.policy.waivers import apply_waivers, findings_by_id, worst_values
+from auditor.record import RECORD, Finding, Outcome, Record, Verdict, clock
+from auditor.record.changes import Question
+from auditor.record.policy import Waiver
+from auditor.report.changes import full_title
+from auditor.store.config_file import write_waivers
+from auditor.store.inspection import inspect_for_approval
+from auditor.store.ledger import find_audit
+from auditor.text import tidy
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """What accepting findings did."""
+
+    audit: Path
+    """The folder of the audit that measured them."""
+    waivers: list[Waiver]
+    """The new waivers."""
+    titles: dict[str, str]
+    """What each accepted finding is about, by id."""
+    replaced: list[str]
+    """The ids of the findings whose older waiver was replaced."""
+    still_flagged: list[str]
+    """The ids of the flagged findings that no waiver covers."""
+    status: Verdict
+    """The status that the audit would have today, with the new waivers and the others."""
+
+
+def accept(
+    folder: Path,
+    findings: Sequence[str],
+    all_flagged: bool,
+    reason: str,
+    approver: str,
+    expires: datetime.date,
+    config: Path | None,
+) -> Acceptance:
+    """Write a waiver for each finding. `auditor.accept` describes the arguments."""
+    reason, approver = required_text("reason", reason), required_text("approver", approver)
+    if expires < clock.now().date():
+        raise InputError(f"The waiver would expire on {expires}, which is past. Give a later date.")
+    audit = find_audit(folder)
+    record = _read_unedited(audit)
+    rows = _chosen_rows(record, findings, all_flagged)
+    terms = {"reason": reason, "approver": approver, "expires": expires}
+    tables = [{"finding": row.id, **terms, "worst": worst_values(row, record)} for row in rows]
+    new = _parse_waivers({"waivers": tables}, "The waiver")
+
+    older = record.policy.waivers
+    if config:
+        older = _parse_waivers(read_toml(config).get("policy", {}), str(config))
+    current_ids = {key: row.id for key, row in findings_by_id(record).items()}
+    titles = {row.id: full_title(Question.of(row)) for row in rows}
+    kept = [waiver for waiver in older if current_ids.get(waiver.finding) not in titles]
+    today = _with_waivers(record, [*kept, *new])
+    if uncovered := ", ".join(key for key in titles if key not in today.waived):
+        raise InputError(f"No waiver could be made that covers {uncovered}. Nothing was written.")
+    if config:
+        write_waivers(config, tables, current_ids)
+    had_waivers = {current_ids.get(waiver.finding) for waiver in older}
+    return Acceptance(
+        audit=audit,
+        waivers=new,
+        titles=titles,
+        replaced=[key for key in titles if key in had_waivers],
+        still_flagged=[row.id for row in _flagged(record) if row.id not in today.waived],
+        status=today.status,
+    )
+
+
+def _read_unedited(audit: Path) -> Record:
+    inspect_for_approval(audit, "used to accept findings")
+    record = Record.read(audit / RECORD)
+    if record.rule != "decisions":
+        raise InputError(
+            f"An earlier release made {audit}, and measured its findings in another way. "
+            "Audit again, and accept the findings of the new audit."
+        )
+    return record
+
+
+def _flagged(record: Record) -> list[Finding | Outcome]:
+    return [row for row in record.deciding if row.verdict == "flagged"]
+
+
+def _chosen_rows(record: Record, ids: Sequence[str], all_flagged: bool) -> list[Finding | Outcome]:
+    """Return each finding that is to be accepted, once."""
+    rows = [_named_row(record, key) for key in ids]
+    if all_flagged:
+        rows += [row for row in _flagged(record) if worst_values(row, record)]
+    if rows:
+        return list({row.id: row for row in rows}.values())
+    if not all_flagged:
+        raise InputError("Give the ids of the findings to accept, or --all for every flagged one.")
+    if _flagged(record):
+        raise InputError("No flagged finding can be accepted, because their figures are withheld.")
+    raise InputError("This audit has no flagged finding, so there is nothing to accept.")
+
+
+def _named_row(record: Record, key: str) -> Finding | Outcome:
+    row = findings_by_id(record).get(tidy(key).capitalize())
+    if row is None:
+        raise InputError(
+            f'This audit has no finding with the id "{tidy(key)}". '
+            "Copy the id from its report. An id looks like T-765f7219."
+        )
+    if row.verdict in ("clear", None):
+        raise InputError(f"{row.id} does not count against the model, so it needs no waiver.")
+    if not worst_values(row, record):
+        raise InputError(
+            f"{row.id} cannot be accepted. A waiver must say how large a gap it accepts, and this "
+            "finding's figures are withheld or were not measured."
+        )
+    return row
+
+
+def _parse_waivers(policy: object, origin: str) -> list[Waiver]:
+    """Check a [policy] section as an audit would, and return its waivers."""
+    # Only [policy] is read, since the person who approves may have no model and no images.
+    parsed = AuditConfig.parse({"policy": policy}, origin=origin).policy
+    return [Waiver(**dict(waiver)) for waiver in parsed.waivers]
+
+
+def _with_waivers(record: Record, waivers: list[Waiver]) -> Record:
+    """Return the record as it would be if the audit were made today, with these waivers."""
+    policy = record.policy.model_copy(update={"waivers": waivers})
+    return apply_waivers(record.model_copy(update={"policy": policy, "created": clock.now()}))
