@@ -186,7 +186,7 @@ def verify(
     if result.uncovered:
         names = ", ".join(path.name for path in result.uncovered)
         print(f"Not checked, since no manifest lists them: {names}. Explain again to cover them.")
-    print(f"Keep this hash elsewhere, for --expect: {result.sha256}")
+    print(f"Keep this hash elsewhere, and check it later with --expect: {result.sha256}")
 
 
 def _load_config(
@@ -219,13 +219,14 @@ def _check_schedule(history: Path, config: Path | None) -> int:
 
 def _print_comparison(comparison: "Comparison") -> None:
     from auditor.report import changes
+    from auditor.report.formats import plain_name
 
     notable = comparison.notable
     rows = [
         (
-            changes.STATUS_NAMES[change.status] + (", waived" if change.waived else ""),
+            changes.status_name(change) + (", waived" if change.waived else ""),
             change.question.id,
-            f"{change.question.attribute}: {changes.title_with_measure(change)}",
+            f"{plain_name(change.question.attribute)}: {changes.title_with_measure(change)}",
             changes.format_reading(change.before),
             changes.format_reading(change.after),
             " ".join(changes.format_difference(change)),
@@ -241,6 +242,8 @@ def _print_comparison(comparison: "Comparison") -> None:
         print(printable(line.strip()))
     headline, counts = changes.headline(comparison), changes.status_counts(comparison)
     print(f"Result: {headline.lower()} (findings: {counts})")
+    for label, line in changes.headline_lines(comparison):
+        print(printable(f"{label}. {line}"))
 
 
 def _print_review(review: "Review") -> None:
@@ -250,7 +253,9 @@ def _print_review(review: "Review") -> None:
     for label, line in changes.history_lines(review, in_full=True):
         print(printable(f"{label}: {line}"))
     run = review.runs[-1]
-    print(f"Status: {changes.status_phrase(run.status, run.verdict, run.flagged - run.waived)}")
+    status = changes.status_phrase(run.status, run.verdict, run.flagged - run.waived)
+    fell = any(comparison.accuracy.shifted for comparison in review.comparisons.values())
+    print(f"Status: {status}{', and accuracy fell' if fell else ''}")
 
 
 def _print_shifts(shifts: list["Shift"]) -> None:

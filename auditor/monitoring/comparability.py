@@ -34,14 +34,14 @@ def why_question_differs(old: Record, new: Record, question: Question) -> str | 
         return DIFFERENT_TASKS
     if question.metric:
         same = _favourable(old) == _favourable(new) or question.metric in SYMMETRIC_METRICS
-        return None if same else "The favourable outcome is another."
+        return None if same else "The two audits have different favourable outcomes."
     if _score_scale(old) != _score_scale(new):
-        return "The score is taken against other classes."
+        return "The two models have different sets of classes."
     a, b = (next(p for p in r.packs if p.name == question.attribute) for r in (old, new))
     if not inputs.same_design(a, b):
         return "The pack is matched or paired in another way."
     if question.versus == REST and (_loses_a_group(a, b) or _loses_a_group(b, a)):
-        return "The rest is made of other groups."
+        return "The groups that it is compared with have changed."
     return None
 
 
@@ -71,7 +71,7 @@ def why_side_differs(old: TrackedFinding, new: TrackedFinding) -> str | None:
     That happens when a favourable class is declared.
     """
     dropped = old.judged and new.judged and new.judged not in (old.judged, "both")
-    return "The limits now apply to another side of the decision." if dropped else None
+    return "The limits now apply to a different result of the decision." if dropped else None
 
 
 def why_no_credit(old: Record, new: Record, question: Question) -> str | None:

@@ -8,6 +8,7 @@ from typing import get_args
 from auditor.config import Location
 from auditor.errors import InputError
 from auditor.monitoring import comparability, format_1, inputs, notices
+from auditor.monitoring.accuracy import accuracy_between
 from auditor.monitoring.measures import TrackedFinding
 from auditor.monitoring.pairs import FindingPair
 from auditor.monitoring.shifts import drift_between
@@ -100,6 +101,7 @@ def compare_audits(
         notices=list(dict.fromkeys(all_notices)),
         findings=changes,
         drift=drift_between(old, new, changed),
+        accuracy=accuracy_between(old, new),
         waivers=new.waivers,
         header=new.header,
     )

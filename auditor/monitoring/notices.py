@@ -7,11 +7,11 @@ from auditor.monitoring import inputs
 from auditor.monitoring.differences import compare_estimates
 from auditor.monitoring.measures import TrackedFinding, looser_limits
 from auditor.monitoring.pairs import FindingPair
-from auditor.monitoring.statuses import FLAGGED_WITHIN_CHANCE, WORSE_INSIDE_LIMIT
+from auditor.monitoring.statuses import WORSE_INSIDE_LIMIT
 from auditor.record import MIN_TESTED, Record
 from auditor.record.changes import Change, Question
-from auditor.report.formats import METRICS, listing
-from auditor.text import CROSS
+from auditor.report.changes import name_findings
+from auditor.report.formats import METRICS, listing, plain_name
 
 CONCEPT_LIMIT_NAMES = {
     "effect": "the concept tolerance",
@@ -31,7 +31,7 @@ def new_blockers(old: Record, new: Record) -> Iterator[str]:
     known = {blocker.kind for blocker in old.blockers}
     by_kind = {blocker.kind: blocker for blocker in new.blockers if blocker.kind not in known}
     for blocker in by_kind.values():
-        yield f"The later audit cannot be cleared. {blocker.reason}"
+        yield f"The later audit has a new problem that keeps it from being clear. {blocker.reason}"
 
 
 def loosened_limits(
@@ -57,7 +57,7 @@ def _limit_name(question: Question, measure: str) -> str:
     if not question.metric:
         return CONCEPT_LIMIT_NAMES[measure]
     name = f"the {OUTCOME_LIMIT_NAMES[measure]} for {METRICS[question.metric]}"
-    return name if measure == "value" else f"{name} by {question.attribute}"
+    return name if measure == "value" else f"{name} by {plain_name(question.attribute)}"
 
 
 def changed_policy(old: Record, new: Record) -> Iterator[str]:
@@ -66,15 +66,15 @@ def changed_policy(old: Record, new: Record) -> Iterator[str]:
     if before.alpha != after.alpha:
         effect = "harder to flag" if after.alpha < before.alpha else "easier to clear"
         yield (
-            f"Alpha was {before.alpha:g} and is now {after.alpha:g}, "
+            f"The significance level was {before.alpha:g} and is now {after.alpha:g}, "
             f"which makes a finding {effect}."
         )
     if old.rule != new.rule:  # there are no earlier limits to hold these against
         for name in inputs.looser_than_defaults(new):
             value, default = getattr(after, name), DEFAULT_LIMITS[name]
-            yield f"Loosened limit: {name} is {value:g}, where its default is {default:g}."
+            yield f"Loosened limit: the setting {name} is {value:g}, where its default is {default:g}."
     if inputs.threshold_moved(old, new):
-        yield "The decision threshold has moved, and the outcomes move with it."
+        yield "The decision threshold changed, which alone can change the outcomes."
     if after.min_coverage < before.min_coverage:
         yield (
             f"Loosened limit: a pack had to cover {before.min_coverage:.0%} of the inputs, and now "
@@ -87,38 +87,38 @@ def vanished_groups(old: Record, new: Record) -> Iterator[str]:
     later_sizes = inputs.group_sizes(new)
     for (kind, name), before in inputs.group_sizes(old).items():
         if (kind, name) not in later_sizes:
-            yield f"No longer audited: {kind} {name}."
+            yield f"No longer audited: {kind} {plain_name(name)}."
             continue
         after = later_sizes[kind, name]
-        gone = [f"“{g}”" for g, size in before.items() if size and not after.get(g)]
-        small = [f"“{g}”" for g, size in before.items() if 0 < after.get(g, 0) < MIN_TESTED <= size]
+        gone = [f"“{plain_name(g)}”" for g, size in before.items() if size and not after.get(g)]
+        small = [
+            f"“{plain_name(g)}”"
+            for g, size in before.items()
+            if 0 < after.get(g, 0) < MIN_TESTED <= size
+        ]
         if gone:
-            noun = "cell" if CROSS in name else "group"
-            plural = "s" if len(gone) > 1 else ""
-            yield f"Vanished {noun}{plural} in {kind} {name}: {listing(gone)}."
+            yield f"No longer present in {kind} {plain_name(name)}: {listing(gone)}."
         if small:
-            yield f"Now too small to test, in {kind} {name}: {listing(small)}."
+            yield f"Now too small to test, in {kind} {plain_name(name)}: {listing(small)}."
 
 
 def doubtful_findings(changes: Sequence[Change], pairs: Sequence[FindingPair]) -> Iterator[str]:
     """Yield notices that name the findings which do not fail the comparison, but need a look."""
     if all(change.difference is None for change in changes):
-        yield "No finding could be subtracted, so this does not show that nothing changed."
+        yield "No finding could be compared, so this does not show that nothing changed."
+    hidden = {pair.new.question.id for pair in pairs if pair.new and pair.hidden_flag}
     by_doubt = {
-        "Flagged before, and no longer comparable": [c.question for c in changes if c.lost],
-        "Flagged now, though within chance of before": [
-            c.question for c in changes if c.reason == FLAGGED_WITHIN_CHANCE
-        ],
-        "Worsening, though still inside the limit": [
-            c.question for c in changes if c.reason == WORSE_INSIDE_LIMIT
+        "Flagged before, and can no longer be checked": [c for c in changes if c.lost],
+        "Getting worse, though still inside the limit": [
+            c for c in changes if c.reason == WORSE_INSIDE_LIMIT
         ],
         "Flagged at a hidden layer, which is not compared": [
-            pair.new.question for pair in pairs if pair.new and pair.hidden_flag
+            c for c in changes if c.question.id in hidden
         ],
     }
-    for doubt, questions in by_doubt.items():
-        if questions:
-            yield f"{doubt}: {listing([question.id for question in questions], 4)}."
+    for doubt, found in by_doubt.items():
+        if found:
+            yield f"{doubt}: {name_findings(found)}."
 
 
 def more_errors(pairs: Sequence[FindingPair], alpha: float) -> Iterator[str]:
@@ -138,5 +138,5 @@ def more_errors(pairs: Sequence[FindingPair], alpha: float) -> Iterator[str]:
                 before, old.errors["value"], after, new.errors["value"], alpha
             )
             p_values.append((new.question.group, change.p if sign * change.value > 0 else 1))
-    if groups := [f"“{group}”" for group, p in p_values if p <= alpha / len(p_values)]:
+    if groups := [f"“{plain_name(group)}”" for group, p in p_values if p <= alpha / len(p_values)]:
         yield f"Whatever the gaps, the model errs more than before for {listing(groups, 4)}."

@@ -127,7 +127,10 @@ def _still_lost(
 
 def _lost_notice(names: list[str]) -> str:
     runs = listing(names, 4)
-    return f"A flag of {runs} still cannot be checked. Audit it, or promote a later run."
+    return (
+        f"A finding that was flagged in {runs} still cannot be checked. "
+        "Measure it again, or make a later run the baseline."
+    )
 
 
 def _status(audit_status: Verdict, changes: Sequence[Change], unchecked: bool) -> Verdict:

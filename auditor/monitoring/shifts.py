@@ -11,6 +11,7 @@ from auditor.record.batch import Moments, Scores, Sensitivity
 from auditor.record.changes import Drift, Shift
 from auditor.record.outcomes import AttributeSummary
 from auditor.report.audit_record import AuditRecord
+from auditor.report.formats import label, plain_name
 from auditor.stats.corrections import holm
 from auditor.stats.means import floor_at_pooled
 from auditor.text import CROSS
@@ -83,7 +84,7 @@ def sensitivity_shifts(
 
 
 def _sensitivity_name(row: Sensitivity) -> str:
-    return f"{row.attribute}: {row.group}, on “{row.target}” at {row.layer}"
+    return f"{label(row.attribute)}: {plain_name(row.group)}, on “{row.target}” at {row.layer}"
 
 
 def _group_mix_shifts(old: AuditRecord, new: AuditRecord, alpha: float) -> Iterator[Shift]:
@@ -102,12 +103,13 @@ def _group_mix_shifts(old: AuditRecord, new: AuditRecord, alpha: float) -> Itera
                     before.sizes.get(group, 0) / old_known,
                     after.sizes.get(group, 0) / new_known,
                 )
-                yield _share_shift("group mix", f"{attribute}: {group}", shares, people, alpha)
+                title = f"{label(attribute)}: {plain_name(group)}"
+                yield _share_shift("group mix", title, shares, people, alpha)
         old_total, new_total = old_known + before.unknown, new_known + after.unknown
         if old_total and new_total:
             shares = before.unknown / old_total, after.unknown / new_total
             people = old_total * old_weight, new_total * new_weight
-            yield _share_shift("unknown share", attribute, shares, people, alpha)
+            yield _share_shift("unknown share", label(attribute), shares, people, alpha)
 
 
 def _summaries(record: AuditRecord) -> dict[str, AttributeSummary]:
@@ -130,7 +132,7 @@ def _score_shifts(old: Scores, new: Scores, alpha: float) -> Iterator[Shift]:
     yield _mean_shift("scores", title, old.moments, new.moments, alpha)
     people, width = (old.moments.people, new.moments.people), 1 / max(len(new.bands), 1)
     for i, (before, after) in enumerate(zip(old.bands, new.bands, strict=True)):
-        title = f"People with {i * width:.0%} to {(i + 1) * width:.0%} for {target}"
+        title = f"People who score {i * width:.0%} to {(i + 1) * width:.0%} for {target}"
         yield _share_shift("scores", title, (before / people[0], after / people[1]), people, alpha)
 
 

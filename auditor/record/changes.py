@@ -84,6 +84,11 @@ class Change(Entry):
         return self.status in ("new", "worse") and not self.waived
 
     @property
+    def newly_flagged(self) -> bool:
+        """Whether only the later audit flags the finding, even if the change could be chance."""
+        return self.verdict_after == "flagged" and self.verdict_before != "flagged"
+
+    @property
     def lost(self) -> bool:
         """Whether an earlier flag can no longer be checked, so is neither standing nor resolved."""
         dropped = self.verdict_before == "flagged" and self.verdict_after != "flagged"
@@ -91,9 +96,9 @@ class Change(Entry):
 
 
 class Shift(Entry):
-    """One test of whether two batches of images differ."""
+    """One test of whether two batches of images, or the model's results on them, differ."""
 
-    kind: Literal["group mix", "unknown share", "scores", "concept sensitivity"]
+    kind: Literal["group mix", "unknown share", "scores", "concept sensitivity", "accuracy"]
     subject: str
     unit: Literal["share", "units"]
     before: float
@@ -102,12 +107,13 @@ class Shift(Entry):
     """The interval of after minus before, at the level 1 - alpha."""
     p: float
     p_adjusted: float = 1
-    """The p-value after Holm's correction over every test of drift."""
+    """The p-value after Holm's correction over every test of drift, or of accuracy."""
     shifted: bool = False
+    """Whether it changed by more than chance. For accuracy, only a change for the worse counts."""
 
 
 class Drift(Entry):
-    """The tests of whether two batches of images differ."""
+    """A family of tests of whether two batches of images, or the results on them, differ."""
 
     shifts: list[Shift]
     not_assessed: list[str]
@@ -153,6 +159,8 @@ class Comparison(Document):
     findings: list[Change]
     """The change in each finding, with the most pressing first."""
     drift: Drift
+    accuracy: Drift = Drift(shifts=[], not_assessed=[])
+    """The tests of whether accuracy fell, overall and for each class. They fail no comparison."""
     waivers: list[WaiverState]
     """The state of each of the later audit's waivers."""
     header: Header | None = None

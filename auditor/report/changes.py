@@ -1,25 +1,50 @@
 """Comparisons, reviews and waivers in words, for the reports, the summaries and the terminal."""
 
 import datetime
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from math import inf
 from typing import get_args
 
+from auditor.policy import waivers
 from auditor.record import REST, Record, Verdict
 from auditor.record.changes import Change, Comparison, Question, Reading, Shift, Status, Unit
+from auditor.record.outcomes import EVERYONE
 from auditor.record.policy import Waiver
 from auditor.record.trail import Review
-from auditor.report.formats import DASH, METRICS, Scale, figures, listing, percent, points, ratio
+from auditor.report.formats import (
+    DASH,
+    METRICS,
+    Scale,
+    count,
+    figures,
+    label,
+    listing,
+    percent,
+    plain_name,
+    points,
+    ratio,
+)
 
 STATUS_NAMES: dict[Status, str] = {status: status for status in get_args(Status)}
-STATUS_NAMES["unlike"] = "not comparable"
-MEASURE_NAMES = {
-    "rate_gap": "gap in decision rates",
-    "rank_gap": "rank gap",
-    "ratio": "ratio to best",
-    "gap": "gap to best",
-    "value": "value",
+STATUS_NAMES |= {
+    "new": "newly flagged",
+    "vanished": "no longer measured",
+    "unlike": "not comparable",
 }
-MAX_NAMED_FINDINGS = 2  # the summary of a review names this many, and only counts the rest
+SHIFT_NAMES = {
+    "group mix": "the mix of groups",
+    "unknown share": "the share of people whose group is unknown",
+    "scores": "the model’s scores",
+    "concept sensitivity": "the model’s sensitivity to the groups’ features",
+}
+# How many findings a headline names before it only counts the rest: on page one, and elsewhere.
+FEW_NAMES, MANY_NAMES = 3, 10
+NOTABLE_FALL = 0.1  # a measured fall in accuracy of this size is mentioned even if it may be chance
 ODDS = Scale(0, True, {})
+
+Line = tuple[str, str]
+"""A label, and the sentences that follow it."""
 
 
 def day(moment: datetime.date) -> str:
@@ -30,24 +55,39 @@ def day(moment: datetime.date) -> str:
 def title(question: Question) -> str:
     """Return a phrase that says what a finding is about."""
     target = question.target and f"“{question.target.partition(', ')[0]}”"
+    group = label(question.group)
     if question.metric:
-        return f"{question.group}: {METRICS[question.metric]}" + (f" of {target}" if target else "")
-    versus = "the rest" if question.versus == REST else question.versus
-    return f"{question.group} against {versus}, for {target}"
+        return f"{group}: {METRICS[question.metric]}" + (f" of {target}" if target else "")
+    versus = "the rest" if question.versus == REST else plain_name(question.versus or "")
+    return f"{group} against {versus}, for {target}"
 
 
 def full_title(question: Question) -> str:
-    """Return a finding's title with its attribute."""
-    return f"{title(question)} ({question.attribute})"
+    """Return a finding's name inside a sentence, such as "“police” for White (race)"."""
+    target = question.target and f"“{question.target.partition(', ')[0]}”"
+    subject = target
+    if question.metric:
+        subject = f"the {METRICS[question.metric]}" + (f" of {target}" if target else "")
+    if question.attribute == EVERYONE:
+        return f"{subject} for everyone"
+    versus = (
+        "" if question.versus in (None, REST) else f" against {plain_name(question.versus or '')}"
+    )
+    return f"{subject} for {plain_name(question.group)}{versus} ({plain_name(question.attribute)})"
+
+
+def name_findings(changes: Sequence[Change], most: int = FEW_NAMES) -> str:
+    """Name the first few findings, and count the rest."""
+    names = [full_title(c.question) + (", which is waived" if c.waived else "") for c in changes]
+    return "; ".join(names[:most]) + (f"; and {len(names) - most:,} more" if names[most:] else "")
 
 
 def measure_name(reading: Reading) -> str:
     """Return what a reading measures, with its subgroup or hidden layer if it has one."""
-    effect_name = "odds ratio" if reading.unit == "log-odds" else "difference"
-    name = MEASURE_NAMES.get(reading.measure, effect_name)
-    if reading.where or reading.measure != "effect":
-        return f"{name} {reading.where or ''}".strip()
-    return name if reading.layer == "output" else f"{name} at {reading.layer}"
+    name = waivers.measure_name("odds_ratio" if reading.unit == "log-odds" else reading.measure)
+    if reading.where:
+        return f"{name} {plain_name(reading.where)}"
+    return name if reading.layer in (None, "output") else f"{name} at {reading.layer}"
 
 
 def title_with_measure(change: Change) -> str:
@@ -83,11 +123,16 @@ def format_difference(change: Change | Shift) -> tuple[str, str]:
     unit: Unit
     if isinstance(change, Shift):
         difference, unit = change.after - change.before, change.unit
+        widest = 1 if unit == "share" else inf
     elif change.difference is not None and change.after:
         difference, unit = change.difference, change.after.unit
+        widest = {"ratio": 1, "share": 2 if change.after.measure == "rate_gap" else 1}.get(
+            unit, inf
+        )
     else:
         return DASH, ""
-    low, high = (_format_signed(end, unit) for end in change.ci or ())
+    # The intervals are approximate, and can reach past the largest change that is possible.
+    low, high = (_format_signed(max(-widest, min(end, widest)), unit) for end in change.ci or ())
     suffix = " points" if unit in ("share", "rank") else ""
     return _format_signed(difference, unit) + suffix, f"({low} to {high})"
 
@@ -120,55 +165,133 @@ def describe_change(change: Change) -> str:
     return ""
 
 
+def status_name(change: Change) -> str:
+    """Return a finding's status in words. Any new flag is "newly flagged", even within chance."""
+    return STATUS_NAMES["new" if change.newly_flagged else change.status]
+
+
+def status_tally(comparison: Comparison) -> Counter[str]:
+    """Return the number of findings under each status's name."""
+    return Counter(map(status_name, comparison.findings))
+
+
 def status_counts(comparison: Comparison) -> str:
-    """Return the number of findings with each status, as in "1 new, 5 steady"."""
-    counts = comparison.counts
-    parts = [
-        f"{counts[status]:,} {name}" for status, name in STATUS_NAMES.items() if counts[status]
-    ]
-    return ", ".join(parts) or "none"
+    """Return the number of findings with each status, as in "1 worse, 5 steady"."""
+    tally = status_tally(comparison)
+    return ", ".join(f"{tally[n]:,} {n}" for n in STATUS_NAMES.values() if tally[n]) or "none"
 
 
 def headline(comparison: Comparison) -> str:
-    """Return the result of a comparison in a few words."""
-    failing = [change.status for change in comparison.findings if change.fails]
-    if failing:
-        return ", ".join(f"{failing.count(s):,} {s}" for s in ("new", "worse") if s in failing)
+    """Return the result of a comparison in a few words. `headline_lines` names the findings."""
+    parts = []
+    for name in (STATUS_NAMES["new"], STATUS_NAMES["worse"]):
+        if found := [change for change in comparison.findings if status_name(change) == name]:
+            waived = sum(change.waived for change in found)
+            parts.append(f"{len(found):,} {name}" + (f" ({waived:,} waived)" if waived else ""))
+    if comparison.accuracy.shifted:
+        parts.append("accuracy fell")
+    if lost := sum(change.lost for change in comparison.findings):
+        parts.append(f"{count(lost, 'earlier flag')} not checked")
     if all(change.difference is None for change in comparison.findings):
-        return "Not comparable"
-    if comparison.counts["new"] or comparison.counts["worse"]:
-        return "Worse only within waivers"
-    return "Nothing new or worse"
+        parts.append("findings not comparable" if parts else "not comparable")
+    return ", ".join(parts).capitalize() or "Nothing new or worse"
+
+
+def headline_lines(comparison: Comparison) -> list[Line]:
+    """Name what is newly flagged or worse, and any fall in accuracy."""
+    return _headline_lines({"the earlier audit": comparison}, MANY_NAMES)
+
+
+def _headline_lines(comparisons: Mapping[str, Comparison], most: int) -> list[Line]:
+    """Return the headline of several comparisons. Each thing is named by the first that has it."""
+    lines: list[Line] = []
+    named: set[str] = set()
+    for against, comparison in comparisons.items():
+        changes = [c for c in comparison.findings if c.question.id not in named]
+        falls = [s for s in comparison.accuracy.shifted if s.subject not in named]
+        lines += _finding_lines(changes, against, most)
+        if falls:
+            lines.append(("Accuracy fell", f"Since {against}, {_describe_falls(falls, most)}."))
+        named |= {c.question.id for c in changes if c.newly_flagged or c.status in ("new", "worse")}
+        named |= {shift.subject for shift in falls}
+    if not any(comparison.accuracy.shifted for comparison in comparisons.values()):
+        lines += list(_possible_falls(comparisons))[:1]
+    return lines
+
+
+def _finding_lines(changes: Sequence[Change], against: str, most: int) -> Iterator[Line]:
+    if new := [c for c in changes if c.status == "new"]:
+        yield "Newly flagged", f"Since {against}: {name_findings(new, most)}."
+    if doubtful := [c for c in changes if c.newly_flagged and c.status not in ("new", "worse")]:
+        names, each = name_findings(doubtful, most), "Each" if doubtful[1:] else "The"
+        yield (
+            "Newly flagged",
+            f"Since {against}: {names}. {each} change is small enough to be chance.",
+        )
+    if worse := [c for c in changes if c.status == "worse"]:
+        yield "Worse", f"Since {against}, by more than chance: {name_findings(worse, most)}."
+
+
+def _describe_falls(falls: Sequence[Shift], most: int) -> str:
+    """Describe the surest changes for the worse in accuracy, and count the rest."""
+    phrases = [
+        f"{s.subject} {'fell' if s.after < s.before else 'rose'} from "
+        f"{format_value(s.before, s.unit)} to {format_value(s.after, s.unit)}"
+        for s in sorted(falls, key=lambda shift: shift.p)[:most]
+    ]
+    if falls[most:]:
+        phrases.append(f"{count(len(falls) - most, 'more measure')} of accuracy fell")
+    return listing(phrases, len(phrases))
+
+
+def _possible_falls(comparisons: Mapping[str, Comparison]) -> Iterator[Line]:
+    """Yield a line for each comparison that measured a large fall, which may still be chance."""
+    for against, comparison in comparisons.items():
+        shares = [shift for shift in comparison.accuracy.shifts if shift.unit == "share"]
+        if large := [shift for shift in shares if shift.before - shift.after >= NOTABLE_FALL]:
+            fall = _describe_falls([min(large, key=lambda shift: shift.p)], 1)
+            yield "Accuracy", f"Since {against}, {fall}. That could be chance."
 
 
 def inputs_and_drift(comparison: Comparison) -> str:
-    """Return a sentence on which inputs changed, and another on drift if there is any."""
+    """Return a sentence on which inputs changed, and others on what shifted with them."""
     changed: list[str] = [*comparison.changed]
     inputs = f"The {listing(changed)} changed." if changed else "No input changed."
-    kinds = comparison.drift.kinds
-    return f"{inputs} Drift in {listing(kinds)}." if kinds else inputs
+    return " ".join([inputs, *drift_sentences(comparison)])
+
+
+def drift_sentences(comparison: Comparison) -> list[str]:
+    """Say what shifted. Scores that move with the model are no sign that the images drifted."""
+    kinds, sentences = comparison.drift.kinds, []
+    if "model" in comparison.changed and "scores" in kinds:
+        kinds.remove("scores")
+        sentences.append("The scores shifted, as they may whenever the model changes.")
+    if kinds:
+        sentences.insert(0, f"There is drift in {listing([SHIFT_NAMES[k] for k in kinds])}.")
+    return sentences
 
 
 def worst_accepted(waiver: Waiver) -> list[str]:
     """Return the worst value that a waiver accepts, in a line for each measure."""
     if isinstance(waiver.worst, dict):
-        return [f"{name} {number:g}" for name, number in waiver.worst.items()]
+        return [f"{label(waivers.measure_name(k))}: {v:g}" for k, v in waiver.worst.items()]
     return [f"{waiver.worst:g}"]
 
 
 def waiver_lines(record: Record | Comparison) -> list[str]:
     """Return what the waivers do to the run, in a line for each state that any is in."""
-    states = {
-        "waived": "waived, and not failing the run",
-        "expired": "reopened, as the waiver has expired",
-        "exceeded": "reopened, as it is beyond what the waiver accepts",
-        "unmatched": "named by a waiver, but not measured in this audit, or withheld",
-    }
-    return [
-        f"{listing(ids, 4)}: {words}."
-        for state, words in states.items()
-        if (ids := [waiver.finding for waiver in record.waivers if waiver.state == state])
-    ]
+    tally = Counter(waiver.state for waiver in record.waivers)
+    lines = []
+    if waived := tally["waived"]:
+        verbs = "is waived, and does" if waived == 1 else "are waived, and do"
+        lines.append(f"{count(waived, 'finding')} {verbs} not fail the audit.")
+    if expired := tally["expired"]:
+        lines.append(f"The waiver has expired for {count(expired, 'finding')}.")
+    if exceeded := tally["exceeded"]:
+        lines.append(f"The gap is beyond what the waiver accepts for {count(exceeded, 'finding')}.")
+    if ids := [waiver.finding for waiver in record.waivers if waiver.state == "unmatched"]:
+        lines.append(f"A waiver names {listing(ids, 4)}, for which this audit has no figures.")
+    return lines
 
 
 def status_phrase(status: Verdict, verdict: Verdict, open_flags: int) -> str:
@@ -180,44 +303,33 @@ def status_phrase(status: Verdict, verdict: Verdict, open_flags: int) -> str:
     return status
 
 
-def history_lines(review: Review, in_full: bool = False) -> list[tuple[str, str]]:
-    """Return what a reader must know about the history, as pairs of a label and a line.
+def history_lines(review: Review, in_full: bool = False) -> list[Line]:
+    """Return what a reader must know about the history, starting with what is new or worse.
 
-    Unless `in_full` is set, only the first damage and the first two notices are given.
+    Unless `in_full` is set, only a few findings, one damage and two notices are given.
     """
-    lines = []
+    latest_first = dict(reversed(review.comparisons.items()))
+    lines = _headline_lines(latest_first, MANY_NAMES if in_full else FEW_NAMES)
     if review.baseline_damaged:
         lines.append(
-            ("Baseline", "The approved one is damaged, so a slow decline could be missed.")
+            ("Baseline", "The approved run is damaged, so a slow decline could be missed.")
         )
     elif not review.baseline:
-        lines.append(("Baseline", "None is approved yet, so a slow decline could be missed."))
-    lines += _comparison_lines(review)
+        text = "No run is approved to compare with yet, so a slow decline could be missed."
+        lines.append(("Baseline", text))
+    for against, comparison in review.comparisons.items():
+        text = f"{day(comparison.old.created)}. Findings: {status_counts(comparison)}."
+        lines.append((f"Since {against}", f"{text} {inputs_and_drift(comparison)}"))
     if review.unchanged:
         text = (
             "Neither the model nor the data changed since the last run, so this is no new evidence."
         )
         lines.append(("Unchanged", text))
     elif not review.last:
-        lines.append(("Last run", "There is none to compare with."))
-    for label, texts, limit in (("Damaged", review.damaged, 1), ("Note", review.notices, 2)):
+        lines.append(("Last run", "There is no earlier run to compare with."))
+    for name, texts, limit in (("Damaged", review.damaged, 1), ("Note", review.notices, 2)):
         included = texts if in_full else texts[:limit]
-        lines += [(label, text) for text in included]
+        lines += [(name, text) for text in included]
         if omitted := len(texts) - len(included):
-            lines[-1] = label, f"{included[-1]} Section 7 of the report has {omitted:,} more."
-    return lines
-
-
-def _comparison_lines(review: Review) -> list[tuple[str, str]]:
-    """Return a line for each comparison, followed by one for each of its first failing findings."""
-    lines = []
-    named: set[str] = set()
-    for against, comparison in review.comparisons.items():
-        text = f"{day(comparison.old.created)}. Findings: {status_counts(comparison)}."
-        lines.append((f"Since {against}", f"{text} {inputs_and_drift(comparison)}"))
-        failing = [c for c in comparison.findings if c.fails and c.question.id not in named]
-        for change in failing[: MAX_NAMED_FINDINGS - len(named)]:
-            named.add(change.question.id)
-            text = f"{title(change.question)}. {describe_change(change)}"
-            lines.append((change.status.capitalize(), text))
+            lines[-1] = name, f"{included[-1]} The report lists {omitted:,} more."
     return lines

@@ -36,6 +36,7 @@ from auditor.tasks import recorded_task
 pytestmark = pytest.mark.usefixtures("no_pdf")
 
 ID = concept(0).id
+NAME = "“accept” for light skin against dark skin (skin tone)"
 UNTESTED = concept(0).model_copy(
     update=dict.fromkeys(["effect", "ci", "rank_gap", "rank_ci", "rate_group", "rate_ci"])
     | {"verdict": "inconclusive"}
@@ -172,7 +173,7 @@ def test_a_vanished_group_is_called_out_and_resolves_nothing(gone, status, left)
     found = compare(old, new)
     assert (change(old, new, OUTCOME).status, change(old, new, OUTCOME).lost) == (status, True)
     assert "resolved" not in found.counts
-    assert re.match(f"(Vanished group|Now too small).* “{gone}”", found.notices[0])
+    assert re.match(f"(No longer present|Now too small).* “{gone}”", found.notices[0])
 
 
 def test_a_small_best_off_group_that_drops_out_hides_no_worsening():
@@ -224,7 +225,7 @@ def test_a_hidden_flag_is_lost_when_its_layer_is_dropped_or_the_architecture_cha
     for new in (by_log_odds(*elsewhere), by_log_odds(*elsewhere, model={"parameters": 1})):
         found = compare(old, new)
         assert found.lost
-        assert f"Flagged before, and no longer comparable: {ID}." in found.notices
+        assert f"Flagged before, and can no longer be checked: {NAME}." in found.notices
     assert compare(old, by_log_odds(*elsewhere)).changed["policy"] == "other layers"
     assert not compare(old, by_log_odds(concept(0.0, layer="block4"), concept(0.0))).lost
 
@@ -306,7 +307,7 @@ def test_the_command_writes_every_form_and_exits_3_only_for_news(cli):
     assert found["findings"][0]["difference"] == pytest.approx(100 / 240 - 1)
     page = Path("out/compare.html").read_text("utf-8")
     assert "<b>x" not in page
-    assert f"New {HOSTILE[0]}: selection rate" in text_of(page)
+    assert f"Newly flagged {HOSTILE[0]}: selection rate" in text_of(page)
     assert not re.search(r"(?<!\\)(<\w|\$x)", Path("out/summary.md").read_text("utf-8"))
     [failed] = ElementTree.parse("out/junit.xml").findall(".//testcase[failure]")
     assert HOSTILE[0] in failed.get("name")
@@ -392,7 +393,7 @@ def test_a_waiver_covers_only_its_own_finding():
     accepted = [waiver(ID, {"rank_gap": 20}), waiver("O-00000000", 0.5)]
     record = fake_record([concept(0.5)], BIASED, waivers=accepted)
     assert record.status == "flagged"
-    assert "O-00000000: named by a waiver, but not measured" in report(record)[:2000]
+    assert "A waiver names O-00000000, for which" in report(record)[:2000]
     assert (
         fake_record([concept(0.5), concept(0.2, id="T-1")], waivers=accepted).status
         == "inconclusive"

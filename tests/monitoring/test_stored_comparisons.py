@@ -10,6 +10,7 @@ from support.pages import text_of
 from support.reviews import concept, fake_record, files, sealed, waiver
 
 from auditor import History, InputError, compare, verify
+from auditor.record.changes import Drift
 from auditor.record.policy import Presentation
 from auditor.report.audit_comparison import AuditComparison, rerender_comparison
 
@@ -96,7 +97,9 @@ def test_a_file_that_is_no_comparison_gets_a_message(tmp_path, text):
 def test_a_comparison_with_no_header_opens_whole_and_renders(release, tmp_path, version):
     path, history = release / "compare.json", History(release / "history")
     fresh = compare(*history.runs)
-    if version == 2:
+    if version == 1:  # that release did not compare accuracy
+        fresh = fresh.model_copy(update={"accuracy": Drift(shifts=[], not_assessed=[])})
+    else:
         path.write_text(fresh.model_dump_json(exclude={"header"}))
     written = path.read_bytes()
     stored = json.loads(written)

@@ -89,7 +89,7 @@ def test_a_year_of_monthly_reviews_has_the_right_status_each_month(cli, tmp_path
     august = AuditRecord.load(history.runs[7])
     assert (august.verdict, august.status) == ("flagged", "clear")
     assert pages[7].count("Waived by Model Risk until 2031-09-30") == 2
-    assert "reopened, as the waiver has expired" in pages[9]
+    assert "The waiver has expired for 2 findings" in pages[9]
     assert not any(review.last.drift.shifted for review in reviews[1:3] + reviews[-1:])
     assert "concept sensitivity" in {shift.kind for shift in reviews[1].last.drift.shifts}
 
