@@ -132,7 +132,7 @@ def _score_shifts(old: Scores, new: Scores, alpha: float) -> Iterator[Shift]:
     yield _mean_shift("scores", title, old.moments, new.moments, alpha)
     people, width = (old.moments.people, new.moments.people), 1 / max(len(new.bands), 1)
     for i, (before, after) in enumerate(zip(old.bands, new.bands, strict=True)):
-        title = f"People who score {i * width:.0%} to {(i + 1) * width:.0%} for {target}"
+        title = f"People with {i * width:.0%} to {(i + 1) * width:.0%} for {target}"
         yield _share_shift("scores", title, (before / people[0], after / people[1]), people, alpha)
 
 
