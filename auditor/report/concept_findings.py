@@ -53,8 +53,8 @@ def _summarise_decisions(row: Finding, record: Record, scale: Scale) -> FindingS
     rank_in_doubt = row.cause in ("unconfirmed", "wide interval") and rank_size > rate_size
     if part.flagged_by == ["rank_gap"] or rank_in_doubt or row.cause in RANK_CAUSES:
         claim = (
-            f"the model scores {group} {'higher' if rank_gap > 0 else 'lower'} than {versus} for "
-            f"{target}, by {abs(rank_gap):.1f} places in a ranking of 100. "
+            f"the model gives {'higher' if rank_gap > 0 else 'lower'} {target} scores to {group} "
+            f"than to {versus}, by {abs(rank_gap):.1f} places in a ranking of 100. "
             f"{_decisions_beside_rank(part, decisions, rate_size)}"
         )
         detail = f"The rank gap is {points(rank_gap)} (95% interval {_range(part.rank_ci)}), "

@@ -45,7 +45,8 @@ def _outcomes_covered(record: Record, data: ImageSummary, overview: OutcomeOverv
     if origin := record.declared.data_origin:
         line += f" Their declared origin is “{textwrap.shorten(origin, 80, placeholder='…')}”."
     if overview.skill and has_classes:
-        line += f" Averaged over its classes, it is right {overview.skill.value:.0%} of the time."
+        right = f"{overview.skill.value:.0%}"
+        line += f" Averaged over its classes, the model is right {right} of the time."
     if overview.favourable and overview.summaries and has_classes:
         declared = record.policy.favourable is not None
         verb = "is" if declared else "was not declared, and is taken to be"

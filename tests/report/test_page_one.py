@@ -94,7 +94,7 @@ def test_the_four_questions_come_in_order_under_a_banner_that_says_who_and_what(
 )
 def test_a_flag_by_rank_alone_accounts_for_its_rates(rates, account):
     [finding] = summarise(tagger(gap(rate_group=rates[0], rate_versus=rates[1]))).flagged
-    assert "scores men higher than women" in finding.sentence
+    assert "higher “doctor” scores to men than to women" in finding.sentence
     assert account in finding.sentence
     assert "worst =" not in finding.advice
 
