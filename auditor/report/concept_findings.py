@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from auditor.modalities.nouns import Noun
-from auditor.policy import ranking
+from auditor.policy import ranking, waivers
 from auditor.policy.limits import Limits
 from auditor.record import Finding, Record, overall
 from auditor.record.base import Interval
@@ -11,6 +11,7 @@ from auditor.record.tcav import Measures
 from auditor.report import phrases
 from auditor.report.findings import NO_ACTION, FindingSummary, attach_waivers
 from auditor.report.formats import Scale, count, input_noun, listing, percent, points
+from auditor.report.rules import rule_of
 from auditor.tasks import recorded_task
 
 # The causes for which the sentence always gives the rank gap, and not the rates.
@@ -71,6 +72,8 @@ def _summarise_decisions(row: Finding, record: Record, scale: Scale) -> FindingS
     detail += f" {_people(part, part.paired)}{_whole_pack_note(row)}{_other_subgroups_note(row)}"
 
     advice = _advice(row, input_noun(record), at_output=True)
+    if row.verdict == "flagged" or row.cause in ("small effect", "confidence"):
+        advice += f" {waivers.advice(row, record)}"
     weight = ranking.weight(row, record.policy)
     verdict, sentence = row.verdict or "inconclusive", _qualify(claim, row, input_noun(record))
     return FindingSummary(row.id, verdict, row.attribute, sentence, detail, advice, weight, row)
@@ -128,6 +131,8 @@ def _summarise_effect(rows: list[Finding], record: Record, scale: Scale) -> Find
     detail += _other_subgroups_note(row)
 
     advice = _advice(row, noun, at_output)
+    if verdict == "flagged" and rule_of(record).suggests_waivers:
+        advice += f" {waivers.advice(row, record)}"
     weight = ranking.weight(row, record.policy)
     return FindingSummary(
         row.id,
@@ -195,6 +200,4 @@ def _advice(row: Finding, noun: Noun, at_output: bool) -> str:
         return f"{row.reason}"
     if not at_output:
         return "Check whether this gap inside the model shows in its decisions on real cases."
-    return (
-        "Correct the data or the model. If the intended use justifies the gap, accept it instead."
-    )
+    return "Correct the data or the model."

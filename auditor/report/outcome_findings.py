@@ -1,11 +1,13 @@
 """Words the outcome checks of a record."""
 
 from auditor.modalities.nouns import Noun
+from auditor.policy import waivers
 from auditor.record import Outcome, Record, Verdict
 from auditor.record.base import Interval
 from auditor.report import formats, phrases
 from auditor.report.findings import NO_ACTION, FindingSummary, attach_waivers, worst_first
 from auditor.report.formats import METRICS, count_inputs, input_noun
+from auditor.report.rules import rule_of
 from auditor.tasks import recorded_task
 
 RIGHT, WRONG = "Where {cls} is the right answer, ", "Where {cls} is the wrong answer, "
@@ -34,7 +36,10 @@ def summarise_outcomes(record: Record) -> list[FindingSummary]:
             continue
         other_group = row.versus if row.verdict == "flagged" else row.best_group
         versus = rows.get((row.attribute, other_group or "", row.metric, row.target))
-        findings.append(_summarise(row, row.verdict, None if versus is row else versus, record))
+        finding = _summarise(row, row.verdict, None if versus is row else versus, record)
+        if row.verdict == "flagged" and rule_of(record).suggests_waivers:
+            finding.advice += f" {waivers.advice(row, record)}"
+        findings.append(finding)
     attach_waivers(findings, record)
     return worst_first(findings)
 

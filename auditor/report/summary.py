@@ -16,7 +16,6 @@ from auditor.report.outcome_findings import summarise_outcomes
 from auditor.text import CROSS
 
 MOST_CHARTED = 6  # classes charted for an attribute, unless the user named the targets
-MOST_HISTORY_ROWS = 6
 
 
 @dataclass
@@ -255,7 +254,4 @@ def _history_rows(record: Record, review: Review | None) -> list[tuple[str, str]
     rows = list(changes.history_lines(review)) if review else []
     if lines := changes.waiver_lines(record):
         rows.append(("Waivers", " ".join(lines)))
-    if len(rows) > MOST_HISTORY_ROWS:
-        # The findings themselves follow on the page, and the warnings matter more.
-        rows = [(name, text) for name, text in rows if name not in ("New", "Worse")]
     return rows
