@@ -103,8 +103,6 @@ class Summary:
     """Why most inconclusive findings are so. None if there are none."""
     findings: Counter[Verdict]
     """The number of findings with each verdict. Every document gives these counts."""
-    checks: dict[str, Counter[Verdict]]
-    """The same counts, separately for outcome checks and for concept tests."""
     covered: list[str]
     not_assessed: list[str]
     targets: list[Target]
@@ -157,10 +155,6 @@ def summarise(record: Record, trail: Trail | None = None) -> Summary:
     trail, scale = trail or Trail(), Scale.of(record)
     outcomes, concepts = summarise_outcomes(record), summarise_concepts(record, scale)
     top_concepts = group_by_driver(concepts)
-    checks = {
-        "Outcome checks": Counter(finding.verdict for finding in outcomes),
-        "Concept tests": Counter(finding.verdict for finding in concepts),
-    }
     if record.method.screen:
         targets = _classes_to_chart(record, top_concepts)
     else:
@@ -174,7 +168,6 @@ def summarise(record: Record, trail: Trail | None = None) -> Summary:
         doubt=main_doubt(record, [*concepts, *outcomes]),
         headlines=choose_headlines(outcomes, top_concepts),
         findings=Counter(finding.verdict for finding in [*outcomes, *concepts]),
-        checks={name: counts for name, counts in checks.items() if counts},
         covered=list(coverage.covered(record, scale)),
         not_assessed=list(coverage.not_assessed(record, compared)),
         targets=targets,
