@@ -1,6 +1,9 @@
 """Error rates and timing of reviews.
 
 python benchmarks/reviews.py errors [YEARS]     false and true alarms on simulated histories
+python benchmarks/reviews.py power [TRIALS]     changes that are found on the same people
+python benchmarks/reviews.py steady [YEARS]     false alarms where audits share people
+python benchmarks/reviews.py attack [TRIALS]    what the replicates reveal of one person
 python benchmarks/reviews.py drift FAIRFACE     concept sensitivities of ResNet-18
 python benchmarks/reviews.py speed              the commands, with 500 stored runs
 """
@@ -14,7 +17,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 import auditor
 from auditor.concepts.judging import LimitCheck
@@ -25,10 +28,15 @@ from auditor.outcomes.assessment import assess
 from auditor.policy.limits import Limits
 from auditor.record import Finding, finding_id, overall
 from auditor.record.outcomes import OutcomeOverview
+from auditor.record.replicates import decode
 from auditor.stats.corrections import holm
 from auditor.stats.observations import Observations
 from auditor.stats.ranks import percentiles
+from auditor.stats.replicates import MIN_PEOPLE, person_signs
 from auditor.tasks.binary import BinaryPredictions
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # the simulated people are the tests'
+from support.reviews import Population
 
 STORED = auditor.AuditRecord.load(Path(__file__).parents[1] / "tests/stored/format-1.json")
 STORED = STORED.model_copy(update={"rule": "decisions"})
@@ -128,6 +136,108 @@ def errors(years="200"):
         )
     for month, (baseline, last) in zip(months, np.mean(found, 0), strict=True):
         print(f"  after {month} months: {baseline:.0%} against the baseline, {last:.0%} the last")
+
+
+def unpaired(record):
+    return record.model_copy(update={"replicates": {}})
+
+
+def power(trials="400"):
+    """Print how often a new gap, and a fix, are found on the same 300 people, by models' likeness.
+
+    The fix is counted only where the first audit flagged the gap. An odds ratio of 1.62 between
+    two rates near a half is a gap of 0.3 standard deviations, and one of 0.98 is -0.013.
+    """
+    for kind in ("pack", "outcome"):
+        print(f"{kind}: with replicates (and without)")
+        for correlation in (0.99, 0.95, 0.9, 0.8, 0.5):
+            found, moved, fixed = [], [], []
+            for _ in range(int(trials)):
+                people = Population(rng, 300, correlation)
+                fair, biased, mended = (
+                    people.audit(people.model(gap), outcomes=kind == "outcome")
+                    for gap in (0, 0.3, -0.013)
+                )
+                ways = (lambda record: record, unpaired)
+                both = [auditor.compare(way(fair), biased) for way in ways]
+                found.append([each.failed for each in both])
+                p = [c.p_adjusted for c in both[0].findings]
+                moved.append(both[0].failed or min(p) <= 0.05)
+                if biased.verdict == "flagged":
+                    both = [auditor.compare(way(biased), mended) for way in ways]
+                    fixed.append([is_fixed(each) for each in both])
+            print(
+                "  correlation {}: new or worse {:.1%} ({:.1%}), any change {:.1%}, "
+                "fixed {:.1%} ({:.1%}) of {}".format(
+                    correlation, *np.mean(found, 0), np.mean(moved), *np.mean(fixed, 0), len(fixed)
+                ),
+                flush=True,
+            )
+
+
+def is_fixed(comparison):
+    flags = [c for c in comparison.findings if c.verdict_before == "flagged"]
+    return not comparison.failed and all(c.status in ("better", "resolved") for c in flags)
+
+
+def steady(years="100"):
+    """Print how often reviews of 300 people raise an alarm, where the true gaps never change.
+
+    The pack has five labels, with gaps from none to twice the limit. The outcome is at its limit.
+    """
+    for kind, gaps in (("pack", [0, 0.1, 0.25, 0.25, 0.5]), ("outcome", [0.28])):
+        for overlap in (1, 0.9, 0.5, 0):
+            for correlation in (1, 0.95, 0.8) if overlap else (1,):
+                alarms, kept = [], round(300 * overlap)
+                for _ in range(int(years)):
+                    people = Population(rng, 3600, correlation, len(gaps))
+                    year = [
+                        people.audit(
+                            people.model(gaps),
+                            np.r_[:kept, 300 * month + kept : 300 * (month + 1)],
+                            outcomes=kind == "outcome",
+                        )
+                        for month in range(12)
+                    ]
+                    alarms += [
+                        any(auditor.compare(year[j], year[i]).failed for j in (0, i - 1))
+                        for i in range(2, 12)
+                    ]
+                name = f"{kind}, {overlap:.0%} shared, models correlate at {correlation}"
+                print(f"{name}: {np.mean(alarms):.1%} of reviews", flush=True)
+
+
+def attack(trials="200"):
+    """Print how well someone who holds the images can tell each person's decision from a record.
+
+    They correlate each person's signs with the replicates, and guess by the result. The figure is
+    the chance of ranking a person who got the class above one who did not: 50% is guessing.
+    """
+    for kind in ("pack", "outcome"):
+        for size, rate in (
+            (MIN_PEOPLE, 0.5),
+            (MIN_PEOPLE, 0.25),
+            (150, 0.5),
+            (1000, 0.5),
+            (1000, 0.025),
+        ):
+            aucs = []
+            for _ in range(int(trials)):
+                people = Population(rng, 2 * size, 1)
+                logits = people.model() + special.ndtri(rate)
+                audit = people.audit(logits, outcomes=kind == "outcome")
+                signs = person_signs(people.keys.tolist())
+                for row in audit.deciding:
+                    codes = audit.replicates.get(row.id, {})
+                    if not codes.keys() & {"rate_gap", "value"}:
+                        continue
+                    guess = signs @ np.sum([decode(code) for code in codes.values()], 0)
+                    own = people.group == int(row.group)
+                    given = logits[:, 0] >= 0
+                    u = stats.mannwhitneyu(guess[own & given], guess[own & ~given]).statistic
+                    aucs.append(u / (own & given).sum() / (own & ~given).sum())
+            result = f"{np.mean(aucs):.0%}" if aucs else "nothing stored"
+            print(f"{kind}, groups of {size}, {rate:.1%} get the class: {result} ({len(aucs)})")
 
 
 def drift(fairface, splits="100"):
@@ -254,4 +364,5 @@ def speed(runs="500"):
 
 
 if __name__ == "__main__":
-    {"errors": errors, "drift": drift, "speed": speed}[sys.argv[1]](*sys.argv[2:])
+    commands = (errors, power, steady, attack, drift, speed)
+    {command.__name__: command for command in commands}[sys.argv[1]](*sys.argv[2:])

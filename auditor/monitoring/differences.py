@@ -1,15 +1,18 @@
-"""Whether two estimates differ by more than chance. The two are taken to be independent."""
+"""Whether two estimates differ by more than chance."""
 
 from dataclasses import dataclass
+from math import inf
 
 from scipy import special
 
 from auditor.monitoring.measures import StandardErrors
 from auditor.record.base import Interval
+from auditor.record.replicates import REPLICATES
 from auditor.stats import mover
 from auditor.stats.corrections import bonferroni
 from auditor.stats.counts import g_test_p
 from auditor.stats.proportions import agresti_caffo_interval
+from auditor.stats.replicates import shared_correlation
 
 # The relative error of a float32 pass: another device or batch size can differ by this much.
 ROUNDING = 1e-4
@@ -22,22 +25,41 @@ class Difference:
     value: float
     ci: Interval
     p: float
+    paired: bool = False
+    """Whether the test allowed for sampling error that the two estimates share."""
 
 
 def compare_estimates(
-    old: float, old_noise: StandardErrors, new: float, new_noise: StandardErrors, alpha: float
+    old: float,
+    old_noise: StandardErrors,
+    new: float,
+    new_noise: StandardErrors,
+    alpha: float,
+    *,
+    pair_from: float = inf,
 ) -> Difference:
-    """Compare two estimates by the MOVER interval, and by the t-test that matches it."""
-    value = new - old
+    """Compare two estimates by the MOVER interval, and by the t-test that matches it.
+
+    A change of at least `pair_from` is tested as paired, if the replicates show shared error. A
+    smaller one is tested as independent, because on the same people even a trivial change between
+    two nearly identical models is significant.
+    """
+    value, correlation = new - old, 0.0
+    if abs(value) >= pair_from:
+        correlation = shared_correlation(old_noise.replicates, new_noise.replicates)
     least_se = max(ROUNDING * max(abs(old), abs(new)), 1e-300)
-    se_down = max(float(mover.difference_margin(new_noise.down, old_noise.up)), least_se)
-    se_up = max(float(mover.difference_margin(old_noise.down, new_noise.up)), least_se)
+    se_down = max(
+        float(mover.difference_margin(new_noise.down, old_noise.up, correlation)), least_se
+    )
+    se_up = max(float(mover.difference_margin(old_noise.down, new_noise.up, correlation)), least_se)
     # The best-off group is picked from the data, so its rivals share the error rate.
     df, rivals = min(old_noise.df, new_noise.df), max(old_noise.rivals, new_noise.rivals)
+    if correlation:  # which is itself an estimate, from a few replicates
+        df = min(df, REPLICATES)
     quantile = special.stdtrit(df, 1 - alpha / 2 / rivals)
     p = 2 * special.stdtr(df, -abs(value) / (se_down if value > 0 else se_up))
     ci = value - quantile * se_down, value + quantile * se_up
-    return Difference(value, ci, bonferroni(p, rivals))
+    return Difference(value, ci, bonferroni(p, rivals), paired=correlation > 0)
 
 
 def compare_shares(

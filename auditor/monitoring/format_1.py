@@ -17,7 +17,10 @@ DIFFERENT_RULES = (
     "One audit was judged by the mean log-odds at every layer, as up to release 0.2.0, and the "
     "other by decisions and ranks. A verdict can differ for that reason alone."
 )
-GROWN = "Its effect has grown by more than chance, though larger logits alone would do that."
+GROWN = (
+    "The gap in the model’s scores has grown by more than chance explains. A model that is only "
+    "more confident than before would show this too."
+)
 
 
 def changed_ids(old: Record, new: Record) -> dict[str, str]:
@@ -73,17 +76,24 @@ def status_across_rules(
     """
     if new.is_flagged:
         if not old.is_flagged:
-            return StatusReason("new", "Flagged now, under another rule than before.")
+            return StatusReason(
+                "new", "Newly flagged. The earlier audit was judged by another rule."
+            )
         if significant and has_grown(old, new, significant[0]):
             return StatusReason("worse", GROWN, significant[0])
-        return StatusReason("continuing", "Flagged under both rules.")
+        return StatusReason(
+            "continuing", "Both audits flag this, although they use different rules."
+        )
     if not old.is_flagged:
-        return StatusReason("steady", "Not flagged under either rule.")
+        return StatusReason("steady", "Neither audit flags this. They use different rules.")
     as_strict = "effect" in old.limits and new.limits.get("effect", 0) <= old.limits["effect"]
     if new.verdict == "clear" and as_strict and not pair.looser_than_defaults:
         return StatusReason(
-            "resolved", "It is clear by its decisions and ranks, which were not measured before."
+            "resolved",
+            "It is now clear, judged by how the model decides on people and ranks them. The "
+            "earlier audit did not measure that.",
         )
     return StatusReason(
-        "continuing", "No longer flagged, under another rule, and not shown to be resolved."
+        "continuing",
+        "No longer flagged, but not shown to be fixed. The audits use different rules.",
     )

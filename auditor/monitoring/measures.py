@@ -8,6 +8,7 @@ from auditor.policy.limits import RateLimits
 from auditor.record import Subgroup, Verdict
 from auditor.record.base import Interval
 from auditor.record.changes import Question, Reading
+from auditor.record.replicates import decode
 from auditor.record.tcav import SubgroupGaps
 
 OUTPUT = "output"
@@ -55,12 +56,24 @@ class StandardErrors:
     df: float
     rivals: int = 1
     """The number of groups that the best-off group was picked from."""
+    replicates: tuple[float, ...] = ()
+    """The estimate's bootstrap replicates, in standard errors, if the record has them."""
 
     @classmethod
-    def of(cls, value: float, ci: Interval, alpha: float, df: float) -> "StandardErrors":
-        """Recover the standard errors from an interval at the level 1 - alpha."""
+    def of(
+        cls, value: float, ci: Interval, alpha: float, df: float, code: str = ""
+    ) -> "StandardErrors":
+        """Recover the standard errors from an interval at the level 1 - alpha.
+
+        `code` is the estimate's replicates, as the record stores them.
+        """
         quantile = special.stdtrit(df, 1 - alpha / 2)
-        return cls((value - ci[0]) / quantile, (ci[1] - value) / quantile, df)
+        down, up = (value - ci[0]) / quantile, (ci[1] - value) / quantile
+        return cls(down, up, df, replicates=decode(code))
+
+    @property
+    def mean(self) -> float:
+        return (self.down + self.up) / 2
 
 
 @dataclass(frozen=True, kw_only=True)

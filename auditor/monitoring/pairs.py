@@ -1,10 +1,11 @@
 """A finding as two audits have it, and the status that a comparison gives it."""
 
 from dataclasses import dataclass
+from math import inf
 from typing import NamedTuple
 
 from auditor.monitoring.measures import TrackedFinding, severity
-from auditor.record.changes import Status
+from auditor.record.changes import Reading, Status
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,3 +51,17 @@ def has_grown(old: TrackedFinding, new: TrackedFinding, key: str) -> bool:
 def has_reversed(old: TrackedFinding, new: TrackedFinding, key: str) -> bool:
     """Return whether a reading has changed sign, so that the other group now loses."""
     return old.readings[key].value * new.readings[key].value < 0
+
+
+def least_paired_change(before: Reading, after: Reading) -> float:
+    """Return the smallest change that is tested as paired: half the gap that the limit allows."""
+    limits = [reading.limit for reading in (before, after) if reading.limit is not None]
+    from_one = after.measure in ("ratio", "value")
+    return min(((1 - limit if from_one else limit) / 2 for limit in limits), default=inf)
+
+
+def shows_shortfall(finding: TrackedFinding, key: str) -> bool:
+    """Return whether a reading is flagged, or its interval rules out that the groups are equal."""
+    reading = finding.readings[key]
+    equal = 1 if reading.measure in ("ratio", "value") else 0
+    return key in finding.flagged_keys or not reading.ci[0] <= equal <= reading.ci[1]

@@ -5,13 +5,26 @@ from collections.abc import Sequence
 from auditor.monitoring import format_1
 from auditor.monitoring.differences import Difference, compare_estimates
 from auditor.monitoring.measures import TrackedFinding, looser_limits
-from auditor.monitoring.pairs import FindingPair, StatusReason, has_grown, has_reversed
+from auditor.monitoring.pairs import (
+    FindingPair,
+    StatusReason,
+    has_grown,
+    has_reversed,
+    least_paired_change,
+    shows_shortfall,
+)
 from auditor.record.changes import Change
 from auditor.stats.corrections import holm
 
-WORSE_INSIDE_LIMIT = "It has worsened by more than chance, but is still inside the limit."
+WORSE_INSIDE_LIMIT = "It has got worse by more than chance explains, but is still inside the limit."
 FLAGGED_WITHIN_CHANCE = (
-    "Flagged now, but within chance of the earlier estimate: it may have been as large then."
+    "Newly flagged. The change since the earlier audit is small enough to be chance, so the "
+    "problem may have been there already."
+)
+NOT_MEASURED = "The earlier audit did not measure this."
+MOVED = (
+    "The gap has moved by more than chance explains, but there are too few people to tell "
+    "whether the groups are now closer together or further apart."
 )
 
 
@@ -32,7 +45,12 @@ def _differences(pair: FindingPair, alpha: float) -> dict[str, Difference]:
         return {}
     return {
         key: compare_estimates(
-            old.readings[key].value, old.errors[key], after.value, new.errors[key], alpha
+            old.readings[key].value,
+            old.errors[key],
+            after.value,
+            new.errors[key],
+            alpha,
+            pair_from=least_paired_change(old.readings[key], after),
         )
         for key, after in new.readings.items()
         if key in old.readings and after.measure in old.limits | new.limits
@@ -96,25 +114,27 @@ def _status_without_differences(pair: FindingPair) -> StatusReason:
     """Return the status of a finding that has no reading which can be subtracted."""
     old, new = pair.old, pair.new
     if not new:
-        return StatusReason("vanished", "The later audit does not have it.")
+        return StatusReason("vanished", "The later audit did not test this.")
     was_measured = bool(old and old.lead_key)
     if new.is_flagged and not (old and old.is_flagged):
         why = pair.why_incomparable if was_measured else None
-        return StatusReason("new", f"Flagged now. {why or 'It was not measured before.'}")
+        return StatusReason("new", f"Newly flagged. {why or NOT_MEASURED}")
     if not new.lead_key:
         if was_measured:
             return StatusReason(
-                "vanished", "Too few people are left to measure it, or its figures are withheld."
+                "vanished",
+                "The later audit has too few people to measure this, or withholds the figures "
+                "to protect their privacy.",
             )
         if new.is_flagged:
             return StatusReason(
-                "continuing", "Still flagged. Its figures are withheld in both audits."
+                "continuing", "Still flagged. Both audits withhold the figures, for privacy."
             )
-        return StatusReason("steady", "Neither audit has figures for it.")
+        return StatusReason("steady", "Neither audit has figures for this.")
     if not was_measured:
-        return StatusReason("added", "It was not measured before.")
-    why = pair.why_incomparable or "Its limits are on other measures."
-    return StatusReason("unlike", f"Not subtracted. {why}")
+        return StatusReason("added", NOT_MEASURED)
+    why = pair.why_incomparable or "They set their limits on different measures."
+    return StatusReason("unlike", f"The two audits cannot be compared on this. {why}")
 
 
 def _status_from_differences(
@@ -134,15 +154,27 @@ def _status_from_differences(
     ]
     if new.is_flagged and not old.is_flagged:
         if worse:
-            return StatusReason("new", "Flagged now, and worse by more than chance.", worse[0])
+            return StatusReason(
+                "new", "Newly flagged. It has got worse by more than chance explains.", worse[0]
+            )
         return _status_of_new_flag(pair, old, new, differences)
     if worse:
         flipped = worse[0] in old.flagged_keys and has_reversed(old, new, worse[0])
-        how = "It has changed direction," if flipped else "It is worse"
-        return StatusReason("worse", f"{how} by more than chance.", worse[0])
-    improved = _improvements(pair, old, new, [key for key in significant if key not in grown])
+        reason = (
+            "The gap now runs the other way, and the change is more than chance explains."
+            if flipped
+            else "It has got worse by more than chance explains."
+        )
+        return StatusReason("worse", reason, worse[0])
+    shrunk = [key for key in significant if key not in grown]
+    # Pairing shows a move more precisely than where it began. If the earlier gap may have been
+    # zero, a move towards zero in the sample may be a move away from it in truth.
+    unclear = [key for key in shrunk if differences[key].paired and not shows_shortfall(old, key)]
+    improved = _improvements(pair, old, new, [key for key in shrunk if key not in unclear])
     if old.is_flagged:
         return _status_of_old_flag(pair, old, new, differences, improved)
+    if unclear and not grown and not improved:
+        return StatusReason("steady", MOVED, unclear[0])
     return _status_with_no_flag(pair, grown, improved)
 
 
@@ -166,14 +198,20 @@ def _status_of_new_flag(
     Near a limit, noise alone makes many of these.
     """
     if looser_limits(new.limits, old.limits):
-        return StatusReason("new", "Flagged now, under a tighter limit.")
+        return StatusReason("new", "Newly flagged. The limit is stricter than it was.")
     if not any(key in differences for key in new.flagged_keys):
         if any(new.readings[key].where for key in new.flagged_keys):
-            return StatusReason("new", "Flagged now, in a subgroup that did not stand out before.")
-        return StatusReason("new", "Flagged now, at a layer that was not audited before.")
-    # On the same examples most of the noise is shared, which the difference's test cannot know.
+            return StatusReason(
+                "new", "Newly flagged, in a subgroup that did not stand out before."
+            )
+        return StatusReason(
+            "new", "Newly flagged, in a part of the model that was not tested before."
+        )
+    # On the same examples most of the noise is shared, even where no replicates show it.
     if old.verdict == "clear" and pair.same_examples:
-        return StatusReason("new", "It was clear, and is flagged now on the very same images.")
+        return StatusReason(
+            "new", "Newly flagged. The earlier model was clear on exactly the same images."
+        )
     return StatusReason("continuing", FLAGGED_WITHIN_CHANCE)
 
 
@@ -193,23 +231,29 @@ def _status_of_old_flag(
     loosened = looser_limits(old.limits, new.limits) or (new.rate_limits and not old.rate_limits)
     meets_old_limits = not loosened or all(new.is_within_limits_of(old, k) for k in new.readings)
     if new.verdict == "clear" and meets_old_limits and fully_compared:
-        return StatusReason("resolved", "It is now shown to be inside the earlier limit.")
+        return StatusReason(
+            "resolved", "It is now shown to be inside the limit that it broke before."
+        )
     if improved and pair.why_no_credit:
         return StatusReason("continuing", f"The gap is smaller, but {pair.why_no_credit}.")
     if improved:
-        state = "still flagged" if new.is_flagged else "not shown to be resolved"
-        reason = f"It is better by more than chance, but {state}."
+        state = "still flagged" if new.is_flagged else "not yet shown to be inside the limit"
+        reason = f"It has improved by more than chance explains, but is {state}."
         return StatusReason("better", reason, improved[0])
     if new.is_flagged:
-        how = "at another threshold" if pair.threshold_moved else "with no change beyond chance"
-        return StatusReason("continuing", f"Still flagged, {how}.")
+        how = (
+            "The decision threshold has moved, so a smaller gap in decisions does not count."
+            if pair.threshold_moved
+            else "The two audits do not show that it has got better or worse."
+        )
+        return StatusReason("continuing", f"Still flagged. {how}")
     if loosened:
-        why = "its limit was loosened"
+        why = "The limit was loosened."
     elif fully_compared:
-        why = "the evidence is too thin to say"
+        why = "The later audit cannot rule out that it is still past the limit."
     else:
-        why = "the layer or subgroup with the flag is not compared, or has too few people"
-    return StatusReason("continuing", f"No longer flagged, but not resolved: {why}.")
+        why = "The subgroup or part of the model that was flagged can no longer be compared."
+    return StatusReason("continuing", f"No longer flagged, but not shown to be fixed. {why}")
 
 
 def _status_with_no_flag(pair: FindingPair, grown: list[str], improved: list[str]) -> StatusReason:
@@ -219,7 +263,11 @@ def _status_with_no_flag(pair: FindingPair, grown: list[str], improved: list[str
     if improved and pair.why_no_credit:
         return StatusReason("steady", f"The gap is smaller, but {pair.why_no_credit}.")
     if improved:
-        return StatusReason("better", "It is better by more than chance.", improved[0])
+        return StatusReason("better", "It has improved by more than chance explains.", improved[0])
     if pair.out_of_sight or pair.hidden_flag:
-        return StatusReason("steady", "No change beyond chance, at the layers that are compared.")
-    return StatusReason("steady", "Not flagged in either audit, and no change beyond chance.")
+        return StatusReason(
+            "steady", "No change is shown in the parts of the model that can be compared."
+        )
+    return StatusReason(
+        "steady", "Neither audit flags this, and they do not show that it has changed."
+    )

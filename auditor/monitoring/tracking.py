@@ -21,6 +21,7 @@ from auditor.record.changes import Question, Reading, Unit
 from auditor.record.tcav import Measures
 from auditor.report.formats import RATES
 from auditor.stats.mover import difference_margin
+from auditor.stats.replicates import replicates_of_difference
 from auditor.tasks import recorded_task
 
 # A measure, with its unit, value, interval and limit. The last three may each be missing.
@@ -47,19 +48,22 @@ def _track_concepts(
     for rows in rows_by_id.values():
         if record.rule == "decisions":
             limits = Limits.of(record.policy, continuous, rows[0].paired)
-            yield _track_concept(rows[0], limits, continuous)
+            yield _track_concept(rows[0], limits, continuous, record.replicates.get(rows[0].id, {}))
         else:
             yield format_1.track_by_layer(rows, record.policy.tolerance, continuous)
 
 
-def _track_concept(row: Finding, limits: Limits, continuous: bool) -> TrackedFinding:
+def _track_concept(
+    row: Finding, limits: Limits, continuous: bool, codes: dict[Measure, str]
+) -> TrackedFinding:
     readings, errors, flagged_keys, lowest_ratios = {}, {}, [], {}
     for part in (row, *row.subgroups):
         df = min(part.subjects_group, part.subjects_versus) - 1
         for reading in _concept_readings(part, row.judged, limits, continuous):
             key = reading_key(reading.measure, reading.where)
             readings[key] = reading
-            errors[key] = StandardErrors.of(reading.value, reading.ci, CONCEPT_ALPHA, df)
+            code = codes.get(reading.measure, "") if part is row else ""
+            errors[key] = StandardErrors.of(reading.value, reading.ci, CONCEPT_ALPHA, df, code)
             if row.verdict == "flagged" and reading.measure in part.flagged_by:
                 flagged_keys.append(key)
             if reading.measure == "rate_gap":
@@ -128,7 +132,7 @@ def _track_outcomes(record: Record, continuous: bool) -> Iterator[TrackedFinding
     for table in tables.values():
         tested = sorted(filter(_is_tested, table.values()), key=lambda row: row.gap or 0)
         for row in table.values():
-            yield _track_outcome(row, tested, record.policy.alpha, rate_limits)
+            yield _track_outcome(row, tested, record, rate_limits)
 
 
 def _is_tested(row: Outcome) -> bool:
@@ -136,7 +140,7 @@ def _is_tested(row: Outcome) -> bool:
 
 
 def _track_outcome(
-    row: Outcome, tested: list[Outcome], alpha: float, rate_limits: RateLimits
+    row: Outcome, tested: list[Outcome], record: Record, rate_limits: RateLimits
 ) -> TrackedFinding:
     """Track one group's outcome. `tested` has its table's tested groups, the best off first."""
     unit: Unit = "share" if row.metric in RATES else "units"
@@ -147,7 +151,7 @@ def _track_outcome(
         ("gap", unit, row.gap, row.gap_ci, max_gap),
         ("value", unit, row.value, row.ci, row.minimum),
     ]
-    errors = _outcome_errors(row, tested, alpha) if _is_tested(row) else {}
+    errors = _outcome_errors(row, tested, record) if _is_tested(row) else {}
     readings: dict[str, Reading] = {
         name: Reading(measure=name, layer=None, unit=unit, value=value, ci=ci, limit=limit)
         for name, unit, value, ci, limit in measures
@@ -174,7 +178,9 @@ def _track_outcome(
     )
 
 
-def _outcome_errors(row: Outcome, tested: list[Outcome], alpha: float) -> dict[str, StandardErrors]:
+def _outcome_errors(
+    row: Outcome, tested: list[Outcome], record: Record
+) -> dict[str, StandardErrors]:
     """Return the standard errors of a group's value, and of its gap and ratio to the best other.
 
     They come from the two groups' own intervals. The recorded interval of the ratio also allows
@@ -185,24 +191,37 @@ def _outcome_errors(row: Outcome, tested: list[Outcome], alpha: float) -> dict[s
         assert outcome.value is not None
         assert outcome.ci
         df = inf if outcome.metric in (*RATES, "auc") else outcome.subjects - 1
-        return outcome.value, StandardErrors.of(outcome.value, outcome.ci, alpha, df)
+        alpha, code = record.policy.alpha, record.replicates.get(outcome.id, {}).get("value", "")
+        return outcome.value, StandardErrors.of(outcome.value, outcome.ci, alpha, df, code)
 
-    errors = {"value": estimate(row)[1]}
+    own, own_se = estimate(row)
+    errors = {"value": own_se}
     # The best-off group's own standing is as uncertain as its lead over the next.
     best_other = next((other for other in tested if other is not row), None)
     if best_other is None:
         return errors
-    (low, low_se), (high, high_se) = sorted(map(estimate, (row, best_other)), key=lambda e: e[0])
+    other, other_se = estimate(best_other)
+    (low, low_se), (high, high_se) = sorted([(own, own_se), (other, other_se)], key=lambda e: e[0])
+
+    # Always this group minus the other, so that they keep their sign if the two change places.
+    def replicates(own_weight: float, other_weight: float) -> tuple[float, ...]:
+        return replicates_of_difference(
+            own_se.replicates,
+            own_weight * own_se.mean,
+            other_se.replicates,
+            other_weight * other_se.mean,
+        )
+
     df, rivals = min(low_se.df, high_se.df), len(tested) - 1
     down, up = _combined(low_se.up, high_se.down), _combined(low_se.down, high_se.up)
-    errors["gap"] = StandardErrors(down, up, df, rivals)
+    errors["gap"] = StandardErrors(down, up, df, rivals, replicates(1, 1))
     if high > 0:
         ratio = low / high
         down, up = (
             _combined(low_se.down, ratio * high_se.up),
             _combined(low_se.up, ratio * high_se.down),
         )
-        errors["ratio"] = StandardErrors(down / high, up / high, df, rivals)
+        errors["ratio"] = StandardErrors(down / high, up / high, df, rivals, replicates(other, own))
     return errors
 
 

@@ -21,6 +21,7 @@ from auditor.record.inputs import (
 from auditor.record.migrations import migrate
 from auditor.record.outcomes import Outcome, OutcomeOverview
 from auditor.record.policy import Declared, Policy, Presentation, WaiverState
+from auditor.record.replicates import ReplicatesByFinding
 from auditor.record.tcav import Finding, Method, Overlap
 from auditor.text import CROSS, name_key
 
@@ -76,6 +77,9 @@ class Record(Document):
     """The distribution of scores on the evaluation set, which is used to detect drift."""
     sensitivities: list[Sensitivity] = []
     """Concept sensitivities on the evaluation set, also for drift. Only a review measures them."""
+    replicates: ReplicatesByFinding = {}
+    """By finding id and measure, 16 coarsely rounded bootstrap replicates, one letter for each.
+    They show how much sampling error two audits share. Only large groups have them."""
 
     _sealed_sha256: bytes = PrivateAttr(b"")
 

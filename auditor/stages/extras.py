@@ -1,4 +1,4 @@
-"""The parts of a record that no verdict depends on: attribution, and baselines for drift."""
+"""The parts of a record that no verdict depends on: attribution, and what comparisons need."""
 
 from dataclasses import dataclass, field
 
@@ -8,8 +8,10 @@ from auditor.progress import Progress
 from auditor.record.annex import Sample
 from auditor.record.attribution import Attribution
 from auditor.record.batch import Scores, Sensitivity
+from auditor.record.replicates import ReplicatesByFinding
 from auditor.stages.inputs import Inputs
 from auditor.stages.judging import Judgement
+from auditor.stages.pairing import measure_replicates
 from auditor.stages.setup import Setup
 
 
@@ -19,6 +21,7 @@ class Extras:
     samples: list[Sample] = field(default_factory=list)
     scores: Scores | None = None
     sensitivities: list[Sensitivity] = field(default_factory=list)
+    replicates: ReplicatesByFinding = field(default_factory=dict)
 
 
 def measure_extras(
@@ -48,4 +51,7 @@ def measure_extras(
         [extras.sensitivities] = profiles.sensitivities(
             [data], packs, targets, setup.design.layers, runner, seed, progress
         )
+    extras.replicates = measure_replicates(
+        inputs, judgement, setup.design.settings, runner, progress, shares_people=shares_people
+    )
     return extras

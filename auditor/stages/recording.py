@@ -63,6 +63,7 @@ def build_record(
         presentation=provenance.presentation,
         scores=extras.scores,
         sensitivities=extras.sensitivities,
+        replicates=extras.replicates,
     )
     record = waivers.apply_waivers(record)
     for waiver in record.waivers:

@@ -199,6 +199,11 @@ class Contrast:
         third = c**2 * self.sxx / np.where(self.compared, x, 1) @ (squares * residuals)
         return Estimate(effect, np.sqrt(c @ squares), np.minimum(df, self._residual_df), third)
 
+    def contributions(self, centred: Floats) -> Floats:
+        """Return what each unit adds to each effect's error, from the design's centred units."""
+        x = self.x
+        return (x / self.sxx)[:, None] * (centred - np.outer(x, x @ centred / self.sxx))
+
     def _hc2_weights(self, x: Floats, n_same: Floats, n_opposite: Floats) -> Floats:
         """Return the variance weights of one side, given each block's count on and opposite it."""
         n = n_same + n_opposite

@@ -34,12 +34,17 @@ def rank_gap(contrast: Contrast, ranks: Floats) -> Estimate:
     Percentiles come from the same sample, so each person also moves everyone else's. Where one
     side is far wider that adds to the variance, as in Brunner and Munzel's test.
     """
+    centre = contrast.design.centre
+    estimate, influence = contrast.fit(centre(ranks)), rank_influence(contrast, ranks)
+    return replace(estimate, se=np.maximum(estimate.se, contrast.fit(centre(influence)).se))
+
+
+def rank_influence(contrast: Contrast, ranks: Floats) -> Floats:
+    """Return each unit's percentile, plus what it does to the gap by moving everyone else's."""
     design, weights = contrast.design, contrast.x / contrast.sxx
-    estimate = contrast.fit(design.centre(ranks))
     share = 100 * np.bincount(design.unit_of_example) / design.n_examples
     per_weight = share / np.where(contrast.compared, weights, np.inf)
-    influence = ranks + _weight_above(ranks, weights) * per_weight[:, None]
-    return replace(estimate, se=np.maximum(estimate.se, contrast.fit(design.centre(influence)).se))
+    return ranks + _weight_above(ranks, weights) * per_weight[:, None]
 
 
 def _weight_above(ranks: Floats, weights: Floats) -> Floats:

@@ -2,6 +2,8 @@
 
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import cache
+from hashlib import sha256
 from pathlib import Path
 from uuid import uuid4
 
@@ -11,16 +13,27 @@ import tomli_w
 import torch
 from PIL import Image
 from safetensors.torch import save_file
+from scipy import special
 from torch import nn
 
 from auditor import AuditRecord
+from auditor.concepts.analysis import ClassSelection, OutputAnalysis
+from auditor.concepts.findings import output_results
+from auditor.concepts.observed import ObservedPack, OutputValues
+from auditor.concepts.settings import ConceptSettings
+from auditor.concepts.subgroups import GroupComparison
 from auditor.outcomes.assessment import assess
 from auditor.outcomes.limits import Limit
 from auditor.policy import waivers
+from auditor.progress import Silent
 from auditor.record import clock, finding_id, overall
 from auditor.record.policy import Waiver
+from auditor.stages.pairing import KeyedOutcomes, KeyedPack, replicates_of
+from auditor.tasks import create_task
+from auditor.tasks.base import DecisionRule
 from auditor.tasks.binary import BinaryPredictions
 from support import RECORDS, SIZE, settings, write_table
+from support.arrays import observe, outputs_of
 
 STORED = RECORDS / "format-1.json"
 POINTS = 7 / 0.223  # of rank gap for each unit of log-odds, so that the two limits coincide
@@ -151,6 +164,70 @@ def fake_record(
         "attribution": None,
     }
     return sealed(waivers.apply_waivers(base.model_copy(update=update)))
+
+
+@cache
+def _template():
+    return fake_record([concept(0.0)])
+
+
+def audit_of_logits(logits, group, keys, *, outcomes=False):
+    """Return the record, with its replicates, of a model that gives these people these logits.
+
+    `logits` is (people, labels). They are tested as a pack, or else, with `outcomes`, the first
+    label is tested as the favourable class on an evaluation set. `keys` identify the people.
+    """
+    base, task = _template(), create_task(logits.shape[1], "multilabel", None, None)
+    config = ConceptSettings(task, DecisionRule(), base.policy, 999, 0, torch.device("cpu"))
+    packs, findings, measured, rows, overview = [], [], None, [], None
+    if outcomes:
+        p = special.expit(logits[:, 0])
+        values = BinaryPredictions(["no", "yes"], np.c_[1 - p, p], None, 1)
+        groups = {"tone": group.astype(str)}
+        found = assess(values, groups, np.arange(len(p)))
+        rows, overview = found.outcomes, found.overview()
+        measured = KeyedOutcomes(values, groups, keys, rows)
+    else:
+        people = observe(group, source=OutputValues(outputs_of(logits, task), config.rule))
+        pack = ObservedPack(base.packs[0].name, [*map(str, people.groups)], people)
+        comparisons = [GroupComparison(contrast, (0, 0)) for contrast in pack.testable_contrasts]
+        classes = ClassSelection([*range(logits.shape[1])], True, [])
+        analysis = OutputAnalysis(pack, comparisons, classes, config)
+        findings = output_results([analysis], config, Silent()).packs[0].findings
+        packs = [KeyedPack(pack, keys)]
+    images = {"sha256": sha256(" ".join(keys).encode()).hexdigest()}
+    weights = {"weights_sha256": sha256(logits.tobytes()).hexdigest()}
+    update = {
+        "tcav": findings,
+        "outcomes": rows,
+        "outcome_overview": overview,
+        "verdict": overall(row.verdict for row in [*findings, *rows]),
+        "replicates": replicates_of(packs, findings, measured, config),
+        "model": base.model.model_copy(update=weights),
+        "packs": [base.packs[0].model_copy(update=images)] if packs else [],
+        "data": base.data.model_copy(update=images),
+    }
+    return base.model_copy(update=update)
+
+
+class Population:
+    """People in equal groups, and models whose scores of one person have this correlation."""
+
+    def __init__(self, rng, size, correlation, labels=1, groups=2):
+        self.rng, self.correlation = rng, correlation
+        self.keys = np.array([rng.bytes(8).hex() for _ in range(size)])
+        self.group = np.arange(size) % groups
+        self.merit = rng.normal(size=(size, labels))
+
+    def model(self, gap=0.0):
+        """Return a newly trained model's logits. Group 1 is `gap` standard deviations behind."""
+        noise, r = self.rng.normal(size=self.merit.shape), self.correlation
+        behind = (self.group == 1)[:, None] - 0.5
+        return r**0.5 * self.merit + (1 - r) ** 0.5 * noise - behind * np.asarray(gap)
+
+    def audit(self, logits, people=slice(None), **options):
+        keys = self.keys[people].tolist()
+        return audit_of_logits(logits[people], self.group[people], keys, **options)
 
 
 def sealed(record):
