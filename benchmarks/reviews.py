@@ -142,7 +142,7 @@ def unpaired(record):
     return record.model_copy(update={"replicates": {}})
 
 
-def power(trials="400"):
+def power(trials="200"):
     """Print how often a new gap, and a fix, are found on the same 300 people, by models' likeness.
 
     The fix is counted only where the first audit flagged the gap. An odds ratio of 1.62 between
@@ -150,7 +150,7 @@ def power(trials="400"):
     """
     for kind in ("pack", "outcome"):
         print(f"{kind}: with replicates (and without)")
-        for correlation in (0.99, 0.95, 0.9, 0.8, 0.5):
+        for correlation in (0.99, 0.9, 0.8, 0.5):
             found, moved, fixed = [], [], []
             for _ in range(int(trials)):
                 people = Population(rng, 300, correlation)
@@ -180,34 +180,33 @@ def is_fixed(comparison):
     return not comparison.failed and all(c.status in ("better", "resolved") for c in flags)
 
 
-def steady(years="100"):
+def steady(years="30"):
     """Print how often reviews of 300 people raise an alarm, where the true gaps never change.
 
     The pack has five labels, with gaps from none to twice the limit. The outcome is at its limit.
     """
     for kind, gaps in (("pack", [0, 0.1, 0.25, 0.25, 0.5]), ("outcome", [0.28])):
-        for overlap in (1, 0.9, 0.5, 0):
-            for correlation in (1, 0.95, 0.8) if overlap else (1,):
-                alarms, kept = [], round(300 * overlap)
-                for _ in range(int(years)):
-                    people = Population(rng, 3600, correlation, len(gaps))
-                    year = [
-                        people.audit(
-                            people.model(gaps),
-                            np.r_[:kept, 300 * month + kept : 300 * (month + 1)],
-                            outcomes=kind == "outcome",
-                        )
-                        for month in range(12)
-                    ]
-                    alarms += [
-                        any(auditor.compare(year[j], year[i]).failed for j in (0, i - 1))
-                        for i in range(2, 12)
-                    ]
-                name = f"{kind}, {overlap:.0%} shared, models correlate at {correlation}"
-                print(f"{name}: {np.mean(alarms):.1%} of reviews", flush=True)
+        for overlap, correlation in ((1, 0.95), (1, 0.8), (0.9, 1), (0.5, 0.9), (0, 1)):
+            alarms, kept = [], round(300 * overlap)
+            for _ in range(int(years)):
+                people = Population(rng, 3600, correlation, len(gaps))
+                year = [
+                    people.audit(
+                        people.model(gaps),
+                        np.r_[:kept, 300 * month + kept : 300 * (month + 1)],
+                        outcomes=kind == "outcome",
+                    )
+                    for month in range(12)
+                ]
+                alarms += [
+                    any(auditor.compare(year[j], year[i]).failed for j in (0, i - 1))
+                    for i in range(2, 12)
+                ]
+            name = f"{kind}, {overlap:.0%} shared, models correlate at {correlation}"
+            print(f"{name}: {np.mean(alarms):.1%} of reviews", flush=True)
 
 
-def attack(trials="200"):
+def attack(trials="30"):
     """Print how well someone who holds the images can tell each person's decision from a record.
 
     They correlate each person's signs with the replicates, and guess by the result. The figure is

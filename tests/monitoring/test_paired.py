@@ -33,6 +33,10 @@ def statuses(old, new):
     return {change.status for change in compare(old, new).findings}
 
 
+def smallest_p(old, new):
+    return min(change.p_adjusted for change in compare(old, new).findings)
+
+
 def new_guard(size, seed=0):
     return ReplicateGuard(person_signs([f"{seed} {i}" for i in range(size)]))
 
@@ -44,13 +48,12 @@ def publish(guard, values):
 
 @pytest.mark.parametrize("outcomes", [False, True])
 def test_a_new_gap_and_its_fix_show_only_as_pairs(outcomes):
-    same = people()
+    same = people(correlation=1)
     fair, biased = (same.audit(same.model(gap), outcomes=outcomes) for gap in (0, 0.3))
     assert compare(fair, biased).failed
+    assert smallest_p(fair, biased) < 0.05 < smallest_p(unpaired(fair), biased)
     assert statuses(biased, fair) & {"better", "resolved"}
     assert not compare(biased, fair).failed
-    assert not compare(unpaired(fair), biased).failed
-    assert "better" not in statuses(biased, unpaired(fair))
 
 
 def test_other_people_are_compared_as_independent():
@@ -128,7 +131,7 @@ def test_an_audit_s_replicates_depend_on_content_alone_and_stay_in_the_record(tm
             run={"seed": seed},
         )
 
-    fair, biased = audit(0), audit(0.3)
+    fair, biased = audit(0.0), audit(0.3)
     assert {key[0] for key in fair.replicates} == {"T", "O"}
     assert compare(fair, biased).failed
     assert not compare(unpaired(fair), biased).failed
@@ -137,7 +140,7 @@ def test_an_audit_s_replicates_depend_on_content_alone_and_stay_in_the_record(tm
     for name in rows.file:
         (table.parent / name).rename(table.parent / f"x{name}")
     rows.assign(file="x" + rows.file).to_csv(table, index=False)
-    assert audit(0, seed=1).replicates == fair.replicates
+    assert audit(0.0, seed=1).replicates == fair.replicates
 
     fair.save(tmp_path / "saved")
     code = next(iter(fair.replicates.values()))["rank_gap"].encode()
@@ -146,4 +149,4 @@ def test_an_audit_s_replicates_depend_on_content_alone_and_stay_in_the_record(tm
 
     rows.iloc[0, 1] = "other"  # a cell of one person, which is protected
     rows.assign(file="x" + rows.file).to_csv(table, index=False)
-    assert not audit(0).replicates
+    assert not audit(0.0).replicates

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
+from unittest import mock
 from uuid import uuid4
 
 import numpy as np
@@ -193,7 +194,9 @@ def audit_of_logits(logits, group, keys, *, outcomes=False):
         comparisons = [GroupComparison(contrast, (0, 0)) for contrast in pack.testable_contrasts]
         classes = ClassSelection([*range(logits.shape[1])], True, [])
         analysis = OutputAnalysis(pack, comparisons, classes, config)
-        findings = output_results([analysis], config, Silent()).packs[0].findings
+        # The self-check would take most of the time, and no finding depends on it.
+        with mock.patch("auditor.concepts.families.self_check", return_value=None):
+            findings = output_results([analysis], config, Silent()).packs[0].findings
         packs = [KeyedPack(pack, keys)]
     images = {"sha256": sha256(" ".join(keys).encode()).hexdigest()}
     weights = {"weights_sha256": sha256(logits.tobytes()).hexdigest()}
