@@ -2,7 +2,7 @@
 
 python benchmarks/reviews.py errors [YEARS]     false and true alarms on simulated histories
 python benchmarks/reviews.py power [TRIALS]     changes that are found on the same people
-python benchmarks/reviews.py steady [YEARS]     false alarms where audits share people
+python benchmarks/reviews.py steady [YEARS [pack|outcome]]   false alarms on shared people
 python benchmarks/reviews.py attack [TRIALS]    what the replicates reveal of one person
 python benchmarks/reviews.py drift FAIRFACE     concept sensitivities of ResNet-18
 python benchmarks/reviews.py speed              the commands, with 500 stored runs
@@ -180,12 +180,14 @@ def is_fixed(comparison):
     return not comparison.failed and all(c.status in ("better", "resolved") for c in flags)
 
 
-def steady(years="30"):
+def steady(years="30", *kinds):
     """Print how often reviews of 300 people raise an alarm, where the true gaps never change.
 
     The pack has five labels, with gaps from none to twice the limit. The outcome is at its limit.
     """
-    for kind, gaps in (("pack", [0, 0.1, 0.25, 0.25, 0.5]), ("outcome", [0.28])):
+    true_gaps = {"pack": [0, 0.1, 0.25, 0.25, 0.5], "outcome": [0.28]}
+    for kind in kinds or true_gaps:
+        gaps = true_gaps[kind]
         for overlap, correlation in ((1, 0.95), (1, 0.8), (0.9, 1), (0.5, 0.9), (0, 1)):
             alarms, kept = [], round(300 * overlap)
             for _ in range(int(years)):
