@@ -44,8 +44,12 @@ def accept(
     print(printable(f"Wrote {count(len(result.waivers), 'waiver')} to {config}."))
     if result.still_flagged:
         print(f"The audit would still fail, because of {listing(result.still_flagged)}.")
+    elif result.still_inconclusive:
+        ids = listing(result.still_inconclusive, 4)
+        print(f"The audit would not pass yet, because it is inconclusive on {ids}.")
+        print("Follow the report's next steps, or accept inconclusive findings by their ids.")
     elif result.status == "inconclusive":
-        print("The audit would be inconclusive, because its report leaves other questions open.")
+        print("The audit would not pass yet. Its report names a problem that no waiver can lift.")
     else:
         print("The audit would now pass.")
     print("Audit again to apply the waivers. A finding fails again if its measured gap grows.")

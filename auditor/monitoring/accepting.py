@@ -33,6 +33,8 @@ class Acceptance:
     """The ids of the findings whose older waiver was replaced."""
     still_flagged: list[str]
     """The ids of the flagged findings that no waiver covers."""
+    still_inconclusive: list[str]
+    """The same for inconclusive findings, which also keep an audit from passing."""
     status: Verdict
     """The status that the audit would have today, with the new waivers and the others."""
 
@@ -69,12 +71,14 @@ def accept(
     if config:
         write_waivers(config, tables, current_ids)
     had_waivers = {current_ids.get(waiver.finding) for waiver in older}
+    open_rows = [row for row in record.deciding if row.id not in today.waived]
     return Acceptance(
         audit=audit,
         waivers=new,
         titles=titles,
         replaced=[key for key in titles if key in had_waivers],
-        still_flagged=[row.id for row in _flagged(record) if row.id not in today.waived],
+        still_flagged=[row.id for row in open_rows if row.verdict == "flagged"],
+        still_inconclusive=[row.id for row in open_rows if row.verdict == "inconclusive"],
         status=today.status,
     )
 

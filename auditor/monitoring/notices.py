@@ -74,7 +74,7 @@ def changed_policy(old: Record, new: Record) -> Iterator[str]:
             value, default = getattr(after, name), DEFAULT_LIMITS[name]
             yield f"Loosened limit: {name} is {value:g}, where its default is {default:g}."
     if inputs.threshold_moved(old, new):
-        yield "The decision threshold changed, which alone can change outcomes."
+        yield "The decision threshold changed, which alone can change the outcomes."
     if after.min_coverage < before.min_coverage:
         yield (
             f"Loosened limit: a pack had to cover {before.min_coverage:.0%} of the inputs, and now "

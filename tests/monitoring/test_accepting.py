@@ -63,6 +63,12 @@ def test_the_next_audit_passes_until_a_gap_grows(cli):
     assert statuses == ["clear", "clear", "flagged", "flagged"]
 
 
+def test_an_inconclusive_finding_is_named_and_accepted_only_by_its_id(cli):
+    fake_record([concept(0.21)], BIASED).save("unsure")
+    assert f"inconclusive on {ID}" in cli("accept", "unsure", "--all", *OPTIONS)[1]
+    assert accept("unsure", ID, **TERMS).status == "clear"
+
+
 def test_a_history_stands_for_its_latest_run():
     history = History("history")
     for effect in (0.9, 0.5):
