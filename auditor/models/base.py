@@ -12,7 +12,6 @@ from auditor.errors import InputError
 from auditor.modalities.base import Modality
 from auditor.models.layers import OUTPUT, Layer
 from auditor.record import ModelSummary
-from auditor.store.cache import fingerprint
 from auditor.tasks.base import Task
 
 
@@ -39,8 +38,8 @@ class Model(ABC):
 
     @property
     def fingerprint(self) -> str | None:
-        """A key that changes with anything that can change a result. None turns the cache off."""
-        return fingerprint(type(self), self.weights_sha256, self.task, self.modality.fingerprint)
+        """A cache key that changes with anything that can change a result. None turns it off."""
+        return None
 
     @property
     def untrained(self) -> bool:

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
 from torch import nn
 
 from auditor.config import ModelConfig
+from auditor.errors import InputError
 from auditor.models.base import Model
-from auditor.models.devices import choose_device
+from auditor.models.devices import choose_device, full_precision
 from auditor.models.torch_model import open_torch_model
 
 LiveModel = nn.Module | Model
@@ -24,7 +26,30 @@ def open_model(
 ) -> Iterator[Model]:
     """Yield the model, ready to predict. A caller's own model is handed back as it came."""
     if isinstance(live, Model):
-        yield live
+        with full_precision(live.device):
+            _check_outputs(live)
+            yield live
         return
     with open_torch_model(config, live, choose_device(device, local_rank), batch_size) as model:
         yield model
+
+
+def _check_outputs(model: Model) -> None:
+    """Raise InputError unless a caller's own Model gives logits, in the shape that its task has."""
+    # On inputs this extreme, true logits leave the range from 0 to 1.
+    x = torch.cat([model.probe, model.probe * 50, model.probe * -50])
+    logits, name = model.predict(x), f"{type(model).__name__}.predict"
+    is_tensor, shape = isinstance(logits, torch.Tensor), (len(x), model.task.width)
+    if not is_tensor or logits.shape != shape or not logits.is_floating_point():
+        found = (
+            f"{logits.dtype} of shape {tuple(logits.shape)}" if is_tensor else type(logits).__name__
+        )
+        raise InputError(
+            f"For {len(x)} inputs, {name} must return a float tensor of shape {shape}, but gave "
+            f"{found}."
+        )
+    if not model.task.continuous and logits.min() >= 0 and logits.max() <= 1:
+        raise InputError(
+            f"{name} returns values from 0 to 1, which look like probabilities or decisions. Read "
+            "as logits they would hide a bias, so return the logits."
+        )

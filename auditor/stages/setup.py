@@ -9,6 +9,7 @@ from auditor.concepts.study import StudyDesign
 from auditor.concepts.targets import traced_classes
 from auditor.config import AuditConfig
 from auditor.models.base import DifferentiableModel
+from auditor.models.torch_model import TorchModel
 from auditor.progress import Progress
 from auditor.stages.provenance import Provenance
 from auditor.stages.session import Session
@@ -48,7 +49,7 @@ def set_up(config: AuditConfig, session: Session, progress: Progress) -> Setup:
         attributor = Attributor(model, layers, config.attribution, targets, seed)
     if model.untrained:
         log.warning(UNTRAINED)
-    if session.runner.uncacheable:
+    if session.runner.uncacheable and isinstance(model, TorchModel):
         progress.say(UNCACHED)
     session.runner.process_group.check_same(
         "model and settings", (model.weights_sha256, provenance.settings)

@@ -135,3 +135,34 @@ def test_a_model_without_gradients_gets_the_same_findings_at_the_output(two_grou
         expected.rank_gap,
     )
     assert finding.effect == pytest.approx(expected.effect)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (torch.flatten, r"shape \(9, 1\), but gave torch.float32 of shape \(9,\)"),
+        (torch.Tensor.numpy, "but gave ndarray"),
+        (torch.sigmoid, "probabilities or decisions"),
+        (lambda logits: (logits > 0).float(), "probabilities or decisions"),
+    ],
+)
+def test_outputs_that_are_not_logits_are_refused(two_groups, spoil, message):
+    class Spoiled(BlackBox):
+        def predict(self, x):
+            return spoil(super().predict(x))
+
+    with pytest.raises(InputError, match=message):
+        run(Spoiled(10), two_groups)
+
+
+def test_a_model_with_trainable_weights_is_run_without_gradients(two_groups):
+    model = BlackBox(10)
+    model.predict = torch.nn.Sequential(Reader(10), torch.nn.Unflatten(0, (-1, 1)))
+    assert run(model, two_groups).verdict == "flagged"
+
+
+def test_a_changed_model_with_the_same_hash_is_not_read_from_the_cache(two_groups):
+    before, after = BlackBox(10), BlackBox(10)
+    after.predict = lambda x: before.predict(x) * (1 + 1e-5)  # too small for the spot check
+    first, second = (run(model, two_groups, run={"cache": True}) for model in (before, after))
+    assert second.tcav[0].effect == pytest.approx(first.tcav[0].effect * (1 + 1e-5), rel=1e-6)
