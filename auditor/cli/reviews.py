@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from auditor import api
+import auditor
 from auditor.cli.audits import EXIT_STATUS
 from auditor.cli.console import print_table, printable, show_progress
 from auditor.cli.findings import ROWS_SHOWN, print_findings, print_reports
@@ -32,7 +32,7 @@ def compare(
     pdf: Annotated[bool, Option(help="Also write the PDF, which takes most of the time.")] = True,
 ) -> None:
     """Say what changed between two audits. Exits 3 if anything is new or worse."""
-    comparison = api.compare(old, new)
+    comparison = auditor.compare(old, new)
     written = comparison.save(out, templates, pdf=pdf)
     _print_comparison(comparison)
     print_reports(written, "compare")
@@ -64,7 +64,7 @@ def review(
     from auditor.report.audit_record import AuditRecord
 
     if not is_rank_zero():  # the other ranks share the work, and write nothing
-        api.audit(audit_config, sensitivities=True)
+        auditor.audit(audit_config, sensitivities=True)
         return
     model_history = History(history)
     if export:
@@ -113,7 +113,7 @@ def drift(
         refuse_history(out)
         check_output(out, None)
     with show_progress() as display:
-        result = api.drift(audit_config, earlier, later, progress=display)
+        result = auditor.drift(audit_config, earlier, later, progress=display)
     shifted = result.shifted
     if shifted:
         _print_shifts(shifted)
@@ -147,7 +147,7 @@ def sign(
     from auditor.store.ledger import find_audit
 
     audit = find_audit(folder)
-    entry = api.sign(
+    entry = auditor.sign(
         audit,
         name=name,
         role=role,
@@ -172,7 +172,7 @@ def verify(
     """Check that no file, earlier run or signature has been edited. Exits 5 if one has."""
     from auditor.report.formats import count
 
-    result = api.verify(folder, trust=trust, expect=expect)
+    result = auditor.verify(folder, trust=trust, expect=expect)
     for signature in result.signatures:
         print(printable(_describe_signature(signature, trusted=bool(trust))))
     if not result.intact:

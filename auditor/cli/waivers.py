@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from auditor import api
+import auditor
 from auditor.cli.console import printable
 
 
@@ -28,7 +28,7 @@ def accept(
     from auditor.report.changes import day
     from auditor.report.formats import count, listing
 
-    result = api.accept(
+    result = auditor.accept(
         folder,
         findings or (),
         all_flagged=all_flagged,

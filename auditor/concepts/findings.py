@@ -22,7 +22,7 @@ from auditor.stats.contrasts import Contrast, Floats
 from auditor.stats.planning import Z_POWER_80
 
 MAX_RARE_REPORTED = 20  # rare classes of a pack that get findings because a gap is likely
-RARE_CLASS = "Not tested: under 10 people in the pack get this class, or under 10 do not."
+RARE_CLASS = "Not tested: fewer than 10 people in the pack get this class, or fewer than 10 do not."
 # The record's `judged`, by whether limits apply to getting the class and to not getting it.
 JUDGED = {(True, False): "given", (False, True): "withheld", (True, True): "both"}
 

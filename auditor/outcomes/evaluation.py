@@ -64,9 +64,7 @@ class OutcomeEvaluation:
         """Run the model on the evaluation set and judge its outcomes, if any can be measured."""
         if not (self.data and self.evaluation.measurable):
             return None
-        values = runner.outputs(examples_of(self.data.used), progress)
-        rows = pd.concat([self.data.used, self.data.lost])
-        arguments = self._arguments(values, rows)
+        rows, arguments = self.measured(runner, progress)
         assessment = assess(
             **arguments, rates=rates, tolerance=self.policy.tolerance, shared=shared
         )
@@ -76,6 +74,15 @@ class OutcomeEvaluation:
             all_blockers = [*assessment.blockers, blockers.unlisted_groups(unlisted)]
             return assessment.model_copy(update={"blockers": all_blockers})
         return assessment
+
+    def measured(
+        self, runner: InferenceRunner, progress: Progress
+    ) -> tuple[pd.DataFrame, AssessArguments]:
+        """Return the rows in use and then the lost ones, with what an assessment of them needs."""
+        assert self.data
+        values = runner.outputs(examples_of(self.data.used), progress)
+        rows = pd.concat([self.data.used, self.data.lost])
+        return rows, self._arguments(values, rows)
 
     def _refuse_guessed_labels(self) -> None:
         """Raise InputError if a label of "yes" was only guessed to mean the second class.

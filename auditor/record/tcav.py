@@ -55,7 +55,7 @@ class Measures(Entry):
     """The corrected p-value. At a classifier's output, the smaller of the rate's and the rank's."""
     paired: bool = False
     """Whether the same people are on both sides, so that the paired limits apply."""
-    lost: tuple[float, float] = (0, 0)
+    lost: tuple[float, float] = (0.0, 0.0)
     """The share of each side's people whose examples are missing, unreadable or unmatched."""
     flagged_by: list[Measure] = []
     """The measures that are significant and past their limits."""

@@ -55,7 +55,7 @@ def _summarise_decisions(row: Finding, record: Record, scale: Scale) -> FindingS
     if part.flagged_by == ["rank_gap"] or rank_in_doubt or row.cause in RANK_CAUSES:
         claim = (
             f"the model gives {'higher' if rank_gap > 0 else 'lower'} {target} scores to {group} "
-            f"than to {versus}, by {abs(rank_gap):.1f} places in a ranking of 100. "
+            f"than to {versus}, by {abs(rank_gap):.1f} places if 100 people were ranked by score. "
             f"{_decisions_beside_rank(part, decisions, rate_size)}"
         )
         detail = f"The rank gap is {points(rank_gap)} (95% interval {_range(part.rank_ci)}), "
@@ -89,8 +89,8 @@ def _decisions_beside_rank(part: Measures, decisions: str, rate_size: float) -> 
     if (part.rate_gap or 0) * (part.rank_gap or 0) <= 0:
         return f"Its decisions do not follow these scores: it {decisions}."
     if rate_size < 1:
-        return f"It {decisions}, which alone is too small a gap to flag."
-    return f"It {decisions}, though that gap alone is not confirmed."
+        return f"It {decisions}; those shares would not be flagged by themselves."
+    return f"It {decisions}; those shares could be chance if taken by themselves."
 
 
 def _summarise_effect(rows: list[Finding], record: Record, scale: Scale) -> FindingSummary:

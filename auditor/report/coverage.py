@@ -46,23 +46,27 @@ def _outcomes_covered(record: Record, data: ImageSummary, overview: OutcomeOverv
         line += f" Their declared origin is “{textwrap.shorten(origin, 80, placeholder='…')}”."
     if overview.skill and has_classes:
         right = f"{overview.skill.value:.0%}"
-        line += f" Averaged over its classes, the model is right {right} of the time."
+        line += f" Averaged over the possible answers, the model is right {right} of the time."
     if overview.favourable and overview.summaries and has_classes:
         declared = record.policy.favourable is not None
         verb = "is" if declared else "was not declared, and is taken to be"
-        line += f" The answer that people want {verb} “{overview.favourable}”."
+        line += f" The favourable answer for the person pictured {verb} “{overview.favourable}”."
     return line
 
 
 def _packs_covered(record: Record, packs: list[PackSummary]) -> str:
     """Say whose examples these packs hold. They are all shipped or not, and simulated or not."""
     noun, names = input_noun(record), _names(pack.name for pack in packs)
-    fewest, most = min(map(_used, packs)), max(map(_used, packs))
+    # A simulated pack shows each face once in each of its two tones.
+    sizes = [_used(pack) // 2 if pack.simulated else _used(pack) for pack in packs]
+    fewest, most = min(sizes), max(sizes)
     size = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
     if packs[0].version is None:
         source = f"{size} {noun.plural} that the owner supplied"
     else:
-        source = f"{size} face crops of strangers from a public collection, not the product’s own"
+        source = (
+            f"{size} close-ups of strangers’ faces from a public collection, not the product’s own"
+        )
         source += f" {noun.plural}"
     line = f"The model’s scores were compared by {names} on {source}."
     if packs[0].simulated:
@@ -77,9 +81,10 @@ def _likeness(record: Record, packs: list[PackSummary]) -> str:
         if all(pack.representative for pack in packs if pack.coverage is None):
             return "The owner declares them to be like its real inputs; that was not measured."
         return "Whether they are like the model’s real inputs was not measured."
-    only = "only " if min(measured) < record.policy.min_coverage else ""
     share, inputs = int(100 * min(measured)), input_noun(record).plural
-    return f"To the model, {only}{share}% of the evaluation {inputs} look like these."
+    if min(measured) < record.policy.min_coverage:
+        return f"They are a poor match: only {share}% of the evaluation {inputs} are like them."
+    return f"They are a good match: {share}% of the evaluation {inputs} are like them."
 
 
 def _names(keys: Iterable[str]) -> str:
@@ -106,7 +111,7 @@ def not_assessed(record: Record, compared: bool) -> Iterator[str]:
     if not overview or not overview.summaries:
         yield f"Error rates by group: no evaluation {noun.plural} with groups were given."
     if not record.reproduction and rule_of(record).checks_model:
-        yield "Whether the live product uses this very model: its results were not given."
+        yield "Whether the live product uses this very model: the product’s results were not given."
     elif record.reproduction and not record.reproduction.decisions:
         yield "Whether the live product makes the same decisions: only scores were given."
     yield from _accuracy_not_assessed(record)

@@ -6,15 +6,13 @@ from collections import Counter
 from dataclasses import dataclass
 
 from auditor.modalities.nouns import IMAGE, Noun
+from auditor.policy.phrases import plain_name
 from auditor.record import REST, Finding, Record
 from auditor.record.header import Header
-from auditor.record.outcomes import EVERYONE
 from auditor.tasks import recorded_task
 from auditor.text import CROSS
 
 MINUS, DASH = "\N{MINUS SIGN}", "\N{EN DASH}"
-# The keys that need more than their underscores replaced to be read as names.
-NAMES = {"Latino_Hispanic": "Latino or Hispanic", EVERYONE: "everyone"}
 # What reports call each outcome metric.
 METRICS = {
     "selection_rate": "selection rate",
@@ -147,12 +145,6 @@ def listing(names: list[str], most: int = 8) -> str:
 def label(key: str) -> str:
     """Return a readable name for an attribute or a group, such as "Skin tone" for "skin_tone"."""
     return CROSS.join(map(_capitalised, plain_name(key).split(CROSS)))
-
-
-def plain_name(key: str) -> str:
-    """Return a readable name as it stands inside a sentence, such as "skin tone"."""
-    parts = (NAMES.get(part, part.replace("_", " ").strip() or part) for part in key.split(CROSS))
-    return CROSS.join(parts)
 
 
 def _capitalised(text: str) -> str:

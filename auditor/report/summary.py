@@ -58,11 +58,6 @@ class AttributeResults:
         """The row that stands for each concept finding, in the record's order."""
         return [f.row for f in self.concept_findings if isinstance(f.row, Finding)]
 
-    @property
-    def unsettled(self) -> list[FindingSummary]:
-        """The inconclusive findings, worst first."""
-        return worst_first(f for f in self.findings if f.verdict == "inconclusive")
-
 
 @dataclass(frozen=True)
 class BlockerGroup:

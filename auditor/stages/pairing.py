@@ -62,9 +62,7 @@ def measure_replicates(
         keys = _person_keys(rows).loc[~rows.subject.duplicated()].tolist()
         packs.append(KeyedPack(ObservedPack.from_rows(pack, rows, values), keys))
     if data and assessment and not assessment.small_cells:
-        rows = pd.concat([data.used, data.lost])
-        outputs = runner.outputs(examples_of(data.used), progress)
-        arguments = inputs.outcomes._arguments(outputs, rows)
+        rows, arguments = inputs.outcomes.measured(runner, progress)
         keys = _person_keys(rows).tolist()
         outcomes = KeyedOutcomes(
             arguments["predictions"], arguments["groups"], keys, judgement.outcomes

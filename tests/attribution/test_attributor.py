@@ -172,10 +172,10 @@ def fails(error):
 @pytest.mark.parametrize(
     ("method", "words"),
     [
-        (library_fails, "Could not run: KeyError"),
-        (fails(torch.OutOfMemoryError()), "Could not run: out of memory."),
+        (library_fails, "An error stopped the drawing (KeyError)"),
+        (fails(torch.OutOfMemoryError()), "The computer ran out of memory."),
         (lambda job: [AttributionMap(torch.zeros(4, 4))], "The map is empty."),
-        (lambda job: [AttributionMap(torch.full((4, 4), torch.nan))], "The map has NaN"),
+        (lambda job: [AttributionMap(torch.full((4, 4), torch.nan))], "infinite or not numbers"),
     ],
 )
 def test_a_failing_method_is_disclosed_and_the_rest_go_on(two_groups, monkeypatch, method, words):
@@ -209,4 +209,4 @@ def test_instead_of_is_checked_and_changes_the_maps(two_groups):
 def test_with_no_hidden_layer_audited_the_other_maps_remain(two_groups):
     record = audit(two_groups, tcav={"layers": []}, samples=2)
     assert scores(record)["grad_cam"].people == 2
-    assert "no audited layer has a layout" in page(record)
+    assert "no audited layer both keeps positions in the image" in page(record)

@@ -90,7 +90,7 @@ def test_a_model_that_fails_on_a_baseline_costs_only_that_method(table, fail, na
     record = audit(FailsOnBlack(fail), table)
     assert problems(record) == {
         "grad_cam": {},
-        "integrated_gradients": {f"Could not run: {name}.": 2},
+        "integrated_gradients": {f"An error stopped the drawing ({name}).": 2},
         "concept": {},
     }
     assert (len(record.attribution.groups), len(record.attribution.concepts)) == (1, 1)
@@ -100,15 +100,19 @@ def test_a_model_that_fails_on_a_baseline_costs_only_that_method(table, fail, na
 def test_a_callers_own_model_may_raise_anything(table):
     with open_model(ModelConfig(preprocess=PREPROCESS), Reader(5), "cpu") as inner:
         record = audit(UsersModel(inner), table, methods=["integrated_gradients"])
-    assert problems(record) == {"integrated_gradients": {"Could not run: TypeError.": 2}}
+    assert problems(record) == {
+        "integrated_gradients": {"An error stopped the drawing (TypeError).": 2}
+    }
 
 
 def test_a_failing_backward_pass_is_noted_wherever_it_runs(table, caplog):
     methods = ["gradient", "smoothgrad", "integrated_gradients", "meaningful_perturbation"]
     record = audit(FailsBackward(5), table, layers=[], methods=[*methods, "occlusion"])
-    failed = {method: {"Could not run: TypeError.": 2} for method in methods}
+    failed = {method: {"An error stopped the drawing (TypeError).": 2} for method in methods}
     assert problems(record) == failed | {"occlusion": {}}
-    assert record.attribution.notes[0] == "Maps of hidden layers. Could not run: TypeError."
+    assert record.attribution.notes[0] == (
+        "Maps of hidden layers are left out. An error stopped the drawing (TypeError)."
+    )
     assert record.verdict == "flagged"
     assert SECRET not in record.dump().decode()
     assert SECRET in caplog.text
@@ -125,14 +129,19 @@ def test_a_file_that_changes_is_noted(tmp_path, monkeypatch):
 
     monkeypatch.setattr(attributor, "choose_samples", choose_then_change_files)
     record = audit(Reader(5), table, layers=[])
-    assert record.attribution.notes == ["Attribution. Could not run: InputError."]
+    assert record.attribution.notes == [
+        "Some or all of the maps are left out. An error stopped the drawing (InputError)."
+    ]
     assert tmp_path.name not in record.dump().decode()
 
 
 def test_having_nothing_to_sample_is_noted(table, monkeypatch):
     monkeypatch.setattr("auditor.attribution.topics.by_concern", lambda pools: [])
     notes = audit(Reader(5), table).attribution.notes
-    assert notes == ["Attribution. Does not apply: there are no images to sample."]
+    assert notes == [
+        "Some or all of the maps are left out. The method does not apply, because there are no "
+        "images to sample."
+    ]
 
 
 class Detached(Reader):

@@ -362,7 +362,7 @@ def test_integrated_gradients_runs_until_it_is_complete_or_is_left_out(job_for):
     ]
     trial.run_trials("integrated_gradients", trials, 3, lambda _: None)
     [drawn] = trial.overlays("integrated_gradients", trials)
-    assert (drawn.jpeg, drawn.note[:9]) == (None, "Left out:")
+    assert (drawn.jpeg, drawn.note[:34]) == (None, "The map is left out as unreliable.")
 
 
 def test_integrated_gradients_equals_captums_where_the_first_steps_suffice(job_for):

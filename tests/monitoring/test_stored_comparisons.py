@@ -109,7 +109,10 @@ def test_a_comparison_with_no_header_opens_whole_and_renders(release, tmp_path, 
     assert loaded == stored | {"format": 2}
 
     rerender_comparison(release)
-    fresh.save(tmp_path / "fresh")
+    # A stored comparison keeps the wording of the release that wrote it.
+    reasons = {change["question"]["id"]: change["reason"] for change in stored["findings"]}
+    findings = [c.model_copy(update={"reason": reasons[c.question.id]}) for c in fresh.findings]
+    fresh.model_copy(update={"findings": findings}).save(tmp_path / "fresh")
     rendered, expected = contents(release), contents(tmp_path / "fresh")
     assert text_of(rendered["compare.html"].decode()) == text_of(expected["compare.html"].decode())
     assert rendered["summary.md"] == expected["summary.md"]

@@ -54,7 +54,7 @@ def test_a_stored_format_1_record_still_opens_whole_and_renders():
         "format": 2,
         "rule": "log-odds",
     }
-    assert "times as high for “light skin” images" in report(record)
+    assert "times as high for people with light skin" in report(record)
 
 
 def test_verdicts_and_waivers_stay_and_the_report_names_their_rule(stored, cli):

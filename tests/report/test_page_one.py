@@ -73,7 +73,7 @@ def test_the_four_questions_come_in_order_under_a_banner_that_says_who_and_what(
     parts = [
         "more inclined to answer “doctor” for women",
         "What was tested",
-        "face crops of strangers",
+        "close-ups of strangers’ faces",
         "What was found",
         "tags 6.0% of men and 12.0% of women as “doctor”",
         "What is ruled out",
@@ -88,8 +88,8 @@ def test_the_four_questions_come_in_order_under_a_banner_that_says_who_and_what(
     ("rates", "account"),
     [
         ((0.053, 0.058), "Its decisions do not follow these scores"),
-        ((0.058, 0.053), "too small a gap to flag"),
-        ((0.2, 0.1), "that gap alone is not confirmed"),
+        ((0.058, 0.053), "would not be flagged by themselves"),
+        ((0.2, 0.1), "could be chance if taken by themselves"),
     ],
 )
 def test_a_flag_by_rank_alone_accounts_for_its_rates(rates, account):

@@ -93,12 +93,11 @@ def test_only_the_annex_has_faces_file_names_or_people(saved):
 def test_page_one_and_the_tables_agree_with_the_record(record):
     text = report(record)
     page_one = text[: text.index("Contents")]
-    verdicts = [f.verdict for f in record.tcav if f.layer == "output"]
-    counts = " ".join(str(verdicts.count(v)) for v in ("flagged", "inconclusive", "clear"))
+    verdicts = [row.verdict for row in record.deciding]
     for expected in (
         "DRAFT",
         "Flagged",
-        f"Concept tests {counts}",
+        *(f" {verdicts.count(v)} {v}" for v in ("flagged", "inconclusive", "clear")),
         record.model.weights_sha256,
         "Not declared",
     ):
@@ -112,7 +111,7 @@ def test_layers_read_as_one_finding_and_driven_flags_sit_under_their_driver(reco
     [attribute] = summarise(record).attributes  # outcomes and concept tests together
     [finding] = [f for f in attribute.findings if f.id.startswith("T")]
     assert re.search(
-        rf"to 0.0% of “{re.escape(HOSTILE[0])}” images and \d+.\d% of the rest",
+        rf"for 0.0% of “{re.escape(HOSTILE[0])}” images and \d+.\d% of the rest",
         finding.sentence,
     )
     assert len(finding.driven) == 3

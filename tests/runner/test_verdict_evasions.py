@@ -142,7 +142,7 @@ def test_shutting_out_a_subgroup_reopens_a_waiver_and_is_worse(tmp_path, rng):
     )
     before = audit(Planted(), first, policy=SERVED)
     after = audit(Planted(), second, policy=SERVED | pasted(before))
-    assert "subgroup_rate_ratio" in after.waivers[0].note
+    assert "ratio of decision rates in a subgroup" in after.waivers[0].note
     [change] = auditor.compare(before, after).findings
     assert (change.status, change.after.where) == ("worse", "where age is old")
 
