@@ -31,8 +31,8 @@ YEAR = [
     (0.00, False, 0, "steady", "steady"),  # the same images as in February
     (0.04, False, 0, "steady", "steady"),
     (0.08, False, 0, "steady", "steady"),
-    (0.21, False, 3, "worse", "steady"),  # no month's step shows, but their sum does
-    (0.39, False, 3, "new", "continuing"),
+    (0.21, False, 3, "worse", "worse"),  # the pack has the same people, so one step shows
+    (0.39, False, 3, "new", "new"),
     (0.39, True, 0, "new", "continuing"),
     (0.40, True, 0, "new", "continuing"),
     (0.40, True, 3, "new", "continuing"),  # the waivers have expired
@@ -88,7 +88,8 @@ def test_a_year_of_monthly_reviews_has_the_right_status_each_month(cli, tmp_path
     assert all("DRAFT" in page for page in pages)
     august = AuditRecord.load(history.runs[7])
     assert (august.verdict, august.status) == ("flagged", "clear")
-    assert pages[7].count("Waived by Model Risk until 2031-09-30") == 2
+    assert "Waived by Model Risk until 2031-09-30" in pages[7]
+    assert "2 findings are waived" in pages[7]
     assert "The waiver has expired for 2 findings" in pages[9]
     assert not any(review.last.drift.shifted for review in reviews[1:3] + reviews[-1:])
     assert "concept sensitivity" in {shift.kind for shift in reviews[1].last.drift.shifts}
