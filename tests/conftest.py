@@ -12,6 +12,7 @@ from auditor.data import images
 
 # The hub's client overflows on a timeout of years, which some machines set.
 os.environ["HF_HUB_ETAG_TIMEOUT"] = "300"
+os.environ["AUDITOR_SECRET"] = "the same in every test"
 
 
 @pytest.fixture(autouse=True)

@@ -19,6 +19,7 @@ from auditor.record.replicates import ReplicatesByFinding
 from auditor.stages.inputs import Inputs
 from auditor.stages.judging import Judgement
 from auditor.stats.replicates import Contributions, ReplicateGuard, person_signs
+from auditor.store.secret import pairing_secret
 from auditor.tasks.predictions import Predictions
 
 MAX_CLASSES = 50  # that get replicates, so that a model with thousands costs little more
@@ -53,30 +54,32 @@ def measure_replicates(
 ) -> ReplicatesByFinding:
     """Return an audit's replicates. People among whom small cells are protected get none."""
     assessment, data = judgement.assessment, inputs.data
-    if assessment and assessment.small_cells and shares_people:
+    secret = pairing_secret()
+    if not secret or (assessment and assessment.small_cells and shares_people):
         return {}
     packs, outcomes = [], None
     for pack in inputs.packs:
         rows = canonical_order(pack.used)
         values = OutputValues(runner.outputs(examples_of(rows), progress), settings.rule)
-        keys = _person_keys(rows).loc[~rows.subject.duplicated()].tolist()
+        keys = _person_keys(rows, secret).loc[~rows.subject.duplicated()].tolist()
         packs.append(KeyedPack(ObservedPack.from_rows(pack, rows, values), keys))
     if data and assessment and not assessment.small_cells:
         rows, arguments = inputs.outcomes.measured(runner, progress)
-        keys = _person_keys(rows).tolist()
+        keys = _person_keys(rows, secret).tolist()
         outcomes = KeyedOutcomes(
             arguments["predictions"], arguments["groups"], keys, judgement.outcomes
         )
     return replicates_of(packs, judgement.findings, outcomes, settings)
 
 
-def _person_keys(rows: pd.DataFrame) -> pd.Series:
-    """Return a key for each row's person: the first of the hashes of that person's examples.
+def _person_keys(rows: pd.DataFrame, secret: str) -> pd.Series:
+    """Return a key for each row's person: the secret, and the first hash of their examples.
 
-    Unlike an id from the table, it cannot stand for someone else in another audit.
+    Unlike an id from the table, it cannot stand for someone else in another audit. Without the
+    secret, a reader who holds the examples could work out the signs, and so each person's result.
     """
     ordered = rows.sort_values("identity").drop_duplicates("subject")
-    return rows.subject.map(ordered.set_index("subject").identity)
+    return secret + rows.subject.map(ordered.set_index("subject").identity)
 
 
 def replicates_of(

@@ -13,6 +13,7 @@ from auditor.models.torch_model import TorchModel
 from auditor.progress import Progress
 from auditor.stages.provenance import Provenance
 from auditor.stages.session import Session
+from auditor.store.secret import pairing_secret
 from auditor.tasks.base import DecisionRule
 from auditor.tasks.evaluation_set import favourable_class
 
@@ -47,6 +48,7 @@ def set_up(config: AuditConfig, session: Session, progress: Progress) -> Setup:
     attributor = None
     if isinstance(model, DifferentiableModel):
         attributor = Attributor(model, layers, config.attribution, targets, seed)
+    pairing_secret()  # which raises if it is too short
     if model.untrained:
         log.warning(UNTRAINED)
     if session.runner.uncacheable and isinstance(model, TorchModel):

@@ -47,7 +47,7 @@ def person_signs(keys: Sequence[str]) -> Floats:
 class ReplicateGuard:
     """Gives out the replicates of related estimates, for as long as no person stands out in them.
 
-    Anyone who holds the examples can compute the signs, and can subtract one estimate's replicates
+    This guards against a reader who has learnt the signs, and subtracts one estimate's replicates
     from another's. A person's leverage is the largest share of the variance that they carry in any
     such combination. It is high in a small group, for a rare decision or an outlier, and for the
     few people by whom two groups differ.

@@ -78,7 +78,10 @@ def test_verdicts_and_waivers_stay_and_the_report_names_their_rule(stored, cli):
 
 def test_two_stored_audits_compare_as_they_did(stored, tmp_path):
     then, now = Comparison.read(tmp_path / "compare.json"), auditor.compare(*stored.runs)
-    assert (now.findings, now.notices, now.changed) == (then.findings, then.notices, then.changed)
+    assert (now.notices, now.changed) == (then.notices, then.changed)
+    # A stored comparison keeps the wording of the release that wrote it.
+    for old, new in zip(then.findings, now.findings, strict=True):
+        assert new == old.model_copy(update={"reason": new.reason})
 
 
 def test_a_stored_history_takes_a_new_run(stored, tmp_path):
