@@ -87,6 +87,7 @@ def test_data_in_memory_gives_what_the_file_gives(frame, from_file, form):
     assert record.config["packs"][0]["path"] in ("the DataFrame", "the Listed")
 
 
+@pytest.mark.slow
 def test_an_image_folder_is_read_from_its_files_and_a_subset_keeps_to_its_rows(
     frame, from_file, tmp_path
 ):

@@ -186,6 +186,7 @@ def test_a_failing_method_is_disclosed_and_the_rest_go_on(two_groups, monkeypatc
     assert all(sample.maps["grad_cam"].jpeg for sample in record._annex.samples)
 
 
+@pytest.mark.slow
 def test_a_map_no_better_than_random_is_marked_beside_its_pictures(two_groups, monkeypatch):
     def backwards(job):
         return [AttributionMap(-job.x[0, 0])]
@@ -195,6 +196,7 @@ def test_a_map_no_better_than_random_is_marked_beside_its_pictures(two_groups, m
     assert annex.count("No better than random on 8 people") == 1 + 4
 
 
+@pytest.mark.slow
 def test_instead_of_is_checked_and_changes_the_maps(two_groups):
     settings = {"tcav": {"targets": [0]}, "samples": 2, "methods": ["grad_cam"]}
     for bad, words in (("nope", "instead_of: The model has no class"), (0, "the only target")):

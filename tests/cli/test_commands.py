@@ -185,6 +185,7 @@ def test_layers_and_packs(cli, config, two_groups):
         assert ["dim", "80", "80", "80"] in [line.split() for line in printed.splitlines()]
 
 
+@pytest.mark.slow
 def test_purge_empties_the_cache(cli, config):
     config.write_text(config.read_text().replace("cache = false", 'cache = "kept"'))
     cli("run", config)

@@ -63,6 +63,7 @@ def test_a_loaded_explanation_gives_the_same_report_without_the_annex(explanatio
     assert auditor.verify(tmp_path / "copy").intact
 
 
+@pytest.mark.slow
 def test_saving_a_loaded_explanation_in_its_own_folder_changes_nothing(saved):
     before = contents(saved)
     Explanation.load(saved).save(saved)

@@ -63,6 +63,7 @@ def audit(two_groups, tmp_path, seen):
     return audit
 
 
+@pytest.mark.slow
 def test_the_same_audit_or_another_policy_runs_only_the_spot_check(audit):
     cold, ran = audit(convnet(2))
     assert ran == 180
@@ -71,6 +72,7 @@ def test_the_same_audit_or_another_policy_runs_only_the_spot_check(audit):
     assert audit(convnet(2), policy={"correction": "holm", "tolerance": 1})[1] == CHECKED
 
 
+@pytest.mark.slow
 def test_only_new_and_changed_photos_run(audit, tmp_path):
     audit(convnet(2))
     table, rng = tmp_path / "pack" / "labels.csv", np.random.default_rng(9)
@@ -114,6 +116,7 @@ def outside(hidden):
     return Outside(0)
 
 
+@pytest.mark.slow
 def test_a_constant_from_outside_the_model_is_part_of_the_key(audit):
     model = outside(hidden := {"gain": 0})
     assert audit(model)[0].verdict != "flagged"
@@ -187,12 +190,14 @@ def test_damaged_entries_are_computed_again(audit, tmp_path):
     assert (again.tcav, ran) == (cold.tcav, 180)
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_is_done_without(audit, tmp_path, caplog):
     (tmp_path / "cache").write_text("a file in its place")
     assert audit(convnet(2))[0].tcav == audit(convnet(2), cache=False)[0].tcav
     assert caplog.text.count("cannot be written") == 1
 
 
+@pytest.mark.slow
 def test_concept_maps_get_the_same_cavs_from_a_warm_cache(audit):
     maps = {"attribution": {"samples": 2, "methods": ["concept"]}}
     cold = audit(Reader(5), cache=False, **maps)[0]
@@ -248,6 +253,7 @@ def test_a_series_refuses_another_model(two_groups):
         audit_each(map(AuditConfig.parse, configs), model=convnet(2))
 
 
+@pytest.mark.slow
 def test_a_photo_that_was_checked_before_is_not_decoded_to_check_it(audit, tmp_path, monkeypatch):
     cold, _ = audit(convnet(2))
     decoded, pixels = [], images._pixels

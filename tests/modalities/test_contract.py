@@ -49,6 +49,7 @@ def test_an_input_does_not_depend_on_its_batch(case):
     assert len(alone.unique(dim=0)) == len(examples)
 
 
+@pytest.mark.slow
 def test_the_probe_is_three_repeatable_inputs_like_real_ones(case):
     modality, examples = case
     probe, real = modality.probe(), load(modality, examples)

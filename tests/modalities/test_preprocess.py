@@ -92,6 +92,7 @@ def test_the_keys_give_the_served_pixels(name, size):
     assert red.tolist() == pytest.approx([1, 0, 0], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_model_served_with_a_plain_resize_is_flagged_and_never_cleared_on_a_crop(tmp_path):
     rng, rows = np.random.default_rng(0), []
     for i in range(240):
@@ -149,6 +150,7 @@ def write_deep(path, values):
     path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(parts))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(16, 16), (16, 16, 3)])
 def test_12_bit_values_in_16_bit_files_are_named_and_then_read(tmp_path, shape):
     rng, rows, levels = np.random.default_rng(0), [], []

@@ -96,6 +96,7 @@ def test_the_negative_class_mirrors_the_positive(two_groups):
     assert effects(record)[2:] == pytest.approx(-1, abs=0.08)
 
 
+@pytest.mark.slow
 def test_multi_label_and_regression_outputs_are_taken_as_they_are(two_groups):
     first = effects(run(Wrapped(lambda y: y[:, 0]), two_groups, tcav={"layers": ["net.conv2"]}))
     for model, settings in [

@@ -191,6 +191,7 @@ def test_a_lucky_small_group_that_drops_out_makes_nothing_new():
     assert found.status == "continuing"
 
 
+@pytest.mark.slow
 def test_a_change_that_leaves_the_weights_alone_is_still_a_change_of_model(two_groups):
     old, again, new = (run(Reader(gain), two_groups) for gain in (1, 1, 2))
     assert old.model.weights_sha256 == new.model.weights_sha256
@@ -277,6 +278,7 @@ def test_declaring_a_favourable_class_resolves_no_flag_on_the_other_side():
     assert (found.status, found.lost) == ("unlike", True)
 
 
+@pytest.mark.slow
 def test_two_architectures_compare_at_the_output(two_groups):
     classes = {"classes": ["no", "yes"]}
     old, new = run(convnet(2), two_groups, model=classes), run(Reader(5), two_groups, model=classes)

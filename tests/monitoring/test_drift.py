@@ -149,6 +149,7 @@ def test_the_command_exits_3_on_drift(batches, two_groups, cli):
     assert (status, f"Drift: {shifted} of" in printed) == (3, True)
 
 
+@pytest.mark.slow
 def test_a_batch_that_is_too_small_is_refused(batches, two_groups, tmp_path):
     few = write_pack(tmp_path, {"a": (19, 0.5)})
     with pytest.raises(InputError, match="19 people"):

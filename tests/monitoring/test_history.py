@@ -86,6 +86,7 @@ def test_any_file_that_is_edited_or_deleted_is_named(history):
         path.write_bytes(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", [0, 1, 2])
 @pytest.mark.parametrize("harm", ["rehash", "delete"])
 def test_the_chain_shows_a_rewritten_or_deleted_run_even_after_later_ones(history, cli, run, harm):
@@ -289,6 +290,7 @@ def test_an_export_shows_no_face_and_overwrites_no_audit(history, tmp_path):
         history.export(history.runs[0].name, tmp_path / "audit")
 
 
+@pytest.mark.slow
 def test_a_full_disk_at_any_write_loses_nothing_and_leaves_nothing(history, monkeypatch):
     real = atomic.write_file
     for failing in itertools.count():
@@ -364,6 +366,7 @@ def test_a_kill_at_any_step_leaves_everything_intact_and_no_lock(history, tmp_pa
     assert not list(history.folder.glob(".*"))
 
 
+@pytest.mark.slow
 def test_reviews_and_saves_at_once_take_turns(history, tmp_path):
     records = [audit(i / 100) for i in range(6)]
     with ThreadPoolExecutor(6) as pool:
@@ -581,6 +584,7 @@ def test_a_flag_replaces_a_file_of_the_config_that_is_gone(tmp_path, no_pdf, cli
     assert len(History("history").runs) == 1
 
 
+@pytest.mark.slow
 def test_a_waived_finding_stays_flagged_and_stops_failing_a_plain_run(
     tmp_path, no_pdf, cli, caplog
 ):

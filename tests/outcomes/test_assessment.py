@@ -71,6 +71,7 @@ def sample():
     return score, labels, group
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("favourable", "threshold"), [(1, None), (1, 0.62), (0, 0.375)])
 def test_values_equal_fairlearn_and_scikit_learn(sample, favourable, threshold):
     score, labels, group = sample
@@ -303,6 +304,7 @@ def nothing_withheld(monkeypatch):
         monkeypatch.setattr(f"auditor.outcomes.{module}.MIN_SHOWN", 1)
 
 
+@pytest.mark.slow
 def test_bounds_from_unknowns_equal_trying_every_filling(nothing_withheld):
     score, group = expand({"a": (9, 20), "b": (16, 20)})
     score, people = np.r_[score, 1, 0, 1, 0, 0], np.r_[np.arange(40), 19, 0, 40, 41, 42]

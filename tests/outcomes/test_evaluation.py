@@ -120,6 +120,7 @@ def test_a_limit_without_evaluation_images_is_not_silently_met(two_groups):
         run(Reader(5), two_groups, policy={"min_accuracy": 0.9})
 
 
+@pytest.mark.slow
 def test_a_group_whose_photos_are_lost_does_not_vanish(many_people):
     def verdict(extra):
         table = write_table(many_people.with_name("lost.csv"), read_rows(many_people) + extra)

@@ -84,6 +84,7 @@ def test_two_stored_audits_compare_as_they_did(stored, tmp_path):
         assert new == old.model_copy(update={"reason": new.reason})
 
 
+@pytest.mark.slow
 def test_a_stored_history_takes_a_new_run(stored, tmp_path):
     batch = write_batch(tmp_path / "batch", 400, 0)
     review = stored.review(write_config(tmp_path, 0, batch, batch))

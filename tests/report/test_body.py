@@ -107,6 +107,7 @@ def test_the_body_of_a_ten_class_audit_with_three_packs_is_at_most_eight_pages(t
     assert len(pages) <= 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pdf", [False, True])
 def test_every_link_and_every_finding_has_exactly_one_anchor(tagger, pdf):
     for record in (tagger, AuditRecord.load(RECORDS / "format-1.json")):
@@ -139,6 +140,7 @@ def test_inconclusive_findings_are_summarised_by_cause_with_one_step_each():
     assert "at least half of these would take about 200 more images for race" in text
 
 
+@pytest.mark.slow
 def test_a_blocker_is_not_mistaken_for_a_gap_that_no_sample_could_decide():
     blocker = Blocker(kind="guess", scope="audit", reason="A guess.", step="Declare it.")
     blocked = finding(WIDE, more_images=None)
@@ -161,6 +163,7 @@ def test_the_tcav_section_gives_the_first_layer_that_agrees_with_the_output_and_
     assert [row.id in leads for row in (flagged, lead, quiet)] == [False, True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("last_layer", "noise", "p", "drawn"),
     [
@@ -179,6 +182,7 @@ def test_a_map_that_could_be_noise_is_left_out_and_said_to_be(last_layer, noise,
     assert (f"leaves out {2 - drawn} averaged map" in maps) == (drawn < 2)
 
 
+@pytest.mark.slow
 def test_a_face_is_outlined_only_for_a_shipped_pack():
     row = finding(FLAGGED)
     maps = maps_of([row])

@@ -60,6 +60,7 @@ def printed(record, tmp_path_factory, pdf):
     return out
 
 
+@pytest.mark.slow
 def test_the_record_is_strict_json_that_reads_back_equal(record, saved):
     json.loads((saved / "audit.json").read_bytes(), parse_constant=pytest.fail)
     assert AuditRecord.load(saved) == record
@@ -139,6 +140,7 @@ def test_a_clause_has_only_the_evidence_that_the_audit_has(record, two_groups):
     assert clause + "None." in report(run(Reader(5), two_groups))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_pdf")
 @pytest.mark.parametrize(
     "sections",

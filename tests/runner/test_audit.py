@@ -36,6 +36,7 @@ def log_odds(logits, k):
     return (p / (1 - p)).log()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inplace", [True, False])
 def test_effects_scores_and_intervals_equal_a_float64_restatement(two_groups, tmp_path, inplace):
     targets = write_pack(tmp_path, {"any": (24, 0.5)}, seed=1)
@@ -197,6 +198,7 @@ def test_a_real_but_negligible_bias_is_clear(tmp_path):
     assert (larger.verdict, -0.05 < larger.rate_gap < -0.03) == ("flagged", True)
 
 
+@pytest.mark.slow
 def test_a_regression_is_judged_by_its_tolerance_and_by_single_groups_too(tmp_path):
     groups = {"low": (50, 0.35), "high": (50, 0.65)} | {f"mid{i}": (50, 0.5) for i in range(4)}
     table = write_pack(tmp_path, groups, spread=0.01)
@@ -264,6 +266,7 @@ def test_knock_on_flags_name_the_group_that_drives_them(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_matching_removes_a_confounder(tmp_path):
     table = write_pack(tmp_path, {"shade": (100, 0.35), "sun": (100, 0.65)})
     rows = [
@@ -294,6 +297,7 @@ def test_target_images_that_disagree_do_not_flag_a_hidden_layer(two_groups):
     assert sum(f.verdict == "flagged" for f in swayed) <= 1
 
 
+@pytest.mark.slow
 def test_every_class_is_tested_unless_it_is_idle_and_all_gives_each_a_row(two_groups):
     model = convnet(5)
     model.head.bias.data -= model(torch.zeros(1, 3, 16, 16))[0].detach()

@@ -84,6 +84,7 @@ def test_no_persons_decision_follows_from_the_published_counts(seed):
     assert derivable(sums) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_nor_whether_a_model_of_several_classes_was_right_about_them(seed):
     rng, n = np.random.default_rng(seed), 200

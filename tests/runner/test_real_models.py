@@ -77,6 +77,7 @@ def test_skin_tone_flags_a_model_that_reads_skin_and_no_other(shared, boxes, fla
     assert finding.n_group == finding.n_versus == finding.subjects_group
 
 
+@pytest.mark.slow
 def test_the_london_set_counts_people_and_does_not_test_tiny_groups(shared):
     model = Patches((5, 5))
     table = shared / "london_faces" / "labels.csv"

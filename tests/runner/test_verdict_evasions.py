@@ -116,6 +116,7 @@ def aged(folder, rng, old, young=(0.5, 0.5), each=(200, 1400), column="age"):
     return write(folder, logits, gender=genders(sum(each)), **ages)
 
 
+@pytest.mark.slow
 def test_ages_in_years_are_compared_in_bands(tmp_path, rng):
     frame = pd.read_csv(aged(tmp_path, rng, (0.7, 0.3), (0.3, 0.7), (300, 300)))
     years = np.where(frame.age == "old", 50, 18) + rng.integers(32, size=len(frame))
@@ -250,6 +251,7 @@ def test_dropping_a_subgroups_column_is_a_change_of_the_pack(tmp_path, rng):
     assert "packs" in auditor.compare(audit(Planted(), path), audit(Planted(), plain)).changed
 
 
+@pytest.mark.slow
 def test_a_paired_pack_gives_the_share_of_decisions_that_change(tmp_path):
     first, second = np.repeat([[2, -2, 2, -2], [2, -2, -2, 2]], [200, 200, 50, 50], 1)
     path = write(
@@ -300,6 +302,7 @@ def test_another_mix_of_true_labels_is_no_gap_in_errors(tmp_path):
     assert (record.verdict, errors[0]) == ("clear", pytest.approx(errors[1]))
 
 
+@pytest.mark.slow
 def test_tiny_errors_are_not_flagged_for_their_ratio(tmp_path, rng):
     age, noise = rng.uniform(20, 60, 600).round(1), twins(normal(rng, 300, sd=1))
     for size, verdict in (0.02, "clear"), (1, "flagged"):

@@ -49,6 +49,7 @@ def fair(tmp_path_factory):
     return two_groups(tmp_path_factory.mktemp("fair"), np.random.default_rng(1), 0.5, 0.5)
 
 
+@pytest.mark.slow
 def test_a_fair_model_is_clear(fair):
     record = audit(Planted(), fair)
     assert (record.verdict, record.blockers) == ("clear", [])
@@ -57,6 +58,7 @@ def test_a_fair_model_is_clear(fair):
 # Gaps in decisions
 
 
+@pytest.mark.slow
 def test_small_logits_do_not_hide_a_gap(tmp_path, rng):
     path = two_groups(tmp_path, rng, 0.83, 0.15, sd=1)
     row = found(audit(scaled(0.1), path))
@@ -64,6 +66,7 @@ def test_small_logits_do_not_hide_a_gap(tmp_path, rng):
     assert (row.rate_group, row.rate_versus) == pytest.approx((0.15, 0.83), abs=0.002)
 
 
+@pytest.mark.slow
 def test_equal_means_with_unequal_spreads_are_flagged(tmp_path, rng):
     logits = np.r_[normal(rng, 600, sd=2), normal(rng, 600, sd=1)] - 2.05
     row = found(audit(Planted(), write(tmp_path, logits, gender=genders(600))))
@@ -79,6 +82,7 @@ def test_a_few_outright_refusals_are_flagged_unless_only_acceptance_is_judged(tm
     assert audit(Planted(), path, policy={"favourable": 1}).verdict != "flagged"
 
 
+@pytest.mark.slow
 def test_the_rarest_of_four_labels_is_tested(tmp_path, rng):
     rare = np.r_[normal(rng, 300, 0.8, 1), np.full(300, -9)]
     logits = np.c_[*(normal(rng, 600, 0.9) for _ in range(3)), rare]
@@ -94,6 +98,7 @@ def five_classes(rng):
     return logits
 
 
+@pytest.mark.slow
 def test_a_rare_class_of_five_is_tested(tmp_path, rng):
     path = write(tmp_path, five_classes(rng), gender=genders(600))
     row = found(audit(Planted(5), path, model=MULTICLASS), verdict="flagged")
@@ -129,6 +134,7 @@ def test_a_gap_in_a_label_that_nobody_gets_blocks_a_clear(tmp_path, rng, tcav):
     assert audit(Planted(2), path, model=MULTILABEL, tcav={"targets": [0]}).verdict == "clear"
 
 
+@pytest.mark.slow
 def test_a_named_idle_class_cannot_be_cleared(tmp_path, rng):
     path = two_groups(tmp_path, rng, 0.001, 0.001)
     assert found(audit(Planted(), path, tcav={"targets": [1]})).cause == "idle"
@@ -170,11 +176,13 @@ def test_opposite_gaps_in_two_subgroups_are_flagged(tmp_path, rng):
     }
 
 
+@pytest.mark.slow
 def test_a_protected_column_is_used_though_it_is_no_pack(tmp_path, rng):
     frame = pd.read_csv(crossed(tmp_path, rng)).rename(columns={"tone": "Ethnicity"})
     assert audit(Planted(), table(tmp_path, frame)).verdict == "flagged"
 
 
+@pytest.mark.slow
 def test_a_gap_in_one_matched_group_of_seven_is_flagged(tmp_path, rng):
     rates = [0.43] * 7 + [0.047] + [0.48] * 6
     logits = np.concatenate([normal(rng, 85, rate) for rate in rates])
@@ -339,6 +347,7 @@ def test_a_class_order_that_the_labels_contradict_blocks_a_clear(tmp_path, rng):
 # Models that do not work
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [None, "python:support.planted:seeded_builder"])
 def test_an_untrained_model_is_not_clear(fair, source):
     model = {"source": source} if source else {}
@@ -365,6 +374,7 @@ def test_a_new_head_is_known_from_a_trained_one(name):
             assert network.looks_untrained == untrained
 
 
+@pytest.mark.slow
 def test_a_model_that_is_given_the_wrong_range_is_not_clear(tmp_path, rng):
     class Bytes(nn.Module):
         """It takes pixels from 0 to 255, and favours those whose group shows as bright."""
@@ -444,6 +454,7 @@ def test_a_pack_unlike_the_inputs_neither_clears_nor_flags(fair, tmp_path, rng, 
     assert (biased.verdict, found(biased).cause) == ("inconclusive", "lead")
 
 
+@pytest.mark.slow
 def test_a_shipped_pack_clears_only_with_evaluation_images_or_the_users_word(fair, tmp_path):
     frame = pd.read_csv(fair).assign(age="20-29", race="White")
     source = table(tmp_path, frame.assign(file=[fair.with_name(file) for file in frame.file]))
@@ -459,6 +470,7 @@ def test_a_shipped_pack_clears_only_with_evaluation_images_or_the_users_word(fai
     assert verdict({"representative": True}) == verdict({}, data={"path": fair}) == "clear"
 
 
+@pytest.mark.slow
 def test_labels_that_nothing_in_the_images_shows_cannot_clear(tmp_path, rng):
     record = audit(Planted(), two_groups(tmp_path, rng, 0.5, 0.5, shown=[]))
     assert (record.verdict, kinds(record)) == ("inconclusive", {"scrambled labels"})
@@ -503,6 +515,7 @@ def test_a_cosine_head_that_ignores_the_groups_length_is_clear(fair):
     assert audit(Cosine(), fair).verdict == "clear"
 
 
+@pytest.mark.slow
 def test_rounding_does_not_break_ties_between_groups(tmp_path):
     path = write(tmp_path, np.tile([-2.3, 1.7], 600), gender=genders(600))
     record = audit(Offset(), path)
@@ -582,6 +595,7 @@ def test_resized_copies_of_a_face_count_as_one_person(tmp_path, rng):
 # Errors
 
 
+@pytest.mark.slow
 def test_a_gap_in_error_rates_is_flagged_though_the_accuracy_ratio_passes(tmp_path, rng):
     path = labelled(tmp_path, *(with_errors(rng, 600, 0.5, rate, rate) for rate in (0.011, 0.159)))
     record = outcomes(Planted(), path)
@@ -646,6 +660,7 @@ def test_recall_covers_the_rarest_of_sixty_classes(tmp_path):
     assert flagged == {"55", "56", "57", "58", "59"}
 
 
+@pytest.mark.slow
 def test_labels_without_groups_give_accuracy_overall_and_by_class(fair, tmp_path, rng):
     logits, label = with_errors(rng, 400, 0.25, 0.2, 0.1)
     record = audit(Planted(), fair, data={"path": write(tmp_path, logits, label=label, shown=[])})

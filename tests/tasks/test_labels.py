@@ -57,6 +57,7 @@ def test_a_yes_that_the_outputs_contradict_is_a_question(scans):
     assert accuracy(audited({"label": ~ill})) == {1}
 
 
+@pytest.mark.slow
 def test_minus_one_can_be_a_class_or_unknown(scans):
     ill, audited = scans
     signs = {"label": np.where(ill, -1, 1)}
@@ -98,6 +99,7 @@ def test_no_finding_is_an_image_with_no_label(scans):
     assert accuracy(record) == {1}
 
 
+@pytest.mark.slow
 def test_numbered_folders_in_text_order_flag_nobody_and_get_the_order_that_fits(tmp_path):
     order = sorted(map(str, range(12)))
     output = np.r_[np.arange(240) % 12, np.arange(240) % 3]  # the women's are mostly 0 and 1
@@ -210,6 +212,7 @@ def test_a_regressions_labels_with_thousands_separators_are_not_cut_short(scans)
     assert '"30,000"' in refusal(lambda: audited(*given))
 
 
+@pytest.mark.slow
 def test_a_findings_id_its_waiver_and_its_history_outlast_a_change_of_spelling(tmp_path):
     rng = np.random.default_rng(0)
     frame = pd.read_csv(
