@@ -4,6 +4,7 @@ from functools import cache
 
 import jinja2
 import pytest
+import torch
 from support import SHARED, write_pack
 from support.reviews import write_batch
 
@@ -12,6 +13,8 @@ from auditor.data import images
 
 # The hub's client overflows on a timeout of years, which some machines set.
 os.environ["HF_HUB_ETAG_TIMEOUT"] = "300"
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)  # the workers already take a core each
 os.environ["AUDITOR_SECRET"] = "the same in every test"
 
 
