@@ -7,9 +7,10 @@ import torch
 from torch import nn
 
 from auditor.config import ModelConfig
-from auditor.errors import InputError
+from auditor.errors import InputError, quoted
 from auditor.models.base import Model
 from auditor.models.devices import choose_device, full_precision
+from auditor.models.probing import check_repeatable
 from auditor.models.torch_model import open_torch_model
 
 LiveModel = nn.Module | Model
@@ -26,6 +27,7 @@ def open_model(
 ) -> Iterator[Model]:
     """Yield the model, ready to predict. A caller's own model is handed back as it came."""
     if isinstance(live, Model):
+        _refuse_unused_settings(config)
         with full_precision(live.device):
             _check_outputs(live)
             yield live
@@ -34,9 +36,19 @@ def open_model(
         yield model
 
 
+def _refuse_unused_settings(config: ModelConfig) -> None:
+    """Raise InputError for a setting that the record would list but a Model would not obey."""
+    unused = config.model_dump(exclude_none=True, exclude={"source", "name", "intended_use"})
+    if unused:
+        raise InputError(
+            f"A Model has its own weights, task and preprocessing, so {quoted(unused)} would be "
+            "ignored. Remove them from [model]."
+        )
+
+
 def _check_outputs(model: Model) -> None:
     """Raise InputError unless a caller's own Model gives logits, in the shape that its task has."""
-    # On inputs this extreme, true logits leave the range from 0 to 1.
+    # On inputs this extreme, true logits leave the range of probabilities and percentages.
     x = torch.cat([model.probe, model.probe * 50, model.probe * -50])
     logits, name = model.predict(x), f"{type(model).__name__}.predict"
     is_tensor, shape = isinstance(logits, torch.Tensor), (len(x), model.task.width)
@@ -48,8 +60,10 @@ def _check_outputs(model: Model) -> None:
             f"For {len(x)} inputs, {name} must return a float tensor of shape {shape}, but gave "
             f"{found}."
         )
-    if not model.task.continuous and logits.min() >= 0 and logits.max() <= 1:
+    check_repeatable(logits[:2], model.predict(x[:2]))
+    if not model.task.continuous and logits.min() >= 0 and logits.max() <= 100:
         raise InputError(
-            f"{name} returns values from 0 to 1, which look like probabilities or decisions. Read "
-            "as logits they would hide a bias, so return the logits."
+            f"{name} returns only values from 0 to 100, which look like percentages, "
+            "probabilities or decisions. Read as logits they would hide a bias, so return the "
+            "logits."
         )

@@ -57,7 +57,7 @@ def probe_module(
     key = outputs.choose_output(traced.returned[3], 3, config.output, class_count)
     reader = LogitReader(key, config.columns)
     output = reader.output(traced.returned[3])
-    _check_repeatable(output[:2], reader.output(traced.returned[2]))
+    check_repeatable(output[:2], reader.output(traced.returned[2]))
     needs_pairs = _drops_batch_axis(traced, reader, probe[:1], output.ndim)
     width = output[0].numel()
     if config.columns and max(config.columns) >= width:
@@ -78,7 +78,7 @@ def _trace(frozen: FrozenModule, probe: Tensor) -> _TracedModule:
     return _TracedModule(frozen, trace(frozen.module, run_on), returned, captures)
 
 
-def _check_repeatable(in_larger_batch: Tensor, alone: Tensor) -> None:
+def check_repeatable(in_larger_batch: Tensor, alone: Tensor) -> None:
     """Raise InputError unless two examples' outputs are finite, and the same in both batches."""
     if not in_larger_batch.isfinite().all():
         raise InputError("The model's outputs are NaN or infinite. Check its weights.")

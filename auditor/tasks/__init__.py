@@ -24,13 +24,14 @@ MAX_OUTPUTS = 50_000
 
 def create_task(
     outputs: int,
-    name: TaskName | None = None,
+    name: TaskName | None,
     given: list[str] | None = None,
     own: list[str] | None = None,
     columns: list[int] | None = None,
 ) -> Task:
     """Build the task for a model with this many outputs, and name its classes.
 
+    A `name` of None guesses the task, and the model must then set `task_guessed`.
     `given` has the class names from the config, and `own` those that came with the model.
     `columns` restricts the task to some of the outputs.
     """

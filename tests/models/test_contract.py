@@ -4,11 +4,12 @@ from contextlib import contextmanager
 
 import pytest
 import torch
-from support import PREPROCESS, Reader, convnet, run
+from support import PREPROCESS, Reader, convnet, settings
+from support import run as run_module
 from support.contracts import implementations
 from support.pages import report
 
-from auditor import InputError
+from auditor import InputError, audit
 from auditor.config import ModelConfig, PreprocessConfig
 from auditor.modalities.image import Images
 from auditor.modalities.preprocess import from_config
@@ -22,7 +23,7 @@ class BlackBox(Model):
     """The least that a model needs. It gives the logit that `support.Reader` does."""
 
     def __init__(self, gain):
-        self.gain, self.task = gain, create_task(1)
+        self.gain, self.task = gain, create_task(1, "binary")
         self.modality = Images(from_config(PreprocessConfig(**PREPROCESS)))
 
     def predict(self, x):
@@ -31,6 +32,11 @@ class BlackBox(Model):
     @property
     def weights_sha256(self):
         return f"{self.gain:064x}"
+
+
+def run(model, table, **sections):
+    """Audit a Model, which brings its own preprocessing."""
+    return audit(settings(table, **sections) | {"model": {}}, model=model)
 
 
 @contextmanager
@@ -126,7 +132,7 @@ def test_gradients_predict_how_a_score_moves_with_the_input(model):
 
 
 def test_a_model_without_gradients_gets_the_same_findings_at_the_output(two_groups):
-    opaque, module = run(BlackBox(10), two_groups), run(Reader(10), two_groups)
+    opaque, module = run(BlackBox(10), two_groups), run_module(Reader(10), two_groups)
     [finding], expected = opaque.tcav, module.tcav[-1]
     assert opaque.verdict == module.verdict == "flagged"
     assert (finding.layer, finding.rate_group, finding.rank_gap) == (
@@ -143,6 +149,9 @@ def test_a_model_without_gradients_gets_the_same_findings_at_the_output(two_grou
         (torch.flatten, r"shape \(9, 1\), but gave torch.float32 of shape \(9,\)"),
         (torch.Tensor.numpy, "but gave ndarray"),
         (torch.sigmoid, "probabilities or decisions"),
+        (lambda logits: 100 * logits.sigmoid(), "percentages"),
+        (lambda logits: logits - logits.mean(), "depends on the rest of the batch"),
+        (lambda logits: logits + torch.randn_like(logits), "is random"),
         (lambda logits: (logits > 0).float(), "probabilities or decisions"),
     ],
 )
@@ -166,3 +175,8 @@ def test_a_changed_model_with_the_same_hash_is_not_read_from_the_cache(two_group
     after.predict = lambda x: before.predict(x) * (1 + 1e-5)  # too small for the spot check
     first, second = (run(model, two_groups, run={"cache": True}) for model in (before, after))
     assert second.tcav[0].effect == pytest.approx(first.tcav[0].effect * (1 + 1e-5), rel=1e-6)
+
+
+def test_settings_that_a_model_would_ignore_are_refused(two_groups):
+    with pytest.raises(InputError, match='"preprocess" would be ignored'):
+        audit(settings(two_groups), model=BlackBox(10))
