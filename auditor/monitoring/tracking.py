@@ -213,17 +213,17 @@ def _outcome_errors(
         )
 
     df, rivals = min(low_se.df, high_se.df), len(tested) - 1
-    down, up = _combined(low_se.up, high_se.down), _combined(low_se.down, high_se.up)
+    down, up = _difference_se(low_se.up, high_se.down), _difference_se(low_se.down, high_se.up)
     errors["gap"] = StandardErrors(down, up, df, rivals, replicates(1, 1))
     if high > 0:
         ratio = low / high
         down, up = (
-            _combined(low_se.down, ratio * high_se.up),
-            _combined(low_se.up, ratio * high_se.down),
+            _difference_se(low_se.down, ratio * high_se.up),
+            _difference_se(low_se.up, ratio * high_se.down),
         )
         errors["ratio"] = StandardErrors(down / high, up / high, df, rivals, replicates(other, own))
     return errors
 
 
-def _combined(down: float, up: float) -> float:
+def _difference_se(down: float, up: float) -> float:
     return float(difference_margin(down, up))

@@ -34,7 +34,10 @@ def measure_extras(
     shares_people: bool,
     sensitivities: bool,
 ) -> Extras:
-    """`shares_people` says that the concept tests publish totals over evaluation examples."""
+    """Draw the attribution maps, and measure what a later comparison needs.
+
+    `shares_people` says that the concept tests publish totals over evaluation examples.
+    """
     extras, study, seed = Extras(), judgement.study, setup.provenance.seed
     packs, evaluation, data = inputs.packs, inputs.evaluation, inputs.data
     if setup.attributor:

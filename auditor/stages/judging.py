@@ -37,7 +37,10 @@ def judge(
     runner: InferenceRunner,
     progress: Progress,
 ) -> Judgement:
-    """`published` are the study's findings, less any figure that would single people out."""
+    """Collect the blockers, and turn every clear row that one applies to into an inconclusive one.
+
+    `published` are the study's findings, less any figure that would single people out.
+    """
     outputs = runner.outputs(inputs.audited, progress)
     found = [
         *model_checks.check_model(runner.model, outputs, inputs, assessment, policy),

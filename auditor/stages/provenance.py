@@ -49,7 +49,7 @@ class Provenance:
 
     @classmethod
     def of(cls, config: AuditConfig, task: Task, live_type: str | None) -> Self:
-        """`live_type` names a model that was passed from Python, and so has no source."""
+        """Read it from a config. `live_type` names a model passed from Python, with no source."""
         settings = config.recorded(live=live_type is not None)
         return cls(
             model_name=config.model.name or live_type or settings["model"]["source"],

@@ -41,14 +41,14 @@ def set_up(config: AuditConfig, session: Session, progress: Progress) -> Setup:
     provenance = Provenance.of(config, task, session.live_type)
     targets = traced_classes(task, config.tcav, config.policy.favourable)
     rule = DecisionRule(favourable_class(task, config.policy), config.policy.threshold)
-    plan = ConceptSettings(
+    settings = ConceptSettings(
         task, rule, provenance.policy, config.tcav.permutations, seed, model.device
     )
-    design = StudyDesign(layers, config.tcav, config.attribution.concept_maps, plan)
+    design = StudyDesign(layers, config.tcav, config.attribution.concept_maps, settings)
     attributor = None
     if isinstance(model, DifferentiableModel):
         attributor = Attributor(model, layers, config.attribution, targets, seed)
-    pairing_secret()  # which raises if it is too short
+    pairing_secret()  # so that a guessable secret is refused now, and not after the long pass
     if model.untrained:
         log.warning(UNTRAINED)
     if session.runner.uncacheable and isinstance(model, TorchModel):
