@@ -2,8 +2,9 @@
 
 import pytest
 import torch
-from support import PREPROCESS, Reader, run, write_pack
+from support import PREPROCESS, Reader, run, settings, write_pack
 
+import auditor
 from auditor.attribution import attributor, pictures
 from auditor.attribution.methods import METHODS
 from auditor.config import ModelConfig
@@ -99,7 +100,9 @@ def test_a_model_that_fails_on_a_baseline_costs_only_that_method(table, fail, na
 
 def test_a_callers_own_model_may_raise_anything(table):
     with open_model(ModelConfig(preprocess=PREPROCESS), Reader(5), "cpu") as inner:
-        record = audit(UsersModel(inner), table, methods=["integrated_gradients"])
+        attribution = {"samples": 2, "baseline": "black", "methods": ["integrated_gradients"]}
+        config = settings(table, tcav={"layers": ["features"]}, attribution=attribution)
+        record = auditor.audit(config | {"model": {}}, model=UsersModel(inner))
     assert problems(record) == {
         "integrated_gradients": {"An error stopped the drawing (TypeError).": 2}
     }
