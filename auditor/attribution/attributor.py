@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from auditor.attribution import averages, report_maps, samples, topics
+from auditor.attribution.backdrops import backdrops
 from auditor.attribution.concepts import Cavs, choose_cavs
 from auditor.attribution.failures import NotApplicableError, Notes, model_call
 from auditor.attribution.grids import Grid, choose_grids
@@ -22,7 +23,7 @@ from auditor.models.layers import Layer
 from auditor.progress import Progress
 from auditor.record import Finding, Outcome
 from auditor.record.annex import Sample
-from auditor.record.attribution import Attribution, ConceptMap, GroupMaps, MethodScore
+from auditor.record.attribution import Attribution, Backdrop, ConceptMap, GroupMaps, MethodScore
 from auditor.tasks.base import Task
 from auditor.tasks.evaluation_set import EvaluationSet
 
@@ -52,6 +53,7 @@ class _Drawn:
     samples: list[Sample] = field(default_factory=list)
     group_maps: list[GroupMaps] = field(default_factory=list)
     concept_maps: list[ConceptMap] = field(default_factory=list)
+    backdrops: list[Backdrop] = field(default_factory=list)
 
 
 class Attributor:
@@ -130,6 +132,8 @@ class Attributor:
         drawn.concept_maps = report_maps.by_concept(
             job, pools, concepts, self.max_classes, notes, progress
         )
+        mapped = {each.topic for each in drawn.group_maps + drawn.concept_maps}
+        drawn.backdrops = backdrops(self.model, pools, mapped)
 
     def _job(self, rows: pd.DataFrame, class_name: str, notes: Notes) -> tuple[Job, list[Grid]]:
         """Return one job with every sample, and the audited layers that can hold a concept map."""
@@ -166,6 +170,7 @@ class Attributor:
             methods=drawn.scores,
             groups=drawn.group_maps,
             concepts=drawn.concept_maps,
+            backdrops=drawn.backdrops,
             notes=notes.sentences,
         )
 

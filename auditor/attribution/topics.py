@@ -29,6 +29,8 @@ class SamplePool:
     """In a seeded random order, with the columns `wrong` and `predicted` added."""
     topics: list[Topic]
     simulated: bool = False
+    face_crops: bool = False
+    """Whether the images are known to be aligned crops of faces."""
 
 
 def pack_pool(pack: Pack, findings: Sequence[Finding], seed: int) -> SamplePool:
@@ -55,7 +57,7 @@ def pack_pool(pack: Pack, findings: Sequence[Finding], seed: int) -> SamplePool:
                 finding=finding.id, flagged=finding.verdict == "flagged", **fields
             )
     rows = _shuffled(pack.used, seed).assign(wrong=False, predicted="")
-    return SamplePool(rows, list(topics.values()), pack.simulated)
+    return SamplePool(rows, list(topics.values()), pack.simulated, pack.manifest is not None)
 
 
 def evaluation_pools(

@@ -7,12 +7,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from auditor.concepts import checks, passes, subgroups
+from auditor.concepts import checks, flagged_layers, passes, subgroups
 from auditor.concepts.analysis import ClassSelection, OutputAnalysis
 from auditor.concepts.findings import PackResults, output_results
 from auditor.concepts.observed import ObservedPack, OutputValues, canonical_order
 from auditor.concepts.settings import ConceptSettings
-from auditor.concepts.targets import DEFAULT_TARGETS, TargetPool, named_classes, traced_classes
+from auditor.concepts.targets import (
+    DEFAULT_TARGETS,
+    TargetExamples,
+    TargetPool,
+    named_classes,
+    traced_classes,
+)
 from auditor.concepts.tracing import TcavResults, run_tcav
 from auditor.config import TcavConfig
 from auditor.data.examples import examples_of
@@ -112,7 +118,18 @@ def run_study(
         paper=tcav.paper,
     )
     flagged = any(finding.verdict == "flagged" for finding in findings)
-    cavs = tcav.build_cavs(progress) if design.keep_cavs and flagged else {}
+    untraced = flagged_layers.untraced_classes(findings)
+    cavs = tcav.build_cavs(progress) if untraced or (design.keep_cavs and flagged) else {}
+    if untraced and cavs:
+        findings = flagged_layers.with_layer_effects(
+            findings,
+            untraced,
+            lambda k: _draw_targets(pool, evaluation, k).rows,
+            cavs,
+            design.layers,
+            runner,
+            progress,
+        )
     return Study(findings, pack_blockers, tcav.overlaps, method, summaries, cavs)
 
 
@@ -160,10 +177,7 @@ def _test_hidden_layers(
     """Draw each reported class's target examples, and run TCAV with them."""
     if not design.layers:
         return TcavResults()
-    targets = {}
-    for k in classes.always_reported:
-        labels = [label for label, index in evaluation.labels.items() if index == k]
-        targets[k] = pool.draw(labels if design.settings.task.exclusive else None)
+    targets = {k: _draw_targets(pool, evaluation, k) for k in classes.always_reported}
     return run_tcav(
         packs,
         targets,
@@ -172,9 +186,14 @@ def _test_hidden_layers(
         runner,
         design.settings,
         progress,
-        keep_cavs=design.keep_cavs,
+        keep_cavs=design.keep_cavs or not set(classes.candidates) <= set(targets),
         paper_runs=design.config.paper_runs,
     )
+
+
+def _draw_targets(pool: TargetPool, evaluation: EvaluationSet, k: int) -> TargetExamples:
+    labels = [label for label, index in evaluation.labels.items() if index == k]
+    return pool.draw(labels if evaluation.task.exclusive else None)
 
 
 def _output_and_input_separations(

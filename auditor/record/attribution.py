@@ -1,8 +1,13 @@
 """The attribution results in the record: averaged maps and scores, which show no individual."""
 
+from typing import Annotated
+
+from pydantic import StringConstraints
+
 from auditor.record.base import Entry
 
 MIN_AVERAGED = 20  # every map in the record averages at least this many people
+MIN_IN_BACKDROP = 50  # people; so many that the average picture shows none of them
 MIN_SCORED = 5  # people; with fewer, no result could reach SIGNIFICANCE
 SIGNIFICANCE = 0.05
 
@@ -90,6 +95,16 @@ class ConceptMap(Entry):
     """The remainder, which is in class and register tokens and so has no place in the image."""
 
 
+class Backdrop(Entry):
+    """A small, grey average of many people's images, on which their maps are drawn."""
+
+    topics: list[Topic]
+    """The topics whose maps average these images."""
+    people: int
+    rows: list[Annotated[str, StringConstraints(pattern="^([0-9a-f]{2})+$")]]
+    """The pixels, as rows from the top, with two hexadecimal digits for each."""
+
+
 class Attribution(Entry):
     """The averaged attribution maps, and how far each method can be trusted."""
 
@@ -108,5 +123,6 @@ class Attribution(Entry):
     methods: list[MethodScore]
     groups: list[GroupMaps]
     concepts: list[ConceptMap]
+    backdrops: list[Backdrop] = []
     notes: list[str]
     """What could not be drawn, and why."""

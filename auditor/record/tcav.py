@@ -154,6 +154,8 @@ class Finding(Measures):
     with fewer than 10 target examples."""
     detectable: float | None = None
     """The smallest true effect that would be found four times in five. None if none would."""
+    layer_effects: dict[str, float] = {}
+    """For a flagged class with no rows at the hidden layers, an untested effect at each one."""
 
     @property
     def question(self) -> tuple[str, str, str, str, str]:

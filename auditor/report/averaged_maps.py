@@ -1,9 +1,12 @@
 """Chooses the averaged maps that the report draws, and what to draw them on."""
 
+import io
 from dataclasses import dataclass
 
+from PIL import Image, ImageOps
+
 from auditor.record import Record
-from auditor.record.attribution import Attribution, ConceptMap, GroupMaps, Topic
+from auditor.record.attribution import Attribution, Backdrop, ConceptMap, GroupMaps, Topic
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,8 @@ class AveragedMaps:
     noisy_concepts: list[ConceptMap]
     of_faces: set[Topic]
     """The topics whose images are known to be face crops, as those of the shipped packs are."""
+    backdrops: dict[Topic, bytes]
+    """For other topics, a PNG of the average of their images, if there were enough."""
 
     @property
     def concepts_of_faces(self) -> bool:
@@ -27,7 +32,7 @@ def choose_maps(record: Record) -> AveragedMaps:
     """Sort a record's averaged maps into those worth drawing and those that could be noise."""
     attribution = record.attribution
     if attribution is None:
-        return AveragedMaps([], [], [], [], set())
+        return AveragedMaps([], [], [], [], set(), {})
     groups = [each for each in attribution.groups if _differs(each)]
     concepts = [each for each in attribution.concepts if _is_supported(each, attribution, record)]
     # An attribute of the evaluation set can share a pack's name, so match by the finding.
@@ -40,7 +45,18 @@ def choose_maps(record: Record) -> AveragedMaps:
         [each for each in attribution.groups if each not in groups],
         [each for each in attribution.concepts if each not in concepts],
         {topic for topic in topics if topic.finding in in_shipped},
+        {topic: _png(each) for each in attribution.backdrops for topic in each.topics},
     )
+
+
+def _png(backdrop: Backdrop) -> bytes:
+    """Draw a backdrop pale, so that a map's colours show on it."""
+    width, height = len(backdrop.rows[0]) // 2, len(backdrop.rows)
+    image = Image.frombytes("L", (width, height), bytes.fromhex("".join(backdrop.rows)))
+    image = ImageOps.autocontrast(image).point(lambda value: 145 + value * 110 // 255)
+    buffer = io.BytesIO()
+    image.resize((4 * width, 4 * height), Image.Resampling.BICUBIC).save(buffer, "PNG")
+    return buffer.getvalue()
 
 
 def _differs(maps: GroupMaps) -> bool:

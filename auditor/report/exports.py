@@ -35,7 +35,7 @@ def _columns(field: str) -> Sequence[str]:
 def _cells(field: str, value: Any) -> Sequence[object]:
     if field in INTERVAL_FIELDS:
         return value or (None, None)
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | dict):
         return (to_json(value).decode() if value else "",)
     if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")):
         return (f"'{value}",)  # or a spreadsheet would run a group named "=1+1"

@@ -18,6 +18,11 @@ class Trace:
         return list(self.rows.values())[-1]
 
     @property
+    def tested(self) -> bool:
+        """Whether the hidden layers have tests, and not only estimates."""
+        return not self.output.layer_effects
+
+    @property
     def confirmed(self) -> list[Finding]:
         """The hidden layers at which the effect is more than chance, earliest first."""
         hidden = list(self.rows.values())[:-1]
@@ -29,9 +34,15 @@ class Trace:
 
     @property
     def first_layer(self) -> str | None:
-        """The earliest hidden layer with a confirmed effect in the direction of the output's."""
-        direction = self.output.effect or 0
-        return next((r.layer for r in self.confirmed if (r.effect or 0) * direction > 0), None)
+        """The earliest hidden layer with a confirmed effect in the direction of the output's.
+
+        Without tests, it is the earliest whose effect is at least half of the output's.
+        """
+        gap = self.output.effect or 0
+        if self.tested:
+            return next((r.layer for r in self.confirmed if (r.effect or 0) * gap > 0), None)
+        effects = self.output.layer_effects.items()
+        return next((layer for layer, effect in effects if gap and effect / gap >= 0.5), None)
 
     @property
     def strength(self) -> float:
@@ -43,7 +54,10 @@ def traces(record: Record) -> dict[str, Trace]:
     """Return the trace of each finding that was measured at a hidden layer, by its id."""
     rows: dict[str, dict[str, Finding]] = {}
     for row in record.tcav:
-        rows.setdefault(row.id, {})[row.layer] = row
+        by_layer = rows.setdefault(row.id, {})
+        for layer, effect in row.layer_effects.items():
+            by_layer[layer] = row.model_copy(update={"effect": effect, "verdict": None})
+        by_layer[row.layer] = row
     return {
         finding_id: Trace(by_layer)
         for finding_id, by_layer in rows.items()

@@ -68,6 +68,17 @@ def test_averages_add_up_to_the_finding(record):
     assert (np.abs(groups.difference) > groups.noise).all()
 
 
+def test_maps_are_drawn_on_an_average_of_fifty_people_and_never_of_fewer(record, tmp_path):
+    [backdrop] = record.attribution.backdrops
+    pixels = np.frombuffer(bytes.fromhex("".join(backdrop.rows)), np.uint8)
+    # One image is 0.4 or 0.6 bright, and a mix of the two groups lies between.
+    assert backdrop.people == 50
+    assert 0.45 < pixels.mean() / 255 < 0.55
+    assert page(record).count("<image ") == page(record).count('class="cells"') == 2
+    few = audit(write_pack(tmp_path, {"a": (24, 0.4), "b": (24, 0.6)}))
+    assert (len(few.attribution.groups), few.attribution.backdrops) == (1, [])
+
+
 def test_like_groups_get_no_concept_map_and_no_marked_difference(tmp_path):
     record = audit(write_pack(tmp_path, {"a": (50, 0.5), "b": (50, 0.5)}))
     [groups] = record.attribution.groups
