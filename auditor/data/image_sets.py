@@ -7,6 +7,7 @@ import pandas as pd
 from auditor.data.ordering import draw_order
 from auditor.data.shipped import PackManifest
 from auditor.data.tables import Table
+from auditor.nouns import IMAGE, Noun
 
 UNKNOWN = "unknown"  # stands for a blank cell in the name of a group or a stratum
 
@@ -43,6 +44,8 @@ class ImageSet:
     labelled_by: str | None
     allow_missing: bool = False
     notes: list[str] = field(default_factory=list)
+    noun: Noun = field(default=IMAGE, kw_only=True)
+    """What notes, reasons and blockers call the examples."""
 
     @property
     def used(self) -> pd.DataFrame:

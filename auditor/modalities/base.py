@@ -9,7 +9,7 @@ from torch import Tensor
 
 from auditor.data.examples import Example
 from auditor.data.image_sets import ImageSet
-from auditor.modalities.nouns import Noun
+from auditor.nouns import Noun
 from auditor.record import Blocker
 
 Keys = dict[str, Any]

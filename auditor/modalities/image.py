@@ -17,8 +17,8 @@ from auditor.data.images import Photo, Tone, UnreadableError
 from auditor.errors import InputError
 from auditor.modalities import image_variations
 from auditor.modalities.base import Keys, Modality
-from auditor.modalities.nouns import IMAGE
 from auditor.modalities.preprocess import Preprocess, amended
+from auditor.nouns import IMAGE
 from auditor.policy import blockers
 from auditor.record import Blocker
 

@@ -56,6 +56,7 @@ class Model(ABC):
         mean, std = self.modality.normalisation
         return ModelSummary(
             name=name,
+            input=self.modality.noun.kind,
             weights_sha256=self.weights_sha256,
             code_sha256=None,
             outputs_sha256=outputs_sha256,

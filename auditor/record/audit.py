@@ -96,6 +96,7 @@ class Record(Document):
     def header(self) -> Header:
         return Header(
             model=self.model.name,
+            input=self.model.input,
             created=self.created,
             version=self.run.versions["concept-auditor"],
             presentation=self.presentation,

@@ -2,6 +2,7 @@
 
 from pydantic import AwareDatetime
 
+from auditor.nouns import InputKind
 from auditor.record.base import Entry
 from auditor.record.policy import Presentation
 
@@ -11,6 +12,8 @@ class Header(Entry):
 
     model: str
     """The model's name."""
+    input: InputKind = "image"
+    """The kind of input that was audited."""
     created: AwareDatetime
     version: str
     """The release of concept-auditor that made the document."""

@@ -1,6 +1,7 @@
 """What went into an audit: the model, the data and the machine."""
 
 from auditor.config import TaskName
+from auditor.nouns import InputKind
 from auditor.record.base import Entry
 
 
@@ -8,6 +9,10 @@ class ModelSummary(Entry):
     """The audited model, with hashes that identify it."""
 
     name: str
+    input: InputKind = "image"
+    """The kind of input that was audited."""
+    predictions_only: bool = False
+    """Whether only a table of the model's predictions was audited, and no model was run."""
     weights_sha256: str
     """The SHA-256 of the loaded tensors, with their names, types and shapes."""
     code_sha256: str | None

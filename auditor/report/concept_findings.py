@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from auditor.modalities.nouns import Noun
+from auditor.nouns import Noun
 from auditor.policy import ranking, waivers
 from auditor.policy.limits import Limits
 from auditor.record import Finding, Record, overall

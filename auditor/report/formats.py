@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from auditor.modalities.nouns import IMAGE, Noun
+from auditor.nouns import NOUNS, Noun
 from auditor.policy.phrases import plain_name
 from auditor.record import REST, Finding, Record
 from auditor.record.header import Header
@@ -61,8 +61,8 @@ RATES = (
 
 
 def input_noun(source: Record | Header) -> Noun:
-    """Return what a document calls the model's inputs. So far, every record is about images."""
-    return IMAGE
+    """Return what a document calls the model's inputs."""
+    return NOUNS[source.input if isinstance(source, Header) else source.model.input]
 
 
 def number(value: float | None, signed: bool = False) -> str:

@@ -1,6 +1,6 @@
 """Words the outcome checks of a record."""
 
-from auditor.modalities.nouns import Noun
+from auditor.nouns import Noun
 from auditor.policy import waivers
 from auditor.record import Outcome, Record, Verdict
 from auditor.record.base import Interval

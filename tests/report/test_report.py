@@ -15,7 +15,6 @@ from support.browser import probe
 from support.pages import HOSTILE, program, report, text_of
 
 from auditor import AuditRecord, InputError
-from auditor.modalities.nouns import Noun
 from auditor.report import folder
 from auditor.report.formats import Scale
 from auditor.report.pages import AuditPages
@@ -156,14 +155,14 @@ def test_every_kind_of_audit_renders_with_its_verdict(two_groups, sections):
     assert f" {record.verdict.capitalize()} " in report(record)[:400]
 
 
-def test_the_report_calls_inputs_by_the_noun_of_the_record(record, monkeypatch):
-    monkeypatch.setattr("auditor.report.formats.IMAGE", Noun("text", "texts"))
+def test_the_report_calls_inputs_by_the_noun_of_the_record(record):
     # The attribution section is about pictures. Notes and blockers are stored, already worded.
     data, pack = (
         summary.model_copy(update={"notes": []}) for summary in (record.data, *record.packs)
     )
     bare = {"attribution": None, "blockers": [], "data": data, "packs": [pack]}
-    page = report(record.model_copy(update=bare))
+    model = record.model.model_copy(update={"input": "text"})
+    page = report(record.model_copy(update=bare | {"model": model}))
     assert "evaluation texts" in page
     stored = record.dump().decode()
     phrases = re.findall(r"(?i)\w+ images?\b", page)
