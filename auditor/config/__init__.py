@@ -4,11 +4,13 @@ from auditor.config.audit import AuditConfig, Location, Settings, check_series
 from auditor.config.documents import describe_errors, hash_settings, read_toml
 from auditor.config.explain import ExplainConfig
 from auditor.config.inputs import (
+    CallsConfig,
     DataConfig,
     ImagesConfig,
     ModelConfig,
     PackConfig,
     PreprocessConfig,
+    Returns,
     TaskName,
 )
 from auditor.config.methods import (
@@ -34,6 +36,7 @@ __all__ = [
     "AttributionConfig",
     "AttributionMethod",
     "AuditConfig",
+    "CallsConfig",
     "Correction",
     "DataConfig",
     "ExplainConfig",
@@ -46,6 +49,7 @@ __all__ = [
     "PolicyConfig",
     "PreprocessConfig",
     "ReportConfig",
+    "Returns",
     "RunConfig",
     "Settings",
     "TaskName",

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     BeforeValidator,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
@@ -35,6 +36,7 @@ from auditor.config.base import (
 )
 
 TaskName = Literal["multiclass", "binary", "multilabel", "regression"]
+Returns = Literal["logits", "probabilities", "percentages", "decisions"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "hamming", "area"]
 Side = Annotated[int, Field(ge=1, le=4096)]
 Size = Side | tuple[Side, Side]
@@ -42,7 +44,7 @@ LowerCase = BeforeValidator(
     lambda value: value.strip().lower() if isinstance(value, str) else value
 )
 DECODING_KEYS = ("bit_depth", "exif_rotation", "transparency")
-OTHER_FORMATS = (".onnx", ".h5", ".keras", ".tflite", ".pb", ".engine", ".mlmodel", ".joblib")
+OTHER_FORMATS = (".h5", ".keras", ".tflite", ".pb", ".engine", ".mlmodel", ".joblib")
 
 
 class PreprocessConfig(Section):
@@ -137,11 +139,31 @@ def _serialise_name(name: str, info: SerializationInfo) -> str:
     return serialise_path(Path(name), info) if Path(name).is_absolute() else name
 
 
+class CallsConfig(Section):
+    """How a function that stands for the model is called."""
+
+    batch_size: PositiveInt | None = None
+    """Pass a list of up to this many inputs to each call. By default a call gets one input, unless
+    the function's parameter is annotated as a list or has a plural name."""
+    workers: int = Field(default=1, ge=1, le=64)
+    """The number of calls to have under way at once, each on a thread of its own."""
+    per_minute: PositiveFloat | None = None
+    """The most calls to start in a minute."""
+    retries: int = Field(default=3, ge=0, le=10)
+    """How many more times a failed call is tried before its input counts as lost."""
+    wait: NonNegativeFloat = 0.5
+    """The seconds before the first retry. Each later retry waits twice as long."""
+    limit: NonNegativeInt | None = None
+    """Stop before the first call if the audit would need more calls than this."""
+    attribution: NonNegativeInt = 1000
+    """The most altered inputs to send for attribution maps."""
+
+
 class ModelConfig(Section):
     """The model to audit, and how to read its outputs."""
 
     source: str | None = None
-    """Where the model comes from: timm:NAME, torchvision:NAME, hf:NAME-OR-FOLDER or
+    """Where the model comes from: timm:NAME, torchvision:NAME, hf:NAME-OR-FOLDER, onnx:FILE or
     python:FILE:FUNCTION."""
     weights: ExistingPath | None = None
     """A checkpoint to load into the model."""
@@ -160,7 +182,10 @@ class ModelConfig(Section):
     Several are guessed to be multiclass, and the model then cannot be cleared."""
     output: int | str | None = None
     """The key or position of the scores, if the model returns several tensors."""
+    returns: Annotated[Returns, LowerCase] | None = None
+    """What the outputs of a function or an ONNX graph are, where the audit cannot tell."""
     preprocess: PreprocessConfig | None = None
+    calls: CallsConfig | None = None
     name: OptionalName = None
     """What the report calls the model. By default, its source."""
     intended_use: Declaration = None
@@ -172,18 +197,22 @@ class ModelConfig(Section):
         if source is None:
             return None
         kind, _, name = (part.strip() for part in source.partition(":"))
+        if Path(source).suffix.lower() == ".onnx" and kind not in ("onnx", "timm", "hf"):
+            kind, name = "onnx", source
         if Path(source).suffix.lower() in OTHER_FORMATS and kind not in ("timm", "hf"):
             raise ValueError(
-                f"{Path(source).suffix} models are not supported. Name the PyTorch model that it "
-                "was made from."
+                f"{Path(source).suffix} models are not supported. Export the model to ONNX, or "
+                "name a function that calls it, as python:FILE:FUNCTION."
             )
-        if kind not in ("timm", "torchvision", "hf", "python") or not name:
+        if kind not in ("timm", "torchvision", "hf", "onnx", "python") or not name:
             raise ValueError(
-                f'"{source}" is not one of timm:NAME, torchvision:NAME, hf:NAME-OR-FOLDER '
+                f'"{source}" is not one of timm:NAME, torchvision:NAME, hf:NAME-OR-FOLDER, onnx:FILE '
                 "and python:FILE:FUNCTION."
             )
         if kind == "python":
             name = _resolve_python_name(name, info, "build", "python:")
+        elif kind == "onnx":
+            name = str(existing_path(Path(name), info))
         elif kind == "timm" and name.startswith("local-dir:"):
             name = f"local-dir:{existing_path(Path(name.removeprefix('local-dir:')), info)}"
         elif kind == "hf" and absolute_path(Path(name), info).is_dir():

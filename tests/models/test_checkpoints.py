@@ -190,7 +190,7 @@ def test_a_feature_extractor_in_training_mode_is_audited_in_eval_mode():
         ({"source": "torchvision:deeplabv3_resnet50"}, "a segmentation model"),
         ({"source": "torchvision:r3d_18"}, "a video model"),
         ({"source": "timm:vit_base_patch32_clip_224.openai"}, "CLIP-style"),
-        ({"source": "model.onnx"}, ".onnx models are not supported"),
+        ({"source": "model.tflite"}, ".tflite models are not supported"),
         ({"live": nn.Conv2d(3, 4, 1), "preprocess": PREPROCESS}, "a segmentation model"),
         ({"live": timm.create_model("test_resnet", num_classes=0)}, "a backbone"),
     ],
