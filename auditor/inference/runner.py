@@ -74,8 +74,9 @@ class InferenceRunner:
             prepare()
         if missing:
             advance = progress.stage(stage, len(missing))
+            ordered = self.model.modality.batch_order(missing)
             with self._results.saving(table, key, stage) as save:
-                for run, result in feed(self.model, missing, step, batches):
+                for run, result in feed(self.model, ordered, step, batches):
                     save(table.put(run, _to_host(run, result)))
                     advance(len(run))
         sharding.exchange_rows(ranks, examples, self._stores, table.kept)

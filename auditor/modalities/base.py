@@ -41,6 +41,10 @@ class Modality(ABC):
     def check(self, datasets: Sequence[ImageSet]) -> None:
         """Raise InputError if the preprocessing would misread these screened examples."""
 
+    def batch_order(self, examples: Sequence[Example]) -> Sequence[Example]:
+        """Return the examples in the order in which a model runs them fastest."""
+        return examples
+
     @abstractmethod
     def batch(self, examples: Sequence[Example]) -> np.ndarray:
         """Load examples into one compact array. This runs on worker threads or processes."""

@@ -24,15 +24,19 @@ class FrozenModule:
         """Return whatever the module returns. Its failures are raised as InputError."""
         # A copy, because some models normalise their input in place.
         x = x.to(self.device, memory_format=self._memory_format, copy=True)
+        advice = "It must take any number of images, of the size that its preprocessing gives."
+        return self.call((x,), {}, f"a batch of shape {tuple(x.shape)}", advice)
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], what: str, advice: str) -> Any:
+        """Call the module with any arguments. `what` and `advice` word the error if it fails."""
         try:
-            return torch.func.functional_call(self.module, self.weights, (x,))
+            return torch.func.functional_call(self.module, self.weights, args, kwargs)
         except Exception as error:  # the user's code can raise anything
             if isinstance(error, RuntimeError) and is_out_of_memory(error):
                 raise
             raise InputError(
-                f"The model failed on a batch of shape {tuple(x.shape)} on {self.device}: "
-                f"{type(error).__name__}: {error}\nIt must take any number of images, of the size "
-                "that its preprocessing gives."
+                f"The model failed on {what} on {self.device}: {type(error).__name__}: {error}\n"
+                f"{advice}"
             ) from error
 
     def _stand_in(self, value: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Loads image classifiers and CLIP-style zero-shot classifiers from transformers."""
+"""Loads classifiers of images or text, and CLIP-style zero-shot ones, from transformers."""
 
 import re
 from collections import Counter
@@ -32,9 +32,10 @@ UNSUPPORTED_KINDS = {
     "Video": "a video model",
     "Audio|CTC|Whisper": "an audio model",
     "Generation|CausalLM|LMHead|EncoderDecoder": "a model that generates text",
-    "SequenceClassification|TokenClassification|MaskedLM|QuestionAnswering": "a text model",
+    "TokenClassification|QuestionAnswering": "a model that marks parts of a text",
+    "MaskedLM": "a language model with no classifier",
 }
-HEAD_BIAS = r"(classifier(\.\d+)?|timm_model\.(head|fc|head\.fc))\.bias$"
+HEAD_BIAS = r"(classifier(\.\d+|\.out_proj)?|timm_model\.(head|fc|head\.fc))\.bias$"
 TRAINER_FILES = ("training_args.bin", "trainer_state.json")
 RESAMPLING = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "area", 5: "hamming"}
 # A model's repository never gets to run code here.
@@ -94,13 +95,9 @@ def zero_shot(name: str, prompts: list[str]) -> tuple[nn.Module, TaskName]:
 
 
 def classifier(name: str, checkpoint: Checkpoint | None) -> nn.Module:
-    """Load an image classifier, with the checkpoint's weights if there is one."""
-    config, auto = _config(name), transformers.AutoModelForImageClassification
-    if type(config) not in auto._model_mapping:
-        raise InputError(
-            f"{name} is a {config.model_type} model, which has no image classifier. Name one that "
-            "has, or give a CLIP-style model its model.prompts."
-        )
+    """Load a classifier of images or text, with the checkpoint's weights if there is one."""
+    config = _config(name, tuned=checkpoint is not None)
+    auto = _auto_class(config, name, tuned=checkpoint is not None)
     if checkpoint is None:
         return _pretrained(auto, name)
     state = _without_wrapper(checkpoint)
@@ -123,6 +120,21 @@ def classifier(name: str, checkpoint: Checkpoint | None) -> nn.Module:
                 "Name the model that was trained or, if it was altered, use a python: source."
             )
     return module
+
+
+def _auto_class(config: Any, name: str, tuned: bool) -> Any:
+    """Return the transformers class that loads this model as a classifier."""
+    of_images = transformers.AutoModelForImageClassification
+    of_text = transformers.AutoModelForSequenceClassification
+    says_text = any("SequenceClassification" in each for each in config.architectures or [])
+    if type(config) in of_images._model_mapping and not says_text:
+        return of_images
+    if type(config) in of_text._model_mapping and (says_text or tuned):
+        return of_text
+    raise InputError(
+        f"{name} is a {config.model_type} model, which has no classifier. Name a fine-tuned "
+        "classifier of images or text, or give a CLIP-style model its model.prompts."
+    )
 
 
 def _without_wrapper(checkpoint: Checkpoint) -> dict[str, Tensor]:
@@ -158,10 +170,14 @@ def classes_and_task(
     return classes, PROBLEM_TYPES.get(config.problem_type)
 
 
-def _config(name: str) -> Any:
+def _config(name: str, tuned: bool = False) -> Any:
+    """Load a model's config. `tuned` says that a checkpoint brings the classifier's weights."""
     transformers.utils.logging.disable_progress_bar()
     config = transformers.AutoConfig.from_pretrained(name, **NO_REMOTE_CODE)
-    _refuse_unsupported(config.architectures or [], name)
+    # A text classifier is tuned from a language model, whose own head is then dropped.
+    text_models = transformers.AutoModelForSequenceClassification._model_mapping
+    if not (tuned and type(config) in text_models):
+        _refuse_unsupported(config.architectures or [], name)
     return config
 
 
@@ -170,8 +186,8 @@ def _refuse_unsupported(architectures: list[str], name: str) -> None:
         for pattern, kind in UNSUPPORTED_KINDS.items():
             if re.search(pattern, architecture):
                 raise InputError(
-                    f"{name} is {kind} ({architecture}). Only image classifiers and regressions "
-                    "can be audited."
+                    f"{name} is {kind} ({architecture}). Only classifiers and regressions can be "
+                    "audited."
                 )
 
 

@@ -59,9 +59,7 @@ def probe_module(
     output = reader.output(traced.returned[3])
     check_repeatable(output[:2], reader.output(traced.returned[2]))
     needs_pairs = _drops_batch_axis(traced, reader, probe[:1], output.ndim)
-    width = output[0].numel()
-    if config.columns and max(config.columns) >= width:
-        raise InputError(f"model.columns must be from 0 to {width - 1}: the model's outputs.")
+    check_columns(config.columns, output[0].numel())
     reader, task = _find_logits(traced, reader, probe, config.task or source.task)
     return ProbedModule(traced.module, traced.layers, reader, output, needs_pairs, task)
 
@@ -76,6 +74,11 @@ def _trace(frozen: FrozenModule, probe: Tensor) -> _TracedModule:
         captures[batch_size] = capture
 
     return _TracedModule(frozen, trace(frozen.module, run_on), returned, captures)
+
+
+def check_columns(columns: list[int] | None, width: int) -> None:
+    if columns and max(columns) >= width:
+        raise InputError(f"model.columns must be from 0 to {width - 1}: the model's outputs.")
 
 
 def check_repeatable(in_larger_batch: Tensor, alone: Tensor) -> None:

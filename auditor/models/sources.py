@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -14,6 +14,7 @@ from auditor.config import ModelConfig, TaskName
 from auditor.errors import InputError, suggest_names
 from auditor.modalities import preprocess
 from auditor.modalities.preprocess import ESSENTIAL_KEYS, Preprocess
+from auditor.modalities.tokenizer import Tokenizer
 from auditor.models import checkpoints, imagenet
 from auditor.models.checkpoints import Checkpoint
 from auditor.models.preprocessing import choose_preprocess
@@ -52,6 +53,13 @@ class LoadedModule:
     """Whether some weights are still as random as they were built."""
     published: bool = False
     """Whether the weights are the source's own, so that they expect its preprocessing."""
+    tokenizer: Tokenizer | None = None
+    """Only a text classifier has one, and it then has no `preprocess`."""
+
+
+def is_text_pipeline(model: object) -> bool:
+    """Return whether it is a text-classification pipeline, without importing transformers."""
+    return any(base.__name__ == "TextClassificationPipeline" for base in type(model).__mro__)
 
 
 def load_module(config: ModelConfig, live: nn.Module | None) -> LoadedModule:
@@ -96,10 +104,21 @@ def _apply_settings(
     if checkpoint and checkpoint.classes and not imagenet.are_its_names(checkpoint.classes):
         _check_class_order(config, checkpoint.classes)
         source = replace(source, classes=checkpoint.classes)
+    if source.tokenizer:
+        return replace(source, tokenizer=_configured_tokenizer(source, config))
     trained = checkpoint.preprocess if checkpoint else {}
     return replace(
         source, preprocess=choose_preprocess(source.preprocess, trained, config.preprocess)
     )
+
+
+def _configured_tokenizer(source: LoadedModule, config: ModelConfig) -> Tokenizer:
+    """Check that the config suits a text classifier, and apply its `max_tokens`."""
+    assert source.tokenizer
+    if config.preprocess:
+        raise InputError("[model.preprocess] is for images, and this model reads text. Remove it.")
+    _check_class_order(config, source.classes or [])
+    return source.tokenizer
 
 
 def _check_class_order(config: ModelConfig, trained: list[str]) -> None:
@@ -136,6 +155,8 @@ def _build_to_fit(checkpoint: Checkpoint, build: Callable[..., nn.Module]) -> nn
 
 def _inspect_module(module: object, imagenet_weights: bool = False) -> LoadedModule:
     """Unwrap a module, and take the preprocessing and names that it carries."""
+    if is_text_pipeline(module):
+        return _inspect_text(cast(Any, module).model, pipeline=module)
     if not isinstance(module, nn.Module):
         package = type(module).__module__.partition(".")[0]
         if package in FRAMEWORKS:
@@ -147,14 +168,28 @@ def _inspect_module(module: object, imagenet_weights: bool = False) -> LoadedMod
         return _inspect_module(module._orig_mod)
     _refuse_torchvision(type(module).__module__, type(module).__name__)
     if any(base.__name__ == "PreTrainedModel" for base in type(module).__mro__):
-        from auditor.models import huggingface
+        from auditor.models import huggingface, text_classifiers
 
+        if text_classifiers.is_text_classifier(module):
+            return _inspect_text(module)
         return LoadedModule(module, None, *huggingface.classes_and_task(module))
     return (
         _inspect_timm(module, imagenet_weights)
         if hasattr(module, "pretrained_cfg")
         else LoadedModule(module)
     )
+
+
+def _inspect_text(module: Any, name: str | None = None, pipeline: Any = None) -> LoadedModule:
+    """Take a text classifier's tokenizer from its pipeline, from `name` or from its own origin."""
+    from auditor.models import text_classifiers
+
+    if pipeline:
+        tokenizer = text_classifiers.pipeline_tokenizer(pipeline)
+    else:
+        tokenizer = text_classifiers.own_tokenizer(module, name or module.name_or_path)
+    classes, task = class_names(module.config.id2label), text_classifiers.task_of(module, pipeline)
+    return LoadedModule(module, None, classes, task, tokenizer=tokenizer)
 
 
 def _inspect_timm(module: Any, imagenet_weights: bool) -> LoadedModule:
@@ -264,7 +299,7 @@ def _load_torchvision(
 def _load_hf(name: str, config: ModelConfig, checkpoint: Checkpoint | None) -> LoadedModule:
     if importlib.util.find_spec("transformers") is None:
         raise InputError("hf: models need transformers. Install it: pip install transformers")
-    from auditor.models import huggingface
+    from auditor.models import huggingface, text_classifiers
 
     given = config.preprocess.given if config.preprocess else {}
     fully_configured = "function" in given or given.keys() >= {*ESSENTIAL_KEYS}
@@ -280,6 +315,11 @@ def _load_hf(name: str, config: ModelConfig, checkpoint: Checkpoint | None) -> L
         )
     module = huggingface.classifier(name, checkpoint)
     folder = checkpoint.folder if checkpoint else None
+    if text_classifiers.is_text_classifier(module):
+        has_tokenizer = folder and (folder / "tokenizer_config.json").exists()
+        source = _inspect_text(module, str(folder) if has_tokenizer else name)
+        # Bare weights do not say whether the classes that they were tuned for exclude one another.
+        return replace(source, task=None) if checkpoint and not folder else source
     beside = folder and (folder / "preprocessor_config.json").exists()
     default = None if fully_configured else huggingface.processor(str(folder) if beside else name)
     tuned = checkpoint is not None or any(
@@ -309,4 +349,5 @@ def _load_python(name: str, config: ModelConfig, checkpoint: Checkpoint | None) 
 def _build(factory: Any, seed: int) -> object:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return factory if isinstance(factory, nn.Module) else factory()
+        is_built = isinstance(factory, nn.Module) or is_text_pipeline(factory)
+        return factory if is_built else factory()

@@ -16,10 +16,12 @@ from auditor.modalities.image import Images
 from auditor.models import devices, features, identity, layers, outputs, sources
 from auditor.models.base import DifferentiableModel, ForwardResult
 from auditor.models.computation import computation_sha256
-from auditor.models.errors import NoGradientError, external_call
+from auditor.models.errors import NoGradientError
 from auditor.models.layers import Layer
 from auditor.models.probing import probe_module
 from auditor.models.safe_loading import HOW_TO_SAVE
+from auditor.models.taps import GradientTap
+from auditor.models.text_model import TextModel
 from auditor.models.untrained import looks_untrained
 from auditor.models.weights import hash_weights
 from auditor.record import ModelSummary
@@ -30,7 +32,7 @@ from auditor.tasks import create_task
 @contextmanager
 def open_torch_model(
     config: ModelConfig, live: nn.Module | None, device: torch.device, batch_size: int | None
-) -> Iterator["TorchModel"]:
+) -> Iterator[DifferentiableModel]:
     """Load a model in eval mode. A caller's own module is restored to its mode on exit."""
     with torch.inference_mode(False):
         source = sources.load_module(config, live)
@@ -45,7 +47,8 @@ def open_torch_model(
         for module in source.module.modules():
             module.training = False
         stack.enter_context(devices.full_precision(device))
-        yield TorchModel(source, config, device, batch_size)
+        kind = TextModel if source.tokenizer else TorchModel
+        yield kind(source, config, device, batch_size)
 
 
 class TorchModel(DifferentiableModel):
@@ -110,25 +113,14 @@ class TorchModel(DifferentiableModel):
         """Run one forward pass, and one backward pass for each class."""
         if len(x) == 1 and self._probed.needs_pairs:
             return _first_example(self.forward(self._pad_to_two(x), at, classes))
-        activations: dict[str, Tensor] = {}
-        offsets: dict[str, Tensor] = {}
-
-        def tap(layer: Layer, value: Tensor) -> Tensor:
-            # The activation is copied, and the gradient is taken at an added zero, so that an
-            # in-place operation further on can alter neither.
-            activations[layer.name] = layer.flat(value.detach().clone()).float()
-            if not classes:
-                return value
-            offsets[layer.name] = torch.zeros_like(value, requires_grad=True)
-            return value + offsets[layer.name]
-
+        tap = GradientTap(Layer.flat, with_gradients=bool(classes))
         with torch.set_grad_enabled(bool(classes)):
             with layers.hooked(at, tap):
                 logits = self.predict(x)
             gradients = [
-                _layer_gradients(self.task.scores(logits, [k]).sum(), at, offsets) for k in classes
+                tap.gradients(self.task.scores(logits, [k]).sum(), at, Layer.flat) for k in classes
             ]
-        return ForwardResult(logits.detach(), [activations[layer.name] for layer in at], gradients)
+        return ForwardResult(logits.detach(), tap.activations(at), gradients)
 
     def choose_layers(self, names: Sequence[str] | None) -> list[Layer]:
         """Return the named hidden layers, or by default a few that the scores depend on."""
@@ -212,23 +204,6 @@ class TorchModel(DifferentiableModel):
 
     def _pad_to_two(self, x: Tensor) -> Tensor:
         return torch.cat([x.to(self.device), self.probe[:1]])
-
-
-def _layer_gradients(
-    score: Tensor, at: Sequence[Layer], offsets: dict[str, Tensor]
-) -> list[Tensor]:
-    """Return the score's flat gradient at each layer, or raise NoGradientError."""
-    if not at:
-        return []
-    inputs = [offsets[layer.name] for layer in at]
-    if not score.requires_grad:
-        raise NoGradientError([layer.name for layer in at])
-    with external_call():  # the model's backward pass
-        gradients = torch.autograd.grad(score, inputs, retain_graph=True, allow_unused=True)
-    pairs = list(zip(at, gradients, strict=True))
-    if unreached := [layer.name for layer, gradient in pairs if gradient is None]:
-        raise NoGradientError(unreached)
-    return [layer.flat(gradient).float() for layer, gradient in pairs]
 
 
 def _first_example(result: ForwardResult) -> ForwardResult:

@@ -18,6 +18,7 @@ from auditor.inference.batches import load
 from auditor.modalities.base import Modality
 from auditor.modalities.image import Images
 from auditor.modalities.preprocess import from_config
+from auditor.modalities.text import PROBE, Texts
 
 
 def images(request):
@@ -25,8 +26,19 @@ def images(request):
     return Images(from_config(PreprocessConfig(**PREPROCESS))), sorted(folder.glob("*.png"))[:5]
 
 
+def texts(request):
+    """Texts as long as the probe's longest, so that every input has the same shape."""
+    folder, length = (
+        request.getfixturevalue("tmp_path_factory").mktemp("texts"),
+        max(map(len, PROBE)),
+    )
+    for i in range(5):
+        (folder / f"{i}.txt").write_text(f"text {i}".ljust(length, "."))
+    return Texts(), sorted(folder.iterdir())
+
+
 # For each modality, a function that returns an instance and a few different files for it.
-CASES = {Images: images}
+CASES = {Texts: texts, Images: images}
 
 
 @pytest.fixture(params=CASES, ids=lambda kind: kind.__name__)

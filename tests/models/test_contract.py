@@ -15,6 +15,7 @@ from auditor.modalities.image import Images
 from auditor.modalities.preprocess import from_config
 from auditor.models.base import DifferentiableModel, Model
 from auditor.models.loading import open_model
+from auditor.models.text_model import TextModel
 from auditor.models.torch_model import TorchModel
 from auditor.tasks import create_task
 
@@ -49,9 +50,18 @@ def torch_model(version):
     return open_model(config, convnet(seed=version), "cpu")
 
 
+def text_model(version):
+    pytest.importorskip("transformers")
+    from support import texts
+
+    return open_model(ModelConfig(), texts.classifier(seed=version), "cpu")
+
+
 # For each kind of model, a context manager that opens one. Other versions have other weights.
-CASES = {BlackBox: black_box, TorchModel: torch_model}
-DIFFERENTIABLE = [kind for kind in CASES if issubclass(kind, DifferentiableModel)]
+CASES = {BlackBox: black_box, TorchModel: torch_model, TextModel: text_model}
+# tests/models/test_text_model.py and tests/runner/test_texts.py have the same tests for text.
+OF_IMAGES = [kind for kind in CASES if kind is not TextModel]
+DIFFERENTIABLE = [kind for kind in OF_IMAGES if issubclass(kind, DifferentiableModel)]
 
 
 @pytest.fixture(params=CASES, ids=lambda kind: kind.__name__)
@@ -106,6 +116,7 @@ def test_an_unknown_layer_is_refused(model):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("kind", OF_IMAGES)
 def test_a_whole_audit_runs_and_a_second_agrees_with_it(model, two_groups):
     sections = {"attribution": {"samples": 2}, "run": {"cache": True}}
     first, second = (run(model, two_groups, **sections) for _ in range(2))

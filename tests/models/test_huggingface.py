@@ -164,7 +164,7 @@ def test_siglips_prompts_are_independent_and_equal_its_own_logits(tmp_path):
     [
         ("YolosConfig", "YolosForObjectDetection", "an object detector"),
         ("SegformerConfig", "SegformerForSemanticSegmentation", "a segmentation model"),
-        ("BertConfig", "BertForSequenceClassification", "a text model"),
+        ("BertConfig", "BertForTokenClassification", "marks parts of a text"),
         ("BertConfig", "BertModel", "a bert model"),
     ],
 )
