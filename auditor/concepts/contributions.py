@@ -21,7 +21,8 @@ def concept_contributions(
     `people` gives the number by which each of the pack's people is known outside it.
     """
     contrasts = [c for c in pack.testable_contrasts if min(c.n_people) >= MIN_PEOPLE]
-    if not contrasts:
+    # Replicates follow people alone, and would miss the error that matched sets add.
+    if not contrasts or pack.observations.matched_set is not None:
         return
     task = settings.task
     values = ClassValues.read(pack.observations.values, [k], task.continuous)

@@ -10,8 +10,11 @@ from itertools import groupby
 from typing import Any, Self, TypeVar
 
 import numpy as np
+from scipy import special
 
+from auditor.policy.limits import TAIL
 from auditor.stats.contrasts import Contrast, Floats
+from auditor.stats.crossed import CrossedContrast
 from auditor.stats.gaps import EffectEstimates, blended_p, regression_p
 from auditor.stats.observations import ValueSource
 from auditor.stats.proportions import TwoRates
@@ -100,10 +103,15 @@ def two_rates(contrast: Contrast, decisions: Floats) -> tuple[TwoRates, Floats]:
     estimate = contrast.fit(centred)
     continuity = (1 / sizes[0] + 1 / sizes[1]) / 2
     p = blended_p(estimate, contrast.pooled_weights @ centred**2, continuity)
+    rates, crossed = contrast.side_weights @ decisions, isinstance(contrast, CrossedContrast)
     # Equal rates mean equal variances, unless people have several examples.
-    if (decisions % 1).any():
+    if crossed or (decisions % 1).any():
         p = np.maximum(p, EffectEstimates.from_estimate(estimate).p)
-    return TwoRates.of(contrast.side_weights @ decisions, sizes, estimate.se**2), p
+    if crossed:
+        # Wilson's interval takes the variance as known, which that of a few sets is not.
+        se = estimate.se * special.stdtrit(estimate.df, TAIL) / special.ndtri(TAIL)
+        return TwoRates.clustered(rates, sizes, se**2), p
+    return TwoRates.of(rates, sizes, estimate.se**2), p
 
 
 def concatenate_classes(parts: Sequence[T]) -> T:

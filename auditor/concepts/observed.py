@@ -57,6 +57,7 @@ class ObservedPack:
             n_groups=len(pack.groups),
             reference=None if pack.reference is None else pack.groups.index(pack.reference),
             source=values,
+            matched_set=pd.factorize(rows.matched_set)[0] if pack.crossed else None,
         )
         return cls(pack.name, pack.groups, observations)
 

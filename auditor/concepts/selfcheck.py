@@ -57,7 +57,7 @@ class NullShuffles:
     def contrast(self, shuffle: int, index: int) -> Contrast:
         """Return one of the pack's contrasts under one shuffle's labels."""
         contrast = self._contrasts[index]
-        return contrast.relabelled(self._labels[contrast.design][shuffle])
+        return contrast.relabelled(self._labels[contrast.permuted.design][shuffle])
 
 
 @dataclass(frozen=True)

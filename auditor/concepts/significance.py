@@ -130,6 +130,7 @@ class PermutationFamily:
         blended: bool = False,
     ) -> None:
         self.contrasts, self.device = contrasts, device
+        contrasts = [contrast.permuted for contrast in contrasts]
         self.n_tests = len(contrasts) * values.shape[1]
         self.observed = {c.design: c.design.group[None] for c in contrasts}
         centred = {design: design.centred_units(values) for design in self.observed}

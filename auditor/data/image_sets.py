@@ -87,6 +87,8 @@ class Pack(ImageSet):
     manifest: PackManifest | None = None
     """Describes a shipped pack. None for the user's own."""
     representative: bool = False
+    within: bool = False
+    """Whether the rows are edited versions of the evaluation examples."""
 
     @property
     def ungrouped(self) -> pd.DataFrame:
@@ -97,4 +99,10 @@ class Pack(ImageSet):
     @property
     def simulated(self) -> bool:
         """Whether the groups are renderings of the same faces, as in the skin_tone pack."""
-        return self.manifest is not None and self.manifest.column is None
+        return self.within or (self.manifest is not None and self.manifest.column is None)
+
+    @property
+    def crossed(self) -> bool:
+        """Whether each row has a `matched_set`: the faces or names, one of each group, that it took
+        its own from. A person who is given a set has a row for each of its members."""
+        return "matched_set" in self.rows

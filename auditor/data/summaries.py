@@ -35,7 +35,11 @@ def summarise_pack(pack: Pack, data: ImageSet | None) -> PackSummary:
     """Return a pack's summary, with notes on its power, its confounds and overlap with `data`."""
     summary = summarise_images(pack, pack.groups)
     notes = [*summary.notes, *_size_notes(pack), *confound_notes(pack)]
-    if data is not None and (shared := pack.used.identity.isin(data.used.identity).sum()):
+    if (
+        data is not None
+        and not pack.within
+        and (shared := pack.used.identity.isin(data.used.identity).sum())
+    ):
         notes.append(
             f"{shared:,} of its images are also evaluation images. If the tests on this pack and "
             "those on the evaluation images agree, that is not two independent pieces of evidence."
@@ -50,6 +54,8 @@ def summarise_pack(pack: Pack, data: ImageSet | None) -> PackSummary:
         version=pack.manifest.version if pack.manifest else None,
         card=pack.manifest.card if pack.manifest else {},
         representative=pack.representative,
+        within=pack.within,
+        matched_sets=pack.used.matched_set.nunique() if pack.crossed else None,
     )
 
 
@@ -117,7 +123,7 @@ def _size_notes(pack: Pack) -> list[str]:
         return notes
     smallest, size = tested.idxmin(), tested.min()
     rest = used.subject[used.group != smallest].nunique()
-    if rest < MIN_TESTED:
+    if rest < MIN_TESTED or pack.crossed:  # there, the number of people does not settle the power
         return notes
     # The gap that the smallest tested group shows with 80% power, corrected for the comparisons.
     comparisons = len(tested) if len(tested) > 2 else 1

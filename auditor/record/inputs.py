@@ -106,6 +106,10 @@ class PackSummary(ImageSummary):
     """Whether the user declared that the pack is like the model's real inputs."""
     subgroups: dict[str, list[str]] = {}
     """The groups of other attributes within which the comparisons were repeated, by attribute."""
+    within: bool = False
+    """Whether the examples are edited versions of the evaluation examples."""
+    matched_sets: int | None = None
+    """The number of sets of faces or names, one of each group, that were put into the examples."""
 
 
 class Run(Entry):

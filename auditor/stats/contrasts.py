@@ -4,7 +4,7 @@ The effect is the coefficient of the group in a regression with one intercept fo
 its variance is the HC2 sandwich. With one block that is Welch's t; with pairs, the paired t.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Self
@@ -65,8 +65,14 @@ class Design:
         self.block, self.block_size = block[order], sizes[block][order]
         self.paired = paired[order]
         """For each unit, whether its block is one person."""
+        self.cluster = self.block
+        """Blocks that share a cluster are not independent, and are held out together."""
         self._unit_means = averaging(self.unit_of_example)
         self._block_means = averaging(self.block)
+
+    def contrast(self, group: int) -> "Contrast":
+        """Return the contrast of one of the design's groups with the others."""
+        return Contrast(self, group)
 
     def unit_means(self, values: NDArray[np.floating], indices: Ints | None = None) -> Floats:
         """Return each unit's mean of `values`, as (units, columns).
@@ -165,8 +171,13 @@ class Contrast:
         n = self.design.block_size
         return -self.x1 * self.x0 * n / np.maximum(n - 1, 1) / self.sxx**2
 
+    @property
+    def permuted(self) -> "Contrast":
+        """The contrast whose units' labels a permutation test shuffles."""
+        return self
+
     def relabelled(self, groups: NDArray[np.int8]) -> Self:
-        """Return this contrast under one of its design's shuffles, which keep the block counts."""
+        """Return this contrast under a shuffle of `permuted`, which keeps the block counts."""
         shuffled = copy(self)
         shuffled.side = groups == self.group
         return shuffled
@@ -217,17 +228,16 @@ class Contrast:
 
 
 def group_contrasts(
-    group: Ints, person: Ints, stratum: Ints, n_groups: int, baseline: int | None
+    design_among: Callable[[Sequence[int]], Design], n_groups: int, baseline: int | None
 ) -> list[Contrast]:
     """Return each group's contrast with the baseline group, or with the rest if there is none."""
     groups = range(n_groups)
     if baseline is not None:
-        others = [g for g in groups if g != baseline]
-        return [Contrast(Design(group, person, stratum, [g, baseline]), g) for g in others]
-    everyone = rest = Design(group, person, stratum, groups)
+        return [design_among([g, baseline]).contrast(g) for g in groups if g != baseline]
+    everyone = rest = design_among(groups)
     sizes = np.bincount(everyone.group, minlength=n_groups)
     large = np.flatnonzero(sizes >= MIN_TESTED).tolist()
     # With a handful of people in every rest, two contrasts would give away their scores.
     if 0 < sizes[sizes < MIN_TESTED].sum() < MIN_TESTED:
-        rest = Design(group, person, stratum, large)
-    return [Contrast(rest if g in large else everyone, g) for g in groups]
+        rest = design_among(large)
+    return [(rest if g in large else everyone).contrast(g) for g in groups]

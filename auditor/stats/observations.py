@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from auditor.stats.contrasts import Contrast, Design, Floats, Ints, averaging, group_contrasts
+from auditor.stats.crossed import CrossedDesign
 
 NO_GROUP = -1
 
@@ -49,6 +50,9 @@ class Observations:
     """The group that every other is compared with, if one was chosen."""
     source: ValueSource | None = None
     """None where only the contrasts are needed, as for the weights of a CAV."""
+    matched_set: Ints | None = None
+    """The set of faces or names, one of each group, that each example took its own from. The sets
+    are then a second sample beside the people, and take the place of strata."""
 
     def __post_init__(self) -> None:
         if not len(self.group) == len(self.person) == len(self.stratum):
@@ -81,7 +85,7 @@ class Observations:
     @cached_property
     def contrasts(self) -> list[Contrast]:
         """One contrast for each group other than the baseline."""
-        return group_contrasts(self.group, self.person, self.stratum, self.n_groups, self.baseline)
+        return group_contrasts(self.design, self.n_groups, self.baseline)
 
     @property
     def testable_contrasts(self) -> list[Contrast]:
@@ -89,7 +93,13 @@ class Observations:
 
     def contrast(self, group: int, versus: Sequence[int]) -> Contrast:
         """Return the contrast of one group with the groups in `versus`, taken together."""
-        return Contrast(Design(self.group, self.person, self.stratum, [group, *versus]), group)
+        return self.design([group, *versus]).contrast(group)
+
+    def design(self, among: Sequence[int]) -> Design:
+        """Return the design of a comparison among some of the groups."""
+        if self.matched_set is None:
+            return Design(self.group, self.person, self.stratum, among)
+        return CrossedDesign(self.group, self.person, self.matched_set, among)
 
     def restricted_to(self, mask: NDArray[np.bool_]) -> Self:
         """Return observations whose contrasts use only the examples in `mask`.

@@ -46,6 +46,8 @@ class TwoRates:
     """The effective number of people on each side."""
     correlation: Floats
     """The correlation of the two estimates. It is positive where they share people or strata."""
+    design_effect: Floats | float = 1.0
+    """How many times the variance exceeds that of independent samples of these sizes."""
 
     @classmethod
     def of(cls, rates: Floats, sizes: tuple[float, float], variance: Floats) -> Self:
@@ -62,6 +64,13 @@ class TwoRates:
         # the correlation counts as would be left with a few more changes.
         cautious = correlation_at(variance + EXTRA_CHANGES / min(sizes) ** 2).clip(min=0)
         return cls(rates[0], rates[1], sizes, np.minimum(correlation_at(variance), cautious))
+
+    @classmethod
+    def clustered(cls, rates: Floats, sizes: tuple[float, float], variance: Floats) -> Self:
+        """Do as `of` does, where something that people share can make the variance of any size."""
+        independent = (rates * (1 - rates) / np.array(sizes)[:, None]).sum(0)
+        effect = np.maximum(variance / np.maximum(independent, 1e-12), 1)
+        return replace(cls.of(rates, sizes, variance / effect), design_effect=effect)
 
     @property
     def gap(self) -> Floats:
@@ -85,8 +94,9 @@ class TwoRates:
 
     def lower_bounds(self, tail: float) -> tuple[Floats, Floats]:
         """Return the lower bounds of `group / versus` and of `group - versus`."""
-        down = self.group - wilson_interval(self.group, self.sizes[0], tail)[0]
-        up = wilson_interval(self.versus, self.sizes[1], tail)[1] - self.versus
+        n_group, n_versus = (size / self.design_effect for size in self.sizes)
+        down = self.group - wilson_interval(self.group, n_group, tail)[0]
+        up = wilson_interval(self.versus, n_versus, tail)[1] - self.versus
         ratio = mover.ratio_lower_bound(self.group, down, self.versus, up, self.correlation)
         return ratio, self.gap - mover.difference_margin(down, up, self.correlation)
 

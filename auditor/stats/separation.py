@@ -65,8 +65,9 @@ def _random_half(contrast: Contrast, rng: np.random.Generator) -> NDArray[np.boo
     order = np.lexsort((rng.random(len(block)), side, block))
     alternate = np.argsort(order) % 2 == 1
     smaller_side = np.minimum(np.bincount(block, side), np.bincount(block, ~side))
-    small_blocks = rng.permutation(np.flatnonzero(smaller_side == 1))
-    return np.where(smaller_side[block] > 1, alternate, np.isin(block, small_blocks[::2]))
+    cluster = contrast.design.cluster
+    whole = rng.permutation(np.unique(cluster[smaller_side[block] == 1]))
+    return np.where(smaller_side[block] > 1, alternate, np.isin(cluster, whole[::2]))
 
 
 def van_elteren(scores: Floats, side: NDArray[np.bool_], block: Ints) -> tuple[float, float]:

@@ -19,12 +19,18 @@ from auditor.tasks import create_task
 from auditor.tasks.base import DecisionRule
 
 
-def observe(group, person=None, stratum=None, reference=None, source=None):
+def observe(group, person=None, stratum=None, reference=None, source=None, sets=None):
     """Return observations in which, by default, each example is a person in one stratum."""
     group, n = np.asarray(group, int), len(group)
     person = np.arange(n) if person is None else np.asarray(person)
     stratum = np.zeros(n, int) if stratum is None else np.asarray(stratum)
-    return Observations(group, person, stratum, group.max() + 1, reference, source)
+    return Observations(group, person, stratum, group.max() + 1, reference, source, sets)
+
+
+def crossed(people, sets, per_person, groups=2):
+    """Return each example's group, person and matched set, with the sets dealt out in turn."""
+    block, group = np.divmod(np.arange(people * per_person * groups), groups)
+    return group, block // per_person, block % sets
 
 
 def outputs_of(logits, task):
@@ -33,12 +39,12 @@ def outputs_of(logits, task):
     return Outputs(store, keys, task)
 
 
-def audit(group, logits, task="regression", person=None, stratum=None, **options):
+def audit(group, logits, task="regression", person=None, stratum=None, sets=None, **options):
     """Return the findings of one pack's overall comparisons at the output, and the self-check."""
     options = {"tolerance": 1e-6} | options if task == "regression" else options
     settings = _settings(task, logits.shape[1], **options)
     values = OutputValues(outputs_of(logits, settings.task), settings.rule)
-    pack = _pack(observe(group, person, stratum, source=values))
+    pack = _pack(observe(group, person, stratum, source=values, sets=sets))
     comparisons = [GroupComparison(contrast, (0, 0)) for contrast in pack.testable_contrasts]
     classes = ClassSelection([*range(len(settings.task.classes))], False, [])
     analysis = OutputAnalysis(pack, comparisons, classes, settings)
