@@ -12,8 +12,9 @@ from PIL import Image
 
 from auditor.config.base import InMemory
 from auditor.data.exports import as_cell
-from auditor.data.tables import IMAGE_NAME, MAX_BYTES, Table, check_size, table_of
+from auditor.data.tables import IMAGE_NAME, MAX_BYTES, Table, check_size, number_rows, table_of
 from auditor.errors import InputError, quoted
+from auditor.nouns import Noun
 from auditor.text import name_key
 
 
@@ -50,6 +51,29 @@ def read_in_memory(source: InMemory, file_column: str | None, label_column: str)
     return table
 
 
+def read_rows_in_memory(source: InMemory, noun: Noun) -> Table:
+    """Return a DataFrame, or a Dataset of dicts, as a table that names no files."""
+    name, data = Path(source.name), source.data
+    check_size(name, len(data), noun)
+    if not isinstance(data, pd.DataFrame):
+        if not isinstance(_get_item(data, 0), Mapping):
+            raise InputError(f"Each item of {name} must be a dict that names its columns.")
+        data = pd.DataFrame(_dataset_rows(data, "label"))
+    typed = _with_index(data).reset_index(drop=True).rename(columns=str)
+    cells = pd.DataFrame({column: _column_text(typed[column]) for column in typed}, dtype=object)
+    return number_rows(Table(name, [], cells, noun=noun, typed=typed))
+
+
+def _column_text(column: pd.Series) -> np.ndarray:
+    """Return a column's cells as text, converting each distinct value once where that is safe."""
+    if column.dtype == object:  # which may hold lists, or both 1 and True
+        texts = np.array([v if type(v) is str else _cell_text(v) for v in column.tolist()], object)
+        return np.where(column.isna(), "", texts)
+    codes, values = pd.factorize(column)
+    text = str if pd.api.types.is_numeric_dtype(column) else _cell_text
+    return np.array([*map(text, values.tolist()), ""], object)[codes]
+
+
 def _image_column(row: Mapping[str, Any], file_column: str | None, name: Path) -> str | None:
     """Return the column that holds the images themselves, or None if the rows give paths."""
     images = [key for key, value in row.items() if _is_image(value)]
@@ -67,12 +91,17 @@ def _image_column(row: Mapping[str, Any], file_column: str | None, name: Path) -
 
 
 def _frame_rows(frame: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    yield from _with_index(frame).to_dict("records")
+
+
+def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return the DataFrame with its index as a column, unless that only numbers the rows."""
     if frame.columns.has_duplicates:
         raise InputError("The DataFrame has two columns of the same name. Rename one.")
     # Its index may hold the file names, or the people.
     numbered = frame.index.name is None and pd.api.types.is_integer_dtype(frame.index)
     repeated = any(name in frame.columns for name in frame.index.names)
-    yield from (frame if numbered or repeated else frame.reset_index()).to_dict("records")
+    return frame if numbered or repeated else frame.reset_index()
 
 
 def _is_image_folder(dataset: Any) -> bool:

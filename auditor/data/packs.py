@@ -5,21 +5,25 @@ from collections.abc import Sequence
 import pandas as pd
 
 from auditor.config import PackConfig
-from auditor.data import numbers, shipped
+from auditor.data import numbers, row_inputs, shipped
 from auditor.data.columns import check_groups, cross, similar_group_notes
 from auditor.data.image_sets import NO_GROUP, NOT_ADULT, NOT_CHOSEN, OVER_LIMIT, UNKNOWN, Pack
 from auditor.data.layouts import read_listing
 from auditor.data.loading import build_rows, read_joined
 from auditor.data.ordering import draw_order, natural_sort_key
+from auditor.data.row_inputs import IMAGE_FILES, InputForm
 from auditor.data.tables import Table
 from auditor.errors import InputError, quoted, suggest_names
+from auditor.nouns import IMAGE
 from auditor.progress import Progress
 from auditor.text import label_key, name_key
 
 POOL = "other images"  # the group of the photos given as `against`
 
 
-def load_packs(configs: Sequence[PackConfig], seed: int, progress: Progress) -> list[Pack]:
+def load_packs(
+    configs: Sequence[PackConfig], seed: int, progress: Progress, form: InputForm = IMAGE_FILES
+) -> list[Pack]:
     """Return a pack for each config."""
     # The shipped packs share a data set, so a local copy given for one serves the others.
     source = next((config.source for config in configs if config.source), None)
@@ -27,12 +31,19 @@ def load_packs(configs: Sequence[PackConfig], seed: int, progress: Progress) -> 
         config if config.path or config.source else config.model_copy(update={"source": source})
         for config in configs
     ]
-    return [load_pack(config, seed, progress) for config in configs]
+    return [load_pack(config, seed, progress, form) for config in configs]
 
 
-def load_pack(config: PackConfig, seed: int, progress: Progress) -> Pack:
+def load_pack(
+    config: PackConfig, seed: int, progress: Progress, form: InputForm = IMAGE_FILES
+) -> Pack:
     """Return a pack, with each row's group, stratum and person."""
-    pack = _read_user_pack(config) if config.path else _read_shipped_pack(config, progress)
+    if form.noun != IMAGE and (config.against or not config.path):
+        raise InputError(
+            f'Pack "{config.name}" needs a path to a table of {form.noun.plural}, with a column '
+            "for their groups. Shipped packs and `against` are for images."
+        )
+    pack = _read_user_pack(config, form) if config.path else _read_shipped_pack(config, progress)
     pack.representative, pack.allow_missing = config.representative, config.allow_missing
     pack.rows["line"] = pack.rows.index
     pack.rows["stratum"] = _strata(pack)
@@ -51,12 +62,15 @@ def load_pack(config: PackConfig, seed: int, progress: Progress) -> Pack:
     return pack
 
 
-def _read_user_pack(config: PackConfig) -> Pack:
+def _read_user_pack(config: PackConfig, form: InputForm) -> Pack:
     assert config.path
     columns, match = config.column or [config.name], config.match or []
-    table = read_joined(config.path, config, columns[0])
+    table = read_joined(config.path, config, columns[0], form.noun, columns)
     groups = [] if config.against else [table.labels(column) for column in columns]
     rows, people = build_rows(table, config, columns, groups, match)
+    if form.noun != IMAGE:
+        roles = ["label", people.column or ""]
+        rows["photo"] = row_inputs.read_inputs(table, form, config.text or "text", roles)
     if config.against:
         pool = read_listing(config.against, config.file, columns[0])
         pool_rows, _ = build_rows(pool, config.model_copy(update={"images": None}))
@@ -78,6 +92,7 @@ def _read_user_pack(config: PackConfig) -> Pack:
         columns=columns,
         match=match,
         reference=POOL if config.against else None,
+        noun=form.noun,
     )
 
 

@@ -15,6 +15,7 @@ from auditor.config import ImagesConfig
 from auditor.data.protected import PROTECTED
 from auditor.data.tables import IMAGE_NAME, Table
 from auditor.errors import InputError
+from auditor.nouns import IMAGE, Noun
 from auditor.text import name_key
 
 PATH = "(path)"  # stands in for a column's name where the paths identify people
@@ -97,7 +98,9 @@ def identify_people(
         ids, column = _detect(table, files, in_use, groups) or (nobody, None)
     if column is None:
         return People(ids, None, _suggest_columns(table, groups, [*in_use, *never_suggest]))
-    return People(ids, column, _id_notes(ids, column == PATH and not config.subject_pattern))
+    return People(
+        ids, column, _id_notes(ids, column == PATH and not config.subject_pattern, table.noun)
+    )
 
 
 def _detect(
@@ -120,7 +123,7 @@ def _detect(
         for column, ids in matching(POSSIBLE_COLUMN).items()
         if _behaves_like_people(ids, groups)
     }
-    path_ids = next(_ids_in_paths(files, groups), None)
+    path_ids = next(_ids_in_paths(files, groups), None) if table.noun == IMAGE else None
     paths = {} if path_ids is None else {PATH: path_ids}
     doubtful = None
     for candidates in (certain, likely | paths, possible):
@@ -132,7 +135,7 @@ def _detect(
         )
         for column, ids in repeating:
             if not _has_too_few_values(ids):
-                _refuse_catch_all_id(ids, column)
+                _refuse_catch_all_id(ids, column, table.noun)
                 return ids, column
             doubtful = doubtful or column
     for column, ids in (certain | likely).items():
@@ -146,12 +149,13 @@ def _detect(
     return None
 
 
-def _id_notes(ids: pd.Series, guessed_from_paths: bool) -> list[str]:
+def _id_notes(ids: pd.Series, guessed_from_paths: bool, noun: Noun) -> list[str]:
     """Return a note if many ids are blank, or if they were guessed from the paths."""
     if (blank := (ids == "").mean()) > MAX_BLANK_SHARE:
         return [
-            f"{blank:.0%} of the images do not say who is pictured, so each counts as a separate "
-            "person. If some show the same person, the results look more certain than they are."
+            f"{blank:.0%} of the {noun.plural} do not say {_who(noun)}, so each counts as a "
+            f"separate person. If some {'show' if noun == IMAGE else 'belong to'} the same person, "
+            "the results look more certain than they are."
         ]
     if guessed_from_paths:
         return [
@@ -174,11 +178,15 @@ def _suggest_columns(table: Table, groups: Sequence[pd.Series], skip: Sequence[s
         and _behaves_like_people(table.cells[column], groups)
     ]
     return [
-        f'The column "{column}" repeats within groups, so it may say who is pictured. If it does, '
-        "the results look more certain than they are, and the model’s team should count people by "
-        "it (the subject setting)."
+        f'The column "{column}" repeats within groups, so it may say {_who(table.noun)}. If it '
+        "does, the results look more certain than they are, and the model’s team should count "
+        "people by it (the subject setting)."
         for column in columns[:3]
     ]
+
+
+def _who(noun: Noun) -> str:
+    return "who is pictured" if noun == IMAGE else "which person is meant"
 
 
 def _read_ids(table: Table, column: str) -> pd.Series:
@@ -219,7 +227,7 @@ def _has_too_few_values(ids: pd.Series) -> bool:
     return len(sizes) < MIN_PEOPLE and sizes.mean() > MAX_USUAL_PHOTOS
 
 
-def _refuse_catch_all_id(ids: pd.Series, column: str) -> None:
+def _refuse_catch_all_id(ids: pd.Series, column: str, noun: Noun) -> None:
     """Raise InputError if one id has far more photos than any other.
 
     Many people under one id would count as one, and a gap among them would vanish.
@@ -228,8 +236,8 @@ def _refuse_catch_all_id(ids: pd.Series, column: str) -> None:
     if len(sizes) > 1 and sizes.iloc[0] > max(MAX_USUAL_PHOTOS, 10 * sizes.iloc[1]):
         setting = "subject_pattern" if column == PATH else f'subject = "{column}"'
         raise InputError(
-            f'"{sizes.index[0]}" has {sizes.iloc[0]:,} photos, far more than anyone else. If it '
-            "stands for unknown people, blank those cells. If it is one person, say so by "
+            f'"{sizes.index[0]}" has {sizes.iloc[0]:,} {noun.plural}, far more than anyone else. '
+            "If it stands for unknown people, blank those cells. If it is one person, say so by "
             f"setting {setting}."
         )
 

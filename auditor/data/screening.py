@@ -1,4 +1,4 @@
-"""Read every photo once before the long pass, and leave out what cannot be used."""
+"""Read every input once before the long pass, and leave out what cannot be used."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields
@@ -6,11 +6,12 @@ from typing import TypeVar
 
 import pandas as pd
 
-from auditor.data import copies, images
+from auditor.data import copies, images, row_inputs
 from auditor.data.image_sets import CONFLICT, UNKNOWN, UNMATCHED, ImageSet, Pack
 from auditor.data.scans import ScanCache
 from auditor.distributed import SINGLE_PROCESS, ProcessGroup
 from auditor.errors import InputError, quoted
+from auditor.nouns import IMAGE
 from auditor.progress import Progress
 from auditor.text import CROSS
 from auditor.workers import map_chunks
@@ -33,6 +34,10 @@ def screen(
     """Scan the photos of the packs and the evaluation set, and exclude rows in place."""
     scans = scans or ScanCache()
     image_sets = [*packs, data] if data else [*packs]
+    if any(image_set.noun != IMAGE for image_set in image_sets):
+        for image_set in image_sets:
+            apply_exclusions(image_set, row_inputs.scan_rows(image_set.rows))
+        return
     needed = [*(image_set.used for image_set in image_sets), *(pack.ungrouped for pack in packs)]
     listed = dict.fromkeys(photo for rows in needed for photo in rows.photo.tolist())
     new = [photo for photo in listed if photo not in scans.seen]
@@ -84,6 +89,8 @@ def _assign_unnamed_people(image_set: ImageSet) -> None:
     """
     rows, used = image_set.rows, image_set.used
     rows["subject"] = rows.subject.where(rows.subject != "", rows.identity)
+    if image_set.noun != IMAGE:
+        return
     unnamed = used if used.subject.is_unique else used[used.subject == ""]
     person_of = dict(zip(unnamed.identity, rows.subject[unnamed.index], strict=True))
     originals = copies.find_originals(unnamed, image_set.table.decoded)
@@ -94,13 +101,30 @@ def _drop_unreadable(image_set: ImageSet) -> None:
     used = image_set.used
     if not any(used.problem.tolist()):
         return
+    if image_set.noun != IMAGE:
+        _check_blanks(image_set)
+    else:
+        _check_files(image_set)
+    image_set.exclude(image_set.rows.problem != "", image_set.rows.problem)
+
+
+def _check_blanks(image_set: ImageSet) -> None:
+    blank = image_set.used.problem != ""
+    if blank.mean() > MAX_UNREADABLE:
+        raise InputError(
+            f'{blank.sum():,} of the {len(blank):,} {image_set.noun.plural} in "{image_set.name}" '
+            f"are blank, over the limit of {MAX_UNREADABLE:.0%}. Fill them in, or remove their rows."
+        )
+
+
+def _check_files(image_set: ImageSet) -> None:
+    used = image_set.used
     if image_set.allow_missing:
         used = used[used.problem != images.MISSING]
     _check_unreadable(used, f'"{image_set.name}"', MAX_UNREADABLE)
     for name, rows in used.groupby("group"):
         where = f'the group "{name}" of "{image_set.name}"'
         _check_unreadable(rows, where, MAX_UNREADABLE_IN_GROUP, ALLOWED_IN_GROUP)
-    image_set.exclude(image_set.rows.problem != "", image_set.rows.problem)
 
 
 def _check_unreadable(rows: pd.DataFrame, where: str, max_share: float, allowed: int = 0) -> None:

@@ -1,11 +1,11 @@
-"""Read a list of photos and labels from a CSV, TSV, spreadsheet, parquet, JSON or XML file."""
+"""Read a list of inputs and labels from a CSV, TSV, spreadsheet, parquet, JSON or XML file."""
 
 import csv
 import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -15,6 +15,7 @@ import pandas as pd
 
 from auditor.data import exports
 from auditor.errors import InputError, quoted, suggest_names
+from auditor.nouns import IMAGE, Noun
 from auditor.text import label_key, name_key, read_text, strip_zero_decimals, tidy
 
 MAX_ROWS = 1_000_000
@@ -32,13 +33,17 @@ IMAGE_NAME = re.compile(
 # "NA" and "none" are not here: they name real groups, such as North America or no glasses.
 UNKNOWN_VALUES = {"", "unknown", "n/a", "#n/a", "nan", "null", "?", "-"}
 
+Refusal = Callable[[Sequence[str]], InputError]
+"""Makes the error for a header that lacks a column which the table must have."""
+
 
 @dataclass
 class Table:
-    """A table with one row for each photo. Every cell is text, and a blank is ""."""
+    """A table with one row for each input. Every cell is text, and a blank is ""."""
 
     path: Path
     files: list[str]
+    """Each row's file name, or its number, such as "row 7", if the table names no files."""
     cells: pd.DataFrame
     """Every named column other than that of the file names."""
     embedded: list[bytes | None] | None = None
@@ -48,6 +53,10 @@ class Table:
     comma."""
     decoded: bool = False
     """Whether the images were given in memory, so that their original format may be unknown."""
+    noun: Noun = IMAGE
+    """What the rows stand for. Only images are kept in files of their own."""
+    typed: pd.DataFrame | None = None
+    """The cells with their own types, where a parquet file or a DataFrame of rows gives them."""
 
     def find(self, name: str) -> str | None:
         """Return the column with this name in any case or spacing, or None if there is none."""
@@ -59,8 +68,7 @@ class Table:
     def column(self, name: str) -> str:
         """Return the column with this name, or raise InputError if there is none."""
         if (column := self.find(name)) is None:
-            hint = suggest_names(name, self.cells.columns)
-            raise InputError(f'{self.path} has no column "{name}". {hint}')
+            raise _no_column(self.path, name, self.cells.columns)
         return column
 
     def unambiguous_columns(self) -> list[str]:
@@ -80,30 +88,53 @@ class Table:
 
 
 def read_table(path: Path, file_column: str | None = None) -> Table:
-    """Return the table in a file of any supported format, which its suffix names."""
-    file_headers, suffix = _file_headers(file_column), path.suffix.lower()
+    """Return the table of photos in a file of any supported format, which its suffix names."""
+    file_headers = _file_headers(file_column)
+    table = _read_cells(path, file_headers, lambda header: _no_file_column(path, header), IMAGE)
+    return _split_off_files(table, file_headers)
+
+
+def read_rows(path: Path, columns: Sequence[str], noun: Noun) -> Table:
+    """Return a table that names no files. Its header is the row with the most of `columns`."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the table that holds the {noun.plural}.")
+    headers = tuple(map(name_key, columns))
+    return number_rows(
+        _read_cells(path, headers, lambda header: _no_column(path, columns[0], header), noun)
+    )
+
+
+def number_rows(table: Table) -> Table:
+    """Return the table with its rows named by their numbers, and without its unnamed columns."""
+    check_size(table.path, len(table.cells), table.noun)
+    files = [f"row {number}" for number in range(1, len(table.cells) + 1)]
+    return replace(table, files=files, cells=table.cells.loc[:, table.cells.columns != ""])
+
+
+def _read_cells(path: Path, headers: Sequence[str], no_header: Refusal, noun: Noun) -> Table:
+    """Return all of a file's columns, under the header that has some of the names `headers`."""
+    suffix = path.suffix.lower()
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_BYTES / 1e9:.0f} GB for a table.")
     if suffix == ".parquet":
-        return _read_parquet(path, file_headers)
+        return _read_parquet(path, noun)
     if suffix in exports.SUFFIXES:
-        return _build_table(path, exports.read_export(path), file_headers)
+        return Table(path, [], exports.read_export(path), noun=noun)
     if suffix in SPREADSHEETS:
-        rows, delimiter = _read_spreadsheet(path, file_headers), ""
+        rows, delimiter = _read_spreadsheet(path, headers, noun), ""
     else:
-        rows, delimiter = _read_delimited(path, file_headers)
-    table = _build_table(path, _cells_under_header(path, rows, file_headers), file_headers)
-    table.decimal_comma = delimiter == ";"
-    return table
+        rows, delimiter = _read_delimited(path, headers)
+    cells = _cells_under_header(path, rows, headers, no_header)
+    return Table(path, [], cells, decimal_comma=delimiter == ";", noun=noun)
 
 
 def _cells_under_header(
-    path: Path, rows: list[list[str]], file_headers: Sequence[str]
+    path: Path, rows: list[list[str]], headers: Sequence[str], no_header: Refusal
 ) -> pd.DataFrame:
     """Find the header among raw rows, and return the rows below it that hold data."""
-    start = _header_row(rows, file_headers)
+    start = _header_row(rows, headers)
     if start is None:
-        raise _no_file_column(path, next((row for row in rows if _count_filled(row) > 1), []))
+        raise no_header(next((row for row in rows if _count_filled(row) > 1), []))
     if start == NO_HEADER:
         if _count_filled(rows[0]) > 2:
             raise InputError(f"{path} has no header. Add a first row that names its columns.")
@@ -141,17 +172,17 @@ def join_tables(table: Table, other: Table) -> Table:
     return replace(table, cells=pd.concat([table.cells, added], axis=1))
 
 
-def check_size(path: Path, rows: int) -> None:
+def check_size(path: Path, rows: int, noun: Noun = IMAGE) -> None:
     """Raise InputError if a table has no rows, or too many."""
     if rows > MAX_ROWS:
-        raise InputError(f"{path} lists more than the limit of {MAX_ROWS:,} photos.")
+        raise InputError(f"{path} lists more than the limit of {MAX_ROWS:,} {noun.plural}.")
     if not rows:
-        raise InputError(f"{path} lists no photos.")
+        raise InputError(f"{path} lists no {noun.plural}.")
 
 
 def table_of(name: Path, cells: pd.DataFrame, file_column: str | None) -> Table:
     """Return a table from columns of text that are already in memory."""
-    return _build_table(name, cells, _file_headers(file_column))
+    return _split_off_files(Table(name, [], cells), _file_headers(file_column))
 
 
 def _file_headers(file_column: str | None) -> Sequence[str]:
@@ -159,11 +190,12 @@ def _file_headers(file_column: str | None) -> Sequence[str]:
     return (name_key(file_column),) if file_column else FILE_COLUMNS
 
 
-def _build_table(path: Path, cells: pd.DataFrame, file_headers: Sequence[str]) -> Table:
+def _split_off_files(table: Table, file_headers: Sequence[str]) -> Table:
     """Find the column of file names, and return it with the other named columns as a table."""
+    path, cells = table.path, table.cells
     check_size(path, len(cells))
     header = [*cells.columns]
-    if column := next(filter(None, map(Table(path, [], cells).find, file_headers)), None):
+    if column := next(filter(None, map(table.find, file_headers)), None):
         candidates = [header.index(column)]
     elif file_headers == FILE_COLUMNS:
         # Under any other header, or none, the names themselves show which column it is.
@@ -176,7 +208,7 @@ def _build_table(path: Path, cells: pd.DataFrame, file_headers: Sequence[str]) -
     [file_index] = candidates
     files = [name.strip().replace("\\", "/") for name in cells.iloc[:, file_index].tolist()]
     other_columns = [i for i, name in enumerate(header) if name and i != file_index]
-    return Table(path, files, cells.iloc[:, other_columns])
+    return replace(table, files=files, cells=cells.iloc[:, other_columns])
 
 
 def _count_filled(cells: Iterable[str]) -> int:
@@ -185,6 +217,10 @@ def _count_filled(cells: Iterable[str]) -> int:
 
 def _count_images(cells: Iterable[str]) -> int:
     return sum(bool(IMAGE_NAME.search(cell.strip())) for cell in cells)
+
+
+def _no_column(path: Path, name: str, header: Iterable[str]) -> InputError:
+    return InputError(f'{path} has no column "{name}". {suggest_names(name, header)}')
 
 
 def _no_file_column(path: Path, header: Iterable[str]) -> InputError:
@@ -197,10 +233,16 @@ def _no_file_column(path: Path, header: Iterable[str]) -> InputError:
 def _header_row(rows: Sequence[Sequence[str]], file_headers: Sequence[str]) -> int | None:
     """Return the index of the header, `NO_HEADER`, or None if the rows list no photos."""
     top = rows[:HEADER_SEARCH]
-    candidates = [i for i, row in enumerate(top) if set(map(name_key, row)) & set(file_headers)]
-    if candidates or file_headers != FILE_COLUMNS:
+    if not file_headers:  # one cell may be blank, as over the index that pandas writes
+        fullest = max(map(_count_filled, top), default=0)
+        return next(
+            (i for i, row in enumerate(top) if _count_filled(row) >= max(fullest - 1, 1)), None
+        )
+    found = [len(set(map(name_key, row)) & set(file_headers)) for row in top]
+    if any(found) or file_headers != FILE_COLUMNS:
         # A note above the table may say "File" too; the header is the fuller row.
-        return max(candidates, key=lambda i: _count_filled(rows[i]), default=None)
+        candidates = [i for i, count in enumerate(found) if count]
+        return max(candidates, key=lambda i: (found[i], _count_filled(rows[i])), default=None)
     first_photo = next((i for i, row in enumerate(top) if _count_images(row)), None)
     if first_photo is None:
         return None
@@ -236,8 +278,8 @@ def _read_delimited(path: Path, file_headers: Sequence[str]) -> tuple[list[list[
     return parse(delimiter, MAX_ROWS + HEADER_SEARCH + 1, strict=True), delimiter
 
 
-def _read_spreadsheet(path: Path, file_headers: Sequence[str]) -> list[list[str]]:
-    """Return the rows of the one sheet that lists photos."""
+def _read_spreadsheet(path: Path, file_headers: Sequence[str], noun: Noun) -> list[list[str]]:
+    """Return the rows of the one sheet that lists the inputs."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -252,7 +294,9 @@ def _read_spreadsheet(path: Path, file_headers: Sequence[str]) -> list[list[str]
         raise InputError(f"{path} is not a spreadsheet that can be read: {error}") from None
     tables = [name for name, rows in sheets.items() if _header_row(rows, file_headers) is not None]
     if len(tables) > 1:
-        raise InputError(f"{path} lists photos on several sheets: {quoted(tables)}. Keep one.")
+        raise InputError(
+            f"{path} lists {noun.plural} on several sheets: {quoted(tables)}. Keep one."
+        )
     return sheets[(tables or list(sheets))[0]]
 
 
@@ -266,7 +310,7 @@ def _sheet_rows(sheet: Any) -> list[list[str]]:
     return rows
 
 
-def _read_parquet(path: Path, file_headers: Sequence[str]) -> Table:
+def _read_parquet(path: Path, noun: Noun) -> Table:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -287,6 +331,5 @@ def _read_parquet(path: Path, file_headers: Sequence[str]) -> Table:
             classes = dict(enumerate(features[name]["names"]))
             values = [classes.get(value) for value in values]
         columns[name] = list(map(exports.as_cell, values))
-    table = _build_table(path, pd.DataFrame(columns, dtype=object), file_headers)
-    table.embedded = embedded
-    return table
+    cells, typed = pd.DataFrame(columns, dtype=object), None if noun == IMAGE else data.to_pandas()
+    return Table(path, [], cells, embedded, noun=noun, typed=typed)

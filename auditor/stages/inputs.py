@@ -10,6 +10,7 @@ from auditor.data.examples import Example, examples_of
 from auditor.data.image_sets import ImageSet, Pack
 from auditor.data.loading import load_data
 from auditor.data.packs import load_packs
+from auditor.data.row_inputs import InputForm
 from auditor.data.screening import screen
 from auditor.outcomes.evaluation import OutcomeEvaluation
 from auditor.progress import Progress
@@ -53,8 +54,9 @@ def load_inputs(
     progress: Progress,
 ) -> Inputs:
     """Read the tables and check them, then every file, then a sample of the served results."""
-    data = load_data(data_config) if data_config else None
-    packs = load_packs(pack_configs, seed, progress)
+    form = InputForm(session.model.modality.noun, session.model.modality.columns)
+    data = load_data(data_config, form) if data_config else None
+    packs = load_packs(pack_configs, seed, progress, form)
     evaluation = EvaluationSet(data, session.model.task, data_config, policy)
     outcomes, served = OutcomeEvaluation(evaluation, policy), None
     if data and data_config and (data_config.score or data_config.decision):

@@ -97,7 +97,7 @@ def test_spellings_of_a_value_are_one_group(tmp_path):
     [
         ("t.csv", "", "no column of file names"),
         ("t.csv", "name,group\na,b\n", 'no column of file names.*"name", "group"'),
-        ("t.csv", "file,group\n", "lists no photos"),
+        ("t.csv", "file,group\n", "lists no images"),
         ("t.csv", "file,group\na,White\nb,Black, other\n", "row 3, has more cells"),
         ("t.csv", 'file,group\na,"White\nb,Black\n', "unclosed quote"),
         ("t.csv", "file,group,Group\na,b,c\n", '2 columns named "group"'),
