@@ -34,6 +34,7 @@ from auditor.config.base import (
     existing_path,
     serialise_path,
 )
+from auditor.nouns import InputKind
 
 TaskName = Literal["multiclass", "binary", "multilabel", "regression"]
 Returns = Literal["logits", "probabilities", "percentages", "decisions"]
@@ -43,6 +44,7 @@ Size = Side | tuple[Side, Side]
 LowerCase = BeforeValidator(
     lambda value: value.strip().lower() if isinstance(value, str) else value
 )
+PREDICTIONS = "predictions"  # the source of an audit that has results and no model
 DECODING_KEYS = ("bit_depth", "exif_rotation", "transparency")
 OTHER_FORMATS = (".h5", ".keras", ".tflite", ".pb", ".engine", ".mlmodel", ".joblib")
 
@@ -164,7 +166,9 @@ class ModelConfig(Section):
 
     source: str | None = None
     """Where the model comes from: timm:NAME, torchvision:NAME, hf:NAME-OR-FOLDER, onnx:FILE or
-    python:FILE:FUNCTION."""
+    python:FILE:FUNCTION. With "predictions" there is no model, and [data] holds its results."""
+    input: Annotated[InputKind, LowerCase] | None = None
+    """What the model is given. By default, what the source says, or else images."""
     weights: ExistingPath | None = None
     """A checkpoint to load into the model."""
     weights_key: str | None = None
@@ -196,6 +200,8 @@ class ModelConfig(Section):
     def _resolve_source(cls, source: str | None, info: ValidationInfo) -> str | None:
         if source is None:
             return None
+        if source.strip().lower() == PREDICTIONS:
+            return PREDICTIONS
         kind, _, name = (part.strip() for part in source.partition(":"))
         if Path(source).suffix.lower() == ".onnx" and kind not in ("onnx", "timm", "hf"):
             kind, name = "onnx", source
@@ -206,8 +212,8 @@ class ModelConfig(Section):
             )
         if kind not in ("timm", "torchvision", "hf", "onnx", "python") or not name:
             raise ValueError(
-                f'"{source}" is not one of timm:NAME, torchvision:NAME, hf:NAME-OR-FOLDER, onnx:FILE '
-                "and python:FILE:FUNCTION."
+                f'"{source}" is not one of timm:NAME, torchvision:NAME, hf:NAME-OR-FOLDER, '
+                "onnx:FILE, python:FILE:FUNCTION and predictions."
             )
         if kind == "python":
             name = _resolve_python_name(name, info, "build", "python:")
@@ -244,6 +250,8 @@ class ImagesConfig(Section):
     """Whether to continue however many of the files are missing. They count as lost."""
     file: Name | None = None
     """The column of file names, if it is not called file, path, image or similar."""
+    text: Name | None = None
+    """The column of texts, for a model that reads text. By default "text"."""
     subject: Name | Literal[False] | None = None
     """The column that identifies the person in each photo. By default it is detected, such as
     person_id. Use false if there is none."""

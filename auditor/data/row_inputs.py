@@ -59,7 +59,6 @@ def typed_columns(table: Table, names: Sequence[str]) -> pd.DataFrame:
         decimal="," if commas else ".",
         skip_blank_lines=False,
         low_memory=False,
-        float_precision="round_trip",
     )
     return frame.set_axis(names, axis=1)
 

@@ -113,7 +113,7 @@ def _check_blanks(image_set: ImageSet) -> None:
     if blank.mean() > MAX_UNREADABLE:
         raise InputError(
             f'{blank.sum():,} of the {len(blank):,} {image_set.noun.plural} in "{image_set.name}" '
-            f"are blank, over the limit of {MAX_UNREADABLE:.0%}. Fill them in, or remove their rows."
+            f"are blank, over the limit of {MAX_UNREADABLE:.0%}. Fill them in, or remove them."
         )
 
 

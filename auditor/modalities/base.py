@@ -21,6 +21,8 @@ class Modality(ABC):
 
     noun: ClassVar[Noun]
     """What the report calls the inputs."""
+    columns: Sequence[str] | None = None
+    """The columns of a table that the model reads. None stands for all that have no other role."""
 
     @property
     @abstractmethod
