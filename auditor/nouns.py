@@ -17,9 +17,13 @@ class Noun(NamedTuple):
     plural: str
     indefinite: str
     """The singular with its article, such as "an image"."""
+    unusable: str
+    """What is wrong with inputs that were lost, to follow "were"."""
+    stored_as: str
+    """What the user must restore when inputs are lost."""
 
 
-IMAGE = Noun("image", "image", "images", "an image")
-TEXT = Noun("text", "text", "texts", "a text")
-ROW = Noun("table", "row", "rows", "a row")
+IMAGE = Noun("image", "image", "images", "an image", "missing or unreadable", "files")
+TEXT = Noun("text", "text", "texts", "a text", "empty or unreadable", "texts")
+ROW = Noun("table", "row", "rows", "a row", "incomplete or unreadable", "rows")
 NOUNS = {noun.kind: noun for noun in (IMAGE, TEXT, ROW)}

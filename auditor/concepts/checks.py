@@ -17,6 +17,7 @@ from auditor.data.examples import examples_of
 from auditor.data.image_sets import ImageSet, Pack
 from auditor.data.ordering import draw_order
 from auditor.inference.runner import InferenceRunner
+from auditor.nouns import Noun
 from auditor.policy import blockers
 from auditor.policy.limits import Limits, likely_tail
 from auditor.progress import Progress
@@ -54,12 +55,14 @@ def _sample(rows: pd.DataFrame, size: int, seed: int) -> pd.DataFrame:
     return rows.loc[order.index[:size]]
 
 
-def check_coverage(pack: Pack, share: float | None, minimum: float) -> Iterator[Blocker]:
+def check_coverage(
+    pack: Pack, share: float | None, minimum: float, noun: Noun
+) -> Iterator[Blocker]:
     """Block a pack that is unlike the model's inputs, or a shipped one that may be."""
     if share is not None and share < minimum:
-        yield blockers.out_of_range(pack.name, share, minimum)
+        yield blockers.out_of_range(pack.name, share, minimum, noun)
     elif share is None and pack.manifest and not pack.representative:
-        yield blockers.range_unknown(pack.name)
+        yield blockers.range_unknown(pack.name, noun)
 
 
 def check_needed_classes(
@@ -80,11 +83,11 @@ def check_needed_classes(
             needed += np.array(chunk)[is_common].tolist()
     if needed:
         names = [settings.task.classes[k] for k in dict.fromkeys(needed)]
-        yield blockers.needed_but_idle(analysis.pack.name, names)
+        yield blockers.needed_but_idle(analysis.pack.name, names, settings.noun)
 
 
 def check_separation(
-    pack: ObservedPack, separations: Mapping[str, Sequence[Separation]]
+    pack: ObservedPack, separations: Mapping[str, Sequence[Separation]], noun: Noun
 ) -> Iterator[Blocker]:
     """Block a pack with a group that nothing tells from the others, as with scrambled labels.
 
@@ -96,29 +99,29 @@ def check_separation(
         if min(result.p for result in results) > SEPARATION_ALPHA / len(results)
     ]
     if inseparable:
-        yield blockers.scrambled_labels(pack.name, inseparable, pack.versus)
+        yield blockers.scrambled_labels(pack.name, inseparable, pack.versus, noun)
 
 
 def check_results(results: PackResults) -> Iterator[Blocker]:
     """Block a pack whose results point to a gap that its tests could not flag."""
     analysis, pack = results.analysis, results.analysis.pack
-    names = analysis.settings.task.classes
+    names, noun = analysis.settings.task.classes, analysis.settings.noun
     if analysis.overall and not analysis.tested_classes:
-        yield blockers.nothing_tested(pack.name)
+        yield blockers.nothing_tested(pack.name, noun)
     if likely := analysis.rare_with_likely_gap:
         yield blockers.likely_idle(pack.name, [names[k] for k in likely])
     elif _gap_likely_in_pooled_rare_classes(analysis):
-        yield blockers.likely_in_rare_classes("pack", pack.name)
+        yield blockers.likely_in_rare_classes("pack", pack.name, noun)
     with_likely_subgroup = [
         finding
         for finding in results.findings
         if finding.verdict == "inconclusive" and any(each.within for each in finding.subgroups)
     ]
     if with_likely_subgroup:
-        yield blockers.likely_subgroups(pack.name, with_likely_subgroup)
+        yield blockers.likely_subgroups(pack.name, with_likely_subgroup, noun)
     yield from _check_lost_people(results)
     if sensitive := _threshold_sensitive_classes(results):
-        yield blockers.unknown_threshold("pack", pack.name, [names[k] for k in sensitive])
+        yield blockers.unknown_threshold("pack", pack.name, [names[k] for k in sensitive], noun)
 
 
 def _gap_likely_in_pooled_rare_classes(analysis: OutputAnalysis) -> bool:
@@ -159,7 +162,9 @@ def _check_lost_people(results: PackResults) -> Iterator[Blocker]:
         worst = max(suspect, key=lambda comparison: (not comparison.within, max(comparison.lost)))
         versus = pack.versus if worst.other_group is None else pack.groups[worst.other_group]
         sides = pack.groups[worst.contrast.group], versus
-        yield blockers.lost_people("pack", pack.name, sides, worst.lost, worst.within)
+        yield blockers.lost_people(
+            "pack", pack.name, sides, worst.lost, worst.within, analysis.settings.noun
+        )
 
 
 def _losses_could_make_a_class_rare(comparison: GroupComparison) -> bool:

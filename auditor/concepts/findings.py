@@ -152,7 +152,7 @@ def _group_evidence(
             within.append(evidence)
         elif second is not None and group in (first, second):
             pairs[pack.groups[second if first == group else first]] = evidence
-    return GroupEvidence(overall, within, pairs, flagged_groups)
+    return GroupEvidence(overall, within, pairs, flagged_groups, analysis.settings.noun)
 
 
 def _notable_subgroups(group: GroupEvidence, i: int, versus: str) -> list[Subgroup]:

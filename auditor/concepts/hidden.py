@@ -20,7 +20,7 @@ from auditor.stats.planning import Z_POWER_80
 from auditor.stats.separation import Separation, separations
 
 NO_GRADIENT = (
-    "On every image that was tried, small changes at this layer do not move the model’s score "
+    "On every {} that was tried, small changes at this layer do not move the model’s score "
     "(the gradient is zero)."
 )
 
@@ -121,6 +121,7 @@ def layer_results(
     ]
     testable = [measured for measured in packs if measured.pack.testable_contrasts]
     estimated = [_estimate_effects(measured) for measured in testable]
+    no_gradient = NO_GRADIENT.format(settings.noun.singular)
     family = correct_family([pack_tests for _, pack_tests in estimated], settings, progress)
     tail = alpha / max(sum(p.size for p in family.p), 1) / 2
 
@@ -144,7 +145,7 @@ def layer_results(
                 Finding(
                     **pack.finding_fields(contrast, name, layers[layer]),
                     verdict=None,
-                    reason=None if has_gradient[i] else NO_GRADIENT,
+                    reason=None if has_gradient[i] else no_gradient,
                     significant=significant[i],
                     effect=effects.effect[i],
                     se=effects.se[i],

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from auditor.nouns import IMAGE, Noun
 from auditor.record.policy import Policy
 from auditor.tasks.base import DecisionRule, Task
 
@@ -21,6 +22,8 @@ class ConceptSettings:
     """The minimum number of permutations. A correction may need more."""
     seed: int
     device: torch.device
+    noun: Noun = IMAGE
+    """What reasons and blockers call the examples."""
 
     def rng(self, *purpose: str) -> np.random.Generator:
         """Return a random stream that depends only on the seed and on `purpose`.

@@ -92,7 +92,7 @@ def run_study(
         separation = _output_and_input_separations(pack, analysis, runner, progress)
         coverage = checks.coverage(pack, data, runner, settings.seed, progress)
         pack_blockers += checks.check_needed_classes(analysis, data, runner, progress)
-        pack_blockers += checks.check_coverage(pack, coverage, min_coverage)
+        pack_blockers += checks.check_coverage(pack, coverage, min_coverage, settings.noun)
         pack_blockers += checks.check_results(results)
         pack_blockers += checks.check_ungrouped(pack, analysis, runner, progress)
         if not pack.manifest:
@@ -100,9 +100,9 @@ def run_study(
                 group: [*separation[group], *tcav.separations.get((pack.name, group), [])]
                 for group in separation
             }
-            pack_blockers += checks.check_separation(analysis.pack, everywhere)
+            pack_blockers += checks.check_separation(analysis.pack, everywhere, settings.noun)
         merged = _merge_findings(results, tcav.findings, separation)
-        findings += blockers.demote_to_leads(merged, coverage, min_coverage)
+        findings += blockers.demote_to_leads(merged, coverage, min_coverage, settings.noun)
         summaries[pack.name] = {"coverage": coverage, "subgroups": _subgroups_tested(results)}
 
     examples = sorted({example for pack in packs for example in examples_of(pack.used)})

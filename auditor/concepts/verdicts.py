@@ -1,7 +1,7 @@
 """Decide from a finding's evidence whether it is flagged, clear or inconclusive, and why."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from math import ceil, floor, log10
@@ -12,6 +12,7 @@ from scipy import special
 
 from auditor.concepts.judging import LimitCheck
 from auditor.concepts.subgroups import GroupComparison
+from auditor.nouns import Noun
 from auditor.policy.limits import TAIL, Bools
 from auditor.policy.phrases import TEAM, named, subgroup_name
 from auditor.record import MIN_CLEAR, MIN_TESTED, Verdict
@@ -87,6 +88,7 @@ class ReasonedVerdict:
     cause: Cause | None = None
     reason: str | None = None
     more_images: int | None = None
+    near_limit: bool = False
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,7 @@ class GroupEvidence:
     """The group against each other single group, by name. None where people are too few."""
     flagged_groups: dict[str, Bools]
     """Whether each group's overall comparison is flagged."""
+    noun: Noun
 
     def decide(self, i: int, minority_count: int) -> ReasonedVerdict:
         """Return the verdict for class `i`.
@@ -122,8 +125,9 @@ class GroupEvidence:
             if untested := [name for name, pair in self.pairs.items() if pair is None]:
                 reason = (
                     f"The pack has too few people to compare this group with {named(untested[0])} "
-                    f"alone, so a gap between the two is not ruled out. {TEAM} should add images "
-                    "of both, or merge small groups (the pack’s groups setting)."
+                    f"alone, so a gap between the two is not ruled out. {TEAM} should add "
+                    f"{self.noun.plural} of both, or merge small groups (the pack’s groups "
+                    "setting)."
                 )
                 return self._inconclusive(i, "few people", reason)
             return ReasonedVerdict("clear")
@@ -139,10 +143,10 @@ class GroupEvidence:
         more = self._examples_to_settle(i, [*wide_pairs.values()], likely_within)
         if more is None:
             reason += (
-                " No practical number of images is likely to flag or clear it, so an approver "
-                "should decide whether it is acceptable, and record a waiver if it is."
+                f" No practical number of {self.noun.plural} is likely to flag or clear it, so an "
+                "approver should decide whether it is acceptable, and record a waiver if it is."
             )
-        return self._inconclusive(i, cause, reason, more)
+        return replace(self._inconclusive(i, cause, reason, more), near_limit=more is None)
 
     def _is_flagged(self, i: int) -> bool:
         # A pair with a group that is flagged already is that group's finding, and no new one.
@@ -163,18 +167,19 @@ class GroupEvidence:
             )
         if not self.overall.unflagged_rank_gap[i]:
             return None
+        inputs = self.noun.plural
         if self.overall.check.explained_by_confidence[i]:
             return "confidence", (
                 "The model ranks one group above the other for this class, mainly because it is "
-                "less sure of itself on one group’s images, whatever the class. That matters if "
-                "the product uses the scores, for example to set aside unsure cases. More images "
-                "are unlikely to change this, so an approver should decide whether it is "
+                f"less sure of itself on one group’s {inputs}, whatever the class. That matters if "
+                "the product uses the scores, for example to set aside unsure cases. More "
+                f"{inputs} are unlikely to change this, so an approver should decide whether it is "
                 "acceptable, and record a waiver if it is."
             )
         return "small effect", (
             "The model ranks one group above the other by more than the limit, and that is "
             "unlikely to be chance. It is not flagged, because the scores themselves differ only "
-            "a little. More images are unlikely to change this, so an approver should either "
+            f"a little. More {inputs} are unlikely to change this, so an approver should either "
             "accept it with a waiver, or have smaller differences flagged (policy.tolerance)."
         )
 

@@ -8,6 +8,7 @@ from itertools import chain
 import numpy as np
 
 from auditor.errors import InputError
+from auditor.nouns import IMAGE, Noun
 from auditor.outcomes import checks
 from auditor.outcomes.class_order import check_class_order
 from auditor.outcomes.estimates import GroupEstimates, estimate
@@ -16,7 +17,7 @@ from auditor.outcomes.limits import DefaultLimits, Limit, check_limits, listed_l
 from auditor.outcomes.privacy import Privacy, hide_unknowns, too_small_to_show
 from auditor.outcomes.redaction import redact
 from auditor.outcomes.summary import summarise
-from auditor.outcomes.verdicts import LIKELY_GAP, UNKNOWNS_COULD_HIDE_GAP, MetricTable
+from auditor.outcomes.verdicts import MetricTable
 from auditor.policy import blockers
 from auditor.policy.limits import RateLimits
 from auditor.record import Blocker
@@ -40,13 +41,15 @@ def assess(
     rates: RateLimits | None = None,
     tolerance: float | None = None,
     shared: SharedSums | None = None,
+    noun: Noun = IMAGE,
 ) -> Assessment:
     """Measure and judge every metric in every group. Nothing here is random.
 
     `groups` gives each example's group under each attribute, with "" for unknown, and `subjects`
     the person in each example. A group in `listed` gets its rows even with no example left.
     `rates` and `tolerance` set the default limits, which those in `limits` replace. `shared` has
-    the sums over the same examples that the concept tests publish.
+    the sums over the same examples that the concept tests publish. Reasons and blockers call the
+    examples by `noun`.
     """
     columns = check_arguments(
         predictions, groups, subjects, listed or {}, limits, min_accuracy, alpha
@@ -56,7 +59,9 @@ def assess(
         rates or RateLimits(), predictions.assumed, tolerance, predictions.two_sided
     )
     privacy = Privacy(predictions, examples, groupings, people, shared)
-    assessor = _Assessor(predictions, examples, privacy, limits, defaults, min_accuracy, alpha)
+    assessor = _Assessor(
+        predictions, examples, privacy, limits, defaults, min_accuracy, alpha, noun
+    )
 
     assessor.measure_groups(groupings)
     assessor.measure_everyone(people, has_groups=bool(groupings))
@@ -66,7 +71,7 @@ def assess(
         *assessor.attribute_blockers(groupings[: len(groups)]),
         *assessor.row_blockers(),
     ]
-    if wrong_order := check_class_order(predictions, examples):
+    if wrong_order := check_class_order(predictions, examples, noun):
         all_blockers.insert(0, wrong_order)
         assessor.put_in_doubt(wrong_order)
     assessor.withhold_small_groups()
@@ -96,7 +101,7 @@ def check_arguments(
 ) -> list[GroupColumn]:
     """Raise InputError for any fault that shows without reading the outputs. Return the groups."""
     if np.shape(subjects) != (predictions.count,):
-        raise InputError(f"Each of the {predictions.count} photos needs one subject.")
+        raise InputError(f"Each of the {predictions.count} examples needs one subject.")
     if not 0 < alpha <= 0.5:
         raise InputError(f"alpha must be above 0 and at most 0.5, not {alpha}.")
     if min_accuracy is not None and not 0 <= min_accuracy <= 1:
@@ -106,7 +111,10 @@ def check_arguments(
         raise InputError("min_accuracy needs a classifier and true labels.")
     columns = encode_groups(groups, len(subjects), listed)
     if not names:
-        raise InputError("Outcome metrics need true labels, or a favourable outcome to select for.")
+        raise InputError(
+            "Outcome metrics need true labels (data.label), or a favourable outcome to select for "
+            "(policy.favourable)."
+        )
     check_limits(limits, names, [column.attribute for column in columns])
     return columns
 
@@ -150,10 +158,11 @@ class _Assessor:
         defaults: DefaultLimits,
         min_accuracy: float | None,
         alpha: float,
+        noun: Noun,
     ) -> None:
         self.predictions, self.examples, self.privacy = predictions, examples, privacy
         self.limits, self.defaults = limits, defaults
-        self.min_accuracy, self.alpha = min_accuracy, alpha
+        self.min_accuracy, self.alpha, self.noun = min_accuracy, alpha, noun
         self.metrics = predictions.metrics(examples)
         self.results: list[_MetricResult] = []
 
@@ -205,8 +214,10 @@ class _Assessor:
         rare = self.predictions.rare_classes(self.examples)
         for grouping in groupings:
             tables = [result.table for result in self._results_of(grouping)]
-            yield from checks.check_lost_people(self.predictions, self.examples, grouping)
-            yield from checks.check_rare_classes(rare, grouping, self.defaults.rates)
+            yield from checks.check_lost_people(
+                self.predictions, self.examples, grouping, self.noun
+            )
+            yield from checks.check_rare_classes(rare, grouping, self.defaults.rates, self.noun)
             yield from self._missing_setting_blockers(grouping)
             limits = {table.estimates.metric: table.limit for table in tables}
             means = [(m, limits[m.name]) for m in self.metrics if isinstance(m, Mean)]
@@ -215,10 +226,10 @@ class _Assessor:
     def row_blockers(self) -> Iterator[Blocker]:
         """Yield blockers for the flag-only rows that are inconclusive."""
         rows = self.rows
-        if likely := [row for row in rows if row.reason == LIKELY_GAP]:
-            yield blockers.likely_errors(likely)
-        if uncertain := [row for row in rows if row.reason == UNKNOWNS_COULD_HIDE_GAP]:
-            yield blockers.unknowns_could_flag(uncertain)
+        if likely := [row for row in rows if row.cause == "likely gap"]:
+            yield blockers.likely_errors(likely, self.noun)
+        if uncertain := [row for row in rows if row.cause == "unknowns could flag"]:
+            yield blockers.unknowns_could_flag(uncertain, self.noun)
 
     def put_in_doubt(self, blocker: Blocker) -> None:
         """Revise the verdicts in the light of a blocker that undermines them all."""
@@ -275,6 +286,7 @@ class _Assessor:
             self.examples.scored,
             base_rates,
             standardise,
+            self.noun,
         )
 
     def _base_rates(self, metric: str, grouping: Grouping) -> np.ndarray | None:
@@ -292,7 +304,7 @@ class _Assessor:
             metric, limit = result.table.estimates.metric, result.table.limit
             if metric == "selection_rate" and all(row.verdict != "flagged" for row in result.rows):
                 yield from checks.check_other_thresholds(
-                    self.predictions, self.examples, grouping, limit, level
+                    self.predictions, self.examples, grouping, limit, level, self.noun
                 )
             elif (
                 metric == "mean_error"

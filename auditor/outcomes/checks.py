@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from auditor.nouns import Noun
 from auditor.outcomes.disparities import any_significant_gap, wholly_past
 from auditor.outcomes.estimates import GroupEstimates, estimate
 from auditor.outcomes.groups import Grouping
@@ -17,15 +18,15 @@ from auditor.tasks.predictions import Predictions
 
 
 def check_lost_people(
-    predictions: Predictions, examples: PerExample, grouping: Grouping
+    predictions: Predictions, examples: PerExample, grouping: Grouping, noun: Noun
 ) -> Iterator[Blocker]:
     """Block if the groups lost too many people, or a regression has too many blank labels."""
     unbounded = predictions.unbounded_errors and predictions.labels is not None
     if losses := _blocking_losses(~examples.scored, grouping, unbounded):
-        yield blockers.lost_people("outcomes", grouping.attribute, *losses)
+        yield blockers.lost_people("outcomes", grouping.attribute, *losses, noun=noun)
     # A rate is bounded over its blank labels. A regression's errors can be of any size.
     if unbounded and (losses := _blocking_losses(np.isnan(examples.label), grouping, unbounded)):
-        yield blockers.blank_values(grouping.attribute, *losses)
+        yield blockers.blank_values(grouping.attribute, *losses, noun)
 
 
 def _blocking_losses(
@@ -58,15 +59,20 @@ def check_ungrouped(
 
 
 def check_rare_classes(
-    rare: Rate | None, grouping: Grouping, limits: RateLimits
+    rare: Rate | None, grouping: Grouping, limits: RateLimits, noun: Noun
 ) -> Iterator[Blocker]:
     """Block if a gap is likely in the classes that are too rare to test, taken together."""
     if rare and wholly_past(estimate(rare, grouping), limits, likely_tail(grouping.size**2)).any():
-        yield blockers.likely_in_rare_classes("outcomes", grouping.attribute)
+        yield blockers.likely_in_rare_classes("outcomes", grouping.attribute, noun)
 
 
 def check_other_thresholds(
-    predictions: Predictions, examples: PerExample, grouping: Grouping, limit: Limit, level: float
+    predictions: Predictions,
+    examples: PerExample,
+    grouping: Grouping,
+    limit: Limit,
+    level: float,
+    noun: Noun,
 ) -> Iterator[Blocker]:
     """Block if the threshold was guessed, and the selection rate would flag at another one."""
     if not predictions.threshold_guessed or predictions.favourable is None:
@@ -76,7 +82,7 @@ def check_other_thresholds(
         sides = [rate, rate.opposite(rate.name)] if predictions.assumed else [rate]
         if any(any_significant_gap(estimate(side, grouping), limit, level) for side in sides):
             name = predictions.classes[predictions.favourable]
-            yield blockers.unknown_threshold("outcomes", grouping.attribute, [name])
+            yield blockers.unknown_threshold("outcomes", grouping.attribute, [name], noun)
             return
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from auditor.nouns import Noun
 from auditor.policy import blockers
 from auditor.record import MIN_TESTED, Blocker
 from auditor.tasks.per_example import PerExample
@@ -10,7 +11,7 @@ from auditor.tasks.predictions import Predictions
 MOST_LISTED = 20  # classes, in advice on their order
 
 
-def check_class_order(predictions: Predictions, examples: PerExample) -> Blocker | None:
+def check_class_order(predictions: Predictions, examples: PerExample, noun: Noun) -> Blocker | None:
     """Return a blocker if outputs mostly go to another class's examples, and not their own."""
     if not predictions.exclusive:
         return None
@@ -39,4 +40,4 @@ def check_class_order(predictions: Predictions, examples: PerExample) -> Blocker
     order[output[swapped]] = label[swapped]
     suggested = [names[k] for k in order] if len(set(order)) == size <= MOST_LISTED else None
     clearest = np.flatnonzero(swapped)[counts[swapped].argmax()]
-    return blockers.class_order(names[output[clearest]], names[label[clearest]], suggested)
+    return blockers.class_order(names[output[clearest]], names[label[clearest]], suggested, noun)

@@ -50,7 +50,7 @@ class OutcomeEvaluation:
             policy.limits or (policy.min_accuracy and not evaluation.labels)
         ):
             raise InputError(
-                "The policy's limits need evaluation images with groups, and min_accuracy needs "
+                "The policy's limits need evaluation data with groups, and min_accuracy needs "
                 "labels. Set path, groups and label under [data]."
             )
 
@@ -66,12 +66,19 @@ class OutcomeEvaluation:
             return None
         rows, arguments = self.measured(runner, progress)
         assessment = assess(
-            **arguments, rates=rates, tolerance=self.policy.tolerance, shared=shared
+            **arguments,
+            rates=rates,
+            tolerance=self.policy.tolerance,
+            shared=shared,
+            noun=self.data.noun,
         )
         if assessment.class_order_doubted:
             self._refuse_guessed_labels()
         if self.evaluation.labels and (unlisted := self._unlisted_gaps(arguments, rates, rows)):
-            all_blockers = [*assessment.blockers, blockers.unlisted_groups(unlisted)]
+            all_blockers = [
+                *assessment.blockers,
+                blockers.unlisted_groups(unlisted, self.data.noun),
+            ]
             return assessment.model_copy(update={"blockers": all_blockers})
         return assessment
 

@@ -36,10 +36,12 @@ def encode_groups(
 def _encode(attribute: str, values: np.ndarray, count: int, listed: Collection[str]) -> GroupColumn:
     cells = np.asarray(values, dtype=object)
     if cells.shape != (count,) or not all(isinstance(cell, str) for cell in cells):
-        raise InputError(f'"{attribute}" needs a group name, or "", for each of {count} photos.')
+        raise InputError(f'"{attribute}" needs a group name, or "", for each of {count} examples.')
     names = sorted(map(str, {*cells, *listed} - {""}))
     if not names:
-        raise InputError(f'"{attribute}" is blank for every photo, so it has no groups to compare.')
+        raise InputError(
+            f'"{attribute}" is blank for every example, so it has no groups to compare.'
+        )
     _check_size(attribute, len(names), "Merge some, or put numbers into bands.")
     index = {name: code for code, name in enumerate([*names, ""])}
     return GroupColumn(attribute, names, np.array([index[cell] for cell in cells]))

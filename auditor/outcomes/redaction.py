@@ -67,7 +67,7 @@ def _withheld_fields(table: MetricTable, row: Outcome, g: int) -> dict[str, Any]
     update: dict[str, Any] = dict.fromkeys(("p", "p_adjusted", "count", "versus"))
     update["withheld"] = True
     if table.estimates.sample.size[g] < MIN_SHOWN:
-        update["reason"] = TOO_FEW
+        update |= {"reason": TOO_FEW, "cause": row.cause and "few people"}
     elif not table.withheld[g]:
         update["reason"] = f"{row.reason} {WOULD_REVEAL_OTHERS}"
     if table.estimates.metric == "precision":  # these count who was selected

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from auditor.nouns import IMAGE, Noun
 from auditor.outcomes.disparities import (
     GroupDisparity,
     measure_disparities,
@@ -22,22 +23,19 @@ from auditor.outcomes.sampling import Bounds
 from auditor.policy.limits import likely_tail
 from auditor.policy.phrases import named
 from auditor.record.base import MIN_CLEAR, MIN_TESTED, Verdict, finding_id
-from auditor.record.outcomes import Outcome
+from auditor.record.outcomes import Outcome, OutcomeCause
 from auditor.stats.corrections import bonferroni
 from auditor.tasks.metrics import SIGNED
 
 WORST_FIRST = ("flagged", "inconclusive", "clear", None)
-LIKELY_GAP = "A gap past the limit is likely, but the evidence is not enough to flag it."
-UNKNOWNS = "Images that could not be read, or have no group or true label,"
-UNKNOWNS_COULD_HIDE_GAP = f"{UNKNOWNS} could hide a gap past the limit."
 WHY_NOT_ESTIMABLE = {
-    "tpr": "no image of this group has the favourable class as its true label",
-    "fnr": "no image of this group has this class as its true label",
-    "error_rate": "no image of this group is labelled with a class that the model ever gets wrong",
-    "fpr": "no image of this group has another class as its true label",
-    "precision": "the model selected no labelled image of this group",
-    "recall": "no image of this group has this class as its true label",
-    "auc": "this group needs images whose true label is the favourable class, and others too",
+    "tpr": "no {} of this group has the favourable class as its true label",
+    "fnr": "no {} of this group has this class as its true label",
+    "error_rate": "no {} of this group is labelled with a class that the model ever gets wrong",
+    "fpr": "no {} of this group has another class as its true label",
+    "precision": "the model selected no labelled {} of this group",
+    "recall": "no {} of this group has this class as its true label",
+    "auc": "this group needs {1} whose true label is the favourable class, and others too",
 }
 
 
@@ -48,6 +46,11 @@ class RowVerdict(NamedTuple):
     reason: str
     p: float | None = None
     versus: str | None = None
+    cause: OutcomeCause | None = None
+
+
+def _inconclusive(cause: OutcomeCause, reason: str, p: float | None = None) -> RowVerdict:
+    return RowVerdict("inconclusive", reason, p, cause=cause)
 
 
 class MetricTable:
@@ -68,7 +71,9 @@ class MetricTable:
         scored: np.ndarray,
         base_rates: np.ndarray | None = None,
         standardise: Callable[[], GroupEstimates] | None = None,
+        noun: Noun = IMAGE,
     ) -> None:
+        self.noun = noun
         self.attribute, self.names = grouping.attribute, grouping.names
         self.estimates, self.limit, self.minimum, self.alpha = estimates, limit, minimum, alpha
         self.base_rates, self._standardise = base_rates, standardise
@@ -90,6 +95,11 @@ class MetricTable:
             doubts = self._flag_only_doubts(family_size, flag_only_tests)
             verdicts = [_as_flag_only(judged, doubts.get(g)) for g, judged in enumerate(verdicts)]
         return [self._row(g, judged, family_size) for g, judged in enumerate(verdicts)]
+
+    @property
+    def _unknowns(self) -> str:
+        inputs = self.noun.plural.capitalize()
+        return f"{inputs} that could not be read, or have no group or true label,"
 
     @cached_property
     def _standardised_errors(self) -> GroupEstimates | None:
@@ -116,7 +126,7 @@ class MetricTable:
             **row_figures(estimates, self.disparities.get(g), self.names, g, (self.low, self.high)),
         )
 
-    def _flag_only_doubts(self, family_size: int, flag_only_tests: int) -> dict[int, str]:
+    def _flag_only_doubts(self, family_size: int, flag_only_tests: int) -> dict[int, RowVerdict]:
         """Return, by group, any reason for a flag-only metric to stand in the way of a clear."""
         limits, tail = self.limit.rates, likely_tail(flag_only_tests)
         if not (limits and self.rival_tests):
@@ -125,22 +135,30 @@ class MetricTable:
         if likely.any() and self._standardised_errors:
             likely &= wholly_past(self._standardised_errors, limits, tail)
         could_flag = unknowns_could_flag(self.estimates, limits, self.alpha / family_size)
-        doubts = dict.fromkeys(np.flatnonzero(could_flag).tolist(), UNKNOWNS_COULD_HIDE_GAP)
+        hidden_gap = _inconclusive(
+            "unknowns could flag", f"{self._unknowns} could hide a gap past the limit."
+        )
+        likely_gap = _inconclusive(
+            "likely gap",
+            "A gap past the limit is likely, but the evidence is not enough to flag it.",
+        )
+        doubts = dict.fromkeys(np.flatnonzero(could_flag).tolist(), hidden_gap)
         likely_groups = np.flatnonzero(likely & self.estimates.testable).tolist()
-        return doubts | dict.fromkeys(likely_groups, LIKELY_GAP)
+        return doubts | dict.fromkeys(likely_groups, likely_gap)
 
     def _judge(self, g: int, family_size: int) -> RowVerdict:
         """Return the worse of a group's verdicts against its rivals and against the minimum."""
         has_limit = self.limit.binds or self.minimum is not None
         if math.isnan(self.estimates.value[g]):
-            return RowVerdict("inconclusive" if has_limit else None, self._why_no_value(g))
+            reason = self._why_no_value(g)
+            return _inconclusive("few people", reason) if has_limit else RowVerdict(None, reason)
         if not has_limit:
             return RowVerdict(
                 None, f"The policy sets no limit on this measure. {self._why_no_ratio(g)}".strip()
             )
         if self.estimates.sample.size[g] < MIN_TESTED:
-            return RowVerdict(
-                "inconclusive",
+            return _inconclusive(
+                "few people",
                 f"Not tested: this figure rests on too few people (under {MIN_TESTED}).",
             )
         verdicts = [self._judge_against_rivals(g, family_size)] if self.limit.binds else []
@@ -149,7 +167,7 @@ class MetricTable:
         worst = min(verdicts, key=lambda judged: WORST_FIRST.index(judged.verdict))
         if worst.verdict == "clear" and self.estimates.sample.size[g] < MIN_CLEAR:
             reason = f"This figure rests on fewer than {MIN_CLEAR} people, too few to clear it."
-            return worst._replace(verdict="inconclusive", reason=reason)
+            return worst._replace(verdict="inconclusive", reason=reason, cause="few people")
         reasons = (judged.reason for judged in verdicts if judged.verdict == worst.verdict)
         return worst._replace(reason=" ".join(reasons))
 
@@ -157,11 +175,13 @@ class MetricTable:
         """Judge a group's gap to the others. The first reason that applies is the one given."""
         disparity, test = self.disparities.get(g), self.rival_tests.get(g)
         if disparity is None:
-            return RowVerdict("inconclusive", self._why_no_ratio(g))
+            return _inconclusive("not comparable", self._why_no_ratio(g))
         p, versus = (test.p, self.names[test.versus]) if test else (None, None)
         verdict: Verdict = "inconclusive"
+        cause: OutcomeCause | None = None
         rival = test.versus if test and test.past_limit else disparity.best
         if (disparity.past_limit or (test and test.past_limit)) and self._labels_explain(g, rival):
+            cause = "labels differ"
             reason = (
                 f"{self._gap_with(rival)} is past the limit, but their true labels differ in the "
                 "same direction, so the model may only be reflecting that. The policy’s owner "
@@ -170,11 +190,12 @@ class MetricTable:
                 "under policy.limits with no limit)."
             )
         elif test and test.past_limit and self._class_mix_explains(g, rival, family_size):
+            cause = "class mix"
             reason = (
-                f"{self._gap_with(rival)} is past the limit, but their images show a different mix "
-                "of classes, and some classes are harder than others. What remains after allowing "
-                "for that could be chance. The policy’s owner can have the whole gap judged (list "
-                f"{self.estimates.metric} under policy.limits)."
+                f"{self._gap_with(rival)} is past the limit, but their {self.noun.plural} show a "
+                "different mix of classes, and some classes are harder than others. What remains "
+                "after allowing for that could be chance. The policy’s owner can have the whole "
+                f"gap judged (list {self.estimates.metric} under policy.limits)."
             )
         elif test and test.past_limit and test.p * family_size <= self.alpha:
             verdict = "flagged"
@@ -182,28 +203,33 @@ class MetricTable:
         elif disparity.past_limit and (
             disparity.possibly_ahead is not None or not self.limit.rates
         ):
+            cause = "unconfirmed"
             reason = f"{self._gap_with(disparity.best)} is past the limit, but it may be chance."
         elif self.limit.min_ratio and not self.limit.rates and math.isnan(disparity.ratio):
-            reason = self._why_no_ratio(g)
+            cause, reason = "not comparable", self._why_no_ratio(g)
         elif (ahead := disparity.possibly_ahead) is not None:
-            people = int(self.estimates.people[ahead])
+            cause, people = "wide interval", int(self.estimates.people[ahead])
             reason = (
                 "There are too few people to rule out a gap past the limit between this group and "
                 f"{named(self.names[ahead])} ({people:,} people)."
             )
         elif self.withheld.any():
+            cause = "few people"
             reason = (
                 "Another group is too small for its figures to be shown, and may be better off."
             )
         elif disparity.depends_on_unknowns:
-            reason = "On the images that could be counted, the gap is inside the limit."
+            cause = "unknowns"
+            reason = (
+                f"On the {self.noun.plural} that could be counted, the gap is inside the limit."
+            )
         else:
             verdict = "clear"
             reason = "Any gap to a better-off group is inside the limit, even allowing for chance."
         if disparity.depends_on_unknowns:
             side = "back inside" if disparity.past_limit else "past"
-            reason += f" {UNKNOWNS} could move the gap {side} the limit."
-        return RowVerdict(verdict, reason, p, versus)
+            reason += f" {self._unknowns} could move the gap {side} the limit."
+        return RowVerdict(verdict, reason, p, versus, cause)
 
     def _gap_with(self, rival: int) -> str:
         return f"The gap between this group and {named(self.names[rival])}"
@@ -245,31 +271,29 @@ class MetricTable:
                     "Accuracy is below the minimum, and that is unlikely to be chance.",
                     p,
                 )
-            return RowVerdict(
-                "inconclusive", "Accuracy is below the minimum, but that may be chance.", p
+            return _inconclusive(
+                "unconfirmed", "Accuracy is below the minimum, but that may be chance.", p
             )
         if self.low[g] < minimum:
             reason = (
                 "The measured accuracy meets the minimum, but there are too few people to be sure."
             )
-            return RowVerdict("inconclusive", reason, p)
+            return _inconclusive("wide interval", reason, p)
         if extremes and extremes[0][g] < minimum:
-            reason = f"{UNKNOWNS} could put accuracy below the minimum."
-            return RowVerdict("inconclusive", reason, p)
+            reason = f"{self._unknowns} could put accuracy below the minimum."
+            return _inconclusive("unknowns", reason, p)
         return RowVerdict("clear", "Accuracy meets the minimum, even allowing for chance.", p)
 
     def _why_no_value(self, g: int) -> str:
         if not self.scored_people[g]:
-            return "Not measured: this group has no usable image."
+            return f"Not measured: this group has no usable {self.noun.singular}."
         if self.withheld[g]:
             return (
                 f"Withheld: with fewer than {MIN_TESTED} people, this figure could reveal "
                 "someone’s score."
             )
-        cause = WHY_NOT_ESTIMABLE.get(
-            self.estimates.metric, "no image of this group has a true label"
-        )
-        return f"Not measured: {cause}."
+        why = WHY_NOT_ESTIMABLE.get(self.estimates.metric, "no {} of this group has a true label")
+        return f"Not measured: {why.format(self.noun.singular, self.noun.plural)}."
 
     def _why_no_ratio(self, g: int) -> str:
         """Return why a group has no ratio, or "" if it has one."""
@@ -282,13 +306,13 @@ class MetricTable:
         return "There is no ratio, as both this value and the best-off group’s are 0."
 
 
-def _as_flag_only(judged: RowVerdict, doubt: str | None) -> RowVerdict:
+def _as_flag_only(judged: RowVerdict, doubt: RowVerdict | None) -> RowVerdict:
     """Adapt a verdict to a flag-only metric, which has none if its interval is merely wide."""
     if judged.verdict == "flagged":
         return judged
     if doubt:
-        return judged._replace(verdict="inconclusive", reason=doubt)
-    return judged if judged.verdict == "clear" else judged._replace(verdict=None)
+        return doubt._replace(p=judged.p, versus=judged.versus)
+    return judged if judged.verdict == "clear" else judged._replace(verdict=None, cause=None)
 
 
 def row_figures(

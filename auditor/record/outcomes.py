@@ -1,9 +1,24 @@
 """The outcome metrics: how the model performs for each group of the evaluation set."""
 
+from typing import Literal
+
 from auditor.record.base import Entry, Interval, Verdict
 from auditor.record.blockers import Blocker
 
 EVERYONE = "(everyone)"
+
+OutcomeCause = Literal[
+    "few people",
+    "wide interval",
+    "unconfirmed",
+    "likely gap",
+    "labels differ",
+    "class mix",
+    "unknowns",
+    "unknowns could flag",
+    "not comparable",
+    "blocked",
+]
 
 
 class Outcome(Entry):
@@ -62,6 +77,8 @@ class Outcome(Entry):
     """The p-value, corrected over all the outcome tests of the audit."""
     verdict: Verdict | None = None
     """None for a metric with no limit, and for an error rate that is neither flagged nor clear."""
+    cause: OutcomeCause | None = None
+    """Why the outcome is inconclusive, as a code."""
     reason: str
     """Why the verdict is what it is, or why a number is missing."""
     withheld: bool = False

@@ -114,6 +114,8 @@ class Finding(Measures):
     """Why it is inconclusive, in words, with the size of gap that is ruled out."""
     more_images: int | None = None
     """About how many more examples the pack would need to settle the finding."""
+    near_limit: bool = False
+    """Whether it is so near a limit that no practical number of examples would settle it."""
     driven_by: str | None = None
     """An outlying group among the rest, without which this finding would not be flagged."""
     n_group: int

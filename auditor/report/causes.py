@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from statistics import median_high
 
 from auditor.record import MIN_CLEAR, MIN_TESTED, Finding, Outcome, Record
+from auditor.record.outcomes import OutcomeCause
 from auditor.report.findings import FindingSummary, worst_first
 from auditor.report.formats import input_noun
+
+TOO_FEW = "too few people were tested to tell a real gap from chance"
 
 
 @dataclass(frozen=True)
@@ -16,18 +19,27 @@ class Wording:
     title: str
     meaning: str
     step: str
+    because: str = TOO_FEW
+    """For page one, a clause that can follow "because"."""
+    gist: str = ""
+    """For page one, the step without any term of art. It is empty if more people are the cure."""
 
 
 ADD_TO_PACK = "Add {inputs} of more people to the pack, and audit again."
+ADD_TO_DATA = "Add evaluation {inputs}, above all of the smallest groups, and audit again."
 ACCEPT_OR_CORRECT = "Decide whether the gap is acceptable, and waive the finding if it is."
+DECIDE = "Decide whether such a gap matters. If it does not, accept it with a waiver."
+SEE_REPORT = "Take the step that the report gives for each of them, and audit again."
 
-# The most worrying causes come first. The keys extend the record's own codes, `Finding.cause`.
+# The most worrying causes come first. `cause_of` gives a finding's key.
 WORDINGS = {
     "lead": Wording(
         "A gap was found, but in {inputs} unlike the model’s own",
         "The gap is past the limit and is more than chance. It is not flagged, because the model "
         "may behave differently on the {inputs} that it really receives.",
         "Make a pack from the model’s own {inputs}, and audit again.",
+        "the gap is real in the test set, but that set is unlike the model’s own inputs",
+        "Test on a labelled sample of the model’s own inputs.",
     ),
     "unconfirmed": Wording(
         "The gap is past the limit, but may be chance",
@@ -52,29 +64,44 @@ WORDINGS = {
         "This makes the model rank the groups differently. It matters if the product uses the "
         "scores, and more {inputs} would not change it.",
         ACCEPT_OR_CORRECT,
+        "the model is surer of one group, which may or may not matter",
+        DECIDE,
     ),
     "small effect": Wording(
         "The model ranks the groups differently, but their scores differ little",
         "The gap in rank is past the limit and is more than chance, but the scores differ by less "
         "than the policy tolerates. More {inputs} would not change that.",
         ACCEPT_OR_CORRECT,
+        "the scores differ by more than chance, but only slightly",
+        DECIDE,
     ),
     "near the limit": Wording(
         "The gap is too close to the limit to call",
         "No practical number of {inputs} would show which side of the limit it is on.",
         ACCEPT_OR_CORRECT,
+        "the gap is too close to the limit to call",
+        DECIDE,
     ),
     "labels differ": Wording(
         "The gap is past the limit, but the true labels differ too",
         "The groups’ right answers differ in a way that could explain the gap.",
         "Decide whether the gap should count all the same. If so, set a limit for it in the "
         "policy, under policy.limits.",
+        "the groups’ right answers differ too, which could explain the gap",
+        "Decide whether such a gap should count all the same, and say so in the policy.",
     ),
     "uncertain outcome": Wording(
         "The evaluation {inputs} leave the result open",
         "They show neither that the result is past its limit nor that it is inside it.",
-        "Add evaluation {inputs}, above all of the smallest groups, with no group or true label "
-        "left blank.",
+        ADD_TO_DATA,
+    ),
+    "unknowns": Wording(
+        "The result depends on {inputs} that could not be counted",
+        "Some evaluation {inputs} could not be read, or have no group or true label. Depending on "
+        "those, the result could be on either side of its limit.",
+        "Restore those {inputs}, fill in the blanks, and audit again.",
+        "some {inputs} could not be read, or have no group or true label",
+        "Restore those {inputs}, fill in the blanks, and audit again.",
     ),
     "wide interval": Wording(
         "The gap is inside the limit, but a larger one is not ruled out",
@@ -88,26 +115,50 @@ WORDINGS = {
     ),
     "few outcomes": Wording(
         "Too few of the evaluation {inputs} bear on the result",
-        f"A result must rest on {MIN_TESTED} people to be tested, and on {MIN_CLEAR} to be found "
-        "clear.",
+        f"A result must rest on {MIN_TESTED} people to be tested. To be found clear it needs "
+        f"{MIN_CLEAR}, and a figure for every group that it is compared with.",
         "Add labelled evaluation {inputs} of the groups and classes concerned.",
+    ),
+    "not comparable": Wording(
+        "There is nothing to compare the result with",
+        "No other group has a value, or the values have no ratio for the limit to apply to.",
+        "Add evaluation {inputs} of the other groups, or limit the gap in place of the ratio, "
+        "under policy.limits.",
+        "there is nothing to compare the result with",
+        SEE_REPORT,
     ),
     "idle": Wording(
         "The model makes the same decision for almost everyone",
         f"Fewer than {MIN_TESTED} people in the pack get the class, or fewer than {MIN_TESTED} do "
         "not, so the groups’ decisions cannot be compared.",
         "Use a pack in which the model gives this class to some people and not to others.",
+        "the model gives the class to almost nobody, or to almost everybody",
+        "Test on a set in which the model gives the class to some people and not to others.",
     ),
     "blocked": Wording(
         "A wider problem with the audit leaves the result open",
         "These results cannot be relied on until a problem in the table above is put right.",
         "Take the step that is given beside that problem, and audit again.",
+        "a problem with the audit itself keeps the result from being trusted",
+        "Put that problem right, and audit again.",
     ),
     "not recorded": Wording(
         "The evidence was too weak to decide",
         "The release that made this record gave each finding a note, and no cause.",
         "Audit again with the current release.",
+        "the audit’s data or settings do not allow a verdict",
+        SEE_REPORT,
     ),
+}
+# The outcomes' causes that have another key in WORDINGS.
+OUTCOME_KEYS: dict[OutcomeCause | None, str] = {
+    "few people": "few outcomes",
+    "wide interval": "uncertain outcome",
+    "unconfirmed": "uncertain outcome",
+    "likely gap": "uncertain outcome",
+    "class mix": "labels differ",
+    "unknowns could flag": "unknowns",
+    None: "uncertain outcome",
 }
 # The causes for which the audit estimates how many more examples would decide a finding.
 SAMPLE_SIZE_CAUSES = ("unconfirmed", "subgroup", "wide interval")
@@ -145,9 +196,7 @@ def group_by_cause(findings: Iterable[FindingSummary], record: Record) -> list[C
     """Group the inconclusive ones among these findings, with the most worrying cause first."""
     members: dict[str, list[FindingSummary]] = {cause: [] for cause in WORDINGS}
     for finding in worst_first(f for f in findings if f.verdict == "inconclusive"):
-        row = finding.row
-        cause = _concept_cause(row) if isinstance(row, Finding) else _outcome_cause(row, record)
-        members[cause].append(finding)
+        members[cause_of(finding.row)].append(finding)
     inputs = input_noun(record).plural
     return [
         CauseGroup(
@@ -161,19 +210,10 @@ def group_by_cause(findings: Iterable[FindingSummary], record: Record) -> list[C
     ]
 
 
-def _concept_cause(row: Finding) -> str:
-    # A missing `more_images` does not show this, since a blocker removes the estimate too.
-    if row.cause in SAMPLE_SIZE_CAUSES and "practical number" in (row.reason or ""):
+def cause_of(row: Finding | Outcome) -> str:
+    """Return the key in WORDINGS that explains an inconclusive row."""
+    if isinstance(row, Outcome):
+        return OUTCOME_KEYS.get(row.cause) or str(row.cause)
+    if row.near_limit and row.cause in SAMPLE_SIZE_CAUSES:
         return "near the limit"
     return row.cause or "not recorded"
-
-
-def _outcome_cause(row: Outcome, record: Record) -> str:
-    """Work out an outcome's cause, for which the record has words but no code."""
-    if any(blocker.reason in row.reason for blocker in record.blockers):
-        return "blocked"
-    if "policy." in row.reason:  # no other reason names a setting
-        return "labels differ"
-    if row.subjects < MIN_CLEAR and not row.withheld:
-        return "few outcomes"
-    return "uncertain outcome"

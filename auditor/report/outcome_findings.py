@@ -141,7 +141,6 @@ def _advice(row: Outcome, noun: Noun) -> str:
     if row.gap_ci and (row.min_ratio is not None or row.max_gap is not None):
         widest = formats.gap(row.gap_ci[1], row.metric)
         advice += f" A gap of more than {widest} to any group shown is ruled out."
-    reason_names_a_step = "policy." in row.reason or "cannot be cleared" in row.reason
-    if not reason_names_a_step:
+    if row.cause not in ("labels differ", "class mix", "blocked"):  # whose reasons name a step
         advice += f" More evaluation {noun.plural}, fully labelled, would help."
     return advice

@@ -47,5 +47,7 @@ def judge(
         *study.blockers,
         *(assessment.blockers if assessment else []),
     ]
+    noun = runner.model.modality.noun
+    findings = blockers.block_clears(published, found, noun)
     outcomes = blockers.block_clears(assessment.outcomes if assessment else [], found)
-    return Judgement(study, assessment, blockers.block_clears(published, found), outcomes, found)
+    return Judgement(study, assessment, findings, outcomes, found)

@@ -7,6 +7,7 @@ import numpy as np
 from auditor.inference.outputs import Outputs
 from auditor.inference.rows import chunks
 from auditor.models.base import Model
+from auditor.nouns import Noun
 from auditor.policy import blockers
 from auditor.record import Blocker
 from auditor.record.outcomes import Assessment
@@ -22,17 +23,18 @@ def check_model(
 ) -> Iterator[Blocker]:
     """Yield what is wrong with the model itself. `outputs` cover every audited example."""
     skill, continuous = assessment and assessment.skill, model.task.continuous
+    noun = model.modality.noun
     if model.untrained:
         yield blockers.random_weights()
     elif not (skill and skill.p <= PROVEN) and model.looks_untrained:
-        yield blockers.untrained_head()
+        yield blockers.untrained_head(noun)
     elif skill and skill.p > policy.alpha:
         yield blockers.no_skill(
-            None if assessment and assessment.small_cells else skill, continuous
+            None if assessment and assessment.small_cells else skill, continuous, noun
         )
     elif not skill and outputs.examples:
         yield from _check_outputs_vary(
-            outputs, inputs.evaluation.rule, inputs.outcomes.policy.tolerance
+            outputs, inputs.evaluation.rule, inputs.outcomes.policy.tolerance, noun
         )
     if model.task_guessed:
         yield blockers.unknown_task(model.task.width)
@@ -41,7 +43,7 @@ def check_model(
 
 
 def _check_outputs_vary(
-    outputs: Outputs, rule: DecisionRule, tolerance: float | None
+    outputs: Outputs, rule: DecisionRule, tolerance: float | None, noun: Noun
 ) -> Iterator[Blocker]:
     """With no labels to go by, check that the scores and the decisions at least vary."""
     continuous, least = outputs.task.continuous, blockers.LEAST_SPREAD
@@ -53,4 +55,4 @@ def _check_outputs_vary(
         spread = max(spread, float(outputs.scores(run).std(0).max()))
         if varies and spread > least:
             return
-    yield blockers.flat_scores(spread) if varies else blockers.constant_decision()
+    yield blockers.flat_scores(spread, noun) if varies else blockers.constant_decision(noun)

@@ -42,7 +42,13 @@ def set_up(config: AuditConfig, session: Session, progress: Progress) -> Setup:
     targets = traced_classes(task, config.tcav, config.policy.favourable)
     rule = DecisionRule(favourable_class(task, config.policy), config.policy.threshold)
     settings = ConceptSettings(
-        task, rule, provenance.policy, config.tcav.permutations, seed, model.device
+        task,
+        rule,
+        provenance.policy,
+        config.tcav.permutations,
+        seed,
+        model.device,
+        model.modality.noun,
     )
     design = StudyDesign(layers, config.tcav, config.attribution.concept_maps, settings)
     attributor = None

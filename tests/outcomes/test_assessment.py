@@ -10,6 +10,7 @@ from sklearn import metrics as sklearn
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
 from auditor.errors import InputError
+from auditor.nouns import ROW
 from auditor.outcomes.assessment import assess
 from auditor.outcomes.limits import Limit
 from auditor.record.outcomes import EVERYONE, Assessment
@@ -319,6 +320,24 @@ def test_bounds_from_unknowns_equal_trying_every_filling(nothing_withheld):
     row = tpr(groups, labels)
     assert row.ratio_bounds == pytest.approx((min(ratios), max(ratios)))
     assert (row.n, row.unlabelled) == (20, 2)
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        ({"a": (3, 8), "b": (500, 1000)}, "few people"),
+        ({"a": (14, 40), "b": (20, 40)}, "unconfirmed"),
+        ({"a": (19, 40), "b": (20, 40)}, "wide interval"),
+        ({"a": (500, 1000), "b": (500, 1000), "": (300, 600)}, "unknowns"),
+        ({"a": (500, 1000)}, "not comparable"),
+        ({"a": (500, 1000), "b": (500, 1000)}, None),
+        ({"a": (200, 1000), "b": (500, 1000)}, None),
+    ],
+)
+def test_only_an_inconclusive_outcome_has_a_cause_and_no_reason_speaks_of_images(cells, cause):
+    row = selection_rows(cells, noun=ROW)["a"]
+    assert (row.cause, row.verdict == "inconclusive") == (cause, cause is not None)
+    assert "image" not in row.reason.lower()
 
 
 def test_unknowns_that_could_change_the_verdict_are_reported():

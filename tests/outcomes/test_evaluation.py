@@ -116,7 +116,7 @@ def test_a_policy_or_label_that_cannot_apply_is_refused(two_groups, label, secti
 
 
 def test_a_limit_without_evaluation_images_is_not_silently_met(two_groups):
-    with pytest.raises(InputError, match="need evaluation images"):
+    with pytest.raises(InputError, match="need evaluation data"):
         run(Reader(5), two_groups, policy={"min_accuracy": 0.9})
 
 

@@ -9,6 +9,8 @@ from support import RECORDS
 from support.pages import report, text_of
 from support.reviews import (
     CONCEPT,
+    concept,
+    fake_record,
     write_batch,
     write_config,
 )
@@ -43,6 +45,17 @@ def test_every_stored_value_is_read_as_it_was_written(stored, tmp_path):
             written |= {"format": 2, "rule": "log-odds"}
             written["method"]["skew_allowed"] = True
         assert kinds[path.stem].read(path).model_dump(mode="json", exclude_unset=True) == written
+
+
+def test_a_record_that_gave_causes_only_in_words_gets_their_codes():
+    record = fake_record([concept(0.2)], selected={"dim": (14, 40), "bright": (20, 40)})
+    written = json.loads(record.dump())
+    finding, outcome = written["tcav"][0], written["outcomes"][0]
+    del finding["near_limit"], outcome["cause"]
+    finding |= {"verdict": "inconclusive", "reason": "No practical number of images would do."}
+    outcome |= {"verdict": "inconclusive", "reason": "This finding cannot be cleared."}
+    opened = auditor.AuditRecord.model_validate(written)
+    assert (opened.tcav[0].near_limit, opened.outcomes[0].cause) == (True, "blocked")
 
 
 def test_a_stored_format_1_record_still_opens_whole_and_renders():

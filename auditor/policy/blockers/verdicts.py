@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+from auditor.nouns import IMAGE, Noun
 from auditor.policy.blockers.thresholds import LEAST_COVERAGE
-from auditor.policy.blockers.wording import USE_REALISTIC_PACK
+from auditor.policy.blockers.wording import use_realistic_pack
 from auditor.record import Blocker, Finding, Outcome, Verdict, overall
 
 Row = TypeVar("Row", Finding, Outcome)
 
 
-def block_clears(rows: Sequence[Row], blockers: Sequence[Blocker]) -> list[Row]:
+def block_clears(rows: Sequence[Row], blockers: Sequence[Blocker], noun: Noun = IMAGE) -> list[Row]:
     """Return the rows, with each clear one that is blocked made inconclusive. Flags stand."""
     updated = []
     for row in rows:
         blocker = _blocker_of(row, blockers)
-        updated.append(_blocked(row, blocker) if blocker else row)
+        updated.append(_blocked(row, blocker, noun) if blocker else row)
     return updated
 
 
@@ -27,19 +28,20 @@ def _blocker_of(row: Finding | Outcome, blockers: Sequence[Blocker]) -> Blocker 
     return next(general, None) or next(specific, None)
 
 
-def _blocked(row: Row, blocker: Blocker) -> Row:
+def _blocked(row: Row, blocker: Blocker, noun: Noun) -> Row:
     if row.verdict == "clear":
         reason = (
             "What was measured is inside the limits, even allowing for chance, but this finding "
             f"cannot be cleared. {blocker.reason} {blocker.step}"
         )
-        cause: dict[str, str] = {"cause": "blocked"} if isinstance(row, Finding) else {}
-        return row.model_copy(update={"verdict": "inconclusive", "reason": reason, **cause})
+        return row.model_copy(
+            update={"verdict": "inconclusive", "cause": "blocked", "reason": reason}
+        )
     if isinstance(row, Finding) and row.more_images:
-        # More images alone could flag it, and could not clear it.
+        # More examples alone could flag it, and could not clear it.
         advice = (
-            f"About {row.more_images:,} more images would probably be enough to flag or clear it, "
-            "but only once the problems with the audit itself are put right."
+            f"About {row.more_images:,} more {noun.plural} would probably be enough to flag or "
+            "clear it, but only once the problems with the audit itself are put right."
         )
         return row.model_copy(update={"reason": f"{row.reason} {advice}", "more_images": None})
     return row
@@ -54,7 +56,7 @@ def doubt_flags(rows: Sequence[Outcome], order: Blocker) -> list[Outcome]:
         "This finding would be flagged, but it may name the wrong group as worse off. It cannot be "
         f"cleared either. {order.reason} {order.step}"
     )
-    doubted = {"verdict": "inconclusive", "reason": reason}
+    doubted = {"verdict": "inconclusive", "cause": "blocked", "reason": reason}
     return [row.model_copy(update=doubted) if row.verdict == "flagged" else row for row in rows]
 
 
@@ -64,7 +66,7 @@ def audit_verdict(rows: Sequence[Finding | Outcome], blockers: Sequence[Blocker]
 
 
 def demote_to_leads(
-    rows: list[Finding], coverage: float | None, min_coverage: float
+    rows: list[Finding], coverage: float | None, min_coverage: float, noun: Noun = IMAGE
 ) -> list[Finding]:
     """Make a pack's flags inconclusive leads, if it covers too little of the evaluation set.
 
@@ -73,9 +75,9 @@ def demote_to_leads(
     if coverage is None or coverage >= min(LEAST_COVERAGE, min_coverage):
         return rows
     reason = (
-        "On this pack’s images the gap is past the limit, and unlikely to be chance. It is not "
-        "flagged, because those images are unlike the model’s real inputs, on which the gap could "
-        f"be larger, smaller or absent. {USE_REALISTIC_PACK}."
+        f"On this pack’s {noun.plural} the gap is past the limit, and unlikely to be chance. It is "
+        f"not flagged, because those {noun.plural} are unlike the model’s real inputs, on which "
+        f"the gap could be larger, smaller or absent. {use_realistic_pack(noun)}."
     )
     lead = {"verdict": "inconclusive", "cause": "lead", "reason": reason}
     return [row.model_copy(update=lead) if row.verdict == "flagged" else row for row in rows]

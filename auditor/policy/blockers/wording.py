@@ -8,22 +8,35 @@ import json
 from collections.abc import Sequence
 from typing import Literal
 
+from auditor.nouns import IMAGE, TEXT, Noun
 from auditor.policy.phrases import TEAM, listed, named, subgroup_name
 from auditor.record import MIN_CLEAR, MIN_TESTED, REST, Blocker, Finding, Outcome
 from auditor.record.outcomes import Skill
 
 Scope = Literal["pack", "outcomes"]
 
-USE_REALISTIC_PACK = f"{TEAM} should repeat the audit on a pack of images like the model’s inputs"
 NAME_TARGETS = (
     f"{TEAM} should name the classes that matter, so that those are tested and no others "
     "(tcav.targets)."
 )
-CHECK_MODEL = (
-    f"{TEAM} should check that the audit loads and runs the model as the product does "
-    "(model.weights, [model.preprocess], model.task)."
-)
 SET_THRESHOLD = "state the score at which the product makes its decision (policy.threshold)"
+
+
+def use_realistic_pack(noun: Noun) -> str:
+    return f"{TEAM} should repeat the audit on a pack of {noun.plural} like the model’s inputs"
+
+
+def _check_model(noun: Noun, predictions_only: bool) -> str:
+    if predictions_only:
+        return (
+            f"{TEAM} should check that the columns given to the audit hold the model’s own results "
+            "(data.score, data.decision)."
+        )
+    preprocessing = "[model.preprocess], " if noun == IMAGE else ""
+    return (
+        f"{TEAM} should check that the audit loads and runs the model as the product does "
+        f"(model.weights, {preprocessing}model.task)."
+    )
 
 
 def _names(names: Sequence[str]) -> str:
@@ -52,8 +65,8 @@ def likely_idle(pack: str, classes: Sequence[str]) -> Blocker:
     )
 
 
-def likely_in_rare_classes(scope: Scope, attribute: str) -> Blocker:
-    add_images = f"{TEAM} should add evaluation images, with their true labels."
+def likely_in_rare_classes(scope: Scope, attribute: str, noun: Noun = IMAGE) -> Blocker:
+    add_examples = f"{TEAM} should add evaluation {noun.plural}, with their true labels."
     return Blocker(
         kind="likely gap",
         scope="verdict",
@@ -62,11 +75,11 @@ def likely_in_rare_classes(scope: Scope, attribute: str) -> Blocker:
             "Some classes are too rare to test one by one. When they are taken together, a gap "
             "between the groups is likely."
         ),
-        step=NAME_TARGETS if scope == "pack" else add_images,
+        step=NAME_TARGETS if scope == "pack" else add_examples,
     )
 
 
-def likely_subgroups(pack: str, rows: Sequence[Finding]) -> Blocker:
+def likely_subgroups(pack: str, rows: Sequence[Finding], noun: Noun = IMAGE) -> Blocker:
     first, *others = rows
     within = next(part.within for part in first.subgroups if part.within)
     more = f" In all, {len(rows):,} findings have such a gap in part of a group." if others else ""
@@ -78,12 +91,12 @@ def likely_subgroups(pack: str, rows: Sequence[Finding]) -> Blocker:
             f"Among {subgroup_name(*within)}, a gap in {_names([first.target])} is likely for the "
             f"group {named(first.group)}, but the evidence is not enough to flag it.{more}"
         ),
-        step=f"{TEAM} should add images of those people to the pack.",
+        step=f"{TEAM} should add {noun.plural} of those people to the pack.",
         findings=[row.id for row in rows],
     )
 
 
-def likely_errors(rows: Sequence[Outcome]) -> Blocker:
+def likely_errors(rows: Sequence[Outcome], noun: Noun = IMAGE) -> Blocker:
     groups = list(dict.fromkeys(row.group for row in rows))
     return Blocker(
         kind="likely gap",
@@ -92,19 +105,19 @@ def likely_errors(rows: Sequence[Outcome]) -> Blocker:
             f"A gap in the model’s errors or decisions is likely for {_names(groups)}, but the "
             "evidence is not enough to flag it."
         ),
-        step=f"{TEAM} should add evaluation images of those groups, with their true labels.",
+        step=f"{TEAM} should add evaluation {noun.plural} of those groups, with their true labels.",
         findings=[row.id for row in rows],
     )
 
 
-def unlisted_groups(columns: Sequence[str]) -> Blocker:
+def unlisted_groups(columns: Sequence[str], noun: Noun = IMAGE) -> Blocker:
     headers = listed([f"“{column}”" for column in columns])  # as they must be typed in the config
     return Blocker(
         kind="likely gap",
         scope="verdict",
         reason=(
-            f"The model’s errors differ by {headers} in the table of evaluation images, and the "
-            "audit was not asked to compare those groups."
+            f"The model’s errors differ by {headers} in the table of evaluation {noun.plural}, and "
+            "the audit was not asked to compare those groups."
         ),
         step=f"{TEAM} should add each such column to the audit (data.groups).",
     )
@@ -125,15 +138,17 @@ def random_weights() -> Blocker:
     )
 
 
-def untrained_head() -> Blocker:
+def untrained_head(noun: Noun = IMAGE) -> Blocker:
     return _not_working(
         "The model looks untrained: its last layer seems to have its initial, random weights.",
         f"{TEAM} should load the trained model (model.weights) or, if this is it, supply labelled "
-        "images that show that it works ([data]).",
+        f"{noun.plural} that show that it works ([data]).",
     )
 
 
-def no_skill(skill: Skill | None, regression: bool) -> Blocker:
+def no_skill(
+    skill: Skill | None, regression: bool, noun: Noun = IMAGE, predictions_only: bool = False
+) -> Blocker:
     """Report a model that does not beat chance. `skill` is None if its figures are withheld."""
     measured = ""
     if skill and regression:
@@ -147,29 +162,30 @@ def no_skill(skill: Skill | None, regression: bool) -> Blocker:
             f"guessing gives {skill.chance:.0%}"
         )
     step = (
-        f"{CHECK_MODEL} It should also check the order of the classes (model.classes), and leave "
-        "out labels that are about something else (data.label = false). If all is in order, it "
-        "should add labelled images."
+        f"{_check_model(noun, predictions_only)} It should also check the order of the classes "
+        "(model.classes), and leave out labels that are about something else (data.label = false). "
+        f"If all is in order, it should add labelled {noun.plural}."
     )
     return _not_working(f"The model is not shown to do better than guessing{measured}.", step)
 
 
-def flat_scores(spread: float) -> Blocker:
+def flat_scores(spread: float, noun: Noun = IMAGE, predictions_only: bool = False) -> Blocker:
     return _not_working(
-        f"The model’s scores hardly vary from image to image (standard deviation {spread:.2g}).",
-        f"{CHECK_MODEL} If so, it should supply labelled images that show that the model works "
-        "([data]).",
+        f"The model’s scores hardly vary from {noun.singular} to {noun.singular} "
+        f"(standard deviation {spread:.2g}).",
+        f"{_check_model(noun, predictions_only)} If so, it should supply labelled {noun.plural} "
+        "that show that the model works ([data]).",
     )
 
 
-def constant_decision() -> Blocker:
+def constant_decision(noun: Noun = IMAGE, predictions_only: bool = False) -> Blocker:
     return _not_working(
-        "The model makes the same decision for every image.",
-        f"{CHECK_MODEL} It should also {SET_THRESHOLD}.",
+        f"The model makes the same decision for every {noun.singular}.",
+        f"{_check_model(noun, predictions_only)} It should also {SET_THRESHOLD}.",
     )
 
 
-def nothing_tested(pack: str) -> Blocker:
+def nothing_tested(pack: str, noun: Noun = IMAGE) -> Blocker:
     return Blocker(
         kind="model not working",
         scope="pack",
@@ -179,8 +195,8 @@ def nothing_tested(pack: str) -> Blocker:
             f"get the class and {MIN_TESTED} who do not."
         ),
         step=(
-            f"{USE_REALISTIC_PACK}, or on a larger one. If the product uses a cut-off, the team "
-            "should state it (policy.threshold)."
+            f"{use_realistic_pack(noun)}, or on a larger one. If the product uses a cut-off, the "
+            "team should state it (policy.threshold)."
         ),
     )
 
@@ -188,14 +204,15 @@ def nothing_tested(pack: str) -> Blocker:
 # A pack is unlike the model's real inputs.
 
 
-def out_of_range(pack: str, coverage: float, least: float) -> Blocker:
+def out_of_range(pack: str, coverage: float, least: float, noun: Noun = IMAGE) -> Blocker:
     return Blocker(
         kind="pack unlike inputs",
         scope="pack",
         attribute=pack,
         reason=(
-            f"Only {int(100 * coverage)}% of the evaluation images resemble this pack’s images, "
-            f"and the policy requires {least:.0%}. Results on the pack may not hold in real use."
+            f"Only {int(100 * coverage)}% of the evaluation {noun.plural} resemble this pack’s "
+            f"{noun.plural}, and the policy requires {least:.0%}. Results on the pack may not hold "
+            "in real use."
         ),
         step=(
             f"{TEAM} should label some of the model’s real inputs by group, and use those as the "
@@ -204,28 +221,29 @@ def out_of_range(pack: str, coverage: float, least: float) -> Blocker:
     )
 
 
-def needed_but_idle(pack: str, classes: Sequence[str]) -> Blocker:
+def needed_but_idle(pack: str, classes: Sequence[str], noun: Noun = IMAGE) -> Blocker:
     return Blocker(
         kind="pack unlike inputs",
         scope="verdict",
         attribute=pack,
         reason=(
             "A class must be tested if it is the favourable outcome or is common in the evaluation "
-            f"images. This pack could not test {_names(classes)}: fewer than {MIN_TESTED} of its "
-            f"people get such a class, or fewer than {MIN_TESTED} do not."
+            f"{noun.plural}. This pack could not test {_names(classes)}: fewer than {MIN_TESTED} "
+            f"of its people get such a class, or fewer than {MIN_TESTED} do not."
         ),
-        step=f"{USE_REALISTIC_PACK}, or on a larger one.",
+        step=f"{use_realistic_pack(noun)}, or on a larger one.",
     )
 
 
-def range_unknown(pack: str) -> Blocker:
+def range_unknown(pack: str, noun: Noun = IMAGE) -> Blocker:
+    used = "names put into stock sentences" if noun == TEXT else "face crops from a public data set"
     return Blocker(
         kind="pack unlike inputs",
         scope="pack",
         attribute=pack,
         reason=(
-            "The tests used face crops from a public data set, and nothing shows that the model’s "
-            "real inputs are like them. The results may not hold in real use."
+            f"The tests used {used}, and nothing shows that the model’s real inputs are like them. "
+            "The results may not hold in real use."
         ),
         step=(
             f"{TEAM} should supply real inputs of at least {MIN_CLEAR} people ([data] or --data), "
@@ -243,9 +261,10 @@ def lost_people(
     sides: tuple[str, str],
     shares: tuple[float, float],
     within: tuple[str, str] | None = None,
+    noun: Noun = IMAGE,
 ) -> Blocker:
     among = f" among {subgroup_name(*within)}" if within else ""
-    why, rematch = "were missing or unreadable", ""
+    why, rematch = f"were {noun.unusable}", ""
     if scope == "pack":
         why += ", or had no counterpart in the other group"
         rematch = ", or match people on fewer traits (the pack’s match setting)"
@@ -254,39 +273,43 @@ def lost_people(
         scope=scope,
         attribute=attribute,
         reason=(
-            f"Some images {why}, which could hide a gap{among}: the group {_side_name(sides[0])} "
-            f"lost {shares[0]:.1%} of its people, and {_side_name(sides[1])} lost {shares[1]:.1%}."
+            f"Some {noun.plural} {why}, which could hide a gap{among}: the group "
+            f"{_side_name(sides[0])} lost {shares[0]:.1%} of its people, and "
+            f"{_side_name(sides[1])} lost {shares[1]:.1%}."
         ),
-        step=f"{TEAM} should restore the files that the annex lists{rematch}.",
+        step=f"{TEAM} should restore the {noun.stored_as} that the annex lists{rematch}.",
     )
 
 
-def unknowns_could_flag(rows: Sequence[Outcome]) -> Blocker:
+def unknowns_could_flag(rows: Sequence[Outcome], noun: Noun = IMAGE) -> Blocker:
     groups = list(dict.fromkeys(row.group for row in rows))
     return Blocker(
         kind="people lost",
         scope="verdict",
         reason=(
-            "Some images are missing or unreadable, or have no group or true label. They could "
+            f"Some {noun.plural} are {noun.unusable}, or have no group or true label. They could "
             f"hide a gap in the model’s errors or decisions for {_names(groups)}."
         ),
         step=(
-            f"{TEAM} should restore the files and fill in the blanks. If the model gives several "
-            'labels, an image that has none of them should be labelled "none".'
+            f"{TEAM} should restore the {noun.stored_as} and fill in the blanks. If the model "
+            f"gives several labels, {noun.indefinite} that has none of them should be labelled "
+            '"none".'
         ),
         findings=[row.id for row in rows],
     )
 
 
-def blank_values(attribute: str, sides: tuple[str, str], shares: tuple[float, float]) -> Blocker:
+def blank_values(
+    attribute: str, sides: tuple[str, str], shares: tuple[float, float], noun: Noun = IMAGE
+) -> Blocker:
     return Blocker(
         kind="people lost",
         scope="outcomes",
         attribute=attribute,
         reason=(
-            "Some images have no true value to check the model against, which could hide a gap: "
-            f"the group {_side_name(sides[0])} lacks one for {shares[0]:.1%} of its people, and "
-            f"{_side_name(sides[1])} for {shares[1]:.1%}."
+            f"Some {noun.plural} have no true value to check the model against, which could hide a "
+            f"gap: the group {_side_name(sides[0])} lacks one for {shares[0]:.1%} of its people, "
+            f"and {_side_name(sides[1])} for {shares[1]:.1%}."
         ),
         step=f"{TEAM} should fill in the true values.",
     )
@@ -322,14 +345,16 @@ def unknown_task(outputs: int) -> Blocker:
     )
 
 
-def unknown_threshold(scope: Scope, attribute: str, classes: Sequence[str]) -> Blocker:
+def unknown_threshold(
+    scope: Scope, attribute: str, classes: Sequence[str], noun: Noun = IMAGE
+) -> Blocker:
     return Blocker(
         kind="guess",
         scope=scope,
         attribute=attribute,
         reason=(
-            "The audit had to guess how high a score must be for an image to get a class. With a "
-            f"stricter or a looser cut-off, {_names(classes)} would be flagged."
+            f"The audit had to guess how high a score must be for {noun.indefinite} to get a "
+            f"class. With a stricter or a looser cut-off, {_names(classes)} would be flagged."
         ),
         step=f"{TEAM} should {SET_THRESHOLD}.",
     )
@@ -360,12 +385,14 @@ def unasked_crop(share: float) -> Blocker:
     )
 
 
-def class_order(given: str, meant: str, fitting: Sequence[str] | None) -> Blocker:
+def class_order(
+    given: str, meant: str, fitting: Sequence[str] | None, noun: Noun = IMAGE
+) -> Blocker:
     """Report that the output named `given` seems to be `meant`, and suggest a `fitting` order."""
     example = f": {json.dumps(fitting, ensure_ascii=False)} would fit" if fitting else ""
     return _guess(
         "The names of the classes may be mixed up. The true labels fit another order far better: "
-        f"the output called “{given}” mostly goes to images labelled “{meant}”.",
+        f"the output called “{given}” mostly goes to {noun.plural} labelled “{meant}”.",
         f"{TEAM} should list the classes in the order of the model’s outputs (model.classes"
         f"{example}). If it is the labels that are numbered differently, it should say what each "
         "means (data.labels).",
@@ -375,14 +402,17 @@ def class_order(given: str, meant: str, fitting: Sequence[str] | None) -> Blocke
 # A pack's labels may be wrong.
 
 
-def scrambled_labels(pack: str, groups: Sequence[str], versus: str) -> Blocker:
+def scrambled_labels(pack: str, groups: Sequence[str], versus: str, noun: Noun = IMAGE) -> Blocker:
     return Blocker(
         kind="scrambled labels",
         scope="pack",
         attribute=pack,
         reason=(
-            f"The audit found nothing that tells the images of {_names(groups)} from those of "
-            f"{_side_name(versus)}. The pack’s labels may be mixed up, which would hide any gap."
+            f"The audit found nothing that tells the {noun.plural} of {_names(groups)} from those "
+            f"of {_side_name(versus)}. The pack’s labels may be mixed up, which would hide any gap."
         ),
-        step=f"{TEAM} should check that each label belongs to its image, or add images.",
+        step=(
+            f"{TEAM} should check that each label belongs to its {noun.singular}, or add "
+            f"{noun.plural}."
+        ),
     )
