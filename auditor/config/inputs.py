@@ -298,6 +298,11 @@ class DataConfig(LabelledConfig):
     """The column of the served model's decisions, which the audit must reproduce."""
     decisions: ValueClasses = {}
     """Maps each value of the decision column to a class, or to "unknown"."""
+    box: Name | None = None
+    """The column that gives the face in each photo, as "x y width height". By default, a detector
+    finds the faces."""
+    face_detector: ExistingPath | None = None
+    """A local copy of the face detector's file, to work offline."""
     period: Declaration = None
     """When the images were taken or collected. Printed in the report."""
     origin: Declaration = None
@@ -331,6 +336,9 @@ class PackConfig(ImagesConfig):
     representative: bool = False
     """Declares that a shipped pack resembles the model's inputs, when there are no evaluation
     images to measure this with."""
+    within: Annotated[Literal["data", False], LowerCase] | None = None
+    """With "data", the attribute is changed in the evaluation examples themselves. By default that
+    is done if a shipped pack proves unlike them. Use false to prevent it."""
 
     @model_validator(mode="after")
     def _check_origin(self) -> Self:

@@ -7,6 +7,7 @@ import pandas as pd
 from auditor.data.ordering import draw_order
 from auditor.data.shipped import PackManifest
 from auditor.data.tables import Table
+from auditor.record.inputs import FaceEdits
 from auditor.nouns import IMAGE, Noun
 
 UNKNOWN = "unknown"  # stands for a blank cell in the name of a group or a stratum
@@ -89,6 +90,8 @@ class Pack(ImageSet):
     representative: bool = False
     within: bool = False
     """Whether the rows are edited versions of the evaluation examples."""
+    edits: FaceEdits | None = None
+    """How the faces were found and changed, if those examples are photos."""
 
     @property
     def ungrouped(self) -> pd.DataFrame:

@@ -55,6 +55,7 @@ def summarise_pack(pack: Pack, data: ImageSet | None) -> PackSummary:
         card=pack.manifest.card if pack.manifest else {},
         representative=pack.representative,
         within=pack.within,
+        edits=pack.edits,
         matched_sets=pack.used.matched_set.nunique() if pack.crossed else None,
     )
 

@@ -11,6 +11,7 @@ Kind = Literal[
     "people lost",
     "guess",
     "scrambled labels",
+    "only faces changed",
 ]
 
 

@@ -85,6 +85,26 @@ class ImageSummary(Entry):
     """Remarks for the reader on how the set was read."""
 
 
+class FaceEdits(Entry):
+    """How a pack was made by changing the faces in evaluation photos."""
+
+    attribute: str
+    """The attribute that was changed. If the audit did so unasked, a pack of this name has the
+    results on its own images."""
+    people: int
+    """The number of people in the evaluation set."""
+    examined: int
+    """The number of photos, each of another person, in which a face was sought."""
+    usable: int
+    """How many of those had a face that could be changed."""
+    unusable: dict[str, int]
+    """The number of the others, by reason."""
+    found_by: str
+    """Where the positions of the faces came from."""
+    labelled_needed: int | None = None
+    """About how many real photos, labelled by group, it would take to clear a model with no gap."""
+
+
 class PackSummary(ImageSummary):
     """A concept pack: a set of examples sorted into the groups of one attribute."""
 
@@ -110,6 +130,8 @@ class PackSummary(ImageSummary):
     """Whether the examples are edited versions of the evaluation examples."""
     matched_sets: int | None = None
     """The number of sets of faces or names, one of each group, that were put into the examples."""
+    edits: FaceEdits | None = None
+    """How the faces were found and changed, if the examples are edited evaluation photos."""
 
 
 class Run(Entry):

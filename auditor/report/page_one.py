@@ -20,6 +20,7 @@ STEPS = {
     "people lost": "Restore the missing files and labels.",
     "guess": "State the settings that the audit had to guess.",
     "scrambled labels": "Check that the test set’s groups are labelled correctly.",
+    "only faces changed": "Have a random sample of real photos labelled by group, and test on it.",
 }
 
 # The space inside the margins, in points. The width is A4's, which is the narrower.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
+from math import ceil, comb, floor, log10
 
 import numpy as np
 from scipy import special
@@ -54,3 +55,29 @@ def growth_to_settle(criteria: Sequence[GapCriteria]) -> float | None:
         # There may well be no gap at all, and then the sample must be large enough to clear.
         enough &= ((clear_z + Z_POWER_95) * future_se <= clear_under).all(0)
     return float(GROWTH_FACTORS[enough.argmax()]) if enough.any() else None
+
+
+def people_to_clear(sd: Floats, limit: Floats, groups: int, clear_z: float) -> int:
+    """Return how many people, in groups of equal size, clear a model with no gap 4 times in 5.
+
+    `sd` and `limit` have an entry for each measure of each class. Every group's interval against
+    the rest must lie inside the limit, and so must the estimate between every two groups. Those
+    events are taken as independent, which errs towards more people.
+    """
+    people = np.geomspace(20 * groups, 1e7, 600)[:, None]
+    limit_in_sds = limit / (sd + 1e-100)
+
+    def chance_inside(variance: float, z: float) -> Floats:
+        room = (limit_in_sds * np.sqrt(people / variance) - z).clip(min=0)
+        return (2 * special.ndtr(room) - 1).prod(1)
+
+    chance = chance_inside(groups**2 / (groups - 1), clear_z)
+    if groups > 2:
+        chance = chance**groups * chance_inside(2 * groups, 0) ** comb(groups, 2)
+    return round_up(people[min(np.searchsorted(chance, 0.8), len(people) - 1), 0])
+
+
+def round_up(count: float) -> int:
+    """Round a number of examples up to two figures, since it is a rough guide."""
+    step = 10 ** max(0, floor(log10(count)) - 1)
+    return ceil(count / step) * step
