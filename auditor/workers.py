@@ -16,7 +16,8 @@ R = TypeVar("R")
 # Threads start at once, but Python's lock holds them to a few cores' worth of decoding.
 THREADS = 4
 FORK_FROM = 1000  # the fewest items for which forking pays
-SHARED_BYTES = 2e9  # the free shared memory that forked workers need
+SHARED_BYTES = 2e9  # the free shared memory that forked workers need, and may fill half of
+MAX_PROCESSES, CHUNKS_AHEAD = 32, 2
 BURST_SIZE = 16  # items
 
 
@@ -27,17 +28,27 @@ def cores() -> int:
 
 
 def map_chunks(
-    function: Callable[[Sequence[T]], R], items: Sequence[T], size: int, *, pin: bool = False
+    function: Callable[[Sequence[T]], R],
+    items: Sequence[T],
+    size: int,
+    *,
+    pin: bool = False,
+    item_bytes: int = 0,
 ) -> Generator[R, None, None]:
     """Yield `function` of each chunk of `size` items, computed ahead of the caller.
 
-    `pin` puts the resulting tensors in pinned memory, for a faster copy to a GPU.
+    `pin` puts the resulting tensors in pinned memory, for a faster copy to a GPU. `item_bytes` is
+    the size of one item's result, which limits how many can wait in shared memory.
     """
     chunks = [items[start : start + size] for start in range(0, len(items), size)]
-    if cores() > THREADS and len(items) >= FORK_FROM and _can_fork():
-        yield from _map_forked(function, chunks, pin)
+    affordable = int(SHARED_BYTES / 2 / (CHUNKS_AHEAD * max(size * item_bytes, 1)))
+    processes = min(cores() - 1, MAX_PROCESSES, affordable)
+    if processes >= THREADS and len(items) >= FORK_FROM and _can_fork():
+        yield from _map_forked(function, chunks, processes, pin)
     else:
-        yield from _map_ahead(function, chunks, min(cores(), THREADS))
+        work: Callable[[Any], Any] = function
+        pinned = (lambda chunk: work(chunk).pin_memory()) if pin else work
+        yield from _map_ahead(pinned, chunks, min(cores(), THREADS))
 
 
 def _map_ahead(
@@ -72,7 +83,7 @@ def _can_fork() -> bool:
 
 
 def _map_forked(
-    function: Callable[[Any], Any], chunks: list[Any], pin: bool
+    function: Callable[[Any], Any], chunks: list[Any], processes: int, pin: bool
 ) -> Generator[Any, None, None]:
     """Map on forked processes, through torch's DataLoader."""
     import torch
@@ -90,7 +101,8 @@ def _map_forked(
                 chunks,  # type: ignore[arg-type]
                 batch_size=None,
                 collate_fn=call_or_error,
-                num_workers=min(cores() - 1, 32),
+                num_workers=processes,
+                prefetch_factor=CHUNKS_AHEAD,
                 pin_memory=pin,
                 multiprocessing_context="fork",
                 generator=torch.Generator(),  # leaves the caller's random state alone

@@ -1,6 +1,7 @@
 import os
 import sys
 from functools import cache
+from importlib import import_module
 
 import jinja2
 import pytest
@@ -16,6 +17,15 @@ os.environ["HF_HUB_ETAG_TIMEOUT"] = "300"
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)  # the workers already take a core each
 os.environ["AUDITOR_SECRET"] = "the same in every test"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--simulate-gpu", action="store_true", help="for the tests in tests/gpu")
+
+
+def pytest_configure(config):
+    if config.getoption("--simulate-gpu"):
+        import_module("support.simulated_gpu")
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """Attribution methods that share the score among superpixels."""
 
 from collections.abc import Iterator
+from functools import partial
 from math import comb
 from typing import Any
 
@@ -45,16 +46,12 @@ def shapley(job: Job, segments: Tensor | None = None) -> list[AttributionMap]:
             order = rng.permutation(count).tolist()
             yield from (order, order[::-1])
 
-    sampler = ShapleyValueSampling(job.score)
+    sampler = ShapleyValueSampling(partial(_score_keeping, job, segments))
     sampler.permutation_generator = orders
     values = sampler.attribute(
-        job.x,
-        job.baseline,
-        feature_mask=segments[None, None],
-        n_samples=ORDERINGS,
-        perturbations_per_eval=job.batch_size,
+        torch.ones(1, count), n_samples=ORDERINGS, perturbations_per_eval=job.batch_size
     )
-    return [AttributionMap(values[0, 0] / _areas(segments), total=job.score_change())]
+    return [AttributionMap(_spread_over_pixels(values[0], segments), total=job.score_change())]
 
 
 def lime(job: Job) -> list[AttributionMap]:
@@ -65,20 +62,27 @@ def lime(job: Job) -> list[AttributionMap]:
     count = int(segments.max()) + 1
 
     def draw(x: Tensor, **_: Any) -> Tensor:
-        return torch.from_numpy(rng.integers(2, size=(1, count))).to(x.device)
+        return torch.from_numpy(rng.integers(2, size=(1, count)))
 
     def closeness(x: Tensor, perturbed: Tensor, kept: Tensor, **_: Any) -> Tensor:
         return (-((1 - kept.float().mean().sqrt()) ** 2) / (2 * KERNEL_WIDTH**2)).exp()
 
-    weights = Lime(job.score, surrogate, closeness, draw).attribute(
-        job.x,
-        job.baseline,
-        feature_mask=segments[None, None],
+    weights = Lime(partial(_score_keeping, job, segments), surrogate, closeness, draw).attribute(
+        torch.ones(1, count),
         n_samples=LIME_DRAWS,
         perturbations_per_eval=job.batch_size,
         return_input_shape=False,
     )
     return [AttributionMap(_spread_over_pixels(weights, segments), fit=surrogate.r_squared)]
+
+
+def _score_keeping(job: Job, segments: Tensor, kept: Tensor) -> Tensor:
+    """Score the image with only some superpixels, for each row of zeros and ones in `kept`.
+
+    Captum gets these rows in place of a mask of pixels, which it would read one pixel at a time.
+    """
+    masks = kept.to(segments.device, torch.bool)[:, None, segments]
+    return job.score(torch.where(masks, job.x, job.baseline)).cpu()
 
 
 class _Surrogate:
@@ -114,8 +118,7 @@ def _exact_shapley(job: Job, segments: Tensor) -> Tensor:
     """Compute Shapley values from every coalition, for when that is no more work than sampling."""
     count = int(segments.max()) + 1
     coalitions = (torch.arange(2**count)[:, None] >> torch.arange(count) & 1).bool()
-    on_device = coalitions.to(segments.device)
-    scores = job.scores(torch.where(m[segments], job.x[0], job.baseline[0]) for m in on_device)
+    scores = torch.cat([_score_keeping(job, segments, c) for c in coalitions.split(job.batch_size)])
     weights = torch.tensor([1 / (count * comb(count - 1, size)) for size in range(count)])
     values = []
     for i in range(count):

@@ -13,7 +13,7 @@ from auditor.errors import InputError
 from auditor.modalities.base import Modality
 from auditor.models.base import Model
 from auditor.models.devices import is_out_of_memory
-from auditor.workers import map_chunks
+from auditor.workers import FORK_FROM, map_chunks
 
 R = TypeVar("R")
 
@@ -35,7 +35,9 @@ def feed(
     """
     done, pin = 0, model.device.type == "cuda"
     work = partial(_batch, model.modality)
-    with closing(map_chunks(work, examples, batches * model.batch_size, pin=pin)) as chunks:
+    size = batches * model.batch_size
+    item_bytes = work(examples[:1]).nbytes if len(examples) >= FORK_FROM else 0
+    with closing(map_chunks(work, examples, size, pin=pin, item_bytes=item_bytes)) as chunks:
         for waiting in chunks:
             while len(waiting):
                 part = waiting[: batches * model.batch_size]

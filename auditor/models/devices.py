@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
@@ -11,20 +12,22 @@ from auditor.errors import InputError, quoted
 BATCH_SIZES = {"cpu": 8, "mps": 32, "cuda": 128}
 
 
+def gpus() -> list[str]:
+    """Return the names of the GPUs on this machine."""
+    if torch.cuda.is_available():
+        return [f"cuda:{i}" for i in range(torch.cuda.device_count())]
+    return ["mps"] if torch.backends.mps.is_available() else []
+
+
 def choose_device(name: str, local_rank: int = 0) -> torch.device:
     """Return the named device. With "auto" or "cuda", each rank gets a GPU of its own."""
-    gpu_count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    available = [f"cuda:{i}" for i in range(gpu_count)]
-    if torch.backends.mps.is_available():
-        available.append("mps")
-    available.append("cpu")
-    wanted = name.lower()
-    if wanted in ("auto", "cuda") and gpu_count:
-        wanted = available[local_rank % gpu_count]
-    elif wanted == "auto":
-        wanted = available[0]
-    if wanted not in available:
-        raise InputError(f'There is no device "{name}" here. Use {quoted(["auto", *available])}.')
+    found, wanted = gpus(), name.lower()
+    if wanted == "auto" or (wanted == "cuda" and "cuda:0" in found):
+        wanted = found[local_rank % len(found)] if found else "cpu"
+    if wanted not in (*found, "cpu"):
+        raise InputError(
+            f'There is no device "{name}" here. Use {quoted(["auto", *found, "cpu"])}.'
+        )
     return torch.device(wanted)
 
 
@@ -35,20 +38,36 @@ def device_name(device: torch.device) -> str:
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """Compute in repeatable float32, whatever mode the caller is in. CUDA defaults to TF32."""
-    backends = torch.backends
-    settings = [
-        (backends.cuda.matmul, "fp32_precision", "ieee"),
-        (backends.cudnn.conv, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
-        (backends.cudnn, "deterministic", True),
-        (backends.cudnn, "benchmark", False),
-    ]
     with ExitStack() as stack:
-        for owner, name, value in settings if device.type == "cuda" else []:
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
+        if device.type == "cuda":
+            # Or every rank would also open a context on the first GPU.
+            stack.enter_context(torch.cuda.device(device))
+            stack.enter_context(cuda_arithmetic(tf32=False))
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
         stack.enter_context(torch.autocast(device.type, enabled=False))
+        yield
+
+
+@contextmanager
+def cuda_arithmetic(*, tf32: bool) -> Iterator[None]:
+    """Make CUDA's kernels repeatable, with or without TF32, and restore the caller's settings."""
+    cudnn: Any = torch.backends.cudnn
+    mode = "tf32" if tf32 else "ieee"
+    settings = [
+        *((kind, "fp32_precision", mode) for kind in (torch.backends.cuda.matmul, cudnn.conv)),
+        (cudnn.rnn, "fp32_precision", mode),
+        (cudnn, "deterministic", True),
+        (cudnn, "benchmark", False),
+    ]
+    with ExitStack() as stack:
+        for owner, name, _ in settings:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+        # torch keeps this older switch too. If they disagree, a model's own cudnn.flags() raises.
+        stack.callback(setattr, cudnn, "allow_tf32", cudnn.conv.fp32_precision == "tf32")
+        cudnn.allow_tf32 = tf32
+        for setting in settings:
+            setattr(*setting)
         yield
 
 
