@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from auditor.explain.record import RuleCondition
+from auditor.record.base import Entry
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,16 @@ class InfluentialExamples:
     files: list[str]
     """Their names, sorted so that the order says nothing of any one person."""
     jpegs: list[bytes]
+    labels: list[str] = field(default_factory=list)
+    """The training label of each of `files`."""
+
+
+class InfluentialFile(Entry):
+    """One row of the annex's table of influential training files."""
+
+    finding: str
+    file: str
+    label: str
 
 
 @dataclass

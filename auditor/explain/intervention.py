@@ -8,7 +8,6 @@ from torch import Tensor
 from auditor.explain import inference
 from auditor.explain.context import ExplainContext
 from auditor.explain.decisions import ClassDecision
-from auditor.explain.labels import TrueLabels
 from auditor.explain.questions import ExplainQuestion
 from auditor.explain.record import BeforeAfter, Intervention, InterventionOutcome
 from auditor.explain.splits import SplitContrast
@@ -16,6 +15,7 @@ from auditor.record import MIN_TESTED
 from auditor.stats.contrasts import Contrast
 from auditor.stats.corrections import bonferroni
 from auditor.stats.ranks import percentiles
+from auditor.tasks.true_labels import TrueLabels
 
 MIDWAY = 0.5  # the position along the CAV to which everyone is moved
 

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from auditor.explain.annex import ExplanationAnnex
+from auditor.explain.annex import ExplanationAnnex, InfluentialFile
 from auditor.explain.answers import Answers, side
 from auditor.explain.migrations import add_rendering_fields
 from auditor.explain.record import DiscoveredConcept, ExplanationRecord, GroupLink, Reliance
 from auditor.explain.summary import summarise_explanation
+from auditor.report import exports
 from auditor.report.charts import Axis
 from auditor.report.folder import render_document
 from auditor.report.pages import Pages
-from auditor.store.names import EXPLANATION
+from auditor.store.names import EXPLANATION, INFLUENTIAL_FILES
 
 
 def render(
@@ -39,6 +40,13 @@ def render(
     files = render_document(pages, "explain", dump, {EXPLANATION: dump})
     if annex:
         files |= render_document(pages, "explain-annex", dump, {}, annex=annex)
+    if annex and annex.influential:
+        rows = [
+            InfluentialFile(finding=each.finding, file=file, label=label)
+            for each in annex.influential
+            for file, label in zip(each.files, each.labels, strict=True)
+        ]
+        files[INFLUENTIAL_FILES] = exports.table(rows, InfluentialFile)
     return files
 
 

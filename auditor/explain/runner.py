@@ -12,7 +12,6 @@ from auditor.explain import answers
 from auditor.explain.annex import ExplanationAnnex
 from auditor.explain.context import ExplainContext
 from auditor.explain.explanation import Explanation
-from auditor.explain.labels import TrueLabels
 from auditor.explain.layer_choice import candidate_layers, choose_layer
 from auditor.explain.questions import (
     distinct_decisions,
@@ -25,7 +24,6 @@ from auditor.explain.record import DecisionSummary, ExplainedFinding, Influences
 from auditor.explain.sample import ExplainSample, image_row
 from auditor.explain.sections import LayerSections, influence_section, layer_sections
 from auditor.explain.selection import choose_findings
-from auditor.explain.training import TrainingSet
 from auditor.models.base import DifferentiableModel, differentiable
 from auditor.models.loading import LiveModel
 from auditor.policy.limits import Limits
@@ -37,6 +35,8 @@ from auditor.runner import run_audit
 from auditor.stages.session import open_session
 from auditor.tasks.base import DecisionRule
 from auditor.tasks.evaluation_set import favourable_class
+from auditor.tasks.training_set import TrainingSet
+from auditor.tasks.true_labels import TrueLabels
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from auditor.explain.context import ExplainContext
 from auditor.explain.discovery import Discovery, discover
 from auditor.explain.features import extract_features
 from auditor.explain.intervention import measure_interventions
-from auditor.explain.labels import TrueLabels
 from auditor.explain.layer_choice import LayerChoice
 from auditor.explain.partial_forward import PartialForward
 from auditor.explain.questions import ExplainQuestion
@@ -27,6 +26,9 @@ from auditor.explain.record import (
     Ruleset,
 )
 from auditor.explain.rulesets import fit_rulesets
+from auditor.models.last_layer import find_last_layer
+from auditor.tasks.training_set import TrainingSet
+from auditor.tasks.true_labels import TrueLabels
 
 TRIAL_EXAMPLES = 6  # the examples that are run to find out how the model is built
 
@@ -91,13 +93,13 @@ def layer_sections(
 def influence_section(
     context: ExplainContext,
     questions: Sequence[ExplainQuestion],
-    training_set: training.TrainingSet | None,
+    training_set: TrainingSet | None,
     wording: Answers,
 ) -> Influences:
     """Rank the training examples by their influence, if they were given and the model allows it."""
     if not training_set:
         return Influences(answer=answers.NO_TRAINING, skipped=True)
-    layer = training.find_last_layer(context.model, _trial_batch(context))
+    layer = find_last_layer(context.model, _trial_batch(context))
     if not layer:
         return Influences(answer=answers.NO_LAST_LAYER, skipped=True)
     results = training.measure_influence(context, questions, training_set, layer)

@@ -21,6 +21,11 @@ STANDING = {
     "clear": "The audit found this gap to be within the policy’s limits, so it may need no fix.",
 }
 
+FIX_COMMAND = (
+    "The command “auditor fix” tries several corrections, tests the best on other people, and "
+    "reports what it costs."
+)
+
 Result = TypeVar("Result", Counterfactual, Intervention, Influence)
 
 
@@ -118,6 +123,6 @@ def _fix(explanation: ExplanationRecord, finding: ExplainedFinding, wording: Ans
     if edit and edit.outcome == "narrows":
         steps.append("make such an edit")
     if not steps:
-        return [tried, "This report found no fix."]
+        return [tried, f"This report found no fix. {FIX_COMMAND}"]
     advice = f"To reduce the gap, the model’s developers can {', or '.join(steps)}."
-    return [tried, f"{advice} They should then audit the changed model."]
+    return [tried, f"{advice} They should then audit the changed model.", FIX_COMMAND]

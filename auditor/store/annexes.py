@@ -9,13 +9,25 @@ from pathlib import Path
 
 from auditor.errors import InputError
 from auditor.record import RECORD, Record
-from auditor.store.names import ANNEXES, EXPLANATION, EXPLANATION_ANNEXES, MANIFEST, STAGING_PREFIX
+from auditor.store.names import (
+    ANNEXES,
+    EXPLANATION,
+    EXPLANATION_ANNEXES,
+    FIX,
+    FIX_ANNEX,
+    MANIFEST,
+    STAGING_PREFIX,
+)
 
 log = logging.getLogger("auditor")
 
-RECORD_OF_ANNEX = dict.fromkeys(ANNEXES, RECORD) | dict.fromkeys(EXPLANATION_ANNEXES, EXPLANATION)
+RECORD_OF_ANNEX = {
+    **dict.fromkeys(ANNEXES, RECORD),
+    **dict.fromkeys(EXPLANATION_ANNEXES, EXPLANATION),
+    FIX_ANNEX: FIX,
+}
 # With none of these beside it, a file with an annex's name is the user's own, such as a template.
-MARKER_FILES = {RECORD, MANIFEST, EXPLANATION}
+MARKER_FILES = {RECORD, MANIFEST, EXPLANATION, FIX}
 
 
 def purge_annexes(folder: str | os.PathLike[str], before: datetime.date) -> list[Path]:

@@ -25,8 +25,16 @@ SIGNATURES = "signatures"  # the ledger of an audit that is in no history
 
 # An explanation, which may share its folder with an audit.
 EXPLANATION = "explain.json"
-EXPLANATION_ANNEXES = ("explain-annex.html", "explain-annex.pdf")
+INFLUENTIAL_FILES = "explain-annex.csv"
+EXPLANATION_ANNEXES = ("explain-annex.html", "explain-annex.pdf", INFLUENTIAL_FILES)
 EXPLANATION_FILES = (EXPLANATION, "explain.html", "explain.pdf", *EXPLANATION_ANNEXES)
+
+# A fix. Its annex lists the people who fitted it.
+FIX = "fix.json"
+FIX_ANNEX = "fix-annex.json"
+FIXED_WEIGHTS = "fixed.safetensors"
+FIXED_FOLDER = "fixed"  # in place of the weights, for a Hugging Face model
+FIX_FILES = (FIX, "fix.html", "fix.pdf", FIXED_WEIGHTS, FIX_ANNEX)
 
 COMPARISON = "compare.json"
 

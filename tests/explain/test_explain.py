@@ -273,12 +273,13 @@ def test_the_command_adds_to_an_audits_folder_and_shows_no_individual(cli, tmp_p
     assert status == 0
     assert "verdict is still: flagged" in printed
     assert "How much does it matter?" in printed
+    assert "auditor fix" in printed
     assert "relu1" not in printed
     written = contents(tmp_path / "out")
     assert written.pop("manifest.json") != audit_files.pop("manifest.json")
     assert {name: written.pop(name) for name in audit_files} == audit_files
     assert cli("verify", "out")[1].startswith("Intact: 1 audit, 0 signatures, 1 explanation.")
-    assert set(written) == set(EXPLANATION_FILES)
+    assert set(written) | {"explain-annex.csv"} == set(EXPLANATION_FILES)
     assert not (tmp_path / "out" / "earlier").exists()
 
     record = json.loads(written["explain.json"])

@@ -11,9 +11,9 @@ from support import PREPROCESS, convnet
 from support.scenes import tiny_vit
 from torch import nn
 
+from auditor.attribution.influence import LastLayer
 from auditor.config import ModelConfig
 from auditor.explain import counterfactuals, inference, layer_choice, learners, rules, segments
-from auditor.explain.influence import LastLayer
 from auditor.explain.partial_forward import PartialForward
 from auditor.explain.rules import Feature
 from auditor.explain.surrogates import SurrogateData, SurrogateTester, fit_surrogates

@@ -2,12 +2,16 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator, cg
 
+from auditor.record import MIN_TESTED
 from auditor.stats.contrasts import Floats, Ints
 from auditor.tasks.base import Task
 
 DAMPING = 0.01  # of the Hessian's mean eigenvalue
+TOP_SHARE = 0.05  # the share of the training examples that count as the most influential
+MOST_TRAINABLE_CLASSES = 32
 
 
 class LastLayer:
@@ -71,3 +75,9 @@ class LastLayer:
         return ((self._design_matrix(features) @ step) * self._score_gradients(logits, target)).sum(
             1
         )
+
+
+def most_influential(narrowing: Floats) -> NDArray[np.bool_]:
+    """Mark the training examples whose removal would narrow the gap most."""
+    count = max(round(TOP_SHARE * len(narrowing)), MIN_TESTED)
+    return np.isin(np.arange(len(narrowing)), np.argsort(-narrowing, kind="stable")[:count])
