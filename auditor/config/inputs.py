@@ -181,6 +181,9 @@ class ModelConfig(Section):
     """The indices of the outputs to audit, counted from 0, if several heads share one output."""
     prompts: LongNames | None = None
     """One text for each class, for a CLIP-style model."""
+    max_tokens: int | None = Field(default=None, ge=8)
+    """The number of tokens to which a text classifier cuts a long text, if it is served with fewer
+    than its own limit."""
     task: TaskName | None = None
     """What the outputs mean. Without it or the source's own, a single output is read as binary.
     Several are guessed to be multiclass, and the model then cannot be cleared."""
@@ -318,6 +321,9 @@ class PackConfig(ImagesConfig):
     """A table or a folder of your own images. Without it, `name` selects a shipped pack."""
     source: ExistingPath | None = None
     """A local copy of the shipped packs' data set."""
+    term: Name | None = None
+    """The column of names or other terms to put into texts. By default "term" or, if the table has
+    no column of texts, "name"."""
     column: Names = []
     """The column that holds the groups. By default, the pack's name. If you list several, each
     combination of values is a group."""
@@ -344,6 +350,10 @@ class PackConfig(ImagesConfig):
     def _check_origin(self) -> Self:
         if self.path and self.source:
             raise ValueError("give path for your own pack, or source for a shipped one, not both.")
+        if self.term and (self.text or not self.path):
+            raise ValueError(
+                "term names a column of your own pack, so it needs a path and no text."
+            )
         if not self.path and (self.against or self.column):
             raise ValueError("against and column describe your own pack, so they need a path.")
         return self

@@ -5,6 +5,7 @@ import re
 import tomllib
 from dataclasses import dataclass
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
@@ -54,12 +55,17 @@ def read_manifests() -> list[PackManifest]:
         if (folder / "manifest.toml").is_file():
             fields = tomllib.loads((folder / "manifest.toml").read_text("utf-8"))
             dataset = tomllib.loads((root / f"{fields.pop('dataset')}.toml").read_text("utf-8"))
-            _, *parts = re.split(r"^## (.+)$", (folder / "card.md").read_text("utf-8"), flags=re.M)
-            card = dict(zip(parts[::2], map(str.strip, parts[1::2]), strict=True))
+            card = read_card(folder / "card.md")
             manifests.append(
                 PackManifest(folder.name, dataset=PinnedDataset(**dataset), card=card, **fields)
             )
     return manifests
+
+
+def read_card(path: Traversable) -> dict[str, str]:
+    """Return the text of a data card, by heading."""
+    _, *parts = re.split(r"^## (.+)$", path.read_text("utf-8"), flags=re.M)
+    return dict(zip(parts[::2], map(str.strip, parts[1::2]), strict=True))
 
 
 def find_manifest(name: str) -> PackManifest:

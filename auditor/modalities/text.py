@@ -9,10 +9,12 @@ from torch import Tensor
 
 from auditor.data.examples import Example
 from auditor.data.image_sets import ImageSet
+from auditor.data.tokenizer import Tokenizer
+from auditor.errors import InputError
 from auditor.modalities.base import Modality
-from auditor.modalities.tokenizer import Tokenizer
 from auditor.nouns import TEXT
 
+MAX_CHARACTERS = 1_000_000
 FILLER = 0xFF  # no UTF-8 text has this byte
 TRIGRAM_BINS = 251  # a prime, so that all three bytes decide the bin
 PROBE = (
@@ -42,7 +44,20 @@ class Texts(Modality):
         return "text", self.tokenizer and self.tokenizer.sha256
 
     def check(self, datasets: Sequence[ImageSet]) -> None:
-        """Accept every text. One that is too long is cut, as it is when the model is served."""
+        """Refuse an enormous text, and add to each set's notes how many of its texts are cut."""
+        for each in datasets:
+            texts = [source.read().decode() for source in each.used.photo]
+            if (longest := max(map(len, texts), default=0)) > MAX_CHARACTERS:
+                raise InputError(
+                    f'A text in "{each.name}" has {longest:,} characters, over the limit of '
+                    f"{MAX_CHARACTERS:,}. Shorten it, or remove its row."
+                )
+            if self.tokenizer and (cut := self.tokenizer.are_cut(texts).sum()):
+                lost = "beginning" if self.tokenizer.keeps_end else "end"
+                each.notes.append(
+                    f"The model reads at most {self.tokenizer.max_tokens:,} tokens (words or parts "
+                    f"of words), so {cut:,} of these {len(texts):,} texts lost their {lost}."
+                )
 
     def batch_order(self, examples: Sequence[Example]) -> Sequence[Example]:
         """Put texts with the same number of tokens together, since only those can share a pass."""

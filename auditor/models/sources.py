@@ -11,10 +11,10 @@ import torch
 from torch import nn
 
 from auditor.config import ModelConfig, TaskName
+from auditor.data.tokenizer import Tokenizer
 from auditor.errors import InputError, suggest_names
 from auditor.modalities import preprocess
 from auditor.modalities.preprocess import ESSENTIAL_KEYS, Preprocess
-from auditor.modalities.tokenizer import Tokenizer
 from auditor.models import checkpoints, imagenet
 from auditor.models.checkpoints import Checkpoint
 from auditor.models.preprocessing import choose_preprocess
@@ -106,6 +106,8 @@ def _apply_settings(
         source = replace(source, classes=checkpoint.classes)
     if source.tokenizer:
         return replace(source, tokenizer=_configured_tokenizer(source, config))
+    if config.max_tokens:
+        raise InputError("model.max_tokens needs a text classifier from transformers. Remove it.")
     trained = checkpoint.preprocess if checkpoint else {}
     return replace(
         source, preprocess=choose_preprocess(source.preprocess, trained, config.preprocess)
@@ -118,7 +120,7 @@ def _configured_tokenizer(source: LoadedModule, config: ModelConfig) -> Tokenize
     if config.preprocess:
         raise InputError("[model.preprocess] is for images, and this model reads text. Remove it.")
     _check_class_order(config, source.classes or [])
-    return source.tokenizer
+    return replace(source.tokenizer, max_tokens=config.max_tokens or source.tokenizer.max_tokens)
 
 
 def _check_class_order(config: ModelConfig, trained: list[str]) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 import transformers
 
 from auditor.config import TaskName
+from auditor.data.tokenizer import Tokenizer
 from auditor.errors import InputError
-from auditor.modalities.tokenizer import Tokenizer
 from auditor.models.huggingface import NO_REMOTE_CODE, PROBLEM_TYPES
 
 NO_LIMIT = 10**9  # a tokenizer that does not know its model's limit gives a larger number

@@ -16,8 +16,8 @@ import torch
 from torch import Tensor, nn
 
 from auditor.config import ModelConfig
+from auditor.data.tokenizer import Encoding
 from auditor.modalities.text import PROBE, Texts
-from auditor.modalities.tokenizer import Encoding
 from auditor.models import devices, identity, layers
 from auditor.models.base import DifferentiableModel, ForwardResult
 from auditor.models.frozen import FrozenModule

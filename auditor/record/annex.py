@@ -1,4 +1,4 @@
-"""Personal data that only the annex may show: pictures of people, and the names of files."""
+"""Personal data that only the annex may show: pictures of people, their texts, and file names."""
 
 from dataclasses import dataclass, field
 
@@ -39,6 +39,31 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class TextSample:
+    """One text in the annex. The fields that it shares with `Sample` mean the same."""
+
+    pair: int
+    topic: Topic
+    group: str
+    target: str
+    prediction: float
+    label: str
+    wrong: bool
+    parts: list[tuple[str, float]]
+    """Each word or run of words, with the fall in the target's score when it is taken out."""
+    cut: bool
+    """Whether the model read only these parts of a longer text."""
+
+    @property
+    def largest(self) -> float:
+        """The size of the largest effect."""
+        return max(abs(effect) for _, effect in self.parts)
+
+
+Samples = list[Sample] | list[TextSample]
+
+
+@dataclass(frozen=True)
 class Exclusion:
     """A file that was left out of the audit, and why."""
 
@@ -53,5 +78,5 @@ class Exclusion:
 class Annex:
     """The contents of the restricted annex. They are never stored in the record."""
 
-    samples: list[Sample] = field(default_factory=list)
+    samples: Samples = field(default_factory=list[Sample])
     exclusions: list[Exclusion] = field(default_factory=list)

@@ -79,7 +79,7 @@ def test_a_long_text_is_cut_on_the_tokenizers_side_at_the_served_length(pipeline
         transformers.pipeline("text-classification", pipeline.model, tokenizer=tokenizer, **options)
         for options in ({}, {"max_length": 10})
     )
-    for context in (opened(short), opened(short)):
+    for context in (opened(short), opened(plain, max_tokens=10)):
         with context as model:
             torch.testing.assert_close(predicted(model, [LONG]), served(short, [LONG]))
             assert model.tokenizer.visible_part(LONG).split() == [kept] * 8
