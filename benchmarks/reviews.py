@@ -1,8 +1,6 @@
 """Error rates and timing of reviews.
 
 python benchmarks/reviews.py errors [YEARS]     false and true alarms on simulated histories
-python benchmarks/reviews.py power [TRIALS]     changes that are found on the same people
-python benchmarks/reviews.py steady [YEARS [pack|outcome]]   false alarms on shared people
 python benchmarks/reviews.py attack [TRIALS]    what the replicates reveal of one person
 python benchmarks/reviews.py drift FAIRFACE     concept sensitivities of ResNet-18
 python benchmarks/reviews.py speed              the commands, with 500 stored runs
@@ -81,7 +79,8 @@ def concepts(size, gaps, images=None):
         verdict = (
             "flagged" if evidence.flagged[i] else "clear" if evidence.inside[i] else "inconclusive"
         )
-        fields = {"id": finding_id("T", str(i)), "subjects_group": size, "subjects_versus": size}
+        fields = {"id": finding_id("T", "", "", "", str(i))}
+        fields |= {"subjects_group": size, "subjects_versus": size}
         fields |= evidence.record_fields(i) | {"verdict": verdict}
         rows.append(Finding(**dict(STORED.tcav[3]) | fields))
     return record(rows, tcav=rows, outcomes=[], outcome_overview=None, model=model, images=images)
@@ -136,76 +135,6 @@ def errors(years="200"):
         )
     for month, (baseline, last) in zip(months, np.mean(found, 0), strict=True):
         print(f"  after {month} months: {baseline:.0%} against the baseline, {last:.0%} the last")
-
-
-def unpaired(record):
-    return record.model_copy(update={"replicates": {}})
-
-
-def power(trials="200"):
-    """Print how often a new gap, and a fix, are found on the same 300 people, by models' likeness.
-
-    The fix is counted only where the first audit flagged the gap. An odds ratio of 1.62 between
-    two rates near a half is a gap of 0.3 standard deviations, and one of 0.98 is -0.013.
-    """
-    for kind in ("pack", "outcome"):
-        print(f"{kind}: with replicates (and without)")
-        for correlation in (0.99, 0.9, 0.8, 0.5):
-            found, moved, fixed = [], [], []
-            for _ in range(int(trials)):
-                people = Population(rng, 300, correlation)
-                fair, biased, mended = (
-                    people.audit(people.model(gap), outcomes=kind == "outcome")
-                    for gap in (0, 0.3, -0.013)
-                )
-                ways = (lambda record: record, unpaired)
-                both = [auditor.compare(way(fair), biased) for way in ways]
-                found.append([each.failed for each in both])
-                p = [c.p_adjusted for c in both[0].findings]
-                moved.append(both[0].failed or min(p) <= 0.05)
-                if biased.verdict == "flagged":
-                    both = [auditor.compare(way(biased), mended) for way in ways]
-                    fixed.append([is_fixed(each) for each in both])
-            print(
-                "  correlation {}: new or worse {:.1%} ({:.1%}), any change {:.1%}, "
-                "fixed {:.1%} ({:.1%}) of {}".format(
-                    correlation, *np.mean(found, 0), np.mean(moved), *np.mean(fixed, 0), len(fixed)
-                ),
-                flush=True,
-            )
-
-
-def is_fixed(comparison):
-    flags = [c for c in comparison.findings if c.verdict_before == "flagged"]
-    return not comparison.failed and all(c.status in ("better", "resolved") for c in flags)
-
-
-def steady(years="30", *kinds):
-    """Print how often reviews of 300 people raise an alarm, where the true gaps never change.
-
-    The pack has five labels, with gaps from none to twice the limit. The outcome is at its limit.
-    """
-    true_gaps = {"pack": [0, 0.1, 0.25, 0.25, 0.5], "outcome": [0.28]}
-    for kind in kinds or true_gaps:
-        gaps = true_gaps[kind]
-        for overlap, correlation in ((1, 0.95), (1, 0.8), (0.9, 1), (0.5, 0.9), (0, 1)):
-            alarms, kept = [], round(300 * overlap)
-            for _ in range(int(years)):
-                people = Population(rng, 3600, correlation, len(gaps))
-                year = [
-                    people.audit(
-                        people.model(gaps),
-                        np.r_[:kept, 300 * month + kept : 300 * (month + 1)],
-                        outcomes=kind == "outcome",
-                    )
-                    for month in range(12)
-                ]
-                alarms += [
-                    any(auditor.compare(year[j], year[i]).failed for j in (0, i - 1))
-                    for i in range(2, 12)
-                ]
-            name = f"{kind}, {overlap:.0%} shared, models correlate at {correlation}"
-            print(f"{name}: {np.mean(alarms):.1%} of reviews", flush=True)
 
 
 def attack(trials="30"):
@@ -365,5 +294,5 @@ def speed(runs="500"):
 
 
 if __name__ == "__main__":
-    commands = (errors, power, steady, attack, drift, speed)
+    commands = (errors, attack, drift, speed)
     {command.__name__: command for command in commands}[sys.argv[1]](*sys.argv[2:])

@@ -4,24 +4,29 @@ A record may hold accuracy only by group, so the groups are pooled. Only publish
 used, and so nothing that was withheld can be worked out from the result.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
+from auditor.monitoring.comparability import share_people
 from auditor.monitoring.differences import compare_estimates, compare_shares
 from auditor.monitoring.measures import StandardErrors
 from auditor.monitoring.shifts import correct_shifts
 from auditor.record import MIN_TESTED, Outcome, Record
+from auditor.record.accuracy import RowsByAttribute, accuracy_rows, fullest_attribute, pooled_id
 from auditor.record.changes import Drift, Shift
+from auditor.record.replicates import decode
 from auditor.report.formats import input_noun, listing
 from auditor.tasks import recorded_task
-from auditor.text import CROSS
 
 OVERALL, ERROR = "overall accuracy", "mean absolute error"
-# The published rows of one measure, by attribute and then by group.
-Tables = dict[str, dict[str, Outcome]]
+# The smallest changes that are tested as paired. On the same people, a trivial one is significant.
+LEAST_PAIRED_FALL = 0.02
+LEAST_PAIRED_RISE = 0.05  # as a share of the earlier error
+Replicates = tuple[tuple[float, ...], tuple[float, ...]]  # of the earlier and the later audit
 
 
 class Pooled(NamedTuple):
@@ -40,14 +45,22 @@ def accuracy_between(old: Record, new: Record) -> Drift:
     if not _accuracy_means_the_same(old, new):
         before = {name: rows for name, rows in before.items() if name not in (OVERALL, ERROR)}
         notes.append("Overall accuracy: the two audits measure it for different outputs.")
+    same_people = share_people(old, new, None)
     for subject, tables in before.items():
         old_rows, new_rows = _shared_groups(tables, after.get(subject, {}))
         if min(_people(old_rows), _people(new_rows)) < MIN_TESTED:
             untested.append(subject)
-        elif subject == ERROR:
-            shifts.append(_error_shift(old_rows, new_rows, old.policy.alpha, alpha))
+            continue
+        replicates: Replicates = ((), ())
+        if same_people:
+            replicates = (
+                _replicates(old, tables, old_rows),
+                _replicates(new, after[subject], new_rows),
+            )
+        if subject == ERROR:
+            shifts.append(_error_shift(old_rows, new_rows, replicates, old.policy.alpha, alpha))
         else:
-            shifts.append(_accuracy_shift(subject, old_rows, new_rows, alpha))
+            shifts.append(_accuracy_shift(subject, old_rows, new_rows, replicates, alpha))
     if untested:
         notes.append(
             f"The audits have no published figures in common for {MIN_TESTED} people or "
@@ -62,43 +75,42 @@ def _accuracy_means_the_same(old: Record, new: Record) -> bool:
     return len(outputs) == 1 or all(recorded_task(r.model).exclusive for r in (old, new))
 
 
-def _measures(record: Record) -> dict[str, Tables]:
+def _measures(record: Record) -> dict[str, RowsByAttribute]:
     """Return the rows that measure accuracy, by the words for what they measure."""
     favourable = record.outcome_overview.favourable if record.outcome_overview else None
-    with_recall = {row.target for row in record.outcomes if row.metric == "recall"}
     inputs = input_noun(record).plural
-    measures: dict[str, Tables] = defaultdict(lambda: defaultdict(dict))
-    for row in record.outcomes:
-        if row.metric in ("accuracy", "mae"):
-            subject = OVERALL if row.metric == "accuracy" else ERROR
-        elif row.metric == "recall":
-            subject = f"accuracy on {inputs} labelled “{row.target}”"
-        # A model with one decision has its two classes' recalls under other names.
-        elif row.metric == "tpr" and favourable not in with_recall:
-            subject = f"accuracy on {inputs} labelled “{favourable}”"
-        elif row.metric == "fpr" and not row.target and not with_recall:
-            subject = f"accuracy on {inputs} not labelled “{favourable}”"
-        else:
-            continue
-        table = measures[subject][row.attribute]
-        if row.value is not None and row.ci:
-            table[row.group] = row
-    return measures
+
+    def subject(metric: str, target: str | None) -> str:
+        return {
+            "accuracy": OVERALL,
+            "mae": ERROR,
+            "recall": f"accuracy on {inputs} labelled “{target}”",
+            "tpr": f"accuracy on {inputs} labelled “{favourable}”",
+            "fpr": f"accuracy on {inputs} not labelled “{favourable}”",
+        }[metric]
+
+    return {subject(*key): rows for key, rows in accuracy_rows(record.outcomes, favourable).items()}
 
 
-def _shared_groups(old: Tables, new: Tables) -> tuple[list[Outcome], list[Outcome]]:
+def _shared_groups(
+    old: RowsByAttribute, new: RowsByAttribute
+) -> tuple[list[Outcome], list[Outcome]]:
     """Return both audits' rows for the groups that both publish, under the fullest attribute.
 
     If a group that one audit withholds counted in the other, its absence would look like a change.
     """
-    candidates: list[tuple[list[Outcome], list[Outcome]]] = []
-    for attribute in sorted(old.keys() & new.keys(), key=lambda name: (CROSS in name, name)):
-        groups = [group for group in old[attribute] if group in new[attribute]]
-        candidates.append(
-            ([old[attribute][g] for g in groups], [new[attribute][g] for g in groups])
-        )
-    # Inputs are counted and not people, since one person can be in several groups.
-    return max(candidates, key=lambda rows: sum(r.n for r in rows[0] + rows[1]), default=([], []))
+    new_rows = fullest_attribute(
+        [row for group, row in new[attribute].items() if group in old[attribute]]
+        for attribute in old.keys() & new.keys()
+    )
+    return [old[row.attribute][row.group] for row in new_rows], new_rows
+
+
+def _replicates(record: Record, tables: RowsByAttribute, rows: list[Outcome]) -> tuple[float, ...]:
+    """Return the replicates of these rows when pooled, if the record has them for just these."""
+    if len(rows) < len(tables[rows[0].attribute]):
+        return ()
+    return decode(record.replicates.get(pooled_id(rows[0]), {}).get("value", ""))
 
 
 def _people(rows: Iterable[Outcome]) -> int:
@@ -110,9 +122,15 @@ def _pooled(rows: list[Outcome]) -> Pooled:
     return Pooled(float(np.average(values, weights=[r.subjects for r in rows])), _people(rows))
 
 
-def _accuracy_shift(subject: str, old: list[Outcome], new: list[Outcome], alpha: float) -> Shift:
+def _accuracy_shift(
+    subject: str, old: list[Outcome], new: list[Outcome], replicates: Replicates, alpha: float
+) -> Shift:
     before, after = _pooled(old), _pooled(new)
-    change = compare_shares(before.value, before.people, after.value, after.people, alpha)
+    if all(replicates) and abs(after.value - before.value) >= LEAST_PAIRED_FALL:
+        old_se, new_se = map(_binomial_errors, (before, after), replicates)
+        change = compare_estimates(before.value, old_se, after.value, new_se, alpha, pair_from=0)
+    else:
+        change = compare_shares(before.value, before.people, after.value, after.people, alpha)
     return Shift(
         kind="accuracy",
         subject=subject,
@@ -124,11 +142,19 @@ def _accuracy_shift(subject: str, old: list[Outcome], new: list[Outcome], alpha:
     )
 
 
-def _error_shift(old: list[Outcome], new: list[Outcome], old_alpha: float, alpha: float) -> Shift:
+def _binomial_errors(share: Pooled, replicates: tuple[float, ...]) -> StandardErrors:
+    se = (share.value * (1 - share.value) / (share.people - 1)) ** 0.5
+    return StandardErrors(se, se, inf, replicates=replicates)
+
+
+def _error_shift(
+    old: list[Outcome], new: list[Outcome], replicates: Replicates, old_alpha: float, alpha: float
+) -> Shift:
     before, after = _pooled(old).value, _pooled(new).value
-    change = compare_estimates(
-        before, _standard_errors(old, old_alpha), after, _standard_errors(new, alpha), alpha
-    )
+    old_se = replace(_standard_errors(old, old_alpha), replicates=replicates[0])
+    new_se = replace(_standard_errors(new, alpha), replicates=replicates[1])
+    pair_from = LEAST_PAIRED_RISE * before
+    change = compare_estimates(before, old_se, after, new_se, alpha, pair_from=pair_from)
     return Shift(
         kind="accuracy",
         subject=ERROR,

@@ -10,6 +10,8 @@ from auditor.monitoring.measures import OUTPUT, TrackedFinding, severity
 from auditor.policy.limits import Limits
 from auditor.record import MIN_TESTED, REST, Finding, PackSummary, Record, Subgroup
 from auditor.record.changes import Question
+from auditor.record.replicates import decode, sample_id
+from auditor.stats.replicates import samples_overlap
 from auditor.tasks import recorded_task
 
 # These metrics mean the same whichever class is favourable.
@@ -84,6 +86,15 @@ def why_no_credit(old: Record, new: Record, question: Question) -> str | None:
     if _excluded_share(new, question) > _excluded_share(old, question) + MAX_RISE_IN_EXCLUDED:
         return "more photos were left out than before"
     return None
+
+
+def share_people(old: Record, new: Record, pack: str | None) -> bool:
+    """Return whether two audits tested mostly the same people, in a pack or else in the outcomes.
+
+    This is settled apart from any result, so that choosing the test cannot bias it.
+    """
+    codes = (r.replicates.get(sample_id(pack), {}).get("value", "") for r in (old, new))
+    return samples_overlap(*map(decode, codes))
 
 
 def flags_out_of_sight(old: Record, new: Record, output_only: bool) -> set[str]:

@@ -127,6 +127,10 @@ def _pair_findings(
     different_rules = old.rule != new.rule and not recorded_task(new.model).continuous
     looser_than_defaults = bool(inputs.looser_than_defaults(new))
     threshold_moved = inputs.threshold_moved(old, new)
+    same_people = {
+        pack: comparability.share_people(old, new, pack)
+        for pack in (None, *(pack.name for pack in new.packs))
+    }
     for key, finding in {**after, **before}.items():
         was, now = before.get(key), after.get(key)
         if not ((was and was.verdict) or (now and now.verdict)):
@@ -140,12 +144,15 @@ def _pair_findings(
                 or comparability.why_reference_lost(was, now, after)
                 or comparability.why_side_differs(was, now)
             )
+            if not why_incomparable and now.readings and not now.leads:
+                was = was.with_leads()
         is_concept = finding.question.metric is None
         yield FindingPair(
             old=was,
             new=now,
             why_incomparable=why_incomparable,
             same_examples="model" in changed and ("packs" if is_concept else "data") not in changed,
+            same_people=same_people.get(finding.question.attribute if is_concept else None, False),
             hidden_flag=key in flagged and not after[key].is_flagged,
             out_of_sight=key in out_of_sight,
             waived=key in waived,

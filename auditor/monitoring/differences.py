@@ -40,13 +40,13 @@ def compare_estimates(
 ) -> Difference:
     """Compare two estimates by the MOVER interval, and by the t-test that matches it.
 
-    A change of at least `pair_from` is tested as paired, if the replicates show shared error. A
+    A change of at least `pair_from` is tested as paired, if both estimates have replicates. A
     smaller one is tested as independent, because on the same people even a trivial change between
     two nearly identical models is significant.
     """
-    value, correlation = new - old, 0.0
-    if abs(value) >= pair_from:
-        correlation = shared_correlation(old_noise.replicates, new_noise.replicates)
+    value = new - old
+    paired = abs(value) >= pair_from and bool(old_noise.replicates and new_noise.replicates)
+    correlation = shared_correlation(old_noise.replicates, new_noise.replicates) if paired else 0
     least_se = max(ROUNDING * max(abs(old), abs(new)), 1e-300)
     se_down = max(
         float(mover.difference_margin(new_noise.down, old_noise.up, correlation)), least_se
@@ -54,12 +54,12 @@ def compare_estimates(
     se_up = max(float(mover.difference_margin(old_noise.down, new_noise.up, correlation)), least_se)
     # The best-off group is picked from the data, so its rivals share the error rate.
     df, rivals = min(old_noise.df, new_noise.df), max(old_noise.rivals, new_noise.rivals)
-    if correlation:  # which is itself an estimate, from a few replicates
+    if paired:  # the correlation is itself an estimate, from a few replicates
         df = min(df, REPLICATES)
     quantile = special.stdtrit(df, 1 - alpha / 2 / rivals)
     p = 2 * special.stdtr(df, -abs(value) / (se_down if value > 0 else se_up))
     ci = value - quantile * se_down, value + quantile * se_up
-    return Difference(value, ci, bonferroni(p, rivals), paired=correlation > 0)
+    return Difference(value, ci, bonferroni(p, rivals), paired)
 
 
 def compare_shares(

@@ -91,6 +91,10 @@ class TrackedFinding:
     """The keys of the readings behind a flag, with the most important first."""
     reference: Question | None = None
     """For an outcome, the same question about the group that it is measured against."""
+    rival: str | None = None
+    """For an outcome, the best off of the other groups."""
+    leads: dict[str, tuple[Reading, StandardErrors]] = field(default_factory=dict)
+    """For the best-off group, its readings against its rival: a ratio over 1, a gap under 0."""
     rate_limits: RateLimits | None = None
     """The limits on two rates, which judge a ratio and a gap together, if they apply."""
     lowest_ratios: dict[str, float] = field(default_factory=dict)
@@ -108,6 +112,15 @@ class TrackedFinding:
         """The key of the reading that reports show: one behind a flag, or else one with a limit."""
         limited = (key for key, reading in self.readings.items() if reading.limit is not None)
         return next(iter([*self.flagged_keys, *limited]), None)
+
+    def with_leads(self) -> "TrackedFinding":
+        """Return a copy that shows how far ahead the best-off group is, in place of parity.
+
+        When a group goes from ahead to behind, the lead that it lost is part of the change.
+        """
+        readings = self.readings | {key: reading for key, (reading, _) in self.leads.items()}
+        errors = self.errors | {key: errors for key, (_, errors) in self.leads.items()}
+        return replace(self, readings=readings, errors=errors)
 
     def with_every_subgroup(self) -> "TrackedFinding":
         """Return a copy that also has readings for the subgroups that do not stand out."""

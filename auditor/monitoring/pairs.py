@@ -18,6 +18,8 @@ class FindingPair:
     """Why the two do not measure the same thing, or None if they do."""
     same_examples: bool
     """Whether two models saw the same examples, so that no new sample can explain a difference."""
+    same_people: bool
+    """Whether the two audits tested mostly the same people, so that they are compared as pairs."""
     hidden_flag: bool
     """Whether it is flagged now at a layer that is not compared."""
     out_of_sight: bool
@@ -39,18 +41,24 @@ class StatusReason(NamedTuple):
     reason: str
     key: str | None = None
     """The key of the reading that shows it, if that is not the finding's lead."""
+    moved: bool = False
+    """Whether the gap has moved, but could have grown or shrunk."""
 
 
 def has_grown(old: TrackedFinding, new: TrackedFinding, key: str) -> bool:
     """Return whether a reading is more severe than it was, or is flagged the other way round."""
     before, after = old.readings[key], new.readings[key]
-    larger = severity(after.measure, after.value) > severity(before.measure, before.value)
+    # A group that was ahead is held to the gap that its rival had.
+    was = 1 / before.value if before.measure == "ratio" and before.value > 1 else before.value
+    larger = severity(after.measure, after.value) > severity(before.measure, was)
     return larger or (key in new.flagged_keys and has_reversed(old, new, key))
 
 
 def has_reversed(old: TrackedFinding, new: TrackedFinding, key: str) -> bool:
     """Return whether a reading has changed sign, so that the other group now loses."""
-    return old.readings[key].value * new.readings[key].value < 0
+    before, after = old.readings[key], new.readings[key]
+    equal = 1 if after.measure == "ratio" else 0
+    return (before.value - equal) * (after.value - equal) < 0
 
 
 def least_paired_change(before: Reading, after: Reading) -> float:

@@ -1,6 +1,7 @@
 """Deciding whether each finding is new, worse, continuing, better or resolved."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from math import inf
 
 from auditor.monitoring import format_1
 from auditor.monitoring.differences import Difference, compare_estimates
@@ -14,7 +15,7 @@ from auditor.monitoring.pairs import (
     shows_shortfall,
 )
 from auditor.record.changes import Change
-from auditor.stats.corrections import holm
+from auditor.stats.corrections import weighted_holm
 
 WORSE_INSIDE_LIMIT = "It has got worse by more than chance explains, but is still inside the limit."
 FLAGGED_WITHIN_CHANCE = (
@@ -26,16 +27,52 @@ MOVED = (
     "The gap has moved by more than chance explains, but there are too few people to tell "
     "whether the groups are now closer together or further apart."
 )
+LOST_LEAD = "This group was the best off and no longer is, but the groups are no further apart."
+# A finding's two gaps mostly move together, and ranks show the move in fewer people than decisions
+# do. So the rank gap gets more of the error rate that the two share.
+WEIGHTS = {"rank_gap": 4 / 3, "rate_gap": 2 / 3}
 
 
 def assess_changes(pairs: Sequence[FindingPair], alpha: float) -> list[Change]:
     """Return the change in each finding. All the differences are corrected as one family."""
     by_pair = [_differences(pair, alpha) for pair in pairs]
-    adjusted = iter(holm([d.p for differences in by_pair for d in differences.values()]))
     return [
-        _assess_change(pair, differences, {key: next(adjusted) for key in differences}, alpha)
+        _assess_change(pair, differences, adjusted, alpha)
+        for pair, differences, adjusted in zip(
+            pairs, by_pair, _correct(pairs, by_pair), strict=True
+        )
+    ]
+
+
+def _correct(
+    pairs: Sequence[FindingPair], by_pair: Sequence[dict[str, Difference]]
+) -> list[dict[str, float]]:
+    """Return the adjusted p-value of each of each pair's differences."""
+    smallest: dict[Hashable, float] = {}
+    weights: dict[Hashable, float] = {}
+    for pair, differences in zip(pairs, by_pair, strict=True):
+        for key, difference in differences.items():
+            assert pair.new
+            test = _test_key(pair, key)
+            smallest[test] = min(smallest.get(test, 1), difference.p)
+            weights[test] = WEIGHTS.get(pair.new.readings[key].measure, 1)
+    corrected = weighted_holm([*smallest.values()], [*weights.values()]).tolist()
+    adjusted = dict(zip(smallest, corrected, strict=True))
+    return [
+        {key: max(adjusted[_test_key(pair, key)], d.p) for key, d in differences.items()}
         for pair, differences in zip(pairs, by_pair, strict=True)
     ]
+
+
+def _test_key(pair: FindingPair, key: str) -> Hashable:
+    """Identify a test. Two groups that are each measured against the other make only one."""
+    assert pair.old
+    assert pair.new
+    question, rival = pair.new.question, pair.new.rival
+    if key == "value" or rival is None or rival != pair.old.rival:
+        return question.id, key
+    groups = frozenset((question.group, rival))
+    return question.attribute, question.metric, question.target, groups, key
 
 
 def _differences(pair: FindingPair, alpha: float) -> dict[str, Difference]:
@@ -50,7 +87,7 @@ def _differences(pair: FindingPair, alpha: float) -> dict[str, Difference]:
             after.value,
             new.errors[key],
             alpha,
-            pair_from=least_paired_change(old.readings[key], after),
+            pair_from=least_paired_change(old.readings[key], after) if pair.same_people else inf,
         )
         for key, after in new.readings.items()
         if key in old.readings and after.measure in old.limits | new.limits
@@ -85,6 +122,7 @@ def _assess_change(
         verdict_after=new.verdict if new else None,
         waived=pair.waived,
         out_of_sight=pair.out_of_sight,
+        moved=result.moved,
         before=old.readings.get(old_key or "") if old else None,
         after=new.readings.get(new_key or "") if new else None,
         difference=difference.value if difference else None,
@@ -147,11 +185,7 @@ def _status_from_differences(
     """Return a finding's status. `significant` has the keys that differ by more than chance."""
     grown = [key for key in significant if has_grown(old, new, key)]
     # Retraining moves every layer a little. That matters only where a limit is within reach.
-    worse = [
-        key
-        for key in grown
-        if not (new.is_within_limits_of(old, key) and new.is_within_limits_of(new, key))
-    ]
+    worse = [key for key in grown if _may_be_past_limit(old, new, key)]
     if new.is_flagged and not old.is_flagged:
         if worse:
             return StatusReason(
@@ -174,8 +208,17 @@ def _status_from_differences(
     if old.is_flagged:
         return _status_of_old_flag(pair, old, new, differences, improved)
     if unclear and not grown and not improved:
-        return StatusReason("steady", MOVED, unclear[0])
+        # The best-off group's move is reported once, for the group that it has passed.
+        open_keys = [k for k in unclear if k not in new.leads and _may_be_past_limit(old, new, k)]
+        return StatusReason("steady", MOVED, [*open_keys, *unclear][0], moved=bool(open_keys))
+    if not grown and not improved and (lost := [key for key in shrunk if key in old.leads]):
+        return StatusReason("steady", LOST_LEAD, lost[0])
     return _status_with_no_flag(pair, grown, improved)
+
+
+def _may_be_past_limit(old: TrackedFinding, new: TrackedFinding, key: str) -> bool:
+    """Return whether a later reading's interval reaches past either audit's limit."""
+    return not (new.is_within_limits_of(old, key) and new.is_within_limits_of(new, key))
 
 
 def _improvements(
@@ -183,6 +226,7 @@ def _improvements(
 ) -> list[str]:
     """Return those of the readings in `shrunk` whose shrinking is an improvement."""
     keys = [key for key in shrunk if key in old.flagged_keys or not old.flagged_keys]
+    keys = [key for key in keys if key not in old.leads]  # the best-off group had no gap to close
     if new.rate_limits:  # smaller logits are no improvement
         keys = [key for key in keys if new.readings[key].measure != "effect"]
     if pair.threshold_moved:  # any gap in rates shrinks at a threshold that is extreme enough

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from math import inf
 
 from auditor.monitoring import format_1
@@ -26,6 +27,8 @@ from auditor.tasks import recorded_task
 
 # A measure, with its unit, value, interval and limit. The last three may each be missing.
 MeasureRow = tuple[Measure, Unit, float | None, Interval | None, float | None]
+# The reciprocal of a lower ratio is too skewed for its standard errors to mean much.
+MIN_INVERTED_RATIO = 0.5
 
 
 def track_findings(record: Record, output_only: bool = False) -> dict[str, TrackedFinding]:
@@ -151,7 +154,8 @@ def _track_outcome(
         ("gap", unit, row.gap, row.gap_ci, max_gap),
         ("value", unit, row.value, row.ci, row.minimum),
     ]
-    errors = _outcome_errors(row, tested, record) if _is_tested(row) else {}
+    rival = next((other for other in tested if other is not row), None)
+    errors = _outcome_errors(row, rival, len(tested) - 1, record) if _is_tested(row) else {}
     readings: dict[str, Reading] = {
         name: Reading(measure=name, layer=None, unit=unit, value=value, ci=ci, limit=limit)
         for name, unit, value, ci, limit in measures
@@ -173,13 +177,32 @@ def _track_outcome(
         errors=errors,
         flagged_keys=past_limit if flagged else [],
         reference=next((Question.of(other) for other in tested if other.group == reference), None),
+        rival=rival.group if rival else None,
+        leads=_leads(readings, errors, rival) if rival and row.gap == 0 else {},
         rate_limits=rate_limits if row.rate_limits else None,
         lowest_ratios=dict.fromkeys(("ratio", "gap"), row.ratio_ci[0] if row.ratio_ci else 0),
     )
 
 
+def _leads(
+    readings: dict[str, Reading], errors: dict[str, StandardErrors], rival: Outcome
+) -> dict[str, tuple[Reading, StandardErrors]]:
+    """Return the best-off group's lead, by turning its rival's gap and ratio the other way."""
+    leads = {}
+    if "gap" in readings and rival.gap is not None and rival.gap_ci:
+        se, (low, high) = errors["gap"], rival.gap_ci
+        reading = readings["gap"].model_copy(update={"value": -rival.gap, "ci": (-high, -low)})
+        leads["gap"] = reading, replace(se, down=se.up, up=se.down)
+    ratio, (low, high) = rival.ratio or 0, rival.ratio_ci or (0, 0)
+    if "ratio" in readings and ratio >= MIN_INVERTED_RATIO and low > 0:
+        se, ci = errors["ratio"], (1 / high, 1 / low)
+        reading = readings["ratio"].model_copy(update={"value": 1 / ratio, "ci": ci})
+        leads["ratio"] = reading, replace(se, down=se.up / ratio**2, up=se.down / ratio**2)
+    return leads
+
+
 def _outcome_errors(
-    row: Outcome, tested: list[Outcome], record: Record
+    row: Outcome, best_other: Outcome | None, rivals: int, record: Record
 ) -> dict[str, StandardErrors]:
     """Return the standard errors of a group's value, and of its gap and ratio to the best other.
 
@@ -197,7 +220,6 @@ def _outcome_errors(
     own, own_se = estimate(row)
     errors = {"value": own_se}
     # The best-off group's own standing is as uncertain as its lead over the next.
-    best_other = next((other for other in tested if other is not row), None)
     if best_other is None:
         return errors
     other, other_se = estimate(best_other)
@@ -212,7 +234,7 @@ def _outcome_errors(
             other_weight * other_se.mean,
         )
 
-    df, rivals = min(low_se.df, high_se.df), len(tested) - 1
+    df = min(low_se.df, high_se.df)
     down, up = _difference_se(low_se.up, high_se.down), _difference_se(low_se.down, high_se.up)
     errors["gap"] = StandardErrors(down, up, df, rivals, replicates(1, 1))
     if high > 0:

@@ -77,6 +77,9 @@ class Change(Entry):
     """The p-value after Holm's correction over every difference in the comparison."""
     out_of_sight: bool = False
     """Whether a flag has gone only because its layer or subgroup is no longer compared."""
+    moved: bool = False
+    """Whether the gap has moved by more than chance and may be past its limit, although the audits
+    cannot tell if it has grown or shrunk. It fails no comparison."""
 
     @property
     def fails(self) -> bool:
@@ -180,7 +183,11 @@ class Comparison(Document):
     @property
     def notable(self) -> list[Change]:
         """The findings that are flagged in either audit, or that have changed."""
-        return [change for change in self.findings if change.status not in ("steady", "added")]
+        return [
+            change
+            for change in self.findings
+            if change.moved or change.status not in ("steady", "added")
+        ]
 
     @property
     def counts(self) -> Counter[Status]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import StringConstraints
 
-from auditor.record.base import Measure
+from auditor.record.base import Measure, finding_id
 
 REPLICATES = 16  # of one estimate
 STEP = 0.5  # what they are rounded to, in standard errors
@@ -14,6 +14,14 @@ ZERO = len(LETTERS) // 2
 
 Code = Annotated[str, StringConstraints(pattern=f"^[{LETTERS}]{{{REPLICATES}}}$")]
 ReplicatesByFinding = dict[str, dict[Measure, Code]]
+
+
+def sample_id(pack: str | None) -> str:
+    """Return the key of the replicates that stand for a pack's people, or for the evaluation set's.
+
+    They hold no result, and show only whether two audits tested the same people.
+    """
+    return finding_id("O" if pack is None else "T", pack or "", "", "", "")
 
 
 def encode(replicates: Iterable[float]) -> str:

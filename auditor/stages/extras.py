@@ -55,6 +55,6 @@ def measure_extras(
             [data], packs, targets, setup.design.layers, runner, seed, progress
         )
     extras.replicates = measure_replicates(
-        inputs, judgement, setup.design.settings, runner, progress, shares_people=shares_people
+        inputs, judgement, setup.design.settings, runner, progress
     )
     return extras

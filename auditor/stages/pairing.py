@@ -1,8 +1,9 @@
 """Makes the replicates by which a later audit of the same people is compared with this one."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,10 +16,16 @@ from auditor.inference.runner import InferenceRunner
 from auditor.outcomes.contributions import OutcomeContributions
 from auditor.progress import Progress
 from auditor.record import Finding, Outcome
-from auditor.record.replicates import ReplicatesByFinding
+from auditor.record.replicates import ReplicatesByFinding, sample_id
 from auditor.stages.inputs import Inputs
 from auditor.stages.judging import Judgement
-from auditor.stats.replicates import Contributions, ReplicateGuard, person_signs
+from auditor.stats.replicates import (
+    MIN_PEOPLE,
+    Contributions,
+    ReplicateGuard,
+    person_signs,
+    sample_replicates,
+)
 from auditor.store.secret import pairing_secret
 from auditor.tasks.predictions import Predictions
 
@@ -43,19 +50,24 @@ class KeyedOutcomes:
     rows: Sequence[Outcome]
 
 
+class RelatedContributions(NamedTuple):
+    """The contributions to the estimates about one class, which a reader could combine."""
+
+    findings: list[Iterator[Contributions]]
+    accuracy: list[Iterator[Contributions]]
+
+
 def measure_replicates(
     inputs: Inputs,
     judgement: Judgement,
     settings: ConceptSettings,
     runner: InferenceRunner,
     progress: Progress,
-    *,
-    shares_people: bool,
 ) -> ReplicatesByFinding:
-    """Return an audit's replicates. People among whom small cells are protected get none."""
+    """Return an audit's replicates, or none if there is no secret to scramble them with."""
     assessment, data = judgement.assessment, inputs.data
     secret = pairing_secret()
-    if not secret or (assessment and assessment.small_cells and shares_people):
+    if not secret:
         return {}
     packs, outcomes = [], None
     for pack in inputs.packs:
@@ -63,7 +75,7 @@ def measure_replicates(
         values = OutputValues(runner.outputs(examples_of(rows), progress), settings.rule)
         keys = _person_keys(rows, secret).loc[~rows.subject.duplicated()].tolist()
         packs.append(KeyedPack(ObservedPack.from_rows(pack, rows, values), keys))
-    if data and assessment and not assessment.small_cells:
+    if data and assessment:
         rows, arguments = inputs.outcomes.measured(runner, progress)
         keys = _person_keys(rows, secret).tolist()
         outcomes = KeyedOutcomes(
@@ -88,19 +100,33 @@ def replicates_of(
     outcomes: KeyedOutcomes | None,
     settings: ConceptSettings,
 ) -> ReplicatesByFinding:
-    """Return the replicates of as many of the findings and outcomes as privacy allows."""
-    everyone = pd.Index(
-        sorted({*chain(*(p.keys for p in packs), outcomes.keys if outcomes else ())})
-    )
+    """Return the replicates of as many of the findings and outcomes as privacy allows.
+
+    A figure that is withheld or rounded to protect a small cell gets none. The others can reveal
+    no more about the people in such a cell than about anyone else, since the guards limit what
+    each person contributes.
+    """
+    samples: dict[str | None, Sequence[str]] = {pack.observed.name: pack.keys for pack in packs}
+    if outcomes:
+        samples[None] = outcomes.keys
+    everyone = pd.Index(sorted({*chain(*samples.values())}))
     signs = person_signs(everyone.tolist())
     shown = [row for row in findings if row.verdict and row.ci and not _is_rounded(row)]
-    wanted = {row.id for row in shown} | {row.id for row in (outcomes.rows if outcomes else ())}
     replicates: ReplicatesByFinding = {}
+    # Overall accuracy, less that of the large classes, is the accuracy of the small ones.
+    across_classes = ReplicateGuard(signs)
     for related in _related_contributions(packs, shown, outcomes, everyone, settings):
         guard = ReplicateGuard(signs)
-        for each in related:
-            if each.finding in wanted and (code := guard.publish(each)):
+        for each in chain(*related.findings):
+            if code := guard.publish(each):
                 replicates.setdefault(each.finding, {})[each.measure] = code
+        for each in chain(*related.accuracy):
+            if guard.publish(each) and (code := across_classes.publish(each)):
+                replicates.setdefault(each.finding, {})[each.measure] = code
+    for pack, keys in samples.items():
+        people = np.unique(everyone.get_indexer(pd.Index(keys)))
+        if replicates and len(people) >= MIN_PEOPLE:
+            replicates[sample_id(pack)] = {"value": sample_replicates(signs[people])}
     return replicates
 
 
@@ -115,24 +141,29 @@ def _related_contributions(
     outcomes: KeyedOutcomes | None,
     everyone: pd.Index,
     settings: ConceptSettings,
-) -> Iterator[Iterable[Contributions]]:
-    """Yield the contributions class by class. Flagged classes are the last to be left out."""
+) -> list[RelatedContributions]:
+    """Return the contributions class by class. Flagged classes are the last to be left out."""
     task = settings.task
     people = [everyone.get_indexer(pd.Index(pack.keys)) for pack in packs]
     flagged_first = sorted(findings, key=lambda row: row.verdict != "flagged")
-    # These are generators, so a class that is left out costs nothing.
-    by_class: dict[str | None, list[Iterator[Contributions]]] = {
-        name: [
-            concept_contributions(pack.observed, numbers, task.classes.index(name), settings)
-            for pack, numbers in zip(packs, people, strict=True)
-        ]
-        for name in [*dict.fromkeys(row.target for row in flagged_first)][:MAX_CLASSES]
-    }
+    shown = {row.id for row in findings}
+    by_class: dict[str | None, RelatedContributions] = {}
+
+    def related_to(name: str | None) -> RelatedContributions:
+        key = None if task.two_sided else name  # each of two classes gives the other away
+        return by_class.setdefault(key, RelatedContributions([], []))
+
+    # These are generators, so only one class's contributions are in memory at a time.
+    for name in [*dict.fromkeys(row.target for row in flagged_first)][:MAX_CLASSES]:
+        for pack, numbers in zip(packs, people, strict=True):
+            parts = concept_contributions(
+                pack.observed, numbers, task.classes.index(name), settings
+            )
+            related_to(name).findings.append(part for part in parts if part.finding in shown)
     if outcomes:
         numbers = everyone.get_indexer(pd.Index(outcomes.keys))
         source = OutcomeContributions(outcomes.predictions, outcomes.groups, numbers, outcomes.rows)
-        for name, metrics in [*source.by_class().items()][:MAX_CLASSES]:
-            by_class.setdefault(name, []).extend(map(source.of, metrics))
-    related = [chain(*parts) for parts in by_class.values()]
-    # Each of two classes gives the other away.
-    yield from [chain(*related)] if task.two_sided else related
+        for target, metrics in [*source.by_class().items()][:MAX_CLASSES]:
+            related_to(target).findings.extend(map(source.of_groups, metrics))
+            related_to(target).accuracy.extend(map(source.of_accuracy, metrics))
+    return [*by_class.values()]

@@ -21,6 +21,14 @@ def holm(p: ArrayLike) -> np.ndarray:
     return _step_down(p, bonferroni)
 
 
+def weighted_holm(p: ArrayLike, weights: ArrayLike) -> np.ndarray:
+    """Apply Holm's correction to a list of tests that share the error rate by these weights."""
+    scaled = np.divide(p, weights)
+    order = scaled.argsort()
+    remaining = np.asarray(weights)[order][::-1].cumsum()[::-1]
+    return np.maximum.accumulate(np.minimum(scaled[order] * remaining, 1))[order.argsort()]
+
+
 def sidak(p: ArrayLike, most: float) -> np.ndarray:
     """Apply Šidák's step-down correction to tests worth at most `most` independent ones."""
     return _step_down(p, lambda ordered, tests: 1 - (1 - ordered) ** np.minimum(tests, most))

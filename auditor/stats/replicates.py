@@ -23,8 +23,8 @@ MAX_LEVERAGE = 1 / 25
 ROUNDING_VARIANCE = STEP**2 / 12
 # Rounded replicates cannot tell a higher correlation from this one.
 MAX_CORRELATION = 0.95
-# The correlation that audits of different people seem to have, once in a hundred times.
-MIN_CORRELATION = 1 - special.chdtri(REPLICATES, 0.99) / REPLICATES
+# The overlap that two samples of different people seem to have, once in twenty times.
+MIN_OVERLAP = 1 - special.chdtri(REPLICATES, 0.95) / REPLICATES
 
 
 class Contributions(NamedTuple):
@@ -76,16 +76,24 @@ class ReplicateGuard:
         return encode((unit @ self._signs).tolist())
 
 
+def sample_replicates(signs: Floats) -> str:
+    """Return the encoded replicates to which each of these people contributes the same."""
+    return encode((signs.sum(0) / np.sqrt(len(signs))).tolist())
+
+
 def shared_correlation(first: Sequence[float], second: Sequence[float]) -> float:
-    """Estimate the correlation of two estimates' errors, or return 0 if none is clearly shown.
+    """Estimate the correlation of two estimates' errors from their replicates.
 
     The mean squared difference of the replicates estimates 2 (1 - correlation), with one degree of
-    freedom for each replicate. Rounding adds to it, which errs on the side of independence.
+    freedom for each replicate. Rounding adds to it, which errs on the side of independence. The
+    estimate has no floor, since a t-test that ignored the low ones would reject too often.
     """
-    if not first or not second:
-        return 0
-    correlation = 1 - float(np.mean(np.subtract(first, second) ** 2)) / 2
-    return min(correlation, MAX_CORRELATION) if correlation >= MIN_CORRELATION else 0
+    return min(1 - float(np.mean(np.subtract(first, second) ** 2)) / 2, MAX_CORRELATION)
+
+
+def samples_overlap(first: Sequence[float], second: Sequence[float]) -> bool:
+    """Return whether two samples' own replicates show that they have most people in common."""
+    return bool(first and second) and shared_correlation(first, second) >= MIN_OVERLAP
 
 
 def replicates_of_difference(

@@ -4,16 +4,21 @@ import numpy as np
 import pandas as pd
 import pytest
 from pydantic import ValidationError
+from statsmodels.stats.multitest import multipletests
 from support import run
-from support.reviews import Population, Screener, write_batch
+from support.reviews import Population, Screener, audit_of_answers, fake_record, write_batch
 
 from auditor import AuditRecord, compare
-from auditor.monitoring.statuses import MOVED
+from auditor.monitoring.statuses import LOST_LEAD, MOVED
+from auditor.record.accuracy import pooled_id
 from auditor.record.replicates import decode
+from auditor.stats.corrections import weighted_holm
 from auditor.stats.replicates import (
     Contributions,
     ReplicateGuard,
     person_signs,
+    sample_replicates,
+    samples_overlap,
     shared_correlation,
 )
 
@@ -34,7 +39,7 @@ def statuses(old, new):
 
 
 def smallest_p(old, new):
-    return min(change.p_adjusted for change in compare(old, new).findings)
+    return min(change.p_adjusted for change in compare(old, new).findings if change.ci)
 
 
 def new_guard(size, seed=0):
@@ -73,10 +78,10 @@ def test_a_trivial_change_to_a_flagged_model_fails_no_review():
 def test_a_move_from_a_gap_that_may_have_been_zero_is_not_called_better():
     same = people(correlation=1)
     [change] = compare(same.audit(same.model(-0.17)), same.audit(same.model(0.1))).findings
-    assert (change.status, change.reason) == ("steady", MOVED)
+    assert (change.status, change.reason, change.moved) == ("steady", MOVED, True)
 
 
-@pytest.mark.parametrize(("shared", "expected"), [(1000, 0.95), (850, 0.85), (0, 0)])
+@pytest.mark.parametrize(("shared", "expected"), [(1000, 0.95), (850, 0.85)])
 def test_replicates_recover_the_share_of_people_in_common(shared, expected):
     rng, estimates = np.random.default_rng(0), []
     for trial in range(20):
@@ -85,6 +90,73 @@ def test_replicates_recover_the_share_of_people_in_common(shared, expected):
         codes = [publish(ReplicateGuard(signs[each]), values[each]) for each in samples]
         estimates.append(shared_correlation(*map(decode, codes)))
     assert np.median(estimates) == pytest.approx(expected, abs=0.05)
+
+
+def test_samples_overlap_if_most_people_are_shared_and_seldom_otherwise():
+    seen = []
+    for trial in range(100):
+        signs = person_signs([f"{trial} {i}" for i in range(200)])
+        old, most, none = (decode(sample_replicates(signs[i : i + 100])) for i in (0, 10, 100))
+        seen.append([samples_overlap(old, most), samples_overlap(old, none)])
+    most, none = np.mean(seen, 0)
+    assert (most, none < 0.12) == (1, True)
+    assert not samples_overlap((), old)
+
+
+def test_weighted_holm_is_holm_at_equal_weights_and_shares_alpha_by_weight():
+    p = np.random.default_rng(0).random(9) ** 4
+    assert weighted_holm(p, np.full(9, 2.0)) == pytest.approx(multipletests(p, method="holm")[1])
+    assert weighted_holm([0.03, 0.02, 0.5], [3, 1, 1]) == pytest.approx([0.05, 0.05, 0.5])
+
+
+def selection_changes(before, after):
+    """Return each group's change, given how many of its 400 people each audit selected."""
+    old, new = (fake_record(selected={"a": (a, 400), "b": (b, 400)}) for a, b in (before, after))
+    return {change.question.group: change for change in compare(old, new).findings}
+
+
+def test_two_groups_are_one_test_and_a_lost_lead_is_part_of_the_change():
+    behind = selection_changes((200, 200), (140, 200))["a"]
+    assert behind.p_adjusted == behind.p < 0.05
+    passed = selection_changes((220, 190), (165, 200))["a"]
+    assert (passed.status, passed.before.value) == ("worse", pytest.approx(220 / 190))
+    assert passed.difference == pytest.approx(165 / 200 - 220 / 190)
+
+
+def test_a_fix_that_overshoots_a_little_is_no_worse_and_no_better_for_the_other_group():
+    changes = selection_changes((240, 150), (185, 200))
+    assert (changes["a"].status, changes["a"].reason) == ("steady", LOST_LEAD)
+    assert changes["b"].status in ("better", "resolved")
+
+
+def answers(recall, per_class=100, grouped=True, keys="same"):
+    """Return the record of a classifier that is right about 70% of each class but the first."""
+    labels = np.repeat(np.arange(3), per_class)
+    difficulty = np.arange(len(labels)) % per_class / per_class
+    group = np.arange(len(labels)) % 2 if grouped else None
+    right = difficulty < np.where(labels == 0, recall, 0.7)
+    return audit_of_answers(right, labels, group, [f"{keys} {i}" for i in range(len(labels))])
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_fall_in_recall_shows_only_on_the_same_people(grouped):
+    old, new = answers(0.7, grouped=grouped), answers(0.55, grouped=grouped)
+    assert "“0”" in " ".join(fall.subject for fall in compare(old, new).accuracy.shifted)
+    assert not compare(unpaired(old), new).accuracy.shifted
+    assert not compare(old, answers(0.55, grouped=grouped, keys="other")).accuracy.shifted
+    assert not compare(new, old).accuracy.shifted
+
+
+def test_recall_gets_no_replicates_in_a_small_class_or_where_few_people_are_wrong():
+    def has_replicates(record):
+        return (
+            pooled_id(next(r for r in record.outcomes if r.target == "0" and r.metric == "recall"))
+            in record.replicates
+        )
+
+    assert has_replicates(answers(0.7))
+    assert not has_replicates(answers(0.7, per_class=98))
+    assert not has_replicates(answers(0.95))
 
 
 def test_a_rare_decision_an_outlier_and_a_constant_get_no_replicates():
@@ -149,4 +221,10 @@ def test_an_audit_s_replicates_depend_on_content_alone_and_stay_in_the_record(tm
 
     rows.iloc[0, 1] = "other"  # a cell of one person, which is protected
     rows.assign(file="x" + rows.file).to_csv(table, index=False)
-    assert not audit(0.0).replicates
+    fair, biased = audit(0.0), audit(0.3)
+    assert fair.outcome_overview.small_cells
+    withheld = {row.id for row in [*fair.outcomes, *fair.deciding] if row.ci is None}
+    assert withheld
+    assert not withheld & fair.replicates.keys()
+    assert {row.id[0] for row in fair.deciding if row.id in fair.replicates} == {"T", "O"}
+    assert smallest_p(fair, biased) < 0.05 < smallest_p(unpaired(fair), biased)

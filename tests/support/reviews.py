@@ -33,6 +33,7 @@ from auditor.stages.pairing import KeyedOutcomes, KeyedPack, replicates_of
 from auditor.tasks import create_task
 from auditor.tasks.base import DecisionRule
 from auditor.tasks.binary import BinaryPredictions
+from auditor.tasks.multiclass import MulticlassPredictions
 from support import RECORDS, SIZE, settings, write_table
 from support.arrays import observe, outputs_of
 
@@ -209,6 +210,24 @@ def audit_of_logits(logits, group, keys, *, outcomes=False):
         "model": base.model.model_copy(update=weights),
         "packs": [base.packs[0].model_copy(update=images)] if packs else [],
         "data": base.data.model_copy(update=images),
+    }
+    return base.model_copy(update=update)
+
+
+def audit_of_answers(right, labels, group, keys):
+    """Return the record, with its replicates, of a classifier that is right about these people."""
+    base, classes = _template(), [*map(str, range(labels.max() + 1))]
+    task = create_task(len(classes), "multiclass", None, None)
+    config = ConceptSettings(task, DecisionRule(), base.policy, 999, 0, torch.device("cpu"))
+    outputs = np.eye(len(classes))[np.where(right, labels, (labels + 1) % len(classes))]
+    values = MulticlassPredictions(classes, outputs, labels.astype(float), None)
+    groups = {} if group is None else {"tone": group.astype(str)}
+    found = assess(values, groups, np.arange(len(labels)))
+    measured = KeyedOutcomes(values, groups, keys, found.outcomes)
+    update = {
+        "outcomes": found.outcomes,
+        "outcome_overview": found.overview(),
+        "replicates": replicates_of([], [], measured, config),
     }
     return base.model_copy(update=update)
 
