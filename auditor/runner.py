@@ -21,8 +21,9 @@ def run_audit(
     """Audit the session's model. `sensitivities` adds the pass that drift tests need."""
     # Everything that can be wrong with the input is found before the long pass.
     setup = set_up(config, session, progress)
+    draws_maps = bool(setup.attributor and setup.attributor.samples)
     inputs = load_inputs(
-        config.packs, config.data, config.policy, config.run.seed, session, progress
+        config.packs, config.data, config.policy, config.run.seed, session, progress, draws_maps
     )
     runner, policy, evaluation = session.runner, setup.provenance.policy, inputs.evaluation
 

@@ -11,6 +11,7 @@ from auditor.attribution.concepts import Cavs, choose_cavs
 from auditor.attribution.failures import NotApplicableError, Notes, model_call
 from auditor.attribution.grids import Grid, choose_grids
 from auditor.attribution.job import Job
+from auditor.attribution.methods import METHODS
 from auditor.attribution.sampling import choose_samples
 from auditor.attribution.topics import SamplePool
 from auditor.config import AttributionConfig
@@ -18,7 +19,7 @@ from auditor.data.examples import examples_of
 from auditor.data.image_sets import Pack
 from auditor.errors import InputError
 from auditor.inference.runner import InferenceRunner
-from auditor.models.base import DifferentiableModel
+from auditor.models.base import DifferentiableModel, Model
 from auditor.models.layers import Layer
 from auditor.progress import Progress
 from auditor.record import Finding, Outcome
@@ -28,6 +29,7 @@ from auditor.tasks.base import Task
 from auditor.tasks.evaluation_set import EvaluationSet
 
 DEFAULT_METHODS = ("grad_cam", "integrated_gradients", "concept")
+DEFAULT_WITHOUT_GRADIENTS = ("occlusion",)
 MAX_MAPPED_CLASSES = 4  # with concept maps, unless `targets` names more; each costs a backward pass
 
 
@@ -61,7 +63,7 @@ class Attributor:
 
     def __init__(
         self,
-        model: DifferentiableModel,
+        model: Model,
         layers: list[Layer],
         settings: AttributionConfig,
         targets: Sequence[int] | None,
@@ -69,8 +71,19 @@ class Attributor:
     ) -> None:
         """Check the settings. `targets` are the classes that TCAV tests, if they are known yet."""
         self.model, self.layers, self.settings, self.seed = model, layers, settings, seed
-        self.methods = list(dict.fromkeys(settings.methods or DEFAULT_METHODS))
+        self.methods = _choose_methods(model, settings.methods)
         self.effort = THOROUGH if settings.methods else QUICK
+        self.samples = settings.samples
+        """The number of samples, less any that the model's budget of calls cannot pay for."""
+        if model.max_altered is not None:
+            curves = 1 + 3 * self.effort.curve_points
+            cost = sum((METHODS[name].forward_passes or 0) + curves for name in self.methods)
+            self.samples = min(settings.samples, model.max_altered // cost)
+            if settings.samples and model.max_altered and not self.samples:
+                raise InputError(
+                    f"The maps of one image take up to {cost:,} calls, but "
+                    f"model.calls.attribution allows {model.max_altered:,}."
+                )
         self.instead_of = _contrast_class(model.task, settings.instead_of, targets)
         self.max_classes = max(MAX_MAPPED_CLASSES, len(targets or []))
 
@@ -85,9 +98,19 @@ class Attributor:
         progress: Progress,
     ) -> tuple[Attribution | None, list[Sample]]:
         """Return the record's entry, which notes any expected failure, and the annex's samples."""
-        if not self.settings.samples:
+        if not self.samples:
             return None, []
         drawn, notes = _Drawn(), Notes()
+        if set(self.settings.methods or ()) - set(self.methods):
+            notes.add(
+                "Some of the methods that were asked for are left out, because they need to look "
+                "inside the model."
+            )
+        if self.samples < self.settings.samples:
+            notes.add(
+                f"Maps are drawn for {self.samples} of the {self.settings.samples} images that "
+                "were asked for, to keep within the number of calls that the settings allow."
+            )
         with notes.on_failure("Some or all of the maps"):
             pools = [topics.pack_pool(pack, findings, self.seed) for pack in packs]
             with notes.on_failure("Samples of the evaluation images"):
@@ -106,7 +129,7 @@ class Attributor:
         progress: Progress,
     ) -> None:
         """Fill in `drawn`, one step at a time."""
-        picks = choose_samples(pools, self.settings.samples)
+        picks = choose_samples(pools, self.samples)
         if not picks:
             raise NotApplicableError("there are no images to sample")
         rows = pd.DataFrame([pick.row for pick in picks])
@@ -128,6 +151,8 @@ class Attributor:
             methods, job, picks, concepts, self.effort.curve_points, progress
         )
         drawn.samples = samples.annex_samples(job, picks, logits, maps)
+        if not isinstance(self.model, DifferentiableModel):
+            return  # averaging over many people would take thousands of passes
         drawn.group_maps = report_maps.by_group(job, pools, drawn.scores, notes, progress)
         drawn.concept_maps = report_maps.by_concept(
             job, pools, concepts, self.max_classes, notes, progress
@@ -143,8 +168,9 @@ class Attributor:
         target = self.model.task.classes.index(class_name)
         cam_grid: Grid | None = None
         audited_grids: list[Grid] = []
-        with notes.on_failure("Maps of hidden layers"):
-            cam_grid, audited_grids = choose_grids(self.model, self.layers, x[:1], target)
+        if isinstance(self.model, DifferentiableModel):
+            with notes.on_failure("Maps of hidden layers"):
+                cam_grid, audited_grids = choose_grids(self.model, self.layers, x[:1], target)
         job = Job(
             model=self.model,
             x=x,
@@ -173,6 +199,14 @@ class Attributor:
             backdrops=drawn.backdrops,
             notes=notes.sentences,
         )
+
+
+def _choose_methods(model: Model, named: Sequence[str] | None) -> list[str]:
+    """Return those of the named methods that can run on this model, or else the defaults."""
+    if isinstance(model, DifferentiableModel):
+        return list(dict.fromkeys(named or DEFAULT_METHODS))
+    possible = [name for name in named or () if METHODS[name].forward_passes]
+    return list(dict.fromkeys(possible or DEFAULT_WITHOUT_GRADIENTS))
 
 
 def _contrast_class(

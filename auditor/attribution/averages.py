@@ -17,7 +17,7 @@ from auditor.attribution.sampling import match_pairs, split_sides
 from auditor.attribution.topics import SamplePool
 from auditor.data.examples import examples_of
 from auditor.inference.batches import load
-from auditor.models.base import DifferentiableModel
+from auditor.models.base import Model
 from auditor.models.errors import external_call
 from auditor.record.attribution import (
     MIN_AVERAGED,
@@ -88,7 +88,7 @@ def concept_maps(
     return maps
 
 
-def load_inputs(model: DifferentiableModel, rows: pd.DataFrame) -> Tensor:
+def load_inputs(model: Model, rows: pd.DataFrame) -> Tensor:
     """Load the rows' examples as the model's input, on its device."""
     examples = examples_of(rows)
     with external_call(OSError):

@@ -12,7 +12,6 @@ from auditor.errors import InputError
 from auditor.models.base import Model
 from auditor.models.devices import is_out_of_memory
 from auditor.models.errors import ExternalError, external_call
-from auditor.models.torch_model import TorchModel
 
 log = logging.getLogger("auditor")
 
@@ -59,12 +58,8 @@ def catch_expected(report: Callable[[str], None]) -> Iterator[None]:
 
 
 def model_call(model: Model) -> AbstractContextManager[None]:
-    """Mark a block that runs the model, or loads examples and runs it on them.
-
-    A TorchModel is our code, and gives a type to its module's failures itself, so only the file
-    system's are left to wrap. Any other Model is the user's code, which can raise anything.
-    """
-    return external_call(OSError if isinstance(model, TorchModel) else Exception)
+    """Mark a block that runs the model, or loads examples and runs it on them."""
+    return external_call(model.failures)
 
 
 def _log_and_name(error: BaseException) -> str:

@@ -12,7 +12,7 @@ from torch import Tensor
 from auditor.attribution import baselines
 from auditor.attribution.failures import model_call
 from auditor.attribution.grids import Grid, forward_at
-from auditor.models.base import DifferentiableModel, ForwardResult
+from auditor.models.base import ForwardResult, Model, differentiable
 from auditor.models.devices import is_out_of_memory
 from auditor.models.errors import external_call
 
@@ -43,7 +43,7 @@ class GridCav:
 class Job:
     """Some images, the score to explain for them, and the settings that methods need."""
 
-    model: DifferentiableModel
+    model: Model
     x: Tensor
     """(images, channels, height, width), on the model's device."""
     target: int
@@ -89,7 +89,7 @@ class Job:
 
     def forward(self, grids: Sequence[Grid], classes: Sequence[int] = ()) -> ForwardResult:
         """Return the images' activations at the grids' layers, and the classes' gradients there."""
-        return forward_at(self.model, self.x, grids, classes)
+        return forward_at(differentiable(self.model), self.x, grids, classes)
 
     def scores(self, images: Iterable[Tensor]) -> Tensor:
         """Score any number of images, a batch at a time. The result is on the CPU."""

@@ -18,7 +18,11 @@ class AttributionMethod:
     """Whether its values add up over an area."""
     pixel_gradient: bool = False
     """Whether it is a gradient at the pixels, which is smoothed for display."""
+    forward_passes: int | None = None
+    """The most versions of one image that it runs, if it needs neither gradients nor layers."""
 
+
+WINDOWS = (perturbations.STRIDES_PER_SIDE - 1) ** 2
 
 METHODS = {
     "gradient": AttributionMethod(gradients.gradient, batched=True, pixel_gradient=True),
@@ -26,10 +30,16 @@ METHODS = {
     "integrated_gradients": AttributionMethod(gradients.integrated_gradients, pixel_gradient=True),
     "cam": AttributionMethod(activations.cam, batched=True),
     "grad_cam": AttributionMethod(activations.grad_cam, batched=True),
-    "occlusion": AttributionMethod(perturbations.occlusion, additive=False),
-    "prediction_difference": AttributionMethod(perturbations.prediction_difference, additive=False),
-    "lime": AttributionMethod(superpixels.lime),
-    "shapley": AttributionMethod(superpixels.shapley),
+    "occlusion": AttributionMethod(
+        perturbations.occlusion, additive=False, forward_passes=WINDOWS + 1
+    ),
+    "prediction_difference": AttributionMethod(
+        perturbations.prediction_difference, additive=False, forward_passes=WINDOWS + 1
+    ),
+    "lime": AttributionMethod(superpixels.lime, forward_passes=superpixels.LIME_DRAWS),
+    "shapley": AttributionMethod(
+        superpixels.shapley, forward_passes=superpixels.ORDERINGS * superpixels.SEGMENTS + 3
+    ),
     "meaningful_perturbation": AttributionMethod(
         perturbations.meaningful_perturbation, batched=True, additive=False
     ),

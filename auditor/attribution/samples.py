@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import pandas as pd
 from torch import Tensor
 
 from auditor.attribution import pictures, trial
 from auditor.attribution.concepts import TopicCavs
 from auditor.attribution.job import Job
 from auditor.attribution.sampling import Pick
+from auditor.data.examples import examples_of
 from auditor.progress import Progress
 from auditor.record.annex import Map, Sample
 from auditor.record.attribution import MethodScore
@@ -65,12 +67,13 @@ def _trials(
     method: str, job: Job, picks: list[Pick], concepts: TopicCavs
 ) -> dict[int, trial.Trial]:
     """Return a trial for each pick that the method applies to, by the pick's index."""
-    trials = {}
+    trials, examples = {}, examples_of(pd.DataFrame([pick.row for pick in picks]))
     for i, pick in enumerate(picks):
         if method == "concept" and pick.topic not in concepts:
             continue
         single = replace(
             job,
+            model=job.model.for_example(examples[i]),
             x=job.x[i : i + 1],
             target=job.model.task.classes.index(pick.target),
             concept=concepts[pick.topic] if method == "concept" else None,

@@ -7,8 +7,8 @@ import pandas as pd
 from auditor.data.ordering import draw_order
 from auditor.data.shipped import PackManifest
 from auditor.data.tables import Table
-from auditor.record.inputs import FaceEdits
 from auditor.nouns import IMAGE, Noun
+from auditor.record.inputs import FaceEdits
 
 UNKNOWN = "unknown"  # stands for a blank cell in the name of a group or a stratum
 
@@ -19,6 +19,8 @@ OVER_LIMIT = "beyond the limit"
 UNMATCHED = "with no match in another group"
 SINGLED_OUT = "left out, or subtraction would show their result"
 NO_GROUP = "group unknown"
+NO_ANSWER = "no answer from the model"
+PARTNER_UNANSWERED = "no answer for its other version"
 CONFLICT = "same photo with different labels"
 # The reasons that follow from the audit's design, and not from a fault in the row or its file.
 BY_DESIGN = (NOT_ADULT, NOT_CHOSEN, OVER_LIMIT, UNMATCHED, SINGLED_OUT)

@@ -60,7 +60,7 @@ def apply_exclusions(image_set: ImageSet, scans: Sequence[images.Scan]) -> None:
     _assign_unnamed_people(image_set)
     if isinstance(image_set, Pack):
         _keep_one_stratum_per_person(image_set)
-        _drop_unmatched(image_set)
+        drop_unmatched(image_set)
 
 
 def _map_photos(
@@ -187,7 +187,7 @@ def _keep_one_stratum_per_person(pack: Pack) -> None:
     pack.exclude(in_several.stratum != in_several.subject.map(best), "person is in another stratum")
 
 
-def _drop_unmatched(pack: Pack) -> None:
+def drop_unmatched(pack: Pack) -> None:
     """Exclude the strata that hold only one group, since they allow no comparison."""
     used = pack.used
     if pack.match and not pack.simulated:

@@ -131,7 +131,7 @@ class InferenceRunner:
         self, examples: Sequence[Example], name: str, progress: Progress, stage: str = SCORING
     ) -> None:
         if new := sorted({example for example in examples if example not in self._stores[name]}):
-            self.map(new, lambda _, x: self.model.observe(x), self.key(), progress, stage)
+            self.map(new, self.model.observe_examples, self.key(), progress, stage)
 
 
 def _to_host(examples: Sequence[Example], result: dict[str, Tensor]) -> Arrays:

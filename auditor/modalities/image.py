@@ -73,9 +73,10 @@ class Images(Modality):
     def batch(self, examples: Sequence[Example]) -> np.ndarray:
         """Resize without normalising, so that bytes go to the device in place of floats."""
         # On this thread, torch.stack would start more OpenMP threads and slow the model.
-        return np.stack([self.preprocess.pixels(self._open(example)) for example in examples])
+        return np.stack([self.preprocess.pixels(self.open(example)) for example in examples])
 
-    def _open(self, example: Example) -> Image.Image:
+    def open(self, example: Example) -> Image.Image:
+        """Return the example's decoded image, at its own size."""
         photo, tone = Photo(example.source.location, example.read()), cast(Tone, example.variant)
         try:
             return photo.open(tone or None, self.preprocess.decoding)

@@ -4,10 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
 
+from auditor.data.examples import Example
 from auditor.errors import InputError
 from auditor.modalities.base import Modality
 from auditor.models.layers import OUTPUT, Layer
@@ -26,6 +28,13 @@ class Model(ABC):
     """Halved whenever memory runs out."""
     task_guessed: bool = False
     """Whether nothing said how to read the outputs. Such a model cannot be cleared."""
+    failures: ClassVar[type[Exception]] = Exception
+    """What running it can raise through no bug of ours. A caller's own Model can raise anything.
+    Ours give a type to their failures themselves, which leaves only the file system's."""
+    why_uncached: ClassVar[str | None] = None
+    """What to tell the user if it has no fingerprint, where that would be a surprise."""
+    max_altered: int | None = None
+    """The most altered inputs that attribution may run, if each one costs the user something."""
 
     @abstractmethod
     def predict(self, x: Tensor) -> Tensor:
@@ -93,6 +102,14 @@ class Model(ABC):
             "pooled": logits[:, :0],
             "raw_input": self.modality.raw_features(x),
         }
+
+    def observe_examples(self, examples: Sequence[Example], x: Tensor) -> dict[str, Tensor]:
+        """Do as `observe` does. A model that needs the examples themselves overrides this."""
+        return self.observe(x)
+
+    def for_example(self, example: Example) -> Self:
+        """Return the model to which altered versions of this example should be given."""
+        return self
 
     def choose_layers(self, names: Sequence[str] | None) -> list[Layer]:
         """Return the named hidden layers, or a default few if `names` is None."""

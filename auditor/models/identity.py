@@ -35,7 +35,7 @@ def describe_code(model: nn.Module) -> list[object]:
     compiled = sorted(
         (c.co_code, c.co_names, _describe_setting(c.co_consts)) for c in forwards if c
     )
-    return [settings, sorted(sources), compiled, _local_code_hashes(), _auditor_code_hash()]
+    return [settings, sorted(sources), compiled, _local_code_hashes(), auditor_code_hash()]
 
 
 def hash_tensor(value: Tensor) -> str:
@@ -71,7 +71,7 @@ def _local_code_hashes() -> list[str]:
 
 
 @cache
-def _auditor_code_hash() -> str:
+def auditor_code_hash() -> str:
     return _hash(
         b"".join(path.read_bytes() for path in sorted(Path(auditor.__file__).parent.rglob("*.py")))
     )

@@ -1,20 +1,32 @@
 """Opens the model that a config names, or that the caller passed."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import importlib.util
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
 from auditor.config import ModelConfig
 from auditor.errors import InputError, quoted
+from auditor.models import signatures, sources
 from auditor.models.base import Model
+from auditor.models.callable_model import CallableModel
 from auditor.models.devices import choose_device, full_precision
 from auditor.models.probing import check_repeatable
 from auditor.models.torch_model import open_torch_model
+from auditor.models.usercode import import_object, neighbours_importable
 
-LiveModel = nn.Module | Model
+LiveModel = nn.Module | Model | Callable[[Any], Any]
 """A model passed from Python, in place of the config's source."""
+
+# Settings that only some kinds of model obey.
+NOT_FOR_TORCH = ("returns", "calls")
+NOT_FOR_ONNX = ("weights", "weights_key", "prompts", "calls")
+NOT_FOR_FUNCTIONS = ("weights", "weights_key", "prompts", "output", "columns")
 
 
 @contextmanager
@@ -32,8 +44,67 @@ def open_model(
             _check_outputs(live)
             yield live
         return
-    with open_torch_model(config, live, choose_device(device, local_rank), batch_size) as model:
+    chosen = choose_device(device, local_rank)
+    kind, _, name = (config.source or "").partition(":") if live is None else ("", "", "")
+    with ExitStack() as stack:
+        # A python: source is imported here to see what it names, and is not run a second time.
+        with _imported(name) if kind == "python" else nullcontext((live, None)) as (named, code):
+            opening: AbstractContextManager[Model]
+            if kind == "onnx":
+                _refuse_settings(config, NOT_FOR_ONNX, "an ONNX file")
+                opening = _open_onnx(Path(name), config, chosen, batch_size)
+            elif _is_function(named, may_build=kind == "python"):
+                _refuse_settings(config, NOT_FOR_FUNCTIONS, "a function")
+                opening = nullcontext(CallableModel(named, config, code))
+            else:
+                _refuse_settings(config, NOT_FOR_TORCH, "a PyTorch model")
+                opening = open_torch_model(config, live, chosen, batch_size)
+            model = stack.enter_context(opening)
+        if kind == "python" and isinstance(model, CallableModel):
+            stack.enter_context(neighbours_importable(name))
         yield model
+
+
+@contextmanager
+def _imported(name: str) -> Iterator[tuple[Any, str | None]]:
+    """Do as `import_object` does, and report a failure of the user's code as bad input."""
+    with ExitStack() as stack:
+        try:
+            with torch.inference_mode(False):
+                imported = stack.enter_context(import_object(name))
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"Could not load python:{name}: {type(error).__name__}: {error}"
+            ) from error
+        yield imported
+
+
+def _is_function(named: Any, may_build: bool) -> bool:
+    """Return whether it is to be called on inputs, and neither is nor builds a torch module."""
+    package = type(named).__module__.partition(".")[0]
+    is_model = isinstance(named, nn.Module) or sources.is_text_pipeline(named)
+    if is_model or package in sources.FRAMEWORKS or inspect.isclass(named) or not callable(named):
+        return False
+    return signatures.needs_input(named) if may_build else signatures.accepts_input(named)
+
+
+def _open_onnx(
+    path: Path, config: ModelConfig, device: torch.device, batch_size: int | None
+) -> AbstractContextManager[Model]:
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnx2pytorch"))):
+        raise InputError(
+            'onnx: models need the onnx extra. Install it: pip install "concept-auditor[onnx]"'
+        )
+    from auditor.models.onnx_model import open_onnx_model
+
+    return open_onnx_model(path, config, device, batch_size)
+
+
+def _refuse_settings(config: ModelConfig, names: tuple[str, ...], kind: str) -> None:
+    if unused := [name for name in names if getattr(config, name) is not None]:
+        raise InputError(f"{quoted(unused)} cannot apply to {kind}. Remove that from [model].")
 
 
 def _refuse_unused_settings(config: ModelConfig) -> None:

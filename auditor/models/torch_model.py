@@ -55,6 +55,11 @@ class TorchModel(DifferentiableModel):
     """A torch module that takes images."""
 
     modality: Images
+    failures = OSError
+    why_uncached = (
+        "the model's forward pass reads values out of its tensors, so no key could cover all that "
+        "it computes"
+    )
 
     def __init__(
         self,

@@ -1,8 +1,25 @@
 """What went into an audit: the model, the data and the machine."""
 
-from auditor.config import TaskName
+from auditor.config import Returns, TaskName
 from auditor.nouns import InputKind
 from auditor.record.base import Entry
+
+
+class Calls(Entry):
+    """What an audit asked of a function that stands for the model."""
+
+    made: int
+    """The number of calls, with retries."""
+    inputs: int
+    """The number of distinct examples for which an answer was needed."""
+    lost: int
+    """How many of those got no answer."""
+    resumed: int
+    """How many of those had their answer from a stopped run, and were not asked for again."""
+    altered: int
+    """The number of altered inputs that were sent for attribution."""
+    returns: Returns | None
+    """How the answers were read. None for a regression's."""
 
 
 class ModelSummary(Entry):
@@ -14,7 +31,8 @@ class ModelSummary(Entry):
     predictions_only: bool = False
     """Whether only a table of the model's predictions was audited, and no model was run."""
     weights_sha256: str
-    """The SHA-256 of the loaded tensors, with their names, types and shapes."""
+    """The SHA-256 of the loaded tensors, with their names, types and shapes. For an ONNX model it
+    is that of its files, and for a function that of its code."""
     code_sha256: str | None
     """The SHA-256 of the file that builds a python: model. None for other sources."""
     computation_sha256: str | None = None
@@ -39,6 +57,10 @@ class ModelSummary(Entry):
     """The mean of each channel that was used to normalise inputs."""
     std: list[float]
     """The standard deviation of each channel that was used to normalise inputs."""
+    access: str | None = None
+    """For an ONNX model, sentences on what ran it and whether its layers could be audited."""
+    calls: Calls | None = None
+    """For a function, how it was called. The model behind it cannot be identified."""
 
 
 class Reproduction(Entry):

@@ -12,10 +12,12 @@ from auditor.data.loading import load_data
 from auditor.data.packs import load_packs
 from auditor.data.row_inputs import InputForm
 from auditor.data.screening import screen
+from auditor.models.callable_model import CallableModel
 from auditor.outcomes.evaluation import OutcomeEvaluation
 from auditor.progress import Progress
 from auditor.served import reproduction
 from auditor.served.columns import ServedResults
+from auditor.stages import calls
 from auditor.stages.session import Session
 from auditor.tasks.evaluation_set import EvaluationSet
 
@@ -52,8 +54,12 @@ def load_inputs(
     seed: int,
     session: Session,
     progress: Progress,
+    draws_maps: bool = False,
 ) -> Inputs:
-    """Read the tables and check them, then every file, then a sample of the served results."""
+    """Read the tables and check them, then every file, then a sample of the served results.
+
+    A function is called here, because an example that it fails on is lost like an unreadable one.
+    """
     form = InputForm(session.model.modality.noun, session.model.modality.columns)
     data = load_data(data_config, form) if data_config else None
     packs = load_packs(pack_configs, seed, progress, form)
@@ -64,6 +70,10 @@ def load_inputs(
     inputs, ranks = Inputs(packs, evaluation, outcomes, served), session.runner.process_group
     ranks.check_same("packs", [pack.rows.file.tolist() for pack in packs])
     screen(packs, data, progress, ranks, session.scans)
+    if isinstance(session.model, CallableModel) and session.journal:
+        session.model.modality.check(inputs.datasets)
+        session.model.start_audit(evaluation.rule)
+        calls.collect_answers(session.model, inputs.datasets, session.journal, draws_maps, progress)
     privacy.leave_out_singled(packs)
     session.model.modality.check(inputs.datasets)
     for dataset in inputs.datasets:

@@ -12,6 +12,7 @@ from auditor.policy import blockers
 from auditor.record import Blocker
 from auditor.record.outcomes import Assessment
 from auditor.record.policy import Policy
+from auditor.stages.calls import check_unanswered
 from auditor.stages.inputs import Inputs
 from auditor.tasks.base import DecisionRule
 
@@ -38,6 +39,7 @@ def check_model(
         )
     if model.task_guessed:
         yield blockers.unknown_task(model.task.width)
+    yield from check_unanswered(inputs.packs)
     scores_match = inputs.served is not None and bool(inputs.served.scores)
     yield from model.modality.blockers(inputs.datasets, inputs.data if scores_match else None)
 

@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from auditor.config import ModelConfig, RunConfig
 from auditor.data.scans import ScanCache
 from auditor.distributed import init_distributed
+from auditor.errors import InputError
+from auditor.inference.journal import Journal
 from auditor.inference.runner import InferenceRunner
 from auditor.models.base import Model
+from auditor.models.callable_model import CallableModel
 from auditor.models.loading import LiveModel, open_model
 from auditor.store.cache import Cache
 
@@ -23,6 +26,8 @@ class Session:
     live_type: str | None
     """The name of the model's type, if it was passed from Python."""
     _lap_started: float
+    journal: Journal | None = None
+    """Where a function's answers are kept until the session ends without an error."""
 
     @property
     def model(self) -> Model:
@@ -46,6 +51,11 @@ def open_session(
     ):
         cache = Cache(run.cache, run.cache_gb)
         runner = InferenceRunner(model, cache, ranks, series)
-        yield Session(
-            runner, ScanCache(cache), None if live is None else type(live).__name__, started
-        )
+        live_type, journal = None if live is None else type(live).__name__, None
+        if isinstance(model, CallableModel):
+            if ranks.size > 1:
+                raise InputError("A function is called from one process. Set model.calls.workers.")
+            live_type, journal = live_type and model.name, Journal(cache, model.resume_key)
+        yield Session(runner, ScanCache(cache), live_type, started, journal)
+        if journal:  # the next audit must ask again, since the model may have changed by then
+            journal.forget()

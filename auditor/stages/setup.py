@@ -9,7 +9,7 @@ from auditor.concepts.study import StudyDesign
 from auditor.concepts.targets import traced_classes
 from auditor.config import AuditConfig
 from auditor.models.base import DifferentiableModel
-from auditor.models.torch_model import TorchModel
+from auditor.nouns import IMAGE
 from auditor.progress import Progress
 from auditor.stages.provenance import Provenance
 from auditor.stages.session import Session
@@ -20,10 +20,6 @@ from auditor.tasks.evaluation_set import favourable_class
 log = logging.getLogger("auditor")
 
 UNTRAINED = "The model is built with random weights, so it cannot be cleared. Set model.weights."
-UNCACHED = (
-    "The cache is not used: the model's forward pass reads values out of its tensors, so no key "
-    "could cover all that it computes."
-)
 
 
 @dataclass(frozen=True)
@@ -31,7 +27,7 @@ class Setup:
     provenance: Provenance
     design: StudyDesign
     attributor: Attributor | None
-    """None for a model with no gradients."""
+    """None for a model that has no gradients and takes no images."""
 
 
 def set_up(config: AuditConfig, session: Session, progress: Progress) -> Setup:
@@ -52,13 +48,13 @@ def set_up(config: AuditConfig, session: Session, progress: Progress) -> Setup:
     )
     design = StudyDesign(layers, config.tcav, config.attribution.concept_maps, settings)
     attributor = None
-    if isinstance(model, DifferentiableModel):
+    if isinstance(model, DifferentiableModel) or model.modality.noun == IMAGE:
         attributor = Attributor(model, layers, config.attribution, targets, seed)
     pairing_secret()  # so that a guessable secret is refused now, and not after the long pass
     if model.untrained:
         log.warning(UNTRAINED)
-    if session.runner.uncacheable and isinstance(model, TorchModel):
-        progress.say(UNCACHED)
+    if session.runner.uncacheable and model.why_uncached:
+        progress.say(f"The cache is not used: {model.why_uncached}.")
     session.runner.process_group.check_same(
         "model and settings", (model.weights_sha256, provenance.settings)
     )

@@ -18,6 +18,7 @@ from auditor.inference.batches import load
 from auditor.modalities.base import Modality
 from auditor.modalities.image import Images
 from auditor.modalities.preprocess import from_config
+from auditor.modalities.rows import Rows
 from auditor.modalities.text import PROBE, Texts
 
 
@@ -37,8 +38,16 @@ def texts(request):
     return Texts(), sorted(folder.iterdir())
 
 
+def rows(request):
+    """Rows as long as the probe's longest."""
+    folder = request.getfixturevalue("tmp_path_factory").mktemp("rows")
+    for i in range(5):
+        (folder / f"{i}.json").write_text(f'{{"value": 10{i}}}')
+    return Rows(), sorted(folder.iterdir())
+
+
 # For each modality, a function that returns an instance and a few different files for it.
-CASES = {Texts: texts, Images: images}
+CASES = {Rows: rows, Texts: texts, Images: images}
 
 
 @pytest.fixture(params=CASES, ids=lambda kind: kind.__name__)

@@ -1,12 +1,16 @@
 """What every Model must do. Each test runs against each entry of CASES."""
 
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from support import PREPROCESS, Reader, convnet, settings
 from support import run as run_module
 from support.contracts import implementations
+from support.graphs import Around, export
 from support.pages import report
 
 from auditor import InputError, audit
@@ -14,7 +18,9 @@ from auditor.config import ModelConfig, PreprocessConfig
 from auditor.modalities.image import Images
 from auditor.modalities.preprocess import from_config
 from auditor.models.base import DifferentiableModel, Model
+from auditor.models.callable_model import CallableModel
 from auditor.models.loading import open_model
+from auditor.models.onnx_model import ConvertedOnnxModel, OnnxModel
 from auditor.models.text_model import TextModel
 from auditor.models.torch_model import TorchModel
 from auditor.tasks import create_task
@@ -57,8 +63,41 @@ def text_model(version):
     return open_model(ModelConfig(), texts.classifier(seed=version), "cpu")
 
 
+@contextmanager
+def onnx_model(module, **keys):
+    with tempfile.TemporaryDirectory() as folder:
+        source = f"onnx:{export(module, Path(folder) / 'model.onnx')}"
+        config = ModelConfig(source=source, preprocess=PREPROCESS, task="multiclass", **keys)
+        with open_model(config, device="cpu") as model:
+            yield model
+
+
+def converted(version):
+    return onnx_model(convnet(seed=version))
+
+
+def unconverted(version):
+    module = Around(convnet(seed=version), after=lambda logits: 100 * logits.softmax(1))
+    return onnx_model(module, returns="percentages")
+
+
+@contextmanager
+def function(version):
+    def predict(image):
+        return (np.asarray(image)[..., 0].mean() / 255 - 0.5) * (version + 1)
+
+    yield CallableModel(predict, ModelConfig(returns="logits"), f"{version:064x}")
+
+
 # For each kind of model, a context manager that opens one. Other versions have other weights.
-CASES = {BlackBox: black_box, TorchModel: torch_model, TextModel: text_model}
+CASES = {
+    BlackBox: black_box,
+    TorchModel: torch_model,
+    TextModel: text_model,
+    ConvertedOnnxModel: converted,
+    OnnxModel: unconverted,
+    CallableModel: function,
+}
 # tests/models/test_text_model.py and tests/runner/test_texts.py have the same tests for text.
 OF_IMAGES = [kind for kind in CASES if kind is not TextModel]
 DIFFERENTIABLE = [kind for kind in OF_IMAGES if issubclass(kind, DifferentiableModel)]
@@ -122,8 +161,10 @@ def test_a_whole_audit_runs_and_a_second_agrees_with_it(model, two_groups):
     first, second = (run(model, two_groups, **sections) for _ in range(2))
     assert first.tcav
     assert first.tcav == second.tcav
-    assert (first.attribution is not None) == isinstance(model, DifferentiableModel)
-    assert type(model).__name__ in report(first)
+    methods = [score.method for score in first.attribution.methods]
+    assert (methods == ["occlusion"]) != isinstance(model, DifferentiableModel)
+    assert first.model.name in report(first)
+    assert first.model.name == getattr(model, "name", type(model).__name__)
 
 
 @pytest.mark.parametrize("kind", DIFFERENTIABLE)

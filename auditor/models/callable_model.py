@@ -1,0 +1,191 @@
+"""A function as a `Model`: for example, a client for a vendor's service."""
+
+import copy
+import json
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from torch import Tensor
+
+from auditor.config import CallsConfig, ModelConfig, PreprocessConfig, Returns
+from auditor.config.inputs import DECODING_KEYS
+from auditor.data.examples import Example
+from auditor.errors import InputError, quoted
+from auditor.modalities.image import Images
+from auditor.modalities.preprocess import decoding_notes, from_config
+from auditor.modalities.rows import Rows
+from auditor.modalities.text import Texts
+from auditor.models import signatures
+from auditor.models.answers import AnswerReader
+from auditor.models.base import Model
+from auditor.models.calling import Caller
+from auditor.record import ModelSummary
+from auditor.record.inputs import Calls
+from auditor.stats.contrasts import Floats
+from auditor.store.cache import fingerprint
+from auditor.tasks.base import DecisionRule
+
+WORKING_SIZE = 224  # pixels a side, of the copies on which maps are drawn
+# A rounded score can equal the threshold, and float32 must not put its log-odds just below it.
+TIE_MARGIN = 1e-5
+
+
+@dataclass
+class _Tally:
+    """What one audit has asked of the function."""
+
+    calls_before: int = 0
+    inputs: int = 0
+    lost: int = 0
+    resumed: int = 0
+    altered: int = 0
+
+
+class CallableModel(Model):
+    """Gives the function each input as it is, and remembers its answers for one session."""
+
+    modality: Images | Texts
+    failures = OSError
+
+    def __init__(
+        self, function: Callable[[Any], Any], config: ModelConfig, code_sha256: str | None = None
+    ) -> None:
+        self.modality, self.reader = _modality(config), AnswerReader(config)
+        self.task, settings = self.reader.task, config.calls or CallsConfig()
+        as_list = pd.DataFrame if isinstance(self.modality, Rows) else list
+        self.caller = Caller(function, settings, as_list)
+        self.batch_size = max(self.batch_size, settings.workers * (self.caller.list_size or 1))
+        self.max_altered = settings.attribution
+        self._code_sha256 = code_sha256 or signatures.source_sha256(function)
+        self.name = signatures.name_of(function)
+        self.resume_key = fingerprint(
+            "answers",
+            self._code_sha256,
+            self.name,
+            signatures.plain_settings(function),
+            self.task,
+            self.modality.fingerprint,
+        )
+        """The key under which a stopped run leaves its answers."""
+        self.answers: dict[Example, Floats | None] = {}
+        """Each example's value for each class. None for one that is lost."""
+        self.tally = _Tally()
+        self._scale: Returns | None = None
+        self._tie_margins = np.zeros(self.task.width)
+        self._image_size: tuple[int, int] | None = None
+
+    def start_audit(self, rule: DecisionRule) -> None:
+        self.tally = _Tally(self.caller.made)
+        if rule.threshold is not None and rule.favourable is not None and not self.task.continuous:
+            favoured = np.eye(len(self.task.classes))[rule.favourable]
+            if self.task.exclusive:
+                margins = np.diff(favoured) if self.task.two_sided else favoured
+            else:
+                margins = np.ones_like(favoured)
+            self._tie_margins = TIE_MARGIN * margins
+
+    def ask(
+        self, examples: Sequence[Example]
+    ) -> Generator[tuple[Example, Floats | None], None, None]:
+        """Call the function on these examples, and yield each with its values as they arrive."""
+        with closing(self.caller.answers(examples, self._original)) as answers:
+            for example, answer in answers:
+                self.answers[example] = values = self.reader.read(answer)
+                yield example, values
+
+    def settle_scale(self) -> None:
+        """Decide from all the answers so far what they are, or raise InputError if in doubt."""
+        if given := [values for values in self.answers.values() if values is not None]:
+            self._scale = self.reader.scale_of(np.array(given))
+            self.task_guessed = self.reader.guesses_task(self._scale)
+
+    @property
+    def decisions_only(self) -> bool:
+        return self._scale == "decisions"
+
+    def observe_examples(self, examples: Sequence[Example], x: Tensor) -> dict[str, Tensor]:
+        list(self.ask([example for example in examples if example not in self.answers]))
+        logits = self._logits([self.answers[example] for example in examples])
+        return {
+            "logits": logits,
+            "pooled": logits[:, :0],
+            "raw_input": self.modality.raw_features(x),
+        }
+
+    def predict(self, x: Tensor) -> Tensor:
+        """Call the function on inputs that are no example's, such as partly hidden images."""
+        if self.tally.altered + len(x) > (self.max_altered or 0):
+            raise InputError("The calls that model.calls.attribution allows have been used.")
+        self.tally.altered += len(x)
+        answers = dict(self.caller.answers(range(len(x)), lambda i: self._decoded(x[i])))
+        return self._logits([self.reader.read(answers[i]) for i in range(len(x))])
+
+    def for_example(self, example: Example) -> Self:
+        """Return a model that restores this image's own shape before each call."""
+        model = copy.copy(self)
+        if isinstance(self.modality, Images):
+            model._image_size = self.modality.open(example).size
+        return model
+
+    @property
+    def weights_sha256(self) -> str:
+        return self._code_sha256
+
+    def summary(self, name: str, outputs_sha256: str | None = None) -> ModelSummary:
+        tally = self.tally
+        calls = Calls(
+            made=self.caller.made - tally.calls_before,
+            inputs=tally.inputs,
+            lost=tally.lost,
+            resumed=tally.resumed,
+            altered=tally.altered,
+            returns=None if self.task.continuous else self._scale,
+        )
+        details = {"calls": calls, "input_shape": [], "mean": [], "std": []}
+        return super().summary(name, outputs_sha256).model_copy(update=details)
+
+    def _logits(self, answers: Sequence[Floats | None]) -> Tensor:
+        if any(values is None for values in answers):
+            raise InputError("The function gave no answer for an input.")
+        values = np.array(answers)
+        logits = self.reader.logits(values, self._scale or self.reader.scale_of(values))
+        return torch.from_numpy(logits + self._tie_margins).float()
+
+    def _original(self, example: Example) -> Any:
+        if isinstance(self.modality, Images):
+            return self.modality.open(example)
+        return self._parsed(example.read().decode())
+
+    def _decoded(self, x: Tensor) -> Any:
+        if not isinstance(self.modality, Images):
+            return self._parsed(self.modality.decode(x[None])[0])
+        pixels = (255 * self.modality.preview(x)).round().byte().movedim(0, -1)
+        image = Image.fromarray(pixels.contiguous().numpy())
+        return image.resize(self._image_size or image.size, Image.Resampling.BILINEAR)
+
+    def _parsed(self, text: str) -> Any:
+        return json.loads(text) if isinstance(self.modality, Rows) else text
+
+
+def _modality(config: ModelConfig) -> Images | Texts:
+    """Return the kind of input. Images are resized only for the audit's own use."""
+    given = config.preprocess.given if config.preprocess else {}
+    is_image = config.input in (None, "image")
+    if unused := [key for key in given if key not in DECODING_KEYS or not is_image]:
+        raise InputError(
+            f"A function is given each input as it is, so {quoted(unused)} would be ignored. "
+            "Remove them from [model.preprocess], and prepare the input inside the function."
+        )
+    if not is_image:
+        return Rows() if config.input == "table" else Texts()
+    settings = PreprocessConfig(
+        size=WORKING_SIZE, mean=[0] * 3, std=[1] * 3, fit="stretch", **given
+    )
+    description = "; ".join(["The model is given each image whole", *decoding_notes(settings)])
+    return Images(replace(from_config(settings), description=description, keys={}))
