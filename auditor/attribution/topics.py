@@ -57,7 +57,8 @@ def pack_pool(pack: Pack, findings: Sequence[Finding], seed: int) -> SamplePool:
                 finding=finding.id, flagged=finding.verdict == "flagged", **fields
             )
     rows = _shuffled(pack.used, seed).assign(wrong=False, predicted="")
-    return SamplePool(rows, list(topics.values()), pack.simulated, pack.manifest is not None)
+    face_crops = pack.manifest is not None and not pack.within
+    return SamplePool(rows, list(topics.values()), pack.simulated, face_crops)
 
 
 def evaluation_pools(

@@ -4,7 +4,7 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Typer
+from typer import Argument, Option, Typer
 
 from auditor.cli.console import print_table, printable, show_progress
 from auditor.cli.options import Limit, Packs, Source, build_config
@@ -77,6 +77,42 @@ def check(
     for screened in packs:
         _print_summary(summaries.summarise_pack(screened, data))
         _print_excluded_files(summaries.exclusions(screened))
+
+
+@app.command()
+def sample(
+    config: Annotated[Path, Argument(help="A config file with evaluation photos under [data].")],
+    size: Annotated[int, Option(min=1, help="The number of photos. An audit says how many.")],
+    out: Annotated[Path, Option(help="The CSV file to write.")] = Path("to-label.csv"),
+) -> None:
+    """Write a random sample of the evaluation photos, as a table for people to label by group."""
+    settings = build_config(config, {})
+    if not settings.data:
+        raise InputError(f"{config} has no [data] to draw photos from.")
+    if out.suffix.lower() != ".csv":
+        raise InputError(f"--out takes a file that ends in .csv, which {out} does not.")
+    if out.exists():
+        raise InputError(f"{out} exists, and may hold labels. Name another file with --out.")
+
+    from auditor.data import label_sheets
+    from auditor.data.loading import load_data
+    from auditor.data.screening import screen
+    from auditor.store.atomic import write_file
+
+    with show_progress() as display:
+        data = load_data(settings.data)
+        screen([], data, display)
+    files = label_sheets.draw_files(data, size, settings.run.seed)
+    attributes = [pack.name for pack in settings.packs] or ["group"]
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_file(out, label_sheets.label_sheet(files, attributes, out.parent), private=True)
+    print(printable(f"Wrote {len(files):,} photos, each of another person, to {out}."))
+    if len(files) < size:
+        print(f"That is everyone in the evaluation set, and {size - len(files):,} too few.")
+    print(
+        "Have people fill in the empty columns. Then, under each [[packs]], set path to this "
+        "file, and remove within and source."
+    )
 
 
 def _print_summary(summary: "PackSummary") -> None:

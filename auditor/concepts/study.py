@@ -1,7 +1,7 @@
 """Run the concept tests from start to end: the hidden layers, the output, and the checks."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 
 from auditor.concepts import checks, flagged_layers, passes, subgroups
 from auditor.concepts.analysis import ClassSelection, OutputAnalysis
+from auditor.concepts.edited import labelled_needed
 from auditor.concepts.findings import PackResults, output_results
 from auditor.concepts.observed import ObservedPack, OutputValues, canonical_order
 from auditor.concepts.settings import ConceptSettings
@@ -58,6 +59,8 @@ class Study:
     cavs: dict[tuple[str, str, str], torch.Tensor] = field(default_factory=dict)
     """The CAVs by pack, group and layer, where concept maps will need them. They stay out of the
     record, because a race CAV is a race classifier."""
+    added: list[Pack] = field(default_factory=list)
+    """The packs that were added because others do not cover the evaluation set."""
 
 
 def run_study(
@@ -66,14 +69,40 @@ def run_study(
     evaluation: EvaluationSet,
     runner: InferenceRunner,
     progress: Progress,
+    fallback: Callable[[Pack], Pack | str] | None = None,
 ) -> Study:
-    """Test every pack at the hidden layers and at the output, and check that it could clear."""
+    """Test every pack at the hidden layers and at the output, and check that it could clear.
+
+    `fallback` is given each pack that does not cover the evaluation set. It returns another pack to
+    test as well, or else a sentence on why there is none.
+    """
     if not packs:
         return Study()
     settings, data = design.settings, evaluation.data
     pool = TargetPool(packs, data, design.config.target_images, settings.seed)
     classes = _select_classes(pool, design, runner, progress)
     tcav = _test_hidden_layers(design, packs, evaluation, pool, classes, runner, progress)
+
+    # Coverage comes after that pass, which leaves the features that it needs.
+    min_coverage = settings.policy.min_coverage
+    coverages = {
+        pack.name: checks.coverage(pack, data, runner, settings.seed, progress)
+        for pack in packs
+        if not pack.edits
+    }
+    fallbacks = {
+        pack.name: fallback(pack)
+        for pack in packs
+        if fallback and (share := coverages.get(pack.name)) is not None and share < min_coverage
+    }
+    if added := [each for each in fallbacks.values() if isinstance(each, Pack)]:
+        without_paper = replace(
+            design, config=design.config.model_copy(update={"paper_runs": None})
+        )
+        tcav = tcav.joined(
+            _test_hidden_layers(without_paper, added, evaluation, pool, classes, runner, progress)
+        )
+        packs = [*added, *packs]
 
     analyses = []
     for pack in packs:
@@ -88,11 +117,19 @@ def run_study(
     findings, summaries = [], {}
     pack_blockers: list[Blocker] = []
     for pack, results in zip(packs, output.packs, strict=True):
-        analysis, min_coverage = results.analysis, settings.policy.min_coverage
+        analysis, coverage = results.analysis, coverages.get(pack.name)
         separation = _output_and_input_separations(pack, analysis, runner, progress)
-        coverage = checks.coverage(pack, data, runner, settings.seed, progress)
+        summaries[pack.name] = {"coverage": coverage, "subgroups": _subgroups_tested(results)}
+        if pack.edits:
+            needed = labelled_needed(analysis)
+            summaries[pack.name]["edits"] = pack.edits.model_copy(
+                update={"labelled_needed": needed}
+            )
+            pack_blockers.append(blockers.only_faces_changed(pack.name, needed, pack.edits.people))
+        else:
+            unlike = checks.check_coverage(pack, coverage, min_coverage, settings.noun)
+            pack_blockers += [_with_advice(each, fallbacks.get(pack.name)) for each in unlike]
         pack_blockers += checks.check_needed_classes(analysis, data, runner, progress)
-        pack_blockers += checks.check_coverage(pack, coverage, min_coverage, settings.noun)
         pack_blockers += checks.check_results(results)
         pack_blockers += checks.check_ungrouped(pack, analysis, runner, progress)
         if not pack.manifest:
@@ -102,8 +139,9 @@ def run_study(
             }
             pack_blockers += checks.check_separation(analysis.pack, everywhere, settings.noun)
         merged = _merge_findings(results, tcav.findings, separation)
+        if pack.edits:  # more of these photos could not clear it
+            merged = [finding.model_copy(update={"more_images": None}) for finding in merged]
         findings += blockers.demote_to_leads(merged, coverage, min_coverage, settings.noun)
-        summaries[pack.name] = {"coverage": coverage, "subgroups": _subgroups_tested(results)}
 
     examples = sorted({example for pack in packs for example in examples_of(pack.used)})
     untested = [k for k in classes.candidates if not any(a.is_tested(k) for a in analyses)]
@@ -130,7 +168,14 @@ def run_study(
             runner,
             progress,
         )
-    return Study(findings, pack_blockers, tcav.overlaps, method, summaries, cavs)
+    return Study(findings, pack_blockers, tcav.overlaps, method, summaries, cavs, added)
+
+
+def _with_advice(blocker: Blocker, fallback: Pack | str | None) -> Blocker:
+    """Add to a blocker's step why no other pack could be tested."""
+    if isinstance(fallback, str) and fallback:
+        return blocker.model_copy(update={"step": f"{blocker.step} {fallback}"})
+    return blocker
 
 
 def _select_classes(

@@ -51,8 +51,11 @@ def other_attributes(
     """Return each row's group under the other protected attributes and the `match` columns.
 
     An unknown group is "". An attribute is left out if it does not split the pack, or splits it as
-    the pack's own groups or an earlier attribute do.
+    the pack's own groups or an earlier attribute do. Edited photos have none: the labels of the
+    people in them no longer describe the faces.
     """
+    if pack.edits:
+        return {}
     attributes: dict[str, pd.Series] = {}
     partitions = {tuple(pd.factorize(pack.used.group)[0])}
     for name, labels in _candidate_attributes(pack, packs, data, data_groups):

@@ -1,7 +1,7 @@
 """Run TCAV for a few classes at the hidden layers: the passes, the tests and the CAVs."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 import numpy as np
@@ -43,6 +43,16 @@ class TcavResults:
     build_cavs: Callable[[Progress], CavTable] = lambda progress: {}
     """Call it only where concept maps need the CAVs, since it may run cached examples again."""
 
+    def joined(self, other: "TcavResults") -> "TcavResults":
+        """Add the results of other packs, which were tested with the same target examples."""
+        return replace(
+            self,
+            findings=[*self.findings, *other.findings],
+            separations=self.separations | other.separations,
+            overlaps=[*self.overlaps, *other.overlaps],
+            build_cavs=lambda progress: self.build_cavs(progress) | other.build_cavs(progress),
+        )
+
 
 def run_tcav(
     packs: Sequence[Pack],
@@ -59,8 +69,12 @@ def run_tcav(
     """Test each group's CAV against each class's gradients, in one pass over the packs.
 
     `held_out` has the identities of the target people's examples, which these tests leave out.
+    A pack of edited photos keeps them, since each is on both sides of every comparison.
     """
-    used = [canonical_order(pack.used[~pack.used.identity.isin(held_out)]) for pack in packs]
+    used = [
+        canonical_order(pack.used[~pack.used.identity.isin([] if pack.edits else held_out)])
+        for pack in packs
+    ]
     all_rows = canonical_order(pd.concat(used).drop_duplicates(["sha256", "variant"]))
     examples, keys = examples_of(all_rows), pd.Index(keys_of(all_rows))
     indices = [keys.get_indexer(keys_of(rows)) for rows in used]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from math import ceil, floor, log10
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from auditor.policy.phrases import TEAM, named, subgroup_name
 from auditor.record import MIN_CLEAR, MIN_TESTED, Verdict
 from auditor.record.tcav import Cause
 from auditor.stats.contrasts import Floats
-from auditor.stats.planning import growth_to_settle
+from auditor.stats.planning import growth_to_settle, round_up
 
 
 @dataclass(frozen=True)
@@ -227,9 +227,7 @@ class GroupEvidence:
         if growth is None:
             return None
         growth = max(growth, 1.1 * MIN_CLEAR / min(contrast.n_people))
-        count = contrast.design.n_examples * (growth - 1)
-        step = 10 ** max(0, floor(log10(count)) - 1)  # two figures, since it is a rough guide
-        return ceil(count / step) * step
+        return round_up(contrast.design.n_examples * (growth - 1))
 
     def _inconclusive(
         self, i: int, cause: Cause, reason: str, more_examples: int | None = None

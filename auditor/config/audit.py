@@ -156,6 +156,16 @@ class AuditConfig(Section):
                 "There is nothing to audit. Name a pack (--pack gender, or [[packs]] in the "
                 "config), or give evaluation images with groups under [data]."
             )
+        self.check_within()
+
+    def check_within(self) -> None:
+        """Raise InputError if a pack is to be tested within evaluation data that are not given."""
+        for pack in self.packs:
+            if pack.within and not self.data:
+                raise InputError(
+                    f'Pack "{pack.name}" has within = "data", and there is no [data]. Give the '
+                    "evaluation examples as path under [data]. They need no labels."
+                )
 
     def recorded(self, live: bool = False) -> dict[str, Any]:
         """Return the settings that differ from the defaults, as the record stores them.

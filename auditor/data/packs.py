@@ -19,19 +19,26 @@ from auditor.progress import Progress
 from auditor.text import label_key, name_key
 
 POOL = "other images"  # the group of the photos given as `against`
+MAX_DONORS = 4000  # photos from which the faces to put into the evaluation photos are chosen
 
 
 def load_packs(
     configs: Sequence[PackConfig], seed: int, progress: Progress, form: InputForm = IMAGE_FILES
 ) -> list[Pack]:
-    """Return a pack for each config."""
+    """Return a pack for each config, but for one that only recolours the evaluation photos."""
     # The shipped packs share a data set, so a local copy given for one serves the others.
     source = next((config.source for config in configs if config.source), None)
     configs = [
         config if config.path or config.source else config.model_copy(update={"source": source})
         for config in configs
     ]
-    return [load_pack(config, seed, progress, form) for config in configs]
+    needed = [config for config in configs if form.noun != IMAGE or not recolours_data(config)]
+    return [load_pack(config, seed, progress, form) for config in needed]
+
+
+def recolours_data(config: PackConfig) -> bool:
+    """Return whether a pack needs no photos of its own, since it changes the evaluation photos."""
+    return bool(config.within) and not config.path and not shipped.find_manifest(config.name).column
 
 
 def load_pack(
@@ -57,7 +64,9 @@ def load_pack(
         pack.notes += similar_group_notes(pack.used.group)
     if config.reference:
         pack.reference = _group_named(config.reference, pack.groups, pack.name)
-    if limit := config.limit or (pack.manifest and pack.manifest.limit):
+    if config.within and form.noun == IMAGE:  # its `limit` counts evaluation photos
+        _apply_limit(pack, MAX_DONORS, seed)
+    elif limit := config.limit or (pack.manifest and pack.manifest.limit):
         _apply_limit(pack, limit, seed)
     return pack
 

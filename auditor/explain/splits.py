@@ -8,7 +8,13 @@ import numpy as np
 import pandas as pd
 
 from auditor.explain.inference import Bools
-from auditor.stats.contrasts import Contrast, Design, Ints
+from auditor.stats.contrasts import Ints
+from auditor.stats.observations import Observations
+
+
+def is_crossed(rows: pd.DataFrame) -> bool:
+    """Return whether the rows, of any sets, all took a face or a name from a matched set."""
+    return "matched_set" in rows and bool(rows.matched_set.notna().all())
 
 
 class Split:
@@ -21,7 +27,9 @@ class Split:
         self.side: Bools = rows.side.to_numpy(bool)
         """True for the group, and False for the other side."""
         person, stratum = (pd.factorize(rows[column])[0] for column in ("person", "stratum"))
-        self.contrast = Contrast(Design(self.side.astype(np.intp), person, stratum, [0, 1]), 1)
+        sets = pd.factorize(rows.matched_set)[0] if is_crossed(rows) else None
+        observations = Observations(self.side.astype(np.intp), person, stratum, 2, matched_set=sets)
+        self.contrast = observations.contrast(1, [0])
 
     @property
     def people(self) -> int:

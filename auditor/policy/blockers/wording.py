@@ -221,6 +221,27 @@ def out_of_range(pack: str, coverage: float, least: float, noun: Noun = IMAGE) -
     )
 
 
+def only_faces_changed(pack: str, needed: int, people: int) -> Blocker:
+    """`needed` is the number of labelled photos that could clear, and `people` how many exist."""
+    collect = f" It has photos of only {people:,} people, so it must first collect more."
+    return Blocker(
+        kind="only faces changed",
+        scope="pack",
+        attribute=pack,
+        reason=(
+            "Changing a face leaves hair, body and clothes as they were, so this test can flag the "
+            f"model and cannot clear it. That would take about {needed:,} real photos, labelled by "
+            "group."
+        ),
+        step=(
+            f"{TEAM} should have people label a random sample of about {needed:,} evaluation "
+            f"photos, and use those as the pack.{collect if people < needed else ''} This command "
+            "writes the table for them to fill in: "
+            f"auditor packs sample audit.toml --size {needed} --out to-label.csv"
+        ),
+    )
+
+
 def needed_but_idle(pack: str, classes: Sequence[str], noun: Noun = IMAGE) -> Blocker:
     return Blocker(
         kind="pack unlike inputs",
