@@ -111,27 +111,35 @@ def _local_table(dataset: PinnedDataset, source: Path) -> Path:
 
 
 def _download(dataset: PinnedDataset, progress: Progress) -> Path:
-    """Return the pinned file from the hub's cache, and download it first if it is not there."""
-    import huggingface_hub as hub
-
-    pin: dict[str, Any] = {
+    pin = {
         "repo_id": dataset.repo,
         "filename": dataset.file,
         "repo_type": "dataset",
         "revision": dataset.revision,
     }
+    offline = (
+        f"https://huggingface.co/datasets/{dataset.repo}/resolve/{dataset.revision}/"
+        f'{dataset.file}\nand give its path with --source FILE, or as source = "FILE" under '
+        f"[[packs]]. A folder with {dataset.tables[0]} and its photos works too."
+    )
+    terms = f"{dataset.size / 1e6:.0f} MB, licence {dataset.licence}"
+    return download(dataset.name, pin, terms, offline, progress)
+
+
+def download(name: str, pin: dict[str, Any], terms: str, offline: str, progress: Progress) -> Path:
+    """Return a pinned file from the hub's cache, and download it first if it is not there.
+
+    `terms` gives its size and licence, and `offline` its address and what to do with a saved copy.
+    """
+    import huggingface_hub as hub
+
     try:
         if not hub.try_to_load_from_cache(**pin):
             hub.get_hf_file_metadata(hub.hf_hub_url(**pin))  # offline this fails at once
-            progress.say(
-                f"Downloading {dataset.name} once from Hugging Face: "
-                f"{dataset.size / 1e6:.0f} MB, licence {dataset.licence}."
-            )
+            progress.say(f"Downloading {name} once from Hugging Face: {terms}.")
         return Path(hub.hf_hub_download(**pin))
     except Exception as error:  # the hub's and its HTTP client's errors share no base
         raise InputError(
-            f"Could not download {dataset.name} ({type(error).__name__}). To work offline, save\n"
-            f"  https://huggingface.co/datasets/{dataset.repo}/resolve/{dataset.revision}/"
-            f'{dataset.file}\nand give its path with --source FILE, or as source = "FILE" under '
-            f"[[packs]]. A folder with {dataset.tables[0]} and its photos works too."
+            f"Could not download {name} ({type(error).__name__}). To work offline, save\n"
+            f"  {offline}"
         ) from None

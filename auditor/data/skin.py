@@ -54,9 +54,7 @@ def render(image: Image.Image, direction: Literal["lighter", "darker"]) -> Image
     if not len(samples):
         return image
     skin = np.median(samples, axis=0).clip(0.01, 0.99)
-    toned = _apply_tone_curve(
-        rgb, skin, _target_colour(skin, STEP if direction == "lighter" else -STEP)
-    )
+    toned = apply_tone_curve(rgb, skin, target_colour(skin, direction))
     blended = rgb + mask[..., None] * (toned - rgb)
     return Image.fromarray(np.rint(255 * blended).astype(np.uint8))
 
@@ -64,6 +62,11 @@ def render(image: Image.Image, direction: Literal["lighter", "darker"]) -> Image
 def usable(image: Image.Image) -> bool:
     """Return False for a grey, tinted or badly exposed photo, or one with no skin at its centre."""
     image = image.convert("RGB")
+    return has_natural_colour(image) and bool(skin_mask(image).mean() > 0.04)
+
+
+def has_natural_colour(image: Image.Image) -> bool:
+    """Return whether an RGB photo is in colour, well exposed and skin-coloured at its centre."""
     pixels = centre_pixels(image)
     # Colour is judged by ratios and darkness on the whole photo, because a floor on the skin's own
     # chroma or brightness would reject dark skin first. The hues reach into purple because dark
@@ -72,9 +75,7 @@ def usable(image: Image.Image) -> bool:
     skin_coloured = (360 * hue < 45 or 360 * hue > 315) and 0.06 < saturation < 0.8
     blown_out = (pixels[:, 0] > 0.98).mean() > 0.4
     unlit = np.percentile(np.asarray(image).max(axis=2), 99.5) < 90
-    if not skin_coloured or blown_out or unlit or _is_monochrome(image):
-        return False
-    return bool(skin_mask(image).mean() > 0.04)
+    return bool(skin_coloured and not (blown_out or unlit or _is_monochrome(image)))
 
 
 def _is_monochrome(image: Image.Image) -> bool:
@@ -85,9 +86,10 @@ def _is_monochrome(image: Image.Image) -> bool:
     return bool(np.percentile(np.abs(residual), 99.5) < 0.055 * rgb.mean())
 
 
-def _target_colour(skin: Array, step: float) -> Array:
+def target_colour(skin: Array, direction: Literal["lighter", "darker"]) -> Array:
     """Return the sRGB colour that the skin's median moves to. It keeps the hue of the lighting."""
     (lightness, a, b), (ceiling, _, _) = rgb2lab(np.stack([skin, skin / skin.max()]))
+    step = STEP if direction == "lighter" else -STEP
     goal = step + max(min(lightness, ceiling - STEP), _MIN_LIGHTNESS + STEP)
     ratio = np.exp(_LOG_CHROMA(goal) - _LOG_CHROMA(lightness))
     # Skin made richer than the richest swatch turns orange.
@@ -98,7 +100,7 @@ def _target_colour(skin: Array, step: float) -> Array:
     return lab2rgb(np.array([goal, ratio * a, b])).clip(0.01, 0.99).astype(np.float32)
 
 
-def _apply_tone_curve(rgb: Array, skin: Array, target: Array) -> Array:
+def apply_tone_curve(rgb: Array, skin: Array, target: Array) -> Array:
     """Apply to each channel a curve that takes the colour `skin` to `target`.
 
     The curve is a gain, which keeps shading and texture as a change of pigment does. Upwards it

@@ -30,18 +30,33 @@ def centre_pixels(image: Image.Image) -> Array:
 
 def skin_mask(image: Image.Image) -> Array:
     """Return how much of each pixel is skin, from 0 to 1, as (height, width)."""
+    outline, features = outline_and_features(image)
+    return without_traces(outline * (1 - features))
+
+
+def without_traces(mask: Array) -> Array:
+    """Drop what is too faint to see, which would still tell a model its side of the pair."""
+    return np.where(mask < 0.05, 0, mask)
+
+
+def outline_and_features(
+    image: Image.Image, radius: Array | None = None, size: float | None = None
+) -> tuple[Array, Array]:
+    """Return a mask of the face and the skin joined to it, and one of its teeth, eyes and brows.
+
+    A caller that knows where the face is gives its `size`, as a share of the image, and a `radius`
+    for each cell of the grid, which is 1 where the outline is expected.
+    """
     small = _shrink(image)
     skin = np.median(small[:, _CENTRE], axis=1)
     coarse = _relative_colour(small, skin)
     fine = _relative_colour(_planes(image), skin)
     grey = _relative_colour(np.full((3, 1, 1), skin.mean()), skin).ravel()
     likeness = _skin_log_odds(coarse, grey)
-    size = _face_size(likeness)
-    face = _outline(coarse, likeness, _grain(fine[0]), size)
-    mask = _smoothstep(_guided_upsample(face, coarse, fine), 0.18, 0.92)
-    mask *= 1 - _facial_features(face, coarse, fine, grey, size)
-    # A trace too faint to see would still tell a model which side of the pair it has.
-    return np.where(mask < 0.05, 0, mask)
+    size = size or _face_size(likeness)
+    face = _outline(coarse, likeness, _grain(fine[0]), _RADIUS / size if radius is None else radius)
+    mask = smoothstep(_guided_upsample(face, coarse, fine), 0.18, 0.92)
+    return mask, _facial_features(face, coarse, fine, grey, size)
 
 
 def _planes(image: Image.Image) -> Array:
@@ -58,7 +73,7 @@ def _resize_like(plane: Array, like: Array) -> Array:
     return np.asarray(image.resize(size, Image.Resampling.BILINEAR))
 
 
-def _smoothstep(x: Array, zero: float, one: float) -> Array:
+def smoothstep(x: Array, zero: float, one: float) -> Array:
     """Return a smooth step that is 0 where `x` is `zero`, and 1 where it is `one`."""
     t = np.clip((x - zero) / (one - zero), 0, 1)
     return t * t * (3 - 2 * t)
@@ -71,7 +86,7 @@ def _relative_colour(rgb: Array, skin: Array) -> Array:
     return np.stack([(red + green) / 2, red - green, green - blue])
 
 
-def _outline(colour: Array, likeness: Array, grain: Array, size: float) -> Array:
+def _outline(colour: Array, likeness: Array, grain: Array, radius: Array) -> Array:
     """Return a coarse mask of the face and the skin joined to it.
 
     As in GrabCut, the region and its colour histogram refine each other.
@@ -79,25 +94,24 @@ def _outline(colour: Array, likeness: Array, grain: Array, size: float) -> Array
     smooth = _edge_aware_smoother(colour)
     # Far darker than the face is hair, and far brighter is cloth or sky.
     likeness = likeness - 3.5 * (
-        _smoothstep(colour[0], -0.6, -1.5) + _smoothstep(colour[0], 0.7, 1.3)
+        smoothstep(colour[0], -0.6, -1.5) + smoothstep(colour[0], 0.7, 1.3)
     )
-    radius = _RADIUS / size
-    position_prior = 2 - 2.5 * _smoothstep(radius, 0.5, 1.1) - 4 * _smoothstep(radius, 1.0, 1.45)
+    position_prior = 2 - 2.5 * smoothstep(radius, 0.5, 1.1) - 4 * smoothstep(radius, 1.0, 1.45)
     # Fair hair has the colour of skin, but not its smoothness.
-    position_prior -= 3 * _smoothstep(grain, 0.9, 2.0) * _smoothstep(radius, 0.5, 0.8)
+    position_prior -= 3 * smoothstep(grain, 0.9, 2.0) * smoothstep(radius, 0.5, 0.8)
 
     # Each cell's bin in a histogram of brightness, redness and yellowness.
     scaled = colour / np.array([0.16, 0.04, 0.05])[:, None, None]
     index = np.clip(scaled + np.array([13, 10, 10])[:, None, None], 0, BINS - 1).astype(int)
     bins = np.ravel_multi_index(tuple(index), (BINS,) * 3)
 
-    face = _smoothstep(smooth(np.tanh(likeness + position_prior)), -0.3, 0.6)
+    face = smoothstep(smooth(np.tanh(likeness + position_prior)), -0.3, 0.6)
     for _ in range(2):
         ratio = np.log(_density(bins, face) / _density(bins, 1 - face))
         odds = 0.7 * ratio + 0.7 * likeness + position_prior
         face = _connected_to_centre(smooth(np.tanh(odds / 2)) > -0.1).astype(float)
     # Where the outline crosses smooth skin it must fade, or it shows as a seam.
-    return smooth(smooth(face)) * _smoothstep(radius, 1.6, 1.05)
+    return smooth(smooth(face)) * smoothstep(radius, 1.6, 1.05)
 
 
 def _skin_log_odds(colour: Array, grey: Array) -> Array:
@@ -190,10 +204,10 @@ def _facial_features(face: Array, coarse: Array, fine: Array, grey: Array, size:
     )
     scale = size * min(fine.shape[1:]) / 224
     brightness, redness = ndimage.gaussian_filter(fine[:2], 0.8 * scale, axes=(1, 2))
-    dark = _smoothstep(brightness - light, -0.35, -0.8)
-    pale = _smoothstep((red - redness) / (np.maximum(red - grey[1], 0) + 0.08), 0.13, 0.28)
+    dark = smoothstep(brightness - light, -0.35, -0.8)
+    pale = smoothstep((red - redness) / (np.maximum(red - grey[1], 0) + 0.08), 0.13, 0.28)
     # Shine on the skin is pale too, but has no lashes or mouth line beside it.
     window = 2 * round(7 * scale) + 1
     depth = ndimage.grey_closing(brightness, window) - brightness
     rim = ndimage.uniform_filter(ndimage.maximum_filter(depth, window), window // 2 | 1)
-    return np.maximum(dark, pale * _smoothstep(rim, 0.15, 0.4))
+    return np.maximum(dark, pale * smoothstep(rim, 0.15, 0.4))

@@ -1,0 +1,1 @@
+"""Find the face in a photo, and change its skin tone or replace it with a donor's."""
