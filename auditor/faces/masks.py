@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 
 from auditor.data import skin_mask
-from auditor.data.skin_mask import GRID, Array, smoothstep
+from auditor.data.skin_mask import GRID, Array
 from auditor.faces.boxes import Box
 from auditor.faces.face import Colour, Mask
-from auditor.faces.geometry import Bounds, Detection, around, coordinates, cut, to_pixels
+from auditor.faces.geometry import Bounds, Detection, around, coordinates, to_pixels
 
 HEAD_SIDE = 160  # pixels; a larger head is outlined at this size
 BODY_SIDE = 256
