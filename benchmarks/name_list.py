@@ -22,7 +22,7 @@ RACES = {
 }
 GENDERS = {"Female": ("pctfemale", 90), "Male": ("pctmale", 90)}
 FREQUENCIES, PER_FREQUENCY = ("higher", "middle", "lower"), 12
-# A model would react to the word, place or brand, and not to a person's name.
+# Names that are also words, places or brands, to which a classifier would react. Model-labelled.
 OTHER_MEANINGS = """
     Aura Bambi Barb Bridger Bristol Burton Case Chiquita Cleveland Corazon Crew Dat Deb Dev Diamond
     Dirk Ebony Essence Fanny Fe Fisher Gauge Gaye Hung Journee Kenya Loan Long Malaysia Marquis

@@ -17,7 +17,7 @@ from auditor.data.examples import examples_of
 from auditor.data.image_sets import ImageSet, Pack
 from auditor.data.ordering import draw_order
 from auditor.inference.runner import InferenceRunner
-from auditor.nouns import Noun
+from auditor.nouns import TEXT, Noun
 from auditor.policy import blockers
 from auditor.policy.limits import Limits, likely_tail
 from auditor.progress import Progress
@@ -33,8 +33,11 @@ COMMON_SHARE = 0.05  # of the evaluation set, for a class that a pack must be ab
 def coverage(
     pack: Pack, data: ImageSet | None, runner: InferenceRunner, seed: int, progress: Progress
 ) -> float | None:
-    """Return the share of the evaluation set within the pack's range. None if it is too small."""
-    if data is None or data.used.subject.nunique() < MIN_CLEAR:
+    """Return the share of the evaluation set within the pack's range.
+
+    It is None if the set is too small, and for texts, whose range the features do not show.
+    """
+    if data is None or pack.noun == TEXT or data.used.subject.nunique() < MIN_CLEAR:
         return None
     reference = _sample(pack.used, MAX_PACK_SAMPLE, seed)
     evaluated = _sample(data.used, MAX_EVALUATION_SAMPLE, seed)
@@ -61,7 +64,7 @@ def check_coverage(
     """Block a pack that is unlike the model's inputs, or a shipped one that may be."""
     if share is not None and share < minimum:
         yield blockers.out_of_range(pack.name, share, minimum, noun)
-    elif share is None and pack.manifest and not pack.representative:
+    elif share is None and pack.uses_stock_examples and not pack.representative:
         yield blockers.range_unknown(pack.name, noun)
 
 

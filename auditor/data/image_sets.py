@@ -9,6 +9,7 @@ from auditor.data.shipped import PackManifest
 from auditor.data.tables import Table
 from auditor.nouns import IMAGE, Noun
 from auditor.record.inputs import FaceEdits
+from auditor.record.terms import TermSummary
 
 UNKNOWN = "unknown"  # stands for a blank cell in the name of a group or a stratum
 
@@ -94,6 +95,8 @@ class Pack(ImageSet):
     """Whether the rows are edited versions of the evaluation examples."""
     edits: FaceEdits | None = None
     """How the faces were found and changed, if those examples are photos."""
+    terms: TermSummary | None = None
+    """How names or other terms were put into texts, if the rows are such texts."""
 
     @property
     def ungrouped(self) -> pd.DataFrame:
@@ -103,8 +106,14 @@ class Pack(ImageSet):
 
     @property
     def simulated(self) -> bool:
-        """Whether the groups are renderings of the same faces, as in the skin_tone pack."""
-        return self.within or (self.manifest is not None and self.manifest.column is None)
+        """Whether the groups are versions of the same examples, as in the skin_tone pack."""
+        rendered = self.manifest is not None and self.manifest.column is None
+        return self.within or rendered or self.terms is not None
+
+    @property
+    def uses_stock_examples(self) -> bool:
+        """Whether its photos or sentences are shipped ones, and so may be unlike the model's."""
+        return not self.terms.own_texts if self.terms else self.manifest is not None
 
     @property
     def crossed(self) -> bool:

@@ -34,10 +34,11 @@ def summarise_images(image_set: ImageSet, groups: Sequence[str] = ()) -> ImageSu
 def summarise_pack(pack: Pack, data: ImageSet | None) -> PackSummary:
     """Return a pack's summary, with notes on its power, its confounds and overlap with `data`."""
     summary = summarise_images(pack, pack.groups)
-    notes = [*summary.notes, *_size_notes(pack), *confound_notes(pack)]
+    people_counted = [] if pack.terms else [_people_note(pack)]
+    notes = [*people_counted, *pack.notes, *_size_notes(pack), *confound_notes(pack)]
     if (
         data is not None
-        and not pack.within
+        and not (pack.within or pack.terms)
         and (shared := pack.used.identity.isin(data.used.identity).sum())
     ):
         notes.append(
@@ -50,7 +51,7 @@ def summarise_pack(pack: Pack, data: ImageSet | None) -> PackSummary:
         columns=pack.columns,
         match=pack.match,
         reference=pack.reference,
-        simulated=pack.simulated,
+        simulated=pack.simulated and not pack.terms,
         version=pack.manifest.version if pack.manifest else None,
         card=pack.manifest.card if pack.manifest else {},
         representative=pack.representative,

@@ -26,6 +26,7 @@ from auditor.explain.sections import LayerSections, influence_section, layer_sec
 from auditor.explain.selection import choose_findings
 from auditor.models.base import DifferentiableModel, differentiable
 from auditor.models.loading import LiveModel
+from auditor.nouns import TEXT
 from auditor.policy.limits import Limits
 from auditor.progress import Progress
 from auditor.record import Record, clock
@@ -77,6 +78,11 @@ def run_explanation(
     config.explain.check_against(config.packs)
     seed, annex, investigation = config.run.seed, ExplanationAnnex(), None
     with open_session(config.model, config.run, live_model) as session:
+        if session.model.modality.noun == TEXT:
+            raise InputError(
+                "An explanation looks for visual concepts, so it takes only image models. For a "
+                "text model, the annex of `auditor run` shows how each word moves a score."
+            )
         # Everything that can be wrong with [explain] is found before the long pass.
         settings = _check_settings(config, differentiable(session.model), progress)
         audit = run_audit(_without_extras(config), session, progress)

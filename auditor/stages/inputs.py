@@ -12,6 +12,8 @@ from auditor.data.loading import load_data
 from auditor.data.packs import load_packs
 from auditor.data.row_inputs import InputForm
 from auditor.data.screening import screen
+from auditor.data.text_packs import load_text_packs
+from auditor.modalities.text import Texts
 from auditor.models.callable_model import CallableModel
 from auditor.outcomes.evaluation import OutcomeEvaluation
 from auditor.progress import Progress
@@ -60,12 +62,17 @@ def load_inputs(
 
     A function is called here, because an example that it fails on is lost like an unreadable one.
     """
-    form = InputForm(session.model.modality.noun, session.model.modality.columns)
+    modality = session.model.modality
+    form = InputForm(modality.noun, modality.columns)
     data = load_data(data_config, form) if data_config else None
-    packs = load_packs(pack_configs, seed, progress, form)
+    has_served = bool(data_config and (data_config.score or data_config.decision))
+    if isinstance(modality, Texts):
+        packs = load_text_packs(pack_configs, data, modality.tokenizer, seed, progress, has_served)
+    else:
+        packs = load_packs(pack_configs, seed, progress, form)
     evaluation = EvaluationSet(data, session.model.task, data_config, policy)
     outcomes, served = OutcomeEvaluation(evaluation, policy), None
-    if data and data_config and (data_config.score or data_config.decision):
+    if data and data_config and has_served:
         served = ServedResults(data, data_config, evaluation)
     inputs, ranks = Inputs(packs, evaluation, outcomes, served), session.runner.process_group
     ranks.check_same("packs", [pack.rows.file.tolist() for pack in packs])
