@@ -13,6 +13,7 @@ from auditor.progress import Progress, Silent
 if TYPE_CHECKING:
     from auditor.models.loading import LiveModel
     from auditor.monitoring.accepting import Acceptance
+    from auditor.record import Verdict
     from auditor.record.changes import Drift
     from auditor.report.audit_comparison import AuditComparison
     from auditor.report.audit_record import AuditRecord
@@ -159,6 +160,8 @@ def accept(
     findings: str | Iterable[str] = (),
     *,
     all_flagged: bool = False,
+    all_inconclusive: bool = False,
+    margin: bool = True,
     reason: str,
     approver: str,
     expires: datetime.date,
@@ -166,8 +169,9 @@ def accept(
 ) -> Acceptance:
     """Accept findings until a date, by writing their waivers into a config file.
 
-    Each waiver accepts its finding at the size that this audit measured, and replaces any older
-    waiver for it. The rest of the file is kept as it is. If anything fails, nothing is written.
+    Each waiver accepts its finding at the size that this audit measured, plus a margin for chance,
+    and replaces any older waiver for it. The rest of the file is kept as it is. If anything fails,
+    nothing is written.
 
     Parameters
     ----------
@@ -175,8 +179,10 @@ def accept(
         An audit's folder, one run of a history, or a history for its latest run.
     findings
         The ids of the findings to accept.
-    all_flagged
-        Whether to accept every flagged finding too, except those whose figures are withheld.
+    all_flagged, all_inconclusive
+        Whether to accept every finding with that verdict too, unless its figures are withheld.
+    margin
+        Whether to leave the margin. Without it, a new sample often reopens a waiver by chance.
     reason, approver
         Why the findings are accepted, and by whom.
     expires
@@ -205,10 +211,12 @@ def accept(
     """
     from auditor.monitoring import accepting
 
+    wanted: dict[Verdict, bool] = {"flagged": all_flagged, "inconclusive": all_inconclusive}
     return accepting.accept(
         Path(folder),
         [findings] if isinstance(findings, str) else list(findings),
-        all_flagged=all_flagged,
+        verdicts=[verdict for verdict, is_wanted in wanted.items() if is_wanted],
+        margin=margin,
         reason=reason,
         approver=approver,
         expires=expires.date() if isinstance(expires, datetime.datetime) else expires,

@@ -1,8 +1,9 @@
-"""Power and false alarms of comparisons between audits of the same people.
+"""Power and false alarms of paired comparisons, and of waivers.
 
 python benchmarks/pairing.py power pack|outcome [TRIALS]    new gaps and fixes that are found
 python benchmarks/pairing.py steady pack|outcome [YEARS [CASE...]]     false alarms in reviews
 python benchmarks/pairing.py ceiling [TRIALS]     the power of a test that has everyone's results
+python benchmarks/pairing.py waivers [TRIALS]     waivers that reopen on different people
 
 The estimates, intervals, replicates and comparisons are the auditor's own. For speed, a pack's
 verdicts come from t-tests in place of permutations, and many packs are measured in one array.
@@ -23,7 +24,9 @@ from auditor.concepts.subgroups import GroupComparison
 from auditor.concepts.verdicts import Evidence
 from auditor.monitoring.comparison import NamedAudit, compare_audits
 from auditor.policy.limits import Limits
+from auditor.policy.waivers import apply_waivers, worst_values
 from auditor.record import overall
+from auditor.record.policy import Waiver
 from auditor.stages.pairing import MAX_CLASSES, KeyedPack, replicates_of
 from auditor.stats.corrections import holm
 from auditor.tasks import create_task
@@ -31,7 +34,7 @@ from auditor.tasks.base import DecisionRule
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # the simulated people are the tests'
 from support.arrays import observe, outputs_of
-from support.reviews import Population, concept, fake_record
+from support.reviews import Population, concept, fake_record, waiver
 
 PEOPLE, GAP, CORRELATIONS = 300, 0.3, (0.99, 0.9, 0.8, 0.5)
 # The share of people that each month keeps, and the correlation of the models' logits.
@@ -178,5 +181,29 @@ def ceiling(trials="20000"):
             )
 
 
+def is_reopened(accepted, later, margin):
+    [row] = accepted.tcav
+    waivers = [Waiver(**waiver(row.id, worst_values(row, accepted, margin)))]
+    policy = later.policy.model_copy(update={"waivers": waivers})
+    return apply_waivers(later.model_copy(update={"policy": policy})).waivers[0].reopened
+
+
+def waivers(trials="1000"):
+    """Print how often a pack's waiver reopens on other people, if the gap stays or doubles."""
+    for gap in (0, 0.3, 0.5):
+        months = [([g], np.arange(PEOPLE) + PEOPLE * m) for m, g in enumerate((gap, gap, 2 * gap))]
+        reopened = [
+            [is_reopened(first, later, margin) for later in others for margin in (True, False)]
+            for first, *others in histories("pack", int(trials), 1, months, 3 * PEOPLE)
+            if first.verdict != "clear"
+        ]
+        print(
+            "gap {}: steady {:.1%} ({:.1%} with no margin), doubled {:.1%} ({:.1%})".format(
+                gap, *np.mean(reopened, 0)
+            )
+        )
+
+
 if __name__ == "__main__":
-    {command.__name__: command for command in (power, steady, ceiling)}[sys.argv[1]](*sys.argv[2:])
+    commands = (power, steady, ceiling, waivers)
+    {command.__name__: command for command in commands}[sys.argv[1]](*sys.argv[2:])

@@ -1,7 +1,7 @@
 """Accepting findings: writing the waivers that cover them as an audit measured them."""
 
 import datetime
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +29,8 @@ class Acceptance:
     """The new waivers."""
     titles: dict[str, str]
     """What each accepted finding is about, by id."""
+    measured: dict[str, dict[str, float]]
+    """By id, the values that the audit measured, with the same keys as a waiver's `worst`."""
     replaced: list[str]
     """The ids of the findings whose older waiver was replaced."""
     still_flagged: list[str]
@@ -42,21 +44,27 @@ class Acceptance:
 def accept(
     folder: Path,
     findings: Sequence[str],
-    all_flagged: bool,
+    verdicts: Collection[Verdict],
+    margin: bool,
     reason: str,
     approver: str,
     expires: datetime.date,
     config: Path | None,
 ) -> Acceptance:
-    """Write a waiver for each finding. `auditor.accept` describes the arguments."""
+    """Write a waiver for each of the findings, and for any other with one of the verdicts.
+
+    `auditor.accept` describes the other arguments.
+    """
     reason, approver = required_text("reason", reason), required_text("approver", approver)
     if expires < clock.now().date():
         raise InputError(f"The waiver would expire on {expires}, which is past. Give a later date.")
     audit = find_audit(folder)
     record = _read_unedited(audit)
-    rows = _chosen_rows(record, findings, all_flagged)
+    rows = _chosen_rows(record, findings, verdicts)
     terms = {"reason": reason, "approver": approver, "expires": expires}
-    tables = [{"finding": row.id, **terms, "worst": worst_values(row, record)} for row in rows]
+    tables = [
+        {"finding": row.id, **terms, "worst": worst_values(row, record, margin)} for row in rows
+    ]
     new = _parse_waivers({"waivers": tables}, "The waiver")
 
     older = record.policy.waivers
@@ -76,6 +84,7 @@ def accept(
         audit=audit,
         waivers=new,
         titles=titles,
+        measured={row.id: worst_values(row, record) for row in rows},
         replaced=[key for key in titles if key in had_waivers],
         still_flagged=[row.id for row in open_rows if row.verdict == "flagged"],
         still_inconclusive=[row.id for row in open_rows if row.verdict == "inconclusive"],
@@ -94,22 +103,26 @@ def _read_unedited(audit: Path) -> Record:
     return record
 
 
-def _flagged(record: Record) -> list[Finding | Outcome]:
-    return [row for row in record.deciding if row.verdict == "flagged"]
-
-
-def _chosen_rows(record: Record, ids: Sequence[str], all_flagged: bool) -> list[Finding | Outcome]:
+def _chosen_rows(
+    record: Record, ids: Sequence[str], verdicts: Collection[Verdict]
+) -> list[Finding | Outcome]:
     """Return each finding that is to be accepted, once."""
+    matching = [row for verdict in verdicts for row in record.deciding if row.verdict == verdict]
     rows = [_named_row(record, key) for key in ids]
-    if all_flagged:
-        rows += [row for row in _flagged(record) if worst_values(row, record)]
+    rows += [row for row in matching if worst_values(row, record)]
     if rows:
         return list({row.id: row for row in rows}.values())
-    if not all_flagged:
-        raise InputError("Give the ids of the findings to accept, or --all for every flagged one.")
-    if _flagged(record):
-        raise InputError("No flagged finding can be accepted, because their figures are withheld.")
-    raise InputError("This audit has no flagged finding, so there is nothing to accept.")
+    if not verdicts:
+        raise InputError(
+            "Give the ids of the findings to accept, --flagged for every flagged one, or --all "
+            "for the inconclusive ones too."
+        )
+    kind = " or ".join(verdicts)
+    if matching:
+        raise InputError(
+            f"No {kind} finding can be accepted, because their figures are withheld or missing."
+        )
+    raise InputError(f"This audit has no {kind} finding, so there is nothing to accept.")
 
 
 def _named_row(record: Record, key: str) -> Finding | Outcome:

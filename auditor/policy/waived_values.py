@@ -1,10 +1,11 @@
 """The measured values of a finding that a waiver must cover."""
 
 from collections.abc import Iterator
-from math import copysign, exp
+from math import copysign, exp, inf
 from typing import NamedTuple
 
 from auditor.policy.limits import Limits, standard_error
+from auditor.policy.margins import lower_ratio, widen_gap
 from auditor.record import Finding, Outcome, Subgroup
 from auditor.record.base import Measure
 from auditor.record.policy import Policy
@@ -21,6 +22,8 @@ class WaivedValue(NamedTuple):
     name: str
     """Its key in a waiver's `worst` table."""
     value: float
+    with_margin: float
+    """The value, made worse by as much as chance could make it in another sample."""
     inside_limit: bool
     allows_for_lost: bool = False
     """Whether it assumes the worst of the people who were lost."""
@@ -42,13 +45,17 @@ def values_to_cover(row: Finding | Outcome, policy: Policy) -> Iterator[WaivedVa
     interval that is nearest to zero. The subgroup that reports quote counts for its estimate.
     """
     if isinstance(row, Outcome):
-        yield from _outcome_values(row)
+        yield from _outcome_values(row, policy)
         return
     yield from _concept_values(row, policy, at_estimate=True)
     for subgroup in row.subgroups:
         for item in _concept_values(subgroup, policy, at_estimate=subgroup is row.evidence):
             if item.name != "odds_ratio":
-                yield item._replace(name=SUBGROUP_PREFIX + item.name, value=abs(item.value))
+                yield item._replace(
+                    name=SUBGROUP_PREFIX + item.name,
+                    value=abs(item.value),
+                    with_margin=abs(item.with_margin),
+                )
 
 
 def _concept_values(part: Measures, policy: Policy, at_estimate: bool) -> Iterator[WaivedValue]:
@@ -64,7 +71,8 @@ def _concept_values(part: Measures, policy: Policy, at_estimate: bool) -> Iterat
         if lost and part.ci:
             se, people = standard_error(*part.ci), (part.subjects_group, part.subjects_versus)
             effect = copysign(float(widest_mean_gap(effect, se, people, part.lost)), effect)
-        yield WaivedValue("effect", effect, abs(effect) < limits.tolerance, lost)
+        wider = widen_gap(effect, part.ci, limits.tolerance)
+        yield WaivedValue("effect", effect, wider, abs(effect) < limits.tolerance, lost)
         return
     rate_gap, rank_gap = size("rate_gap"), size("rank_gap")
     if lost:
@@ -75,13 +83,18 @@ def _concept_values(part: Measures, policy: Policy, at_estimate: bool) -> Iterat
     if not at_estimate and part.rate_gap:
         ratio = 1 - (1 - ratio) * abs(rate_gap / part.rate_gap)  # the ratio at that smaller gap
     inside = bool(limits.rates.inside(ratio, abs(rate_gap))) and "rate_gap" not in part.flagged_by
-    yield WaivedValue("rate_gap", rate_gap, inside, lost)
-    yield WaivedValue("rate_ratio", ratio, inside)
-    yield WaivedValue("rank_gap", rank_gap, abs(rank_gap) < limits.rank_gap, lost)
+    rate = ((part.rate_group or 0) + (part.rate_versus or 0)) / 2
+    wider = widen_gap(rate_gap, part.rate_ci, limits.rates.gaps_at(min(rate, 1 - rate))[1], 1)
+    yield WaivedValue("rate_gap", rate_gap, wider, inside, lost)
+    lower = lower_ratio(ratio, part.rate_ratio, part.rate_ratio_low, limits.rates.ratio)
+    yield WaivedValue("rate_ratio", ratio, lower, inside)
+    wider = widen_gap(rank_gap, part.rank_ci, limits.rank_gap, 100)
+    yield WaivedValue("rank_gap", rank_gap, wider, abs(rank_gap) < limits.rank_gap, lost)
     if limits.tolerance_binds:
         effect = size("effect")
         odds_ratio = exp(min(effect, MAX_LOG_ODDS))
-        yield WaivedValue("odds_ratio", odds_ratio, abs(effect) < limits.tolerance)
+        wider = exp(min(widen_gap(effect, part.ci, limits.tolerance), MAX_LOG_ODDS))
+        yield WaivedValue("odds_ratio", odds_ratio, wider, abs(effect) < limits.tolerance)
 
 
 def _widest_rate_gap(part: Measures, group_is_ahead: bool) -> float:
@@ -91,15 +104,23 @@ def _widest_rate_gap(part: Measures, group_is_ahead: bool) -> float:
     return gap + lost_group if group_is_ahead else gap - lost_versus
 
 
-def _outcome_values(row: Outcome) -> Iterator[WaivedValue]:
+def is_share(row: Outcome) -> bool:
+    return row.metric not in ("mae", "mean_error", "calibration", "auc")
+
+
+def _outcome_values(row: Outcome, policy: Policy) -> Iterator[WaivedValue]:
     """Yield each measure that has a limit, assuming the worst of what is lost or unknown."""
     if row.ratio is not None and row.min_ratio is not None:
         ratio = min(row.ratio, *(row.ratio_bounds or [1]))
-        yield WaivedValue("ratio", ratio, ratio >= row.min_ratio, ratio < row.ratio)
+        lower = lower_ratio(ratio, row.ratio, (row.ratio_ci or [None])[0], row.min_ratio)
+        yield WaivedValue("ratio", ratio, lower, ratio >= row.min_ratio, ratio < row.ratio)
     # Against a group with no errors every ratio is 0, so an error rate's gap must be given too.
     max_gap = 0 if row.rate_limits and row.metric != "selection_rate" else row.max_gap
     if row.gap is not None and max_gap is not None:
         gap = max(row.gap, *(row.gap_bounds or [0]))
-        yield WaivedValue("gap", gap, gap <= max_gap, gap > row.gap)
+        limit = max_gap or policy.max_rate_gap
+        wider = widen_gap(gap, row.gap_ci, limit, 1 if is_share(row) else inf)
+        yield WaivedValue("gap", gap, wider, gap <= max_gap, gap > row.gap)
     if row.value is not None and row.minimum is not None:
-        yield WaivedValue("value", row.value, row.value >= row.minimum)
+        lower = 1 - widen_gap(1 - row.value, row.ci, 1 - row.minimum, 1)
+        yield WaivedValue("value", row.value, lower, row.value >= row.minimum)

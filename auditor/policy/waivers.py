@@ -3,7 +3,7 @@
 from math import ceil, copysign, floor, log10
 from typing import TypeVar
 
-from auditor.policy.waived_values import SUBGROUP_PREFIX, WaivedValue, values_to_cover
+from auditor.policy.waived_values import SUBGROUP_PREFIX, WaivedValue, is_share, values_to_cover
 from auditor.record import MIN_TESTED, Finding, Outcome, Record
 from auditor.record.base import id_as_spelt
 from auditor.record.policy import Waiver, WaiverState
@@ -64,20 +64,23 @@ def _state(waiver: Waiver, row: Finding | Outcome | None, record: Record) -> tup
     return "waived", f"Waived by {waiver.approver} until {waiver.expires}."
 
 
-def worst_values(row: Finding | Outcome, record: Record) -> dict[str, float]:
-    """Return the `worst` of a waiver that accepts the finding as it stands, or {} if none can."""
+def worst_values(row: Finding | Outcome, record: Record, margin: bool = False) -> dict[str, float]:
+    """Return the `worst` of a waiver that accepts the finding as it stands, or {} if none can.
+
+    With `margin`, it also accepts what chance could add in another sample.
+    """
     if not _has_figures(row):
         return {}
     worst: dict[str, float] = {}
     for item in values_to_cover(row, record.policy):
-        scale = 10 ** _decimals(row, item)
+        value, scale = item.with_margin if margin else item.value, 10 ** _decimals(row, item)
         covered = worst.get(item.name, abs(worst.get(item.measure, 0)))
         # Rounding is towards the worse side, so that the line covers the exact value.
         if item.measure in LOWER_IS_WORSE:
-            rounded, is_worse = floor(item.value * scale) / scale, item.value < covered
+            rounded, is_worse = floor(value * scale) / scale, value < covered
         else:
-            rounded = copysign(ceil(abs(item.value) * scale) / scale, item.value)
-            is_worse = item.value > covered
+            rounded = copysign(ceil(abs(value) * scale) / scale, value)
+            is_worse = value > covered
         if not item.of_subgroup or (is_worse and not item.inside_limit):
             worst[item.name] = float(f"{rounded:zg}")
     return worst
@@ -112,13 +115,9 @@ def _has_figures(row: Finding | Outcome) -> bool:
     return row.subjects >= MIN_TESTED and (row.gap is not None or not compared)
 
 
-def _is_share(row: Outcome) -> bool:
-    return row.metric not in ("mae", "mean_error", "calibration", "auc")
-
-
 def _decimals(row: Finding | Outcome, item: WaivedValue) -> int:
     """Return the number of decimals to which the report prints this value."""
-    if isinstance(row, Outcome) and (_is_share(row) or item.name == "ratio"):
+    if isinstance(row, Outcome) and (is_share(row) or item.name == "ratio"):
         return 3
     three_figures = 2 - floor(log10(abs(item.value) or 1))
     return DECIMALS.get(item.measure, three_figures)
@@ -139,7 +138,7 @@ def _accepted_values(waiver: Waiver, row: Finding | Outcome) -> dict[str, float]
 def _mistake_in(accepted: dict[str, float], row: Finding | Outcome) -> str | None:
     """Describe an accepted value that is in the wrong unit or of the wrong measure, if any is."""
     if isinstance(row, Outcome):
-        for name in ("ratio", "gap", "value") if _is_share(row) else ("ratio",):
+        for name in ("ratio", "gap", "value") if is_share(row) else ("ratio",):
             if not 0 <= accepted.get(name, 0) <= 1:
                 return f"worst is {accepted[name]:g}, but this {name} runs from 0 to 1"
         return None

@@ -274,8 +274,18 @@ def drift_sentences(comparison: Comparison) -> list[str]:
 def worst_accepted(waiver: Waiver) -> list[str]:
     """Return the worst value that a waiver accepts, in a line for each measure."""
     if isinstance(waiver.worst, dict):
-        return [f"{label(waivers.measure_name(k))}: {v:g}" for k, v in waiver.worst.items()]
+        return [
+            f"{label(waivers.measure_name(key))}: {format_waived(key, value)}"
+            for key, value in waiver.worst.items()
+        ]
     return [f"{waiver.worst:g}"]
+
+
+def format_waived(key: str, value: float) -> str:
+    """Return one value of a waiver's `worst` in the units that reports use."""
+    if key.endswith(("rate_gap", "rank_gap")):
+        return f"{points(100 * value if key.endswith('rate_gap') else value)} points"
+    return f"{value:g}"
 
 
 def waiver_lines(record: Record | Comparison) -> list[str]:

@@ -54,7 +54,7 @@ def waivers():
 def test_the_next_audit_passes_until_a_gap_grows(cli):
     status, printed = cli("accept", "audit", ID.lower(), *OPTIONS)
     assert (status, f"still fail, because of {OUTCOME}" in printed) == (0, True)
-    status, printed = cli("accept", "audit", "--all", *OPTIONS)
+    status, printed = cli("accept", "audit", "--all", "--no-margin", *OPTIONS)
     assert (status, "would now pass" in printed, printed.count("older waiver")) == (0, True, 1)
     assert [waiver["finding"] for waiver in waivers()] == [ID, OUTCOME]
     worse = BIASED | {"dim": (115, 400)}
@@ -63,17 +63,37 @@ def test_the_next_audit_passes_until_a_gap_grows(cli):
     assert statuses == ["clear", "clear", "flagged", "flagged"]
 
 
-def test_an_inconclusive_finding_is_named_and_accepted_only_by_its_id(cli):
+def test_the_margin_is_shown_and_covers_chance_but_not_a_real_decline(cli):
+    printed = cli("accept", "audit", "--all", *OPTIONS)[1]
+    # The standard error is 0.94 points, so the margin is 1.96 × √2 × 0.94.
+    assert "The rank gap is +15.7 points, and may reach +18.4 points." in printed
+    later = [(0.57, (105, 400)), (0.6, (120, 400)), (0.5, (85, 400))]
+    statuses = [
+        fake_record([concept(effect)], BIASED | {"dim": dim}, waivers=waivers()).status
+        for effect, dim in later
+    ]
+    assert statuses == ["clear", "flagged", "flagged"]
+
+
+def test_few_people_earn_no_margin_past_twice_the_gap_or_the_limit():
+    fake_record([concept(-0.1, se=0.5)], {"dim": (7, 20), "bright": (10, 20)}).save("few")
+    result = accept("few", all_inconclusive=True, **TERMS)
+    worst = {waiver.finding: waiver.worst for waiver in result.waivers}
+    assert (worst[ID]["rank_gap"], worst[OUTCOME]["ratio"]) == pytest.approx((-14, 0.49), abs=0.002)
+
+
+def test_an_inconclusive_finding_is_accepted_by_its_id_or_with_all(cli):
     fake_record([concept(0.21)], BIASED).save("unsure")
-    assert f"inconclusive on {ID}" in cli("accept", "unsure", "--all", *OPTIONS)[1]
-    assert accept("unsure", ID, **TERMS).status == "clear"
+    assert f"inconclusive on {ID}" in cli("accept", "unsure", "--flagged", *OPTIONS)[1]
+    assert accept("unsure", ID, **TERMS, config=None).titles.keys() == {ID}
+    assert "would now pass" in cli("accept", "unsure", "--all", *OPTIONS)[1]
 
 
 def test_a_history_stands_for_its_latest_run():
     history = History("history")
     for effect in (0.9, 0.5):
         history.add(fake_record([concept(effect)]))
-    [waiver] = accept("history", ID, **TERMS, config=None).waivers
+    [waiver] = accept("history", ID, **TERMS, margin=False, config=None).waivers
     assert waiver.worst["rank_gap"] == 15.7
     assert CONFIG.read_text("utf-8") == COMMENTED
 
