@@ -1,40 +1,21 @@
 """Reads the evaluation set and the policy, runs the model, and assesses its outcomes."""
 
-from typing import TypedDict
-
 import numpy as np
 import pandas as pd
 
 from auditor.config import PolicyConfig
 from auditor.data.examples import examples_of
-from auditor.data.protected import band_by_quartile, protected_columns
 from auditor.errors import InputError
 from auditor.inference.runner import InferenceRunner
+from auditor.outcomes.arguments import AssessArguments, policy_limits
 from auditor.outcomes.assessment import assess, check_arguments
-from auditor.outcomes.limits import Limit
-from auditor.policy import blockers
+from auditor.outcomes.unlisted import check_unlisted
 from auditor.policy.limits import RateLimits
 from auditor.progress import Progress
 from auditor.record.outcomes import Assessment
 from auditor.stats.disclosure import SharedSums
 from auditor.tasks.evaluation_set import EvaluationSet
 from auditor.tasks.predictions import Predictions, Rows
-from auditor.text import CROSS, name_key
-
-MOST_UNLISTED = 50  # groups, in a column that the config does not name
-ERROR_METRICS = ("fnr", "fpr", "error_rate", "tpr", "recall", "accuracy", "mae", "mean_error")
-
-
-class AssessArguments(TypedDict):
-    """The arguments that `assess` and `check_arguments` share."""
-
-    predictions: Predictions
-    groups: dict[str, np.ndarray]
-    subjects: np.ndarray
-    listed: dict[str, set[str]]
-    limits: list[Limit]
-    min_accuracy: float | None
-    alpha: float
 
 
 class OutcomeEvaluation:
@@ -74,13 +55,11 @@ class OutcomeEvaluation:
         )
         if assessment.class_order_doubted:
             self._refuse_guessed_labels()
-        if self.evaluation.labels and (unlisted := self._unlisted_gaps(arguments, rates, rows)):
-            all_blockers = [
-                *assessment.blockers,
-                blockers.unlisted_groups(unlisted, self.data.noun),
-            ]
-            return assessment.model_copy(update={"blockers": all_blockers})
-        return assessment
+        if not self.evaluation.labels:
+            return assessment
+        table, tolerance = self.data.table, self.policy.tolerance
+        unlisted = check_unlisted(table, rows.index, arguments, rates, tolerance)
+        return assessment.model_copy(update={"blockers": [*assessment.blockers, *unlisted]})
 
     def measured(
         self, runner: InferenceRunner, progress: Progress
@@ -109,34 +88,6 @@ class OutcomeEvaluation:
                 f"labels = {{ {swapped} }} under [data]. If not, set them the other way."
             )
 
-    def _unlisted_gaps(
-        self, arguments: AssessArguments, rates: RateLimits, rows: pd.DataFrame
-    ) -> list[str]:
-        """Return the table's protected columns by which errors would flag, had they been listed."""
-        assert self.data
-        table, flagged = self.data.table, []
-        listed = {name_key(name) for name in self.evaluation.attributes}
-        unlisted = [name for name in protected_columns(table) if name_key(name) not in listed]
-        for name in unlisted:
-            groups = band_by_quartile(table.labels(name))[rows.index]
-            if not 2 <= len(set(groups) - {""}) <= MOST_UNLISTED:
-                continue
-            assessment = assess(
-                arguments["predictions"],
-                {name: groups.to_numpy()},
-                arguments["subjects"],
-                limits=[limit for limit in arguments["limits"] if not limit.attribute],
-                alpha=self.policy.alpha / len(unlisted),
-                rates=rates,
-                tolerance=self.policy.tolerance,
-            )
-            if any(
-                row.verdict == "flagged" and row.metric in ERROR_METRICS
-                for row in assessment.outcomes
-            ):
-                flagged.append(name)
-        return flagged
-
     def _arguments(self, values: Rows, rows: pd.DataFrame) -> AssessArguments:
         """Gather what an assessment needs. `values` has predictions for the rows not excluded."""
         assert self.data
@@ -147,7 +98,7 @@ class OutcomeEvaluation:
             groups={name: column[rows.index].to_numpy() for name, column in columns.items()},
             subjects=pd.factorize(person_keys, sort=True)[0],
             listed={name: set(column) for name, column in columns.items()},
-            limits=self._limits(),
+            limits=policy_limits(self.policy, self.evaluation.attributes),
             min_accuracy=self.policy.min_accuracy,
             alpha=self.policy.alpha,
         )
@@ -172,13 +123,3 @@ class OutcomeEvaluation:
             tags=tags,
             scored=(rows.excluded == "").to_numpy(),
         )
-
-    def _limits(self) -> list[Limit]:
-        """Return the policy's limits, with each attribute spelled as it is in `data.groups`."""
-        attributes = self.evaluation.attributes
-        spelling = {name_key(name): name for name in [*attributes, CROSS.join(attributes)]}
-        limits = []
-        for limit in self.policy.limits:
-            attribute = limit.attribute and spelling.get(name_key(limit.attribute), limit.attribute)
-            limits.append(Limit(limit.metric, attribute, limit.min_ratio, limit.max_gap))
-        return limits

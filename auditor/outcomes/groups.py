@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from auditor.errors import InputError
 from auditor.text import CROSS
@@ -34,8 +35,9 @@ def encode_groups(
 
 
 def _encode(attribute: str, values: np.ndarray, count: int, listed: Collection[str]) -> GroupColumn:
-    cells = np.asarray(values, dtype=object)
-    if cells.shape != (count,) or not all(isinstance(cell, str) for cell in cells):
+    column = pd.Series(values if np.shape(values) == (count,) else [None])
+    codes, cells = pd.factorize(column, use_na_sentinel=False)
+    if not all(isinstance(cell, str) for cell in cells):
         raise InputError(f'"{attribute}" needs a group name, or "", for each of {count} examples.')
     names = sorted(map(str, {*cells, *listed} - {""}))
     if not names:
@@ -44,7 +46,7 @@ def _encode(attribute: str, values: np.ndarray, count: int, listed: Collection[s
         )
     _check_size(attribute, len(names), "Merge some, or put numbers into bands.")
     index = {name: code for code, name in enumerate([*names, ""])}
-    return GroupColumn(attribute, names, np.array([index[cell] for cell in cells]))
+    return GroupColumn(attribute, names, np.array([index[cell] for cell in cells])[codes])
 
 
 def _intersection(columns: list[GroupColumn]) -> GroupColumn:
@@ -80,6 +82,8 @@ class Grouping:
         """Each example's position in a per-person array."""
         self.group, self.person = np.divmod(keys, self.population)  # both are per-person arrays
         self.known = self.group < self.size
+        starts = np.searchsorted(self.group, np.arange(self.size + 1)).tolist()
+        self._runs = [slice(*ends) for ends in itertools.pairwise(starts)]
         self.overlaps = bool((np.bincount(self.person[self.known]) > 1).any())
         """Whether anyone is in more than one group."""
 
@@ -98,6 +102,8 @@ class Grouping:
         return np.bincount(self.entry_of_example, per_example, len(self.group))
 
     def sum_by_group(self, per_person: np.ndarray) -> np.ndarray:
+        if per_person.dtype == bool:  # each group's people are together, and counting is quicker
+            return np.array([np.count_nonzero(per_person[run]) for run in self._runs], float)
         return np.bincount(self.group, per_person, self.size + 1)[:-1]
 
     def count_examples(self, mask: np.ndarray) -> np.ndarray:
@@ -107,6 +113,11 @@ class Grouping:
     def count_people(self, mask: np.ndarray) -> np.ndarray:
         """Count each group's people who have an example in the mask."""
         return self.sum_by_group(self.sum_by_person(mask) > 0)
+
+    def count_ungrouped_people(self) -> int:
+        """Count the people who are in no known group."""
+        grouped = np.bincount(self.person[self.known], minlength=self.population) > 0
+        return int((~grouped[self.person[~self.known]]).sum())
 
     def mean_of_people(
         self, totals: np.ndarray, counts: np.ndarray

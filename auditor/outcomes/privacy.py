@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from auditor.outcomes.estimates import GroupEstimates, estimate
 from auditor.outcomes.groups import Grouping
@@ -18,6 +19,7 @@ from auditor.stats.disclosure import Disclosure, SharedSums, Terms
 from auditor.tasks.metrics import Metric, Rate
 from auditor.tasks.per_example import PerExample
 from auditor.tasks.predictions import Predictions
+from auditor.tasks.recorded import SCORING_RATES
 from auditor.text import CROSS
 
 # An example's true label, relative to one class.
@@ -29,7 +31,7 @@ SIDES_COUNTED: dict[str, Sequence[int]] = {
 }
 # The quantity that is summed over people is either a class's index, for whether they get that
 # class, or one of these. These have no class, so every labelled example is on the OTHER side.
-SCORE, ABSOLUTE_ERROR, WHOLLY_RIGHT = -1, -2, -3
+SCORE, ABSOLUTE_ERROR, WHOLLY_RIGHT, ABOVE_MEDIAN = -1, -2, -3, -4
 
 
 class Privacy:
@@ -50,8 +52,10 @@ class Privacy:
         self._predictions, self._examples, self._people = predictions, examples, people
         self._shared, self._disclosure = shared, Disclosure(MIN_SHOWN)
         shared_cells = shared.cells[examples.index] if shared else np.zeros_like(people)
-        keys = np.stack([shared_cells, *(grouping.codes for grouping in groupings)], 1)
-        cells, self._cell_of_example = np.unique(keys, axis=0, return_inverse=True)
+        keys = pd.DataFrame(dict(enumerate([shared_cells, *(g.codes for g in groupings)])))
+        self._cell_of_example = keys.groupby([*keys]).ngroup().to_numpy()
+        cells = np.zeros((self._cell_of_example.max() + 1, keys.shape[1]), int)
+        cells[self._cell_of_example] = keys.to_numpy()
         self._all_cells = range(len(cells))
         self._shared_cell_of_cell = cells[:, 0]
         self._group_of_cell = {g.attribute: cells[:, i + 1] for i, g in enumerate(groupings)}
@@ -117,6 +121,8 @@ class Privacy:
         if row.metric in SIDES_COUNTED:
             assert target is not None
             yield self._terms(target, cells, SIDES_COUNTED[row.metric])
+        elif row.metric in SCORING_RATES:  # each of the two all but gives the other
+            yield self._terms(ABOVE_MEDIAN, cells, SIDES)
         elif row.metric == "precision":
             assert target is not None
             yield from (self._terms(target, cells, [side]) for side in (OF_CLASS, OTHER))
@@ -195,7 +201,8 @@ class Privacy:
         """
         population = len(self._people)
         keys = (self._cell_of_example * part_count + parts) * population + self._people
-        return np.unique(np.unique(keys[self._examples.scored]) // population, return_counts=True)
+        keys = np.sort(keys[self._examples.scored])
+        return np.unique(keys[np.diff(keys, prepend=-1) > 0] // population, return_counts=True)
 
 
 def too_small_to_show(estimates: GroupEstimates) -> np.ndarray:
@@ -208,7 +215,7 @@ def too_small_to_show(estimates: GroupEstimates) -> np.ndarray:
 def _priority(row: Outcome, in_a_flag: bool) -> tuple[bool | int, ...]:
     """Return a sort key. Rows are published in this order, so the last ones are withheld."""
     is_best = row.best_group == row.group
-    is_main_metric = row.metric in ("selection_rate", "mae", "mean_error")
+    is_main_metric = row.metric in ("selection_rate", "scoring_rate", "mae", "mean_error")
     return (
         not in_a_flag,
         CROSS in row.attribute,

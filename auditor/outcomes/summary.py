@@ -33,13 +33,11 @@ def summarise(
         attribute=grouping.attribute,
         sizes=dict(zip(grouping.names, sizes, strict=True)),
         unknown=unknown,
+        unknown_people=grouping.count_ungrouped_people(),
         unlabelled=int(np.isnan(examples.label[examples.scored]).sum()),
         demographic_parity=parity,
         equalised_odds=largest_gap_in("tpr", "fpr"),
-        sweep=[
-            _sweep_point(predictions, examples, grouping, threshold, by_metric)
-            for threshold in thresholds
-        ],
+        sweep=_sweep(predictions, examples, grouping, thresholds, by_metric) if thresholds else [],
     )
 
 
@@ -64,23 +62,35 @@ def _largest_gap(rates: list[GroupEstimates], names: list[str], alpha: float) ->
     return Gap(value=value, ci=(low, min(high, 1)), left_out=left_out)
 
 
-def _sweep_point(
+def _sweep(
     predictions: Predictions,
     examples: PerExample,
     grouping: Grouping,
-    threshold: float,
+    thresholds: list[float],
     published: dict[str, GroupEstimates],
-) -> SweepPoint:
-    """Measure the largest gaps at one threshold, among the groups that are shown and testable."""
-    values = []
-    for rate in predictions.selection_rates(examples, examples.score >= threshold):
-        hits, counts = (
-            grouping.sum_by_person(rate.hit),
-            grouping.sum_by_person(rate.hit | rate.miss),
-        )
-        rates, people = grouping.mean_of_people(hits, counts)
-        shown = published[rate.name]
-        values.append(round_to_people(rates, people, shown.uneven)[shown.testable])
+) -> list[SweepPoint]:
+    """Measure the largest gaps at rising thresholds, among the groups shown and testable."""
+    # One count of the examples between thresholds serves them all.
+    reached = np.searchsorted(np.array(thresholds, examples.score.dtype), examples.score, "right")
+    shape = grouping.size + 1, len(thresholds) + 1
+    cell = grouping.codes * shape[1] + reached
+    by_rate = []
+    for rate in predictions.selection_rates(examples, examples.scored):
+        counts, shown = grouping.sum_by_person(rate.hit), published[rate.name]
+        people = grouping.sum_by_group(counts > 0)
+        weights = rate.hit / np.maximum(counts, 1)[grouping.entry_of_example]
+        between = np.bincount(cell, weights, shape[0] * shape[1]).reshape(shape)[:-1]
+        at_or_above = between[:, :0:-1].cumsum(1)[:, ::-1].T
+        rates = round_to_people(at_or_above / people, people, shown.uneven)
+        by_rate.append(rates[:, shown.testable])
+    return [
+        _sweep_point(threshold, [rates[i] for rates in by_rate])
+        for i, threshold in enumerate(thresholds)
+    ]
+
+
+def _sweep_point(threshold: float, values: list[np.ndarray]) -> SweepPoint:
+    """`values` has the groups' selection rates, and then any rates of equalised odds."""
     selection, *odds = values
     has_odds = odds and min(map(len, odds)) > 1
     return SweepPoint(

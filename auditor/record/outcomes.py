@@ -32,7 +32,7 @@ class Outcome(Entry):
     """The group, or the groups' names joined for a cell of the intersection."""
     metric: str
     """One of selection_rate, decision_rate, withheld_rate, tpr, fnr, fpr, error_rate, precision,
-    accuracy, auc, calibration, recall, mae and mean_error."""
+    accuracy, auc, calibration, recall, mae, mean_error, scoring_rate and low_scoring_rate."""
     target: str | None = None
     """The class that is measured, for `recall` and for any class but the favourable one."""
     n: int
@@ -126,6 +126,8 @@ class AttributeSummary(Entry):
     """The number of examples in each group. With `unknown`, they add up to the whole set."""
     unknown: int
     """The number of examples whose group is unknown."""
+    unknown_people: int | None = None
+    """The number of people whose group is unknown in all their examples, lost ones included."""
     unlabelled: int
     """The number of examples whose true label is unknown, whatever their group."""
     demographic_parity: Gap | None
@@ -156,6 +158,8 @@ class OutcomeOverview(Entry):
     """A summary of each attribute, with the intersection last."""
     threshold: float | None
     """The lowest prediction that is selected. None if the top class decides, or nothing does."""
+    median_score: float | None = None
+    """The median of a table's scores, which the scoring rates are measured from."""
     tests: int
     """The number of tests that the correction covers."""
     classes_left_out: list[str] = []

@@ -53,8 +53,13 @@ class RegressionPredictions(Predictions):
     def thresholds(self, examples: PerExample) -> list[float]:
         if self.cutoff is None:
             return []
-        step = float(f"{examples.score[examples.scored].std(dtype=float) / 4:.0e}")
-        return sorted({self.cutoff + step * i for i in range(-9, 10)})
+        return thresholds_around(self.cutoff, examples.score[examples.scored])
+
+
+def thresholds_around(centre: float, scores: np.ndarray) -> list[float]:
+    """List thresholds on both sides of `centre`, at a round step that suits these scores."""
+    step = float(f"{scores.std(dtype=float) / 4:.0e}")
+    return sorted({centre + step * i for i in range(-9, 10)})
 
 
 class Regression(Task):
