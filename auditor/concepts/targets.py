@@ -64,11 +64,13 @@ class TargetPool:
         self, packs: Sequence[Pack], data: ImageSet | None, wanted: int, seed: int
     ) -> None:
         self.wanted = wanted
-        parts = [pack.used.assign(pack=True, costly=not pack.edits) for pack in packs]
+        parts = [
+            pack.used.assign(pack=True, costly=not (pack.edits or pack.terms)) for pack in packs
+        ]
         parts += [data.used.assign(pack=False, costly=False)] if data else []
         rows = pd.concat(parts, ignore_index=True).assign(variant="")  # the original, not a variant
         rows["person"] = people_of(rows)
-        # A pack of edited photos loses nobody by their being drawn.
+        # A pack of edited photos or texts loses nobody by their being drawn.
         rows["in_pack"] = rows.person.isin(rows.person[rows.costly])
         # People are ranked, not examples, or those with many would be drawn more often.
         rows["example_rank"] = draw_order(rows.identity, seed, "photo")

@@ -69,10 +69,12 @@ def run_tcav(
     """Test each group's CAV against each class's gradients, in one pass over the packs.
 
     `held_out` has the identities of the target people's examples, which these tests leave out.
-    A pack of edited photos keeps them, since each is on both sides of every comparison.
+    A pack of edited photos or texts keeps them, since each is on both sides of every comparison.
     """
     used = [
-        canonical_order(pack.used[~pack.used.identity.isin([] if pack.edits else held_out)])
+        canonical_order(
+            pack.used[~pack.used.identity.isin([] if pack.edits or pack.terms else held_out)]
+        )
         for pack in packs
     ]
     all_rows = canonical_order(pd.concat(used).drop_duplicates(["sha256", "variant"]))

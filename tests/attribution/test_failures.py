@@ -190,7 +190,7 @@ def test_maps_that_underflow_still_get_a_colour_scale():
         ("attribution.faithfulness._cell_counts", ValueError),
         ("attribution.averages._noise_level", KeyError),
         ("attribution.averages._mean_gradients", ZeroDivisionError),
-        ("models.torch_model._layer_gradients", NameError),
+        ("models.taps.GradientTap.gradients", NameError),
     ],
 )
 def test_a_bug_of_ours_propagates(table, monkeypatch, function, bug):
