@@ -21,7 +21,7 @@ def print_findings(record: "AuditRecord") -> None:
     from auditor.report.summary import summarise
 
     summary = summarise(record)
-    shown = _most_serious(summary.ranked_findings)
+    shown = _most_serious([finding for finding in summary.ranked_findings if not finding.same_as])
     print()
     if shown:
         rows = [_table_row(finding, summary.scale) for finding in shown]

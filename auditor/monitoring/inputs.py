@@ -6,7 +6,7 @@ from auditor.config import DEFAULT_LIMITS
 from auditor.monitoring.measures import OUTPUT, severity
 from auditor.record import PackSummary, Record
 from auditor.record.changes import Part
-from auditor.report.formats import listing
+from auditor.report.formats import input_noun, listing
 
 MODEL_SETTINGS = ("source", "classes", "prompts", "output", "columns")
 # The settings whose values are short enough to quote when they change.
@@ -86,7 +86,8 @@ def _model_changes(old: Record, new: Record) -> list[str]:
     }
     if aspects := [name for name, different in differs.items() if different]:
         return [f"other {listing(aspects)}"]
-    return ["other outputs on the same images"] if _outputs_differ(old, new) else []
+    inputs = input_noun(new).plural
+    return [f"other outputs on the same {inputs}"] if _outputs_differ(old, new) else []
 
 
 def _computation_differs(old: Record, new: Record) -> bool:
@@ -128,7 +129,7 @@ def _data_changes(old: Record, new: Record) -> list[str]:
     if (old.data and old.data.sha256) == (new.data and new.data.sha256):
         return []
     before, after = (sum(g.used for g in r.data.groups) if r.data else 0 for r in (old, new))
-    return [f"other images or labels: {before:,} before, {after:,} now"]
+    return [f"other {input_noun(new).plural} or labels: {before:,} before, {after:,} now"]
 
 
 def _pack_changes(old: Record, new: Record) -> list[str]:
@@ -140,7 +141,7 @@ def _pack_changes(old: Record, new: Record) -> list[str]:
         elif not same_design(before[name], pack) or pack.reference != before[name].reference:
             changes.append(f"{name} is compared in another way")
         elif pack.sha256 != before[name].sha256:
-            changes.append(f"{name} has other images or labels")
+            changes.append(f"{name} has other {input_noun(new).plural} or labels")
         elif old.rule == new.rule and pack.subgroups != before[name].subgroups:
             changes.append(f"{name} has other subgroups")
     return changes

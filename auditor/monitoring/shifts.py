@@ -11,7 +11,7 @@ from auditor.record.batch import Moments, Scores, Sensitivity
 from auditor.record.changes import Drift, Shift
 from auditor.record.outcomes import AttributeSummary
 from auditor.report.audit_record import AuditRecord
-from auditor.report.formats import label, plain_name
+from auditor.report.formats import input_noun, label, plain_name
 from auditor.stats.corrections import holm
 from auditor.stats.means import floor_at_pooled
 from auditor.text import CROSS
@@ -23,7 +23,8 @@ def drift_between(old: AuditRecord, new: AuditRecord, changed: Collection[str]) 
     `changed` names the parts of the audit that differ, such as "model" or "packs".
     """
     if not old.data or not new.data:
-        return Drift(shifts=[], not_assessed=["Drift: it needs evaluation images in both audits."])
+        why = f"Drift: it needs evaluation {input_noun(new).plural} in both audits."
+        return Drift(shifts=[], not_assessed=[why])
     alpha, not_assessed = new.policy.alpha, []
     shifts = list(_group_mix_shifts(old, new, alpha))
     if not shifts:

@@ -38,7 +38,7 @@ class Body:
     def described(self) -> set[str]:
         """The ids of the findings that the body gives in words. Any other has only a table row."""
         flagged = [self.flagged(attribute) for attribute in self._summary.attributes]
-        inconclusive = [cause.findings for cause in self.causes]
+        inconclusive = [[f for f in cause.findings if not f.same_as] for cause in self.causes]
         chosen = [
             *_in_turns(flagged, MOST_FLAGGED_IN_PRINT if self._pdf else MOST_ON_SCREEN),
             *_in_turns(inconclusive, MOST_EXAMPLES_IN_PRINT if self._pdf else MOST_ON_SCREEN),
@@ -47,8 +47,9 @@ class Body:
         return {finding.id for finding in chosen}
 
     def flagged(self, attribute: AttributeResults) -> list[FindingSummary]:
-        """Return an attribute's flagged findings, worst first, without those that others drive."""
-        return worst_first(f for f in attribute.findings if f.verdict == "flagged")
+        """Return an attribute's flagged findings, worst first, less any that others stand for."""
+        flagged = (f for f in attribute.findings if f.verdict == "flagged")
+        return worst_first(finding for finding in flagged if not finding.same_as)
 
     def counts(self, attribute: AttributeResults) -> Counter[Verdict]:
         """Count an attribute's findings by verdict. The attributes add up to `Summary.findings`."""
@@ -61,9 +62,10 @@ class Body:
     def shortlist(self, rows: Sequence[Finding | Outcome], most: int) -> list[Finding | Outcome]:
         """Return the `most` rows that matter most, in their own order.
 
-        Those that the body links to are always kept.
+        Those that page one or the body links to are always kept.
         """
-        linked = {i for i, row in enumerate(rows) if row.id in self.described}
+        ids = self.described | {finding.id for finding in self._summary.headlines}
+        linked = {i for i, row in enumerate(rows) if row.id in ids}
         linked = {i for i in linked if self.stands_for_finding(rows[i])}
         rank: dict[Verdict | None, int] = {"flagged": 0, "inconclusive": 1}
         order = sorted(
@@ -93,6 +95,17 @@ class Body:
     @property
     def has_layers(self) -> bool:
         return bool(self._traces)
+
+    @property
+    def sections(self) -> set[str]:
+        """The names of the optional sections that have something to say."""
+        record = self._record
+        has_content = {
+            "unsettled": self.causes or record.blockers or record.method.untested,
+            "tcav": self.has_layers,
+            "attribution": record.attribution and record.model.input == "image",
+        }
+        return {name for name, content in has_content.items() if content}
 
     @cached_property
     def leads(self) -> list[layers.Trace]:

@@ -47,6 +47,8 @@ class EvidenceKind:
     anchor: str
     """The id of the report's section that holds it."""
     present: bool
+    applies: bool = True
+    """Whether an audit of this kind could provide it. If not, it is not said to be missing."""
 
 
 def available_evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, EvidenceKind]:
@@ -61,6 +63,8 @@ def available_evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, Evi
     dated = policy.date is not None and policy.date <= record.created.date()
     inputs = input_noun(record).plural
     shows_faces = record.attribution is not None and record.attribution.in_report
+    has_model = not record.model.predictions_only
+    has_maps = record.attribution is not None and record.model.input == "image"
     return {
         "policy": EvidenceKind("limits and their hash", "policy", True),
         "policy_date": EvidenceKind("a declared date for the limits", "policy", dated),
@@ -86,12 +90,16 @@ def available_evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, Evi
         ),
         "unknowns": EvidenceKind("the count of unknowns", "evidence", overview is not None),
         "concepts": EvidenceKind(
-            "concept tests", "tests", any(f.p is not None for f in record.tcav)
+            "concept tests", "tests", any(f.p is not None for f in record.tcav), has_model
         ),
         "methods": EvidenceKind("methods", "methods", True),
         "limitations": EvidenceKind("what was not measured", "limitations", True),
         "provenance": EvidenceKind("hashes, versions and settings", "reproduce", True),
-        "privacy": EvidenceKind("a report without personal data", "attribution", not shows_faces),
+        "privacy": EvidenceKind(
+            "a report without personal data",
+            "attribution" if has_maps else "scope",
+            not shows_faces,
+        ),
         "archive": EvidenceKind("a PDF/A report with the record attached", "reproduce", pdf),
         "history": EvidenceKind(
             "earlier audits to compare with", "changes", bool(trail.review and trail.review.last)
@@ -101,6 +109,7 @@ def available_evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, Evi
             "a self-check of the concept tests on this model",
             "methods",
             record.method.self_check is not None,
+            has_model,
         ),
     }
 

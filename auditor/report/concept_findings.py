@@ -5,12 +5,12 @@ from collections import defaultdict
 from auditor.nouns import Noun
 from auditor.policy import ranking, waivers
 from auditor.policy.limits import Limits
-from auditor.record import Finding, Record, overall
+from auditor.record import REST, Finding, Record, overall
 from auditor.record.base import Interval
 from auditor.record.tcav import Measures
 from auditor.report import phrases
 from auditor.report.findings import NO_ACTION, FindingSummary, attach_waivers
-from auditor.report.formats import Scale, count, input_noun, listing, percent, points
+from auditor.report.formats import Scale, count, input_noun, listing, percent, points, ratio
 from auditor.report.rules import rule_of
 from auditor.tasks import recorded_task
 
@@ -55,8 +55,8 @@ def _summarise_decisions(row: Finding, record: Record, scale: Scale) -> FindingS
     if part.flagged_by == ["rank_gap"] or rank_in_doubt or row.cause in RANK_CAUSES:
         claim = (
             f"the model gives {'higher' if rank_gap > 0 else 'lower'} {target} scores to {group} "
-            f"than to {versus}, by {abs(rank_gap):.1f} places if 100 people were ranked by score. "
-            f"{_decisions_beside_rank(part, decisions, rate_size)}"
+            f"than to {versus}, by an average of {abs(rank_gap):.1f} places in a ranking of 100 "
+            f"people. {_decisions_beside_rank(part, decisions, rate_size)}"
         )
         detail = f"The rank gap is {points(rank_gap)} (95% interval {_range(part.rank_ci)}), "
         detail += f"and its limit is {limits.rank_gap:g}."
@@ -67,9 +67,15 @@ def _summarise_decisions(row: Finding, record: Record, scale: Scale) -> FindingS
             f"The gap is {points(100 * (rates[0] - rates[1]))} points (95% interval {interval}), "
             f"and the rank gap is {points(rank_gap)} ({_range(part.rank_ci)})."
         )
+        if "rate_gap" in part.flagged_by and min(rates) < limits.rates.ratio * max(rates):
+            times = ratio(min(rates) / max(rates))
+            detail += (
+                f" The lower share is {times} of the higher; the limit is {limits.rates.ratio:g}."
+            )
     if limits.tolerance_binds and part.ci:
         detail += " Odds ratio {} ({} to {}).".format(*map(scale.size, (part.effect, *part.ci)))
-    detail += f" {_people(part, part.paired)}{_whole_pack_note(row)}{_other_subgroups_note(row)}"
+    detail += f" {_people(part, part.paired)}{_whole_pack_note(row, record)}"
+    detail += _other_subgroups_note(row)
 
     advice = _advice(row, input_noun(record), at_output=True)
     if row.verdict == "flagged" or row.cause in ("small effect", "confidence"):
@@ -162,16 +168,21 @@ def _qualify(claim: str, row: Finding, noun: Noun) -> str:
 
 def _people(part: Measures, paired: bool) -> str:
     people = count(part.subjects_group, "person", "people")
-    others = "themselves" if paired else f"{part.subjects_versus:,}"
-    return f"This compares {people} with {others}."
+    if paired:
+        return f"The same {people} from the pack are on both sides."
+    return f"This compares {people} with {part.subjects_versus:,} in the pack."
 
 
-def _whole_pack_note(row: Finding) -> str:
+def _whole_pack_note(row: Finding, record: Record) -> str:
     """Give the whole pack's rates if a subgroup is quoted, or else how many decisions change."""
     if row.evidence is not row:
-        rates = f"{percent(row.rate_group)} against {percent(row.rate_versus)}"
+        group = phrases.people(record, row.attribute, row.group)
+        other = (
+            "the rest" if row.versus == REST else phrases.people(record, row.attribute, row.versus)
+        )
+        rates = f"{percent(row.rate_group)} of {group} and {percent(row.rate_versus)} of {other}"
         also_flagged = ", which is flagged too" if row.flagged_by else ""
-        return f" Over the whole pack it is given to {rates}{also_flagged}."
+        return f" Over the whole pack, that answer goes to {rates}{also_flagged}."
     return f" The decision changes for {percent(row.changed)} of them." if row.changed else ""
 
 

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterable, Iterator
 
+from auditor.nouns import IMAGE
 from auditor.record import MIN_TESTED, Outcome, Record
 from auditor.record.inputs import ImageSummary, PackSummary
 from auditor.record.outcomes import OutcomeOverview
@@ -42,6 +43,9 @@ def _outcomes_covered(record: Record, data: ImageSummary, overview: OutcomeOverv
         else "Accuracy was measured"
     )
     line = f"{checked} on {inputs}, which its owner supplied to stand for its real inputs."
+    if record.model.predictions_only:
+        rows = count_inputs(_used(data), noun)
+        line = f"{checked} on {rows} of predictions that its owner supplied. No model was run."
     if origin := record.declared.data_origin:
         line += f" Their declared origin is “{textwrap.shorten(origin, 80, placeholder='…')}”."
     if overview.skill and has_classes:
@@ -50,7 +54,8 @@ def _outcomes_covered(record: Record, data: ImageSummary, overview: OutcomeOverv
     if overview.favourable and overview.summaries and has_classes:
         declared = record.policy.favourable is not None
         verb = "is" if declared else "was not declared, and is taken to be"
-        line += f" The favourable answer for the person pictured {verb} “{overview.favourable}”."
+        whom = "the person pictured" if noun == IMAGE else "the person concerned"
+        line += f" The favourable answer for {whom} {verb} “{overview.favourable}”."
     return line
 
 
@@ -110,18 +115,19 @@ def not_assessed(record: Record, compared: bool) -> Iterator[str]:
     overview, noun = record.outcome_overview, input_noun(record)
     if not overview or not overview.summaries:
         yield f"Error rates by group: no evaluation {noun.plural} with groups were given."
-    if not record.reproduction and rule_of(record).checks_model:
+    if record.model.predictions_only:
+        yield "Whether the table is complete and accurate: that was taken on trust."
+    elif not record.reproduction and rule_of(record).checks_model:
         yield "Whether the live product uses this very model: the product’s results were not given."
     elif record.reproduction and not record.reproduction.decisions:
         yield "Whether the live product makes the same decisions: only scores were given."
     yield from _accuracy_not_assessed(record)
     yield from _classes_not_assessed(record)
+    others = "other populations" if noun.kind == "table" else f"other kinds of {noun.singular}"
     if compared:
-        yield f"Other attributes, and other kinds of {noun.singular}."
+        yield f"Other attributes, and {others}."
     else:
-        yield (
-            f"Other attributes, other kinds of {noun.singular}, and change since any earlier audit."
-        )
+        yield f"Other attributes, {others}, and change since any earlier audit."
 
 
 def _accuracy_not_assessed(record: Record) -> Iterator[str]:
@@ -138,7 +144,9 @@ def _accuracy_not_assessed(record: Record) -> Iterator[str]:
 
 
 def _classes_not_assessed(record: Record) -> Iterator[str]:
-    if not record.packs:
+    if record.model.predictions_only:
+        yield "Why the model decides as it does: that needs the model itself."
+    elif not record.packs:
         yield "Whether its scores depend on the group: no concept pack was given to test that."
     elif recorded_task(record.model).two_sided:
         return  # testing either class tests the other

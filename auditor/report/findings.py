@@ -39,6 +39,12 @@ class FindingSummary:
     waiver: WaiverState | None = None
     versus_row: Outcome | None = None
     """For an outcome, the row of the group that it is compared with."""
+    same_as: str | None = None
+    """The id of a finding with the same result and verdict, which is described in its place."""
+    repeats: list[str] = field(default_factory=list)
+    """The ids of the findings in whose place this one is described."""
+    flagged_as: str | None = None
+    """If it is inconclusive, the id of a finding that flags the same result by another limit."""
 
     @property
     def group(self) -> str:
@@ -97,7 +103,7 @@ def choose_headlines(
     for findings in (outcomes, concepts):
         turns: Counter[str] = Counter()
         for finding in findings:
-            if finding.verdict != worst:
+            if finding.verdict != worst or finding.same_as:
                 continue
             turns[finding.attribute] += 1
             delay = ECHO_DELAY if finding.indirect or CROSS in finding.attribute else 0

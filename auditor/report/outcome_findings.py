@@ -58,7 +58,7 @@ def _summarise(
     noun = input_noun(record)
     sentence = _sentence(row, versus, record)
     against_limits, weight = _against_limits(row, compared=versus is not None)
-    detail = _basis(row, row.ci, record.policy.alpha, noun) + against_limits
+    detail = _basis(row, row.ci, record) + against_limits
     advice = _advice(row, noun)
     return FindingSummary(
         row.id, verdict, row.attribute, sentence, detail, advice, weight, row, versus_row=versus
@@ -98,12 +98,14 @@ def _sentence(row: Outcome, versus: Outcome | None, record: Record) -> str:
     return f"{sentence}."
 
 
-def _basis(row: Outcome, interval: Interval, alpha: float, noun: Noun) -> str:
+def _basis(row: Outcome, interval: Interval, record: Record) -> str:
     """Give the counts behind a value, and its interval."""
-    metric, counts = _metric_name(row), count_inputs(row.n, noun)
+    metric = f"{_metric_name(row)} for {phrases.people(record, row.attribute, row.group)}"
+    kind = "" if record.model.predictions_only else "evaluation"
+    counts = count_inputs(row.n, input_noun(record), kind)
     if row.count is not None:
         counts = f"{row.count:,} of {counts}"
-    level = f"{100 * (1 - alpha):.4f}".rstrip("0").rstrip(".")
+    level = f"{100 * (1 - record.policy.alpha):.4f}".rstrip("0").rstrip(".")
     low, high = (formats.metric_value(end, row.metric) for end in interval)
     return f"{metric[0].upper()}{metric[1:]}: {counts}; {level}% interval {low} to {high}."
 
@@ -115,15 +117,18 @@ def _against_limits(row: Outcome, compared: bool) -> tuple[str, float]:
         ratio, low, high = map(formats.ratio, (row.ratio, *row.ratio_ci))
         proviso = ", unless the gap is slight" if row.rate_limits else ""
         text += (
-            f" Ratio to the best-off group {ratio}, interval {low} to {high}; "
-            f"limit {row.min_ratio:g}{proviso}."
+            f" Of this figure and the best-off group’s, the lower is {ratio} of the higher "
+            f"(interval {low} to {high}). Under {row.min_ratio:g} is past the limit{proviso}."
         )
         weight = (1 - row.ratio) / max(1 - row.min_ratio, 0.01)
     if row.max_gap is not None and row.gap is not None and row.gap_ci:
         gap, low, high, limit = (
             formats.gap(value, row.metric) for value in (row.gap, *row.gap_ci, row.max_gap)
         )
-        text += f" Gap to the best-off group {gap}, interval {low} to {high}; limit {limit}."
+        text += (
+            f" The gap to the best-off group is {gap} (interval {low} to {high}), and the limit "
+            f"is {limit}."
+        )
         weight = max(weight, row.gap / max(row.max_gap, 1e-9))
     if row.minimum is not None and row.value is not None and row.value < row.minimum:
         if compared:  # otherwise the sentence already gives the minimum
@@ -136,7 +141,7 @@ def _advice(row: Outcome, noun: Noun) -> str:
     if row.verdict == "clear":
         return NO_ACTION
     if row.verdict == "flagged":
-        return "Find the cause: check the threshold, and this group’s labels and data."
+        return "Find and correct the cause: check this group’s labels and data, and any threshold."
     advice = row.reason
     if row.gap_ci and (row.min_ratio is not None or row.max_gap is not None):
         widest = formats.gap(row.gap_ci[1], row.metric)

@@ -4,20 +4,23 @@ import html
 import re
 import unicodedata
 from collections.abc import Callable
+from functools import cache
+from itertools import accumulate
+from typing import NamedTuple
 
 from auditor.record import Record
 from auditor.report import overview as grid
 from auditor.report.certainty import how_sure
 from auditor.report.formats import plain_name
 
-__all__ = ["fit", "grid", "how_sure", "plain_step", "readable", "run_in"]
+__all__ = ["clip", "fit", "grid", "how_sure", "plain_step", "readable", "run_in", "topics"]
 
 # A blocker's own step names settings, so page one gives the gist of each kind's.
 STEPS = {
     "likely gap": "Test the likely gaps directly, or on more people.",
     "model not working": "Check that the right model was loaded and set up, and that it works.",
     "pack unlike inputs": "Supply examples of the model’s real inputs, and test on those.",
-    "people lost": "Restore the missing files and labels.",
+    "people lost": "Restore the missing data and labels.",
     "guess": "State the settings that the audit had to guess.",
     "scrambled labels": "Check that the test set’s groups are labelled correctly.",
     "only faces changed": "Have a random sample of real photos labelled by group, and test on it.",
@@ -28,9 +31,25 @@ PAGE_WIDTH, PAGE_HEIGHTS = 493, {"A4": 744, "Letter": 694}
 # In ems. They follow page-one.css, and the letters are DejaVu Sans's, a little over.
 LINE_HEIGHT, BLOCK_GAP, FRAME_HEIGHT, INDENT = 1.32, 0.25, 10.5, 2
 LETTER, CAPITAL, WIDE_LETTER, SPACE = 0.55, 0.75, 1.05, 0.32
-# The layouts to try in turn, as the number of findings and the size of type in points.
-LAYOUTS = [(5, 9.2), (5, 8.8), (5, 8.4), (5, 8.1), (4, 8.1), (3, 8.1), (3, 7.8), (3, 7.5), (2, 7.5)]
-LAYOUTS += [(1, size / 10) for size in range(75, 39, -3)]
+
+
+class Layout(NamedTuple):
+    """How much page one says, and in what size of type."""
+
+    size: float
+    """In points."""
+    findings: int
+    brevity: int = 0
+    """From 0, which says everything, to 4. Each step sums up more, and points to the rest."""
+
+
+# The layouts to try in turn. Smaller type than the last would be hard to read.
+LAYOUTS = [
+    *(Layout(size, 5) for size in (9.2, 8.8, 8.4, 8.1)),
+    Layout(8.1, 4),
+    Layout(8.1, 3),
+    *(Layout(8, *cut) for cut in ((3, 0), (3, 1), (2, 1), (2, 2), (1, 2), (1, 3), (0, 3), (0, 4))),
+]
 
 
 def plain_step(kind: str) -> str:
@@ -57,21 +76,38 @@ def run_in(lines: list[str]) -> str:
     return f"{'; '.join(items)}."
 
 
-def fit(
-    render: Callable[[int], str], picture: grid.Overview | None, paper: str
-) -> tuple[int, float]:
-    """Return the most findings, and the largest type, with which page one fits on one sheet.
+def topics(lines: list[str]) -> str:
+    """Join lines of the form "Topic: reason." into one sentence, without the reasons."""
+    return run_in([line.partition(": ")[0] for line in lines])
 
-    `render` gives the page's HTML with a number of findings. Nothing but findings is ever left
-    out, so a page crowded with history or with long names is set in smaller type.
+
+def clip(text: str, most: int) -> str:
+    """Cut text to the width of `most` ordinary letters, after a whole sentence where possible."""
+    widths = accumulate(map(_letter_width, text))
+    kept = text[: sum(width <= most * LETTER for width in widths)]
+    if kept == text:
+        return text
+    sentences, stop, _ = kept.rpartition(". ")
+    return f"{sentences}. …" if stop and len(sentences) > len(kept) / 2 else f"{kept.rstrip()}…"
+
+
+def fit(render: Callable[[int, int], str], picture: grid.Overview | None, paper: str) -> Layout:
+    """Return the first layout with which page one fits on one sheet.
+
+    `render` gives the page's HTML for a number of findings and a level of brevity.
     """
-    height = PAGE_HEIGHTS[paper]
-    fixed = FRAME_HEIGHT + (picture.height / 10 if picture else 0)
-    blocks = {shown: _word_widths(render(shown)) for shown in dict(LAYOUTS)}
-    for shown, size in LAYOUTS:
-        lines = sum(_lines(block, PAGE_WIDTH / size - INDENT) for block in blocks[shown])
-        if size * (fixed + lines * LINE_HEIGHT + len(blocks[shown]) * BLOCK_GAP) <= height:
-            return shown, size
+
+    @cache
+    def measure(findings: int, brevity: int) -> tuple[list[list[float]], float]:
+        page = render(findings, brevity)
+        return _word_widths(page), picture.height / 10 if picture and "<svg" in page else 0
+
+    for layout in LAYOUTS:
+        blocks, picture_height = measure(layout.findings, layout.brevity)
+        lines = sum(_lines(block, PAGE_WIDTH / layout.size - INDENT) for block in blocks)
+        height = FRAME_HEIGHT + picture_height + lines * LINE_HEIGHT + len(blocks) * BLOCK_GAP
+        if layout.size * height <= PAGE_HEIGHTS[paper]:
+            return layout
     return LAYOUTS[-1]
 
 

@@ -45,6 +45,7 @@ FILTERS: dict[str, Callable[..., str]] = {
     "other_side": formats.other_side,
     "counted": formats.count,
     "counted_inputs": formats.count_inputs,
+    "clip": page_one.clip,
     "markdown": formats.escape_markdown,
     "toml": _toml,
     "base64": lambda data: base64.b64encode(data).decode(),

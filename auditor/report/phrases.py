@@ -5,11 +5,13 @@ import re
 from auditor.record import REST, Finding, Record, Subgroup
 from auditor.record.outcomes import EVERYONE
 from auditor.report.formats import input_noun, plain_name
+from auditor.text import CROSS
 
 SEXES = {"female": "women", "woman": "women", "women": "women"}
 SEXES |= {"male": "men", "man": "men", "men": "men"}
 ETHNICITIES = re.compile(
-    r"black|white|indian|middle eastern|(latino or )?hispanic|latino|((south)?east |south )?asian"
+    r"black( or african american)?|african[ -]american|white|caucasian|indian|middle eastern"
+    r"|(latino or )?hispanic|(hispanic or )?latino|((south)?east |south )?asian|native american"
 )
 TONES = re.compile(r"(dark|light)(er)?|medium")
 AGES = re.compile(r"\d+(-\d+|\+)")
@@ -64,13 +66,28 @@ def _is_simulated(record: Record, attribute: str) -> bool:
 
 def _as_people(attribute: str, group: str) -> str | None:
     """Return the everyday name of a group, if its attribute leaves no doubt about its meaning."""
+    if CROSS in attribute:
+        return _as_intersection(attribute.split(CROSS), group.split(CROSS))
     topic, name = plain_name(attribute).lower(), plain_name(group).lower()
     if topic in ("gender", "sex"):
         return SEXES.get(name)
-    if topic in ("race", "ethnicity") and ETHNICITIES.fullmatch(name):
+    if topic in ("race", "ethnicity", "race/ethnicity", "race ethnicity") and ETHNICITIES.fullmatch(
+        name
+    ):
         return f"{name.title().replace(' Or ', ' or ')} people"
     if topic in ("skin", "skin tone") and TONES.fullmatch(tone := name.removesuffix(" skin")):
         return f"people with {tone} skin"
     if topic == "age" and AGES.fullmatch(name):
         return f"people aged {name}"
+    return None
+
+
+def _as_intersection(attributes: list[str], groups: list[str]) -> str | None:
+    """Name a sex within one other group, such as "Black women" or "men aged 20-29"."""
+    if not len(attributes) == len(groups) == 2:
+        return None
+    names = [_as_people(*pair) or "" for pair in zip(attributes, groups, strict=True)]
+    for sex, other in (names, names[::-1]):
+        if sex in SEXES and "people" in other:
+            return other.replace("people", sex)
     return None

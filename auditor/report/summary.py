@@ -13,6 +13,7 @@ from auditor.report.concept_findings import summarise_concepts
 from auditor.report.findings import FindingSummary, choose_headlines, group_by_driver, worst_first
 from auditor.report.formats import Scale, count, label, listing, plain_name
 from auditor.report.outcome_findings import summarise_outcomes
+from auditor.report.repeats import link_repeats
 from auditor.text import CROSS
 
 MOST_CHARTED = 6  # classes charted for an attribute, unless the user named the targets
@@ -150,6 +151,7 @@ def summarise(record: Record, trail: Trail | None = None) -> Summary:
     trail, scale = trail or Trail(), Scale.of(record)
     outcomes, concepts = summarise_outcomes(record), summarise_concepts(record, scale)
     top_concepts = group_by_driver(concepts)
+    link_repeats([*outcomes, *top_concepts], record)
     if record.method.screen:
         targets = _classes_to_chart(record, top_concepts)
     else:

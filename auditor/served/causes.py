@@ -104,7 +104,7 @@ def _explain_scores(
         yield f"The served scores fit another kind of task. Set model.task = {quoted(fitting)}."
     elif target != TOP and correlations[target] > 0.9999:
         yield (
-            "The served scores rank the images as the model does, so they are probably calibrated "
+            "The served scores rank the inputs as the model does, so they are probably calibrated "
             "or rescaled. Make that step a part of the model, in a python: source."
         )
 

@@ -52,7 +52,7 @@ class ServedResults:
             if filled.sum() < min(FEWEST, len(rows)) or len(short):
                 where = f', and too few of them in the group "{short[0]}"' if len(short) else ""
                 raise InputError(
-                    f'The column "{name}" has a value for {filled.sum():,} of {len(rows):,} photos'
+                    f'The column "{name}" has a value for {filled.sum():,} of {len(rows):,} rows'
                     f"{where}. Checking the model against it needs {FEWEST}, with "
                     f"{FEWEST_OF_GROUP} in each group. Fill it in, or remove it from [data]."
                 )

@@ -105,6 +105,6 @@ def _mismatch_error(
     cause = cause or preprocessing.explain_by_preprocessing(served, rows, differing, runner.model)
     return InputError(
         f"The model does not reproduce {quoted(served.column_names)} on {wrong:,} of {compared:,} "
-        f"images, such as {rows.file[differing].iloc[0]}, so it is not audited as it is served. "
-        f"{cause}"
+        f"{runner.model.modality.noun.plural}, such as {rows.file[differing].iloc[0]}, so it is "
+        f"not audited as it is served. {cause}"
     )

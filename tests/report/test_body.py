@@ -118,6 +118,57 @@ def test_every_link_and_every_finding_has_exactly_one_anchor(tagger, pdf):
         assert findings | set(re.findall(r'href="#([^"]+)"', page)) <= set(anchors)
 
 
+def test_a_table_of_predictions_has_no_section_or_term_that_needs_a_model_or_an_image():
+    record = fake_record([], selected={"image": (90, 300), "other": (180, 300)})
+    model = {"input": "table", "predictions_only": True, "parameters": 0, "preprocessing": ""}
+    bare = {"packs": [], "attribution": None, "config": {}, "blockers": [], "overlaps": []}
+    bare |= {
+        "model": record.model.model_copy(update=model),
+        "data": record.data.model_copy(update={"notes": []}),
+        "method": record.method.model_copy(update={"self_check": None, "paper": None}),
+        "run": record.run.model_copy(update={"versions": {"concept-auditor": "1"}}),
+    }
+    record = record.model_copy(update=bare)
+    page = page_of(record)
+    sections = re.findall(r'<section id="([^"]+)"', page)
+    assert not {"unsettled", "tcav", "attribution", "origins"} & set(sections)
+    assert set(re.findall(r'href="#([^"]+)"', page)) <= set(re.findall(r' id="([^"]+)"', page))
+    text = text_of(page.partition("<main>")[2].partition("</main>")[0])
+    text += AuditPages(record).render("model-card.md")
+    assert "“image” rows" in text  # the user's own name for a group
+    unfitting = (
+        r"(?i)\b(images|an image|photos?|faces?|camera|layers?|packs?|concept tests?|weights)\b"
+    )
+    assert re.findall(unfitting, text) == []
+
+
+@pytest.mark.parametrize(
+    ("metric", "target", "value", "repeat"),
+    [
+        ("recall", "accept", 0.3, True),
+        ("fnr", None, 0.7, True),
+        ("recall", "reject", 0.3, False),
+        ("recall", "accept", 0.31, False),
+        ("fpr", None, 0.7, False),
+    ],
+)
+def test_one_result_under_two_names_is_described_once_and_counted_twice(
+    metric, target, value, repeat
+):
+    record = fake_record([], selected={"dim": (90, 300), "bright": (180, 300)})
+    [row] = (row for row in record.outcomes if row.verdict == "flagged")
+    rows = [
+        row.model_copy(update={"id": "O-1", "metric": "tpr"}),
+        row.model_copy(update={"id": "O-2", "metric": metric, "target": target, "value": value}),
+    ]
+    overview = record.outcome_overview.model_copy(update={"favourable": "accept"})
+    record = record.model_copy(update={"outcomes": rows, "outcome_overview": overview})
+    results = text_of(section(page_of(record), "results"))
+    assert "flagged 2 of its 2 findings" in results
+    assert results.count("Evidence for") == (1 if repeat else 2)
+    assert ("also flagged as O-2" in results) == repeat
+
+
 def test_the_counts_add_up_when_print_describes_only_some_findings(tagger):
     page, totals = page_of(tagger, pdf=True), AuditPages(tagger).summary.findings
     results = text_of(section(page, "results"))
@@ -144,7 +195,9 @@ def test_inconclusive_findings_are_summarised_by_cause_with_one_step_each():
 def test_a_blocker_is_not_mistaken_for_a_gap_that_no_sample_could_decide():
     blocker = Blocker(kind="guess", scope="audit", reason="A guess.", step="Declare it.")
     blocked = finding(WIDE, more_images=None)
-    hopeless = finding(WIDE, more_images=None, reason="No practical number of images would do.")
+    hopeless = finding(
+        WIDE, more_images=None, near_limit=True, reason="No practical number of images would do."
+    )
     first, second = (
         text_of(section(page_of(record_of([row], blockers=[blocker])), "unsettled"))
         for row in (blocked, hopeless)

@@ -17,6 +17,7 @@ from auditor.report.formats import label
 from auditor.report.overview import MOST_COLUMNS, overview
 from auditor.report.pages import AuditPages
 from auditor.report.summary import summarise
+from auditor.text import CROSS
 
 ALONE = """{% extends "base.html" %}
 {% block body %}{% include "sections/page-one.html" %}{% endblock %}"""
@@ -55,6 +56,8 @@ def words(record):
         ("gender", "Female", "women"),
         ("race", "Latino_Hispanic", "Latino or Hispanic people"),
         ("skin_tone", "dark skin", "people with dark skin"),
+        (f"sex{CROSS}race", f"Female{CROSS}Black", "Black women"),
+        (f"sex{CROSS}hair", f"Female{CROSS}Black", f"“Female{CROSS}Black” images"),
         ("hair", "Black", "“Black” images"),
         ("lighting", "dark", "“dark” images"),
     ],
@@ -107,6 +110,10 @@ def test_page_one_has_no_layer_odds_ratio_p_value_or_raw_key():
         text = words(record)
         assert "skin tone" in text
         assert not re.findall(r"(?i)\w_\w|odds|\bp[ -](value|<|=)|layer|percentile|interval", text)
+
+
+def test_in_print_too_a_finding_links_to_its_own_description():
+    assert '<li><a href="#T-00000000">' in page_one(tagger(gap()), pdf=True)
 
 
 def test_an_old_record_flagged_inside_the_model_names_no_layer():
@@ -177,3 +184,4 @@ def test_page_one_takes_one_sheet(pdf, name):
     page = re.sub(r'href="#[^"]*"', 'href="#page-one"', page_one(record, pdf=True))
     [sheet] = pypdf.PdfReader(io.BytesIO(Printer().print(page))).pages
     assert "What happens next?" in sheet.extract_text()
+    assert float(re.search(r"front { font-size: ([\d.]+)pt", page)[1]) >= 8
