@@ -1,5 +1,7 @@
 """The audit, from top to bottom."""
 
+from dataclasses import replace
+
 from auditor.concepts import privacy
 from auditor.concepts.study import run_study
 from auditor.config import AuditConfig
@@ -8,7 +10,7 @@ from auditor.progress import Progress
 from auditor.report.audit_record import AuditRecord
 from auditor.served import reproduction
 from auditor.stages.extras import measure_extras
-from auditor.stages.inputs import load_inputs
+from auditor.stages.inputs import Inputs, load_inputs
 from auditor.stages.judging import judge
 from auditor.stages.recording import build_record
 from auditor.stages.session import Session
@@ -19,6 +21,13 @@ def run_audit(
     config: AuditConfig, session: Session, progress: Progress, sensitivities: bool = False
 ) -> AuditRecord:
     """Audit the session's model. `sensitivities` adds the pass that drift tests need."""
+    return audit_with_inputs(config, session, progress, sensitivities)[0]
+
+
+def audit_with_inputs(
+    config: AuditConfig, session: Session, progress: Progress, sensitivities: bool = False
+) -> tuple[AuditRecord, Inputs]:
+    """Run an audit, and also return what it was run on, including any pack that it added."""
     # Everything that can be wrong with the input is found before the long pass.
     setup = set_up(config, session, progress)
     draws_maps = bool(setup.attributor and setup.attributor.samples)
@@ -28,7 +37,8 @@ def run_audit(
     runner, policy, evaluation = session.runner, setup.provenance.policy, inputs.evaluation
 
     # Concept tests: the model's outputs between groups, and TCAV at hidden layers.
-    study = run_study(setup.design, inputs.packs, evaluation, runner, progress)
+    study = run_study(setup.design, inputs.packs, evaluation, runner, progress, inputs.fallback)
+    inputs = replace(inputs, packs=[*study.added, *inputs.packs])
     published, shared = privacy.withhold_disclosures(
         study.findings, inputs.packs, inputs.data, evaluation.attributes
     )
@@ -48,4 +58,6 @@ def run_audit(
         shares_people=bool(shared),
         sensitivities=sensitivities,
     )
-    return build_record(setup.provenance, inputs, reproduced, judgement, extras, session, progress)
+    provenance = setup.provenance
+    record = build_record(provenance, inputs, reproduced, judgement, extras, session, progress)
+    return record, inputs

@@ -65,15 +65,21 @@ def check(
     if not config.packs:
         raise InputError("No pack is named. Give a config, a shipped pack's name or NAME=PATH.")
 
+    config.check_within()
+
     from auditor.data import summaries
     from auditor.data.loading import load_data
     from auditor.data.packs import load_packs
     from auditor.data.screening import screen
+    from auditor.faces.pairs import OwnPhotos
 
     with show_progress() as display:
         data = load_data(config.data) if config.data else None
         packs = load_packs(config.packs, config.run.seed, display)
         screen(packs, data, display)
+        if data and config.data and any(each.within for each in config.packs):
+            photos = OwnPhotos(data, config.data, config.run.seed, display)
+            packs = photos.swap_in(config.packs, packs)
     for screened in packs:
         _print_summary(summaries.summarise_pack(screened, data))
         _print_excluded_files(summaries.exclusions(screened))

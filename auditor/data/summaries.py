@@ -23,7 +23,7 @@ def summarise_images(image_set: ImageSet, groups: Sequence[str] = ()) -> ImageSu
     return ImageSummary(
         name=image_set.name,
         origin=image_set.origin,
-        sha256=_content_hash(image_set.rows),
+        sha256=_content_hash(image_set.rows, isinstance(image_set, Pack) and bool(image_set.edits)),
         labelled_by=image_set.labelled_by,
         subject=image_set.subject,
         groups=_group_counts(image_set, groups),
@@ -88,10 +88,11 @@ def _group_counts(image_set: ImageSet, groups: Sequence[str]) -> list[GroupCount
     ]
 
 
-def _content_hash(rows: pd.DataFrame) -> str:
-    """Hash the photos together with their labels, since relabelling one changes the data set."""
+def _content_hash(rows: pd.DataFrame, edited: bool) -> str:
+    """Hash the photos with their labels and any edits, since either changes the data set."""
     scanned = rows[(rows.sha256 != "") & (rows.excluded != NO_GROUP)]
-    values = scanned[["sha256", "group", "label", "subject", "stratum"]].to_numpy().tolist()
+    columns = ["sha256", "group", "label", "subject", "stratum", *["variant"] * edited]
+    values = scanned[columns].to_numpy().tolist()
     return hashlib.sha256("\n".join(sorted(map(ascii, values))).encode()).hexdigest()
 
 

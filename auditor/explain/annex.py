@@ -53,3 +53,5 @@ class ExplanationAnnex:
     """The images nearest to the centre of each cluster in the record."""
     local: list[LocalRule] = field(default_factory=list)
     influential: list[InfluentialExamples] = field(default_factory=list)
+    simulated: bool = False
+    """Whether some of the pictures may be evaluation photos in which the face was changed."""

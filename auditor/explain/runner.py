@@ -32,7 +32,7 @@ from auditor.progress import Progress
 from auditor.record import Record, clock
 from auditor.report.formats import Scale
 from auditor.report.summary import summarise
-from auditor.runner import run_audit
+from auditor.runner import audit_with_inputs
 from auditor.stages.session import open_session
 from auditor.tasks.base import DecisionRule
 from auditor.tasks.evaluation_set import favourable_class
@@ -85,10 +85,12 @@ def run_explanation(
             )
         # Everything that can be wrong with [explain] is found before the long pass.
         settings = _check_settings(config, differentiable(session.model), progress)
-        audit = run_audit(_without_extras(config), session, progress)
+        audit, inputs = audit_with_inputs(_without_extras(config), session, progress)
         if findings := choose_findings(audit, config.explain.findings, settings.target):
+            edited = [pack for pack in inputs.packs if pack.edits]
+            annex.simulated = bool(edited)
             sample = ExplainSample(
-                config.explain, config.packs, config.data, findings, seed, progress
+                config.explain, config.packs, config.data, findings, seed, progress, edited
             )
             alpha, tolerance = audit.policy.alpha, audit.policy.tolerance
             context = ExplainContext(

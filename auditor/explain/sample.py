@@ -22,7 +22,7 @@ from auditor.data.packs import load_pack, load_packs
 from auditor.data.screening import screen
 from auditor.errors import InputError
 from auditor.explain.record import ExplainedFinding
-from auditor.explain.splits import Split, SplitContrast
+from auditor.explain.splits import Split, SplitContrast, is_crossed
 from auditor.explain.subsampling import among_first, subsample
 from auditor.progress import Progress
 from auditor.record import REST
@@ -52,11 +52,17 @@ class ExplainSample:
         findings: Sequence[ExplainedFinding],
         seed: int,
         progress: Progress,
+        edited: Sequence[Pack] = (),
     ) -> None:
+        """`edited` are the packs that the audit made from the evaluation photos."""
         self._people_per_side = settings.people
         self._data = load_data(data_config) if data_config else None
         self._data_attributes = data_config.groups if data_config else []
-        self._audited = load_packs(pack_configs, seed, progress)
+        made = [replace(pack, rows=pack.rows.copy()) for pack in edited]
+        listed = load_packs(pack_configs, seed, progress)
+        within = {name_key(pack.name) for pack in made}
+        listed = [pack for pack in listed if name_key(pack.name) not in within]
+        self._audited = [*made, *listed]
         concepts = [load_pack(concept, seed, progress) for concept in settings.concepts]
         self._packs = {pack.name: pack for pack in [*self._audited, *concepts]}
         sets: dict[str, ImageSet] = dict(self._packs)
@@ -64,7 +70,7 @@ class ExplainSample:
             sets[EVALUATION] = self._data
         for images in sets.values():
             subsample(images, findings, settings.people, seed)
-        screen([*self._audited, *concepts], self._data, progress)
+        screen([*listed, *concepts], self._data, progress)
 
         unprotected = set(map(name_key, settings.unprotected))
         self.protected_packs = [p for p in self._audited if name_key(p.name) not in unprotected]
@@ -161,6 +167,8 @@ class ExplainSample:
             rows = rows[rows.group.isin([group, versus])]
         rows = rows.assign(side=rows.group == group)
         rows = rows[among_first(rows, rows.side, self._people_per_side)]
+        if is_crossed(rows):  # a face or a name that was fitted on must not be tested on
+            rows = rows[(pd.factorize(rows.matched_set, sort=True)[0] % 2 == 1) == rows.held]
         fit, held = Split(rows[~rows.held]), Split(rows[rows.held])
         return SplitContrast(attribute, group, versus, fit, held)
 

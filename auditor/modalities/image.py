@@ -13,7 +13,7 @@ from torch import Tensor
 
 from auditor.data.examples import Example
 from auditor.data.image_sets import ImageSet
-from auditor.data.images import Photo, Tone, UnreadableError
+from auditor.data.images import Tone, UnreadableError
 from auditor.errors import InputError
 from auditor.modalities import image_variations
 from auditor.modalities.base import Keys, Modality
@@ -27,7 +27,7 @@ THUMBNAIL = 16  # pixels a side, at most
 
 @dataclass(frozen=True)
 class Images(Modality):
-    """Inputs are (examples, channels, height, width). A variant is a lighter or darker skin."""
+    """Inputs are (examples, channels, height, width). A variant is another skin tone or face."""
 
     noun = IMAGE
 
@@ -77,7 +77,7 @@ class Images(Modality):
 
     def open(self, example: Example) -> Image.Image:
         """Return the example's decoded image, at its own size."""
-        photo, tone = Photo(example.source.location, example.read()), cast(Tone, example.variant)
+        photo, tone = replace(example.source, data=example.read()), cast(Tone, example.variant)
         try:
             return photo.open(tone or None, self.preprocess.decoding)
         except UnreadableError as error:

@@ -1,12 +1,13 @@
 """Rendering an audit's reports and exports, and writing them to its folder."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from auditor.errors import InputError
 from auditor.record import RECORD, Finding, Outcome, Record
-from auditor.record.annex import Annex
+from auditor.record.annex import Annex, Sample
 from auditor.record.trail import Trail
 from auditor.report import exports, junit, pdf
 from auditor.report.pages import AuditPages, Pages, environment
@@ -123,11 +124,23 @@ def _read_manifest(folder: Path) -> Manifest:
         ) from None
 
 
+def _without_edits(annex: Annex | None, record: Record) -> Annex | None:
+    """Leave out edited photos of real people, which no setting lets into a report."""
+    edited = {pack.name for pack in record.packs if pack.edits}
+    if not annex or not edited:
+        return annex
+    pictures = (sample for sample in annex.samples if isinstance(sample, Sample))
+    kept = [each for each in pictures if not (each.simulated and each.topic.attribute in edited)]
+    return replace(annex, samples=kept)
+
+
 def _render_reports(
     record: Record, dump: bytes, annex: Annex | None, templates: Path | None, trail: Trail
 ) -> dict[str, bytes]:
     pages = AuditPages(record, templates, trail)
-    files = render_document(pages, "report", dump, {RECORD: dump}, annex=annex)
+    files = render_document(
+        pages, "report", dump, {RECORD: dump}, annex=_without_edits(annex, record)
+    )
     if annex:
         files |= render_document(pages, "annex", dump, {}, annex=annex)
     return files | {

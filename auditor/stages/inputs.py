@@ -13,6 +13,10 @@ from auditor.data.packs import load_packs
 from auditor.data.row_inputs import InputForm
 from auditor.data.screening import screen
 from auditor.data.text_packs import load_text_packs
+from auditor.errors import InputError
+from auditor.faces.pairs import OwnPhotos
+from auditor.modalities.base import Modality
+from auditor.modalities.image import Images
 from auditor.modalities.text import Texts
 from auditor.models.callable_model import CallableModel
 from auditor.outcomes.evaluation import OutcomeEvaluation
@@ -20,6 +24,7 @@ from auditor.progress import Progress
 from auditor.served import reproduction
 from auditor.served.columns import ServedResults
 from auditor.stages import calls
+from auditor.stages.own_photos import Fallback
 from auditor.stages.session import Session
 from auditor.tasks.evaluation_set import EvaluationSet
 
@@ -33,6 +38,8 @@ class Inputs:
     outcomes: OutcomeEvaluation
     served: ServedResults | None
     """The served model's results, if the evaluation table has them."""
+    fallback: Fallback | None = None
+    """What to test as well if a shipped pack proves unlike the evaluation photos."""
 
     @property
     def data(self) -> ImageSet | None:
@@ -69,14 +76,21 @@ def load_inputs(
     if isinstance(modality, Texts):
         packs = load_text_packs(pack_configs, data, modality.tokenizer, seed, progress, has_served)
     else:
+        _refuse_within(pack_configs, modality)
         packs = load_packs(pack_configs, seed, progress, form)
     evaluation = EvaluationSet(data, session.model.task, data_config, policy)
     outcomes, served = OutcomeEvaluation(evaluation, policy), None
     if data and data_config and has_served:
         served = ServedResults(data, data_config, evaluation)
-    inputs, ranks = Inputs(packs, evaluation, outcomes, served), session.runner.process_group
+    ranks, fallback = session.runner.process_group, None
     ranks.check_same("packs", [pack.rows.file.tolist() for pack in packs])
     screen(packs, data, progress, ranks, session.scans)
+    if isinstance(modality, Images) and data and data_config:
+        decoding = modality.preprocess.decoding
+        photos = OwnPhotos(data, data_config, seed, progress, session.runner.cache, decoding)
+        packs = photos.swap_in(pack_configs, packs)
+        fallback = Fallback(photos, pack_configs, data_config, session)
+    inputs = Inputs(packs, evaluation, outcomes, served, fallback)
     if isinstance(session.model, CallableModel) and session.journal:
         session.model.modality.check(inputs.datasets)
         session.model.start_audit(evaluation.rule)
@@ -89,3 +103,12 @@ def load_inputs(
     if served:
         reproduction.check_sample(served, session.runner, progress)
     return inputs
+
+
+def _refuse_within(configs: Sequence[PackConfig], modality: Modality) -> None:
+    for config in configs:
+        if config.within and not isinstance(modality, Images):
+            raise InputError(
+                f'Pack "{config.name}" has within = "data", which changes faces in photos or names '
+                f"in texts. This model takes {modality.noun.plural}."
+            )
