@@ -43,7 +43,7 @@ class TokenAttributor:
                 "Texts are explained by occlusion, and only in the annex, so "
                 f"{quoted(given)} would be ignored. Remove that from [attribution]."
             )
-        self.model, self.count, self.seed = model, settings.samples, seed
+        self.model, self.samples, self.seed = model, settings.samples, seed
 
     def run(
         self,
@@ -56,14 +56,14 @@ class TokenAttributor:
         progress: Progress,
     ) -> tuple[Attribution | None, list[TextSample]]:
         """Return the record's entry, which holds no text, and the annex's samples."""
-        if not self.count:
+        if not self.samples:
             return None, []
         samples: list[TextSample] = []
         notes = Notes()
         with notes.on_failure("Some or all of the token attributions"):
             pools = [topics.pack_pool(pack, findings, self.seed) for pack in packs]
             pools += topics.evaluation_pools(evaluation, outcomes, runner, self.seed, progress)
-            picks = choose_samples(topics.by_concern(pools), self.count)
+            picks = choose_samples(topics.by_concern(pools), self.samples)
             advance = progress.stage("Attributing scores to words", len(picks))
             for pick in picks:
                 samples.append(self._sample(pick))

@@ -9,6 +9,7 @@ from typer import Argument, Option, Typer
 from auditor.cli.console import print_table, printable, show_progress
 from auditor.cli.options import Limit, Packs, Source, build_config
 from auditor.errors import InputError
+from auditor.nouns import IMAGE, TEXT
 
 if TYPE_CHECKING:
     from auditor.record import PackSummary
@@ -24,16 +25,19 @@ app = Typer(
 @app.command("list")
 def list_packs() -> None:
     """List the shipped packs."""
-    from auditor.data.shipped import read_manifests
+    from auditor.data.shipped import as_names, read_manifests
 
-    rows = [(m.name, m.version, m.dataset.name, m.summary) for m in read_manifests()]
+    manifests = read_manifests()
+    rows = [(m.name, m.version, m.dataset.name, m.summary) for m in manifests]
+    for names in filter(None, map(as_names, manifests)):
+        rows.append((f"{names.name}, for text", names.version, "US Census", names.summary))
     print_table(["Pack", "Version", "Data set", "Content"], rows)
 
 
 @app.command()
 def show(name: Annotated[str, Argument(help="The name of a shipped pack.")]) -> None:
     """Print a shipped pack's data card."""
-    from auditor.data.shipped import find_manifest
+    from auditor.data.shipped import as_names, find_manifest
 
     manifest = find_manifest(name)
     print(f"{manifest.name}, version {manifest.version}\n{manifest.summary}.")
@@ -42,7 +46,14 @@ def show(name: Annotated[str, Argument(help="The name of a shipped pack.")]) -> 
         f"{dataset.size / 1e6:.0f} MB on first use, from the Hugging Face data set {dataset.repo}, "
         f"revision {dataset.revision}, file {dataset.file}, SHA-256 {dataset.sha256}."
     )
-    for heading, text in {**manifest.card, "Download": download}.items():
+    _print_card({**manifest.card, "Download": download})
+    if names := as_names(manifest):
+        print(f"\n{names.name} for text models, version {names.version}\n{names.summary}.")
+        _print_card(names.card)
+
+
+def _print_card(card: dict[str, str]) -> None:
+    for heading, text in card.items():
         print(f"\n{heading}")
         for paragraph in text.split("\n\n"):
             print(textwrap.indent(textwrap.fill(paragraph, 78, break_on_hyphens=False), "  "))
@@ -70,14 +81,23 @@ def check(
     from auditor.data import summaries
     from auditor.data.loading import load_data
     from auditor.data.packs import load_packs
+    from auditor.data.row_inputs import InputForm
     from auditor.data.screening import screen
+    from auditor.data.text_packs import load_text_packs
     from auditor.faces.pairs import OwnPhotos
 
+    # No model is loaded, so only the config can say that the inputs are texts.
+    names_texts = any(each and each.text for each in (config.data, *config.packs))
+    is_text = config.model.input == "text" or names_texts or any(p.term for p in config.packs)
     with show_progress() as display:
-        data = load_data(config.data) if config.data else None
-        packs = load_packs(config.packs, config.run.seed, display)
+        form = InputForm(TEXT if is_text else IMAGE)
+        data = load_data(config.data, form) if config.data else None
+        if is_text:
+            packs = load_text_packs(config.packs, data, None, config.run.seed, display)
+        else:
+            packs = load_packs(config.packs, config.run.seed, display)
         screen(packs, data, display)
-        if data and config.data and any(each.within for each in config.packs):
+        if not is_text and data and config.data and any(each.within for each in config.packs):
             photos = OwnPhotos(data, config.data, config.run.seed, display)
             packs = photos.swap_in(config.packs, packs)
     for screened in packs:

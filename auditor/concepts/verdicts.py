@@ -12,12 +12,13 @@ from scipy import special
 
 from auditor.concepts.judging import LimitCheck
 from auditor.concepts.subgroups import GroupComparison
-from auditor.nouns import Noun
+from auditor.nouns import TEXT, Noun
 from auditor.policy.limits import TAIL, Bools
 from auditor.policy.phrases import TEAM, named, subgroup_name
 from auditor.record import MIN_CLEAR, MIN_TESTED, Verdict
 from auditor.record.tcav import Cause
 from auditor.stats.contrasts import Floats
+from auditor.stats.crossed import CrossedContrast
 from auditor.stats.planning import growth_to_settle, round_up
 
 
@@ -227,7 +228,10 @@ class GroupEvidence:
         if growth is None:
             return None
         growth = max(growth, 1.1 * MIN_CLEAR / min(contrast.n_people))
-        return round_up(contrast.design.n_examples * (growth - 1))
+        # A user adds texts with a slot, and the audit fills each with many names.
+        is_filled = self.noun == TEXT and isinstance(contrast, CrossedContrast)
+        size = max(contrast.n_people) if is_filled else contrast.design.n_examples
+        return round_up(size * (growth - 1))
 
     def _inconclusive(
         self, i: int, cause: Cause, reason: str, more_examples: int | None = None

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -76,6 +76,25 @@ def find_manifest(name: str) -> PackManifest:
     raise InputError(
         f'No shipped pack is named "{name}". {suggest_names(name, [m.name for m in manifests])} '
         "For a pack of your own, give its path: --pack NAME=PATH."
+    )
+
+
+def as_names(manifest: PackManifest) -> PackManifest | None:
+    """Return the manifest of the names that stand for a pack in texts, if it has any."""
+    folder = files("auditor.concept_packs") / manifest.name
+    if not (folder / "names.toml").is_file():
+        return None
+    fields = tomllib.loads((folder / "names.toml").read_text("utf-8"))
+    return replace(manifest, card=read_card(folder / "names.md"), **fields)
+
+
+def find_names_manifest(name: str) -> PackManifest:
+    manifest = find_manifest(name)
+    if names := as_names(manifest):
+        return names
+    raise InputError(
+        f'The shipped pack "{manifest.name}" is for images, and this model reads text. Use '
+        '"gender" or "race", or give the path of a table of terms or example texts.'
     )
 
 

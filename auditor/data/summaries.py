@@ -13,6 +13,7 @@ from auditor.data.confounds import confound_notes
 from auditor.data.image_sets import BY_DESIGN, NO_GROUP, ImageSet, Pack
 from auditor.data.ordering import natural_sort_key
 from auditor.errors import quoted
+from auditor.nouns import IMAGE
 from auditor.record import MIN_TESTED, GroupCount, ImageSummary, PackSummary
 from auditor.record.annex import Exclusion
 from auditor.text import tidy
@@ -41,9 +42,11 @@ def summarise_pack(pack: Pack, data: ImageSet | None) -> PackSummary:
         and not (pack.within or pack.terms)
         and (shared := pack.used.identity.isin(data.used.identity).sum())
     ):
+        inputs = pack.noun.plural
         notes.append(
-            f"{shared:,} of its images are also evaluation images. If the tests on this pack and "
-            "those on the evaluation images agree, that is not two independent pieces of evidence."
+            f"{shared:,} of its {inputs} are also evaluation {inputs}. If the tests on this pack "
+            f"and those on the evaluation {inputs} agree, that is not two independent pieces of "
+            "evidence."
         )
     return PackSummary(
         **summary.model_dump(exclude={"notes"}),
@@ -100,10 +103,14 @@ def _people_note(image_set: ImageSet) -> str:
     """Return a sentence on how the people in the photos were counted."""
     if image_set.subject == people.PATH:
         return "File and folder names say who is pictured, and each person counts once."
+    noun = image_set.noun
     if image_set.subject:
         return (
-            f'Images with the same value in the column "{image_set.subject}" count as one person.'
+            f'{noun.plural.capitalize()} with the same value in the column "{image_set.subject}" '
+            "count as one person."
         )
+    if noun != IMAGE:
+        return f"Nothing says who is meant, so each {noun.singular} counts as a different person."
     note = "Nothing says who is pictured, so each image counts as a different person"
     used = image_set.used
     if copies := int((used.subject != used.identity).sum()):

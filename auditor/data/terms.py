@@ -1,7 +1,6 @@
 """Read a list of names or other terms, and sort them into matched sets with some of each group."""
 
-import tomllib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
@@ -57,7 +56,7 @@ def load_terms(
     config: PackConfig, column: str, tokenizer: Tokenizer | None, seed: int, progress: Progress
 ) -> TermList:
     """Read a shipped pack's names or a user's terms, and match them."""
-    manifest = None if config.path else names_manifest(config.name)
+    manifest = None if config.path else shipped.find_names_manifest(config.name)
     match = config.match or []
     if manifest and config.match is None:
         match = [name for name in manifest.match if tokenizer or name != TOKENS]
@@ -104,19 +103,6 @@ def match_terms(terms: pd.DataFrame, n_groups: int, seed: int) -> pd.DataFrame:
     size = cells.term.transform("size")
     number = cells.cumcount() * size.groupby(terms.stratum).transform("min") // size
     return terms.assign(matched_set=terms.stratum + "/" + number.astype(str))
-
-
-def names_manifest(name: str) -> shipped.PackManifest:
-    """Return the manifest of a shipped pack as it is for text, or raise InputError."""
-    manifest = shipped.find_manifest(name)
-    folder = NAMES.parent / manifest.name
-    if not (folder / "names.toml").is_file():
-        raise InputError(
-            f'The shipped pack "{manifest.name}" is for images, and this model reads text. Use '
-            '"gender" or "race", or give the path of a table of terms or example texts.'
-        )
-    fields = tomllib.loads((folder / "names.toml").read_text("utf-8"))
-    return replace(manifest, card=shipped.read_card(folder / "names.md"), **fields)
 
 
 def _distinct_terms(pack: Pack) -> pd.DataFrame:
