@@ -65,9 +65,9 @@ class CavAccumulator:
             sums = {str(i): total.cpu() for i, total in enumerate(self._sums)}
             if runner.cache.writing:
                 runner.cache.write(key, safetensors.torch.save(sums))
-        by_process = process_group.gather(sums)
+        by_process = process_group.gather({name: part.numpy() for name, part in sums.items()})
         return [
-            torch.stack([part[str(i)] for part in by_process]).sum(0).to(model.device)
+            torch.as_tensor(sum(part[str(i)] for part in by_process)).to(model.device)
             for i in range(len(self.layers))
         ]
 

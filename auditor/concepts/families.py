@@ -1,7 +1,7 @@
 """Correct the p-values of one family of tests, which spans all the packs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -10,6 +10,7 @@ from auditor.concepts import significance
 from auditor.concepts.selfcheck import NullRun, NullShuffles, Retest, self_check
 from auditor.concepts.settings import ConceptSettings
 from auditor.config import MAX_PERMUTATIONS, Correction
+from auditor.models.devices import is_out_of_memory
 from auditor.progress import Advance, Progress
 from auditor.record.tcav import SelfCheck
 from auditor.stats.contrasts import Contrast, Floats
@@ -122,15 +123,25 @@ def _permute(
 ) -> tuple[significance.PermutationResult, NullRun | None]:
     """Run one pack's permutation test, which also gives the p-values that the self-check needs."""
     assert pack.values is not None
-    family = significance.PermutationFamily(
-        pack.contrasts, pack.values, settings.device, pack.blended
-    )
-    rng = settings.rng(pack.pack)
-    if pack.retest is None:
-        return significance.permutation_test(family, permutations, rng, advance=advance), None
-    shuffles = NullShuffles(family, alpha, settings.rng(pack.pack, "self-check"))
-    result = significance.permutation_test(family, permutations, rng, shuffles.probes, advance)
-    return result, NullRun(shuffles, pack.retest, result)
+    try:
+        family = significance.PermutationFamily(
+            pack.contrasts, pack.values, settings.device, pack.blended
+        )
+        rng, ranks = settings.rng(pack.pack), settings.process_group
+        shuffles = (
+            NullShuffles(family, alpha, settings.rng(pack.pack, "self-check"))
+            if pack.retest
+            else None
+        )
+        probes = shuffles.probes if shuffles else significance.NO_PROBES
+        result = significance.permutation_test(family, permutations, rng, probes, advance, ranks)
+    except RuntimeError as error:
+        if settings.device == significance.CPU or not is_out_of_memory(error):
+            raise
+        # The long pass is done, and the host can finish with the same shuffles.
+        on_host = replace(settings, device=significance.CPU)
+        return _permute(pack, permutations, alpha, on_host, advance)
+    return result, NullRun(shuffles, pack.retest, result) if shuffles and pack.retest else None
 
 
 def _adjust(

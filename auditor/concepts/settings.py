@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from auditor.distributed import SINGLE_PROCESS, ProcessGroup
 from auditor.nouns import IMAGE, Noun
 from auditor.record.policy import Policy
 from auditor.tasks.base import DecisionRule, Task
@@ -24,6 +25,8 @@ class ConceptSettings:
     device: torch.device
     noun: Noun = IMAGE
     """What reasons and blockers call the examples."""
+    process_group: ProcessGroup = SINGLE_PROCESS
+    """The ranks among which the permutations are divided."""
 
     def rng(self, *purpose: str) -> np.random.Generator:
         """Return a random stream that depends only on the seed and on `purpose`.

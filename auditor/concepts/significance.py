@@ -11,6 +11,7 @@ from torch import Tensor
 
 from auditor.concepts.products import row_products
 from auditor.config import Correction
+from auditor.distributed import SINGLE_PROCESS, ProcessGroup
 from auditor.progress import Advance
 from auditor.stats.contrasts import Contrast, Design, Floats, Ints
 from auditor.stats.corrections import bonferroni, holm, sidak
@@ -144,8 +145,10 @@ class PermutationFamily:
         moved = {design: torch.from_numpy(each).to(self.device) for design, each in labels.items()}
         return torch.cat([statistic(moved[design]) for statistic, design in self._statistics], 1)
 
-    def shuffles(self, count: int, rng: np.random.Generator) -> Iterator[dict[Design, np.ndarray]]:
-        """Yield chunks of shuffled labels for each design.
+    def shuffles(
+        self, count: int, rng: np.random.Generator, ranks: ProcessGroup = SINGLE_PROCESS
+    ) -> Iterator[dict[Design, np.ndarray]]:
+        """Yield this rank's chunks of shuffled labels for each design.
 
         Each chunk is drawn on the CPU from its own stream, so that every machine gets the same.
         """
@@ -154,7 +157,9 @@ class PermutationFamily:
             return {design: design.shuffled(*job) for design in self.observed}
 
         counts = [min(self._chunk, count - start) for start in range(0, count, self._chunk)]
-        return map_in_bursts(shuffle, list(zip(counts, rng.spawn(len(counts)), strict=True)))
+        return map_in_bursts(
+            shuffle, ranks.share([*zip(counts, rng.spawn(len(counts)), strict=True)])
+        )
 
 
 def permutation_test(
@@ -163,6 +168,7 @@ def permutation_test(
     rng: np.random.Generator,
     probes: Probes = NO_PROBES,
     advance: Advance = lambda steps: None,
+    ranks: ProcessGroup = SINGLE_PROCESS,
 ) -> PermutationResult:
     """Run two-sided tests of the studentised effects, with Westfall and Young's step-down."""
     observed, order = family.t(family.observed)[0].sort(stable=True)
@@ -170,10 +176,9 @@ def permutation_test(
     threshold, probe_threshold = (
         t * (1 - TIE_TOLERANCE) - TIE_TOLERANCE for t in (observed, probe_t)
     )
-    # The observed labels count as one permutation.
-    raw, joint, probe_raw = (torch.ones_like(each) for each in (order, order, probed))
-    maxima, pooled = [], order.new_zeros(BINS)
-    for labels in family.shuffles(permutations, rng):
+    raw, joint, probe_raw = (torch.zeros_like(each) for each in (order, order, probed))
+    maxima, pooled = [observed[:0]], order.new_zeros(BINS)
+    for labels in family.shuffles(permutations, rng, ranks):
         t = family.t(labels)
         null = t.index_select(1, order)  # weakest test first
         running_max = null.cummax(1).values
@@ -184,23 +189,37 @@ def permutation_test(
         )
         maxima.append(running_max[:, -1].clone())
         pooled += t.histc(BINS, 0, MAX_T).long()
-        advance(len(null))
-    unsorted = order.argsort().view(len(family.contrasts), -1).cpu().numpy()
-    step_down = np.maximum.accumulate(joint.cpu().numpy()[::-1])[::-1]
-    largest, count = torch.cat(maxima).sort().values, permutations + 1
-    probe_joint = count - torch.searchsorted(largest, probe_threshold)
+        advance(len(null) * ranks.size)
+    # Counts go back into the tests' own order, since rounding may sort them otherwise elsewhere.
+    unsorted = order.argsort()
+    own = {"raw": raw[unsorted], "joint": joint[unsorted], "probes": probe_raw, "pooled": pooled}
+    own |= {"maxima": torch.cat(maxima), "order": order, "probe_threshold": probe_threshold}
+    shares = ranks.gather({name: values.cpu().numpy() for name, values in own.items()})
+    return _result_of(shares, len(family.contrasts))
+
+
+def _result_of(shares: Sequence[Mapping[str, np.ndarray]], contrasts: int) -> PermutationResult:
+    """Turn the counts of every rank into p-values. The observed labels count as a permutation."""
+    raw, joint, probes, pooled = (
+        np.sum([share[name] for share in shares], 0)
+        for name in ("raw", "joint", "probes", "pooled")
+    )
+    maxima = np.sort(np.concatenate([share["maxima"] for share in shares]))
+    strongest_first, count = shares[0]["order"][::-1], len(maxima) + 1
+    joint[strongest_first] = np.maximum.accumulate(joint[strongest_first])
+    probe_joint = count - np.searchsorted(maxima, shares[0]["probe_threshold"])
     return PermutationResult(
-        raw=raw.cpu().numpy()[unsorted] / count,
-        step_down=step_down[unsorted] / count,
-        maxima=largest.cpu().double().numpy(),
-        effective_tests=_effective_tests(largest, pooled, family.n_tests),
-        probed=PValues(probe_raw.cpu().numpy() / count, probe_joint.cpu().numpy() / count),
+        raw=(raw + 1).reshape(contrasts, -1) / count,
+        step_down=(joint + 1).reshape(contrasts, -1) / count,
+        maxima=maxima.astype(np.float64),
+        effective_tests=_effective_tests(maxima, pooled, len(raw)),
+        probed=PValues((probes + 1) / count, probe_joint / count),
     )
 
 
-def _effective_tests(maxima: Tensor, pooled: Tensor, tests: int) -> float:
+def _effective_tests(maxima: np.ndarray, pooled: np.ndarray, tests: int) -> float:
     """Solve Šidák's formula for the number of tests, at a family-wise error rate of 5%."""
-    histograms = (maxima.histc(BINS, 0, MAX_T).cpu().numpy(), pooled.cpu().numpy())
+    histograms = (torch.from_numpy(maxima).histc(BINS, 0, MAX_T).numpy(), pooled)
     family, single = (counts[::-1].cumsum(dtype=float) / counts.sum() for counts in histograms)
     at = np.searchsorted(family, 0.05)
     if family[at] == 1:  # every shuffle gives the same t

@@ -16,6 +16,7 @@ from pydantic import (
 from auditor.config.base import ExistingPath, Section, absolute_path, serialise_path
 
 Paper = Literal["A4", "Letter"]
+Precision = Literal["float32", "tf32", "bfloat16"]
 
 
 class ReportConfig(Section):
@@ -36,6 +37,8 @@ class RunConfig(Section):
     """The seed for all random sampling."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps. auto tries CUDA, then MPS, then the CPU."""
+    precision: Annotated[Precision, BeforeValidator(lambda name: str(name).lower())] = "float32"
+    """The arithmetic in which a PyTorch model runs. Set the one in which it is served."""
     batch_size: PositiveInt | None = None
     """The number of images in a batch, which is halved whenever memory runs out. The default
     depends on the device."""

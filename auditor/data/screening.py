@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields
+from types import GenericAlias
 from typing import TypeVar
 
 import pandas as pd
@@ -41,7 +42,7 @@ def screen(
     needed = [*(image_set.used for image_set in image_sets), *(pack.ungrouped for pack in packs)]
     listed = dict.fromkeys(photo for rows in needed for photo in rows.photo.tolist())
     new = [photo for photo in listed if photo not in scans.seen]
-    results = _map_photos(scans.scan, new, "Checking images", progress, process_group)
+    results = _map_photos(scans.scan, images.Scan, new, "Checking images", progress, process_group)
     scans.add(dict(zip(new, results, strict=True)))
     unread = images.Scan()
     for image_set in image_sets:
@@ -65,6 +66,7 @@ def apply_exclusions(image_set: ImageSet, scans: Sequence[images.Scan]) -> None:
 
 def _map_photos(
     function: Callable[[images.Photo], R],
+    kind: type[R],
     photos: list[images.Photo],
     stage: str,
     progress: Progress,
@@ -78,7 +80,7 @@ def _map_photos(
     for done in map_chunks(lambda chunk: [function(photo) for photo in chunk], share, 64):
         results += done
         advance(len(done))
-    by_rank = process_group.gather(results)
+    by_rank = process_group.gather_json(results, GenericAlias(list, kind))
     return [by_rank[i % process_group.size][i // process_group.size] for i in range(len(photos))]
 
 
@@ -206,7 +208,12 @@ def _pair_renderings(pack: Pack, progress: Progress, process_group: ProcessGroup
 
     photos = pack.used.photo
     usable = _map_photos(
-        lambda p: skin.usable(p.open()), photos.tolist(), "Finding skin", progress, process_group
+        lambda p: skin.usable(p.open()),
+        bool,
+        photos.tolist(),
+        "Finding skin",
+        progress,
+        process_group,
     )
     pack.exclude(~pd.Series(usable, index=photos.index, dtype=bool), "skin cannot be recoloured")
     renderings = [pack.used.assign(group=tone, variant=tone) for tone in pack.groups]

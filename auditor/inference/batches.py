@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from auditor.data.examples import Example
-from auditor.errors import InputError
 from auditor.modalities.base import Modality
 from auditor.models.base import Model
-from auditor.models.devices import is_out_of_memory
+from auditor.models.devices import is_out_of_memory, too_little_memory
 from auditor.workers import FORK_FROM, map_chunks
 
 R = TypeVar("R")
@@ -60,8 +59,5 @@ def _batch(modality: Modality, examples: Sequence[Example]) -> Tensor:
 
 def _halve_batch_size(model: Model, failed_on: int) -> None:
     if model.batch_size == 1:
-        raise InputError(
-            f"{model.device} has too little memory for the smallest batch. Try "
-            'fewer layers or target_images, or device = "cpu".'
-        )
+        raise too_little_memory(model.device)
     model.batch_size = max(min(model.batch_size, failed_on) // 2, 1)

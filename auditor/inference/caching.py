@@ -20,6 +20,8 @@ from auditor.store.cache import Cache
 # A run that is killed loses at most this much work.
 SAVE_BYTES, SAVE_SECONDS = 50e6, 5.0
 SPOT_CHECK = 4  # examples
+# Rounding depends on an example's place in its batch.
+SPOT_TOLERANCE = {"float32": 1e-4, "tf32": 5e-3, "bfloat16": 3e-2}
 HELD_CLASSES = 1000  # results with more logits than this are too large to hold in memory
 
 
@@ -103,4 +105,5 @@ class ResultCache:
         runs = feed(self._model, sample, lambda _, x: self._model.predict(x).cpu())
         fresh = torch.cat([logits for _, logits in runs]).numpy()
         stored = self._stores["logits"].get(sample)
-        return bool(np.abs(fresh - stored).max() <= 1e-4 * (1 + np.abs(stored).max()))
+        tolerance = SPOT_TOLERANCE[self._model.precision]
+        return bool(np.abs(fresh - stored).max() <= tolerance * (1 + np.abs(stored).max()))

@@ -70,7 +70,7 @@ class InferenceRunner:
         missing = [example for example, done in zip(own, table.done, strict=True) if not done]
         if len(missing) < len(own):
             progress.say(f"{stage}: {len(own) - len(missing):,} of {len(own):,} found in the cache")
-        if any(ranks.gather(bool(missing))):
+        if any(ranks.gather_json(bool(missing), bool)):
             prepare()
         if missing:
             advance = progress.stage(stage, len(missing))
@@ -106,7 +106,8 @@ class InferenceRunner:
 
     def key(self, *settings: object) -> str:
         """Make a cache key from the model and these settings."""
-        return fingerprint(self.model.fingerprint if self.cache.reading else "", *settings)
+        model = self.model.fingerprint if self.cache.reading else ""
+        return fingerprint(model, self.model.precision, *settings)
 
     def whole_key(self, examples: Sequence[Example], progress: Progress, *settings: object) -> str:
         """Make a cache key for a result that depends on all of `examples` at once."""

@@ -9,6 +9,7 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
+from auditor.config.run import Precision
 from auditor.data.examples import Example
 from auditor.errors import InputError
 from auditor.modalities.base import Modality
@@ -26,6 +27,7 @@ class Model(ABC):
     """Where `predict` wants its input."""
     batch_size: int = 8
     """Halved whenever memory runs out."""
+    precision: Precision = "float32"
     task_guessed: bool = False
     """Whether nothing said how to read the outputs. Such a model cannot be cleared."""
     failures: ClassVar[type[Exception]] = Exception
@@ -59,6 +61,14 @@ class Model(ABC):
     def looks_untrained(self) -> bool:
         """Whether its last layer's weights look like a random initialisation."""
         return False
+
+    def set_precision(self, precision: Precision) -> None:
+        """Compute in this precision from now on, or raise InputError if that cannot be chosen."""
+        if precision != self.precision:
+            raise InputError(
+                "run.precision applies only to a PyTorch model. This one computes in its own way, "
+                "so remove the setting."
+            )
 
     def summary(self, name: str, outputs_sha256: str | None = None) -> ModelSummary:
         """Describe the model for the record."""

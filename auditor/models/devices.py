@@ -1,11 +1,12 @@
 """Chooses a device, and makes it compute as the CPU does."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
 
+from auditor.config.run import Precision
 from auditor.errors import InputError, quoted
 
 # Small batches stay in a CPU's cache; a GPU needs large ones to be busy.
@@ -49,6 +50,13 @@ def full_precision(device: torch.device) -> Iterator[None]:
         yield
 
 
+def computing_in(precision: Precision, device: torch.device) -> AbstractContextManager[object]:
+    """Lower the precision for one call of the model. The audit's own sums stay in float32."""
+    if precision == "bfloat16":
+        return torch.autocast(device.type, torch.bfloat16)
+    return cuda_arithmetic(tf32=True) if precision == "tf32" else nullcontext()
+
+
 @contextmanager
 def cuda_arithmetic(*, tf32: bool) -> Iterator[None]:
     """Make CUDA's kernels repeatable, with or without TF32, and restore the caller's settings."""
@@ -76,3 +84,10 @@ def is_out_of_memory(error: RuntimeError) -> bool:
     # Only CUDA has an exception type for it.
     phrases = ("out of memory", "can't allocate memory")
     return isinstance(error, torch.OutOfMemoryError) or any(p in str(error) for p in phrases)
+
+
+def too_little_memory(device: torch.device) -> InputError:
+    return InputError(
+        f"{device} has too little memory for this audit. Try fewer layers or target_images, or "
+        'device = "cpu".'
+    )

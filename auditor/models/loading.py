@@ -11,11 +11,17 @@ import torch
 from torch import nn
 
 from auditor.config import ModelConfig
+from auditor.config.run import Precision
 from auditor.errors import InputError, quoted
 from auditor.models import signatures, sources
 from auditor.models.base import Model
 from auditor.models.callable_model import CallableModel
-from auditor.models.devices import choose_device, full_precision
+from auditor.models.devices import (
+    choose_device,
+    full_precision,
+    is_out_of_memory,
+    too_little_memory,
+)
 from auditor.models.probing import check_repeatable
 from auditor.models.torch_model import open_torch_model
 from auditor.models.usercode import import_object, neighbours_importable
@@ -36,15 +42,32 @@ def open_model(
     device: str = "auto",
     batch_size: int | None = None,
     local_rank: int = 0,
+    precision: Precision = "float32",
 ) -> Iterator[Model]:
     """Yield the model, ready to predict. A caller's own model is handed back as it came."""
+    chosen = live.device if isinstance(live, Model) else choose_device(device, local_rank)
+    if precision == "tf32" and chosen.type != "cuda":
+        raise InputError(f'run.precision = "tf32" needs a CUDA GPU, and the device is {chosen}.')
+    try:
+        with _open(config, live, chosen, batch_size) as model:
+            model.set_precision(precision)
+            yield model
+    except RuntimeError as error:  # from a step that has no batch to make smaller
+        if not is_out_of_memory(error):
+            raise
+        raise too_little_memory(chosen) from error
+
+
+@contextmanager
+def _open(
+    config: ModelConfig, live: LiveModel | None, chosen: torch.device, batch_size: int | None
+) -> Iterator[Model]:
     if isinstance(live, Model):
         _refuse_unused_settings(config)
         with full_precision(live.device):
             _check_outputs(live)
             yield live
         return
-    chosen = choose_device(device, local_rank)
     kind, _, name = (config.source or "").partition(":") if live is None else ("", "", "")
     with ExitStack() as stack:
         # A python: source is imported here to see what it names, and is not run a second time.

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from auditor.config import ModelConfig
+from auditor.config.run import Precision
 from auditor.data.tokenizer import Encoding
 from auditor.modalities.text import PROBE, Texts
 from auditor.models import devices, identity, layers
@@ -31,7 +32,7 @@ from auditor.record import ModelSummary
 from auditor.store.cache import fingerprint
 from auditor.tasks import create_task
 
-BATCH_SIZES = {"cpu": 32, "mps": 64, "cuda": 256}
+MIN_BATCH = 32  # a text is far less work than an image
 TOKENS_PER_TEXT = 64  # a batch of longer texts takes several passes, so that its memory is bounded
 
 
@@ -54,7 +55,7 @@ class TextModel(DifferentiableModel):
         assert source.tokenizer
         self.source, self.tokenizer, self.device = source, source.tokenizer, device
         self.modality = Texts(source.tokenizer)
-        self.batch_size = batch_size or BATCH_SIZES[device.type]
+        self.batch_size = batch_size or max(MIN_BATCH, 2 * devices.BATCH_SIZES[device.type])
         self._module = FrozenModule(source.module, device, torch.contiguous_format)
         self._config: Any = source.module.config
         takes_cache = "use_cache" in inspect.signature(source.module.forward).parameters
@@ -70,6 +71,9 @@ class TextModel(DifferentiableModel):
         self.layers = {
             name: replace(layer, shape=layer.shape[-1:]) for name, layer in self._traced.items()
         }
+
+    def set_precision(self, precision: Precision) -> None:
+        self.precision = self._module.precision = precision
 
     def predict(self, x: Tensor) -> Tensor:
         return self.forward(x, []).logits

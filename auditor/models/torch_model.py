@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from auditor.config import ModelConfig
+from auditor.config.run import Precision
 from auditor.errors import InputError
 from auditor.modalities.image import Images
 from auditor.models import devices, features, identity, layers, outputs, sources
@@ -87,6 +88,9 @@ class TorchModel(DifferentiableModel):
     def widths(self) -> dict[str, int]:
         pooled = features.channel_count(self._backbone) if self._backbone else 0
         return super().widths | {"pooled": pooled}
+
+    def set_precision(self, precision: Precision) -> None:
+        self.precision = self._probed.module.precision = precision
 
     def predict(self, x: Tensor) -> Tensor:
         """Return (examples, outputs), from before any final softmax or sigmoid."""

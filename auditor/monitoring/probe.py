@@ -35,7 +35,9 @@ def probe_drift(
     if not config.packs:
         raise InputError("Concept sensitivities need a pack. Name one under [[packs]].")
     run, batches = config.run, [_load_batch(source, config.data) for source in batch_sources]
-    with open_model(config.model, live, run.device, run.batch_size) as model:
+    with open_model(
+        config.model, live, run.device, run.batch_size, precision=run.precision
+    ) as model:
         layers = model.choose_layers(config.tcav.layers)
         if not layers:
             raise InputError("Concept sensitivities need a hidden layer. See `auditor layers`.")

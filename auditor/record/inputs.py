@@ -156,12 +156,25 @@ class PackSummary(ImageSummary):
     """How the faces were found and changed, if the examples are edited evaluation photos."""
 
 
+class PrecisionCheck(Entry):
+    """How far the audited predictions are from those in float32, on a random sample."""
+
+    examples: int
+    mean_difference: float
+    """The mean, over the examples, of each one's largest difference in any output."""
+    largest_difference: float
+    changed_decisions: int | None
+    """How many of the examples get another decision. None for a regression."""
+
+
 class Run(Entry):
     """How and where the audit ran."""
 
     seed: int
     device: str
     precision: str
+    precision_check: PrecisionCheck | None = None
+    """None in float32."""
     batch_size: int
     seconds: float
     """How long the audit took."""

@@ -8,10 +8,12 @@ from auditor.progress import Progress
 from auditor.record.annex import Sample
 from auditor.record.attribution import Attribution
 from auditor.record.batch import Scores, Sensitivity
+from auditor.record.inputs import PrecisionCheck
 from auditor.record.replicates import ReplicatesByFinding
 from auditor.stages.inputs import Inputs
 from auditor.stages.judging import Judgement
 from auditor.stages.pairing import measure_replicates
+from auditor.stages.precision import check_precision
 from auditor.stages.setup import Setup
 
 
@@ -21,6 +23,7 @@ class Extras:
     samples: list[Sample] = field(default_factory=list)
     scores: Scores | None = None
     sensitivities: list[Sensitivity] = field(default_factory=list)
+    precision_check: PrecisionCheck | None = None
     replicates: ReplicatesByFinding = field(default_factory=dict)
 
 
@@ -57,4 +60,6 @@ def measure_extras(
     extras.replicates = measure_replicates(
         inputs, judgement, setup.design.settings, runner, progress
     )
+    rule = setup.design.settings.rule
+    extras.precision_check = check_precision(inputs.audited, rule, runner, progress)
     return extras

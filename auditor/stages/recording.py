@@ -55,7 +55,8 @@ def build_record(
         run=Run(
             seed=provenance.seed,
             device=device_name(model.device),
-            precision="float32",
+            precision=model.precision,
+            precision_check=extras.precision_check,
             batch_size=model.batch_size,
             seconds=round(session.lap(), 1),
             versions=versions(),

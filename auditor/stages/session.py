@@ -47,7 +47,9 @@ def open_session(
     started = time.monotonic()
     with (
         init_distributed() as ranks,
-        open_model(config, live, run.device, run.batch_size, ranks.local_rank) as model,
+        open_model(
+            config, live, run.device, run.batch_size, ranks.local_rank, run.precision
+        ) as model,
     ):
         cache = Cache(run.cache, run.cache_gb)
         runner = InferenceRunner(model, cache, ranks, series)

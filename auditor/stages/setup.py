@@ -45,6 +45,7 @@ def set_up(config: AuditConfig, session: Session, progress: Progress) -> Setup:
         seed,
         model.device,
         model.modality.noun,
+        session.runner.process_group,
     )
     design = StudyDesign(layers, config.tcav, config.attribution.concept_maps, settings)
     attributor = None
