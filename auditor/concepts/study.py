@@ -114,6 +114,8 @@ def run_study(
         analyses.append(OutputAnalysis(observed, list(comparisons), classes, settings))
     output = output_results(analyses, settings, progress)
 
+    by_pack = zip(packs, analyses, strict=True)
+    needed = {pack.name: labelled_needed(analysis) for pack, analysis in by_pack if pack.edits}
     findings, summaries = [], {}
     pack_blockers: list[Blocker] = []
     for pack, results in zip(packs, output.packs, strict=True):
@@ -121,11 +123,11 @@ def run_study(
         separation = _output_and_input_separations(pack, analysis, runner, progress)
         summaries[pack.name] = {"coverage": coverage, "subgroups": _subgroups_tested(results)}
         if pack.edits:
-            needed = labelled_needed(analysis)
             summaries[pack.name]["edits"] = pack.edits.model_copy(
-                update={"labelled_needed": needed}
+                update={"labelled_needed": needed[pack.name]}
             )
-            pack_blockers.append(blockers.only_faces_changed(pack.name, needed, pack.edits.people))
+            most = max(needed.values())  # one sample is labelled for all the attributes
+            pack_blockers.append(blockers.only_faces_changed(pack.name, most, pack.edits.people))
         else:
             unlike = checks.check_coverage(pack, coverage, min_coverage, settings.noun)
             pack_blockers += [_with_advice(each, fallbacks.get(pack.name)) for each in unlike]

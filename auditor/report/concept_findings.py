@@ -30,8 +30,10 @@ def summarise_concepts(record: Record, scale: Scale) -> list[FindingSummary]:
         for rows in rows_by_id.values()
     ]
     unused = ranking.unused_classes(record)
+    # A pack that was tested again in the owner's photos gives way to those results.
+    replaced = {p.edits.attribute for p in record.packs if p.edits and p.edits.attribute != p.name}
     for finding in findings:
-        finding.indirect |= finding.row.target in unused
+        finding.indirect |= finding.row.target in unused or finding.attribute in replaced
     attach_waivers(findings, record)
     return findings
 

@@ -7,6 +7,7 @@ from auditor.nouns import IMAGE
 from auditor.record import MIN_TESTED, Outcome, Record
 from auditor.record.inputs import ImageSummary, PackSummary
 from auditor.record.outcomes import OutcomeOverview
+from auditor.report import own_photos
 from auditor.report.formats import Scale, count, count_inputs, input_noun, listing, plain_name
 from auditor.report.rules import rule_of
 from auditor.tasks import recorded_task
@@ -16,11 +17,13 @@ MOST_NAMES = 4  # in any one list of attributes, packs or classes
 
 def covered(record: Record, scale: Scale) -> Iterator[str]:
     """Yield one line for each thing that the audit checked, saying on whose examples."""
+    if edited := [pack for pack in record.packs if pack.edits]:
+        yield own_photos.covered(edited)
     if record.data and record.outcome_overview:
         yield _outcomes_covered(record, record.data, record.outcome_overview)
     if record.packs:
         by_source: dict[tuple[bool, bool], list[PackSummary]] = {}
-        for pack in record.packs:
+        for pack in (pack for pack in record.packs if not pack.edits):
             by_source.setdefault((pack.version is not None, pack.simulated), []).append(pack)
         for packs in by_source.values():
             yield f"{_packs_covered(record, packs)} {_likeness(record, packs)}"

@@ -35,7 +35,8 @@ class FindingSummary:
     driven: list["FindingSummary"] = field(default_factory=list)
     """The findings that are flagged only because this one's group is among "the rest"."""
     indirect: bool = False
-    """Whether it shows only inside the model, or in a class that the model never predicts."""
+    """Whether it shows only inside the model, in a class that the model never predicts, or on a
+    pack that was also tested in the owner's photos."""
     waiver: WaiverState | None = None
     versus_row: Outcome | None = None
     """For an outcome, the row of the group that it is compared with."""

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from auditor.policy import ranking
 from auditor.record import Finding, PackSummary, Record
 from auditor.report import phrases
-from auditor.report.formats import Scale, count, label, listing, percent, plain_name
-
-MOST_ROWS = 4
+from auditor.report.formats import Scale, count, listing, percent, plain_name
 
 
 @dataclass(frozen=True)
@@ -20,7 +18,7 @@ class SideBySide:
 
 
 def side_by_side(record: Record, scale: Scale) -> list[SideBySide]:
-    """Return each edited pack's worst finding and, while there is room, the close-ups' worst."""
+    """Return each edited pack's worst finding and, after those, the close-ups' worst."""
     rows = record.method.deciding(record.tcav)
     first: list[tuple[Finding, Finding | None]] = []
     second: list[tuple[Finding, Finding | None]] = []
@@ -33,14 +31,11 @@ def side_by_side(record: Record, scale: Scale) -> list[SideBySide]:
         )
         gaps = [key for key, row in crops.items() if key in own and _is_past(row)]
         keys = [key for key, row in own.items() if row.verdict == "flagged"][:1] + gaps[:1]
-        for place, key in zip((first, second), dict.fromkeys(keys or own), strict=False):
+        for place, key in zip((first, second), dict.fromkeys(keys or [*own][:1]), strict=False):
             place.append((own[key], crops.get(key)))
-            if not keys:
-                break
-    shown = [*first, *second][:MOST_ROWS]
     return [
         SideBySide(_question(own, record, scale), _result(own, scale), _result(crops, scale))
-        for own, crops in shown
+        for own, crops in [*first, *second]
     ]
 
 
@@ -85,7 +80,8 @@ def covered(packs: list[PackSummary]) -> str:
     return (
         f"The model’s scores were compared by {names} in the owner’s own photos, with the face "
         f"changed by computer. {at_least}{usable:,} of the {examined:,} photos examined had a "
-        "usable face. The changes are simulated, and nobody’s gender or race was inferred."
+        "usable face. Nobody’s gender or race was inferred. This simulation can flag a model, and "
+        "cannot clear it."
     )
 
 
@@ -101,7 +97,7 @@ def found(pack: PackSummary) -> str:
     if pack.matched_sets:
         sentences.append(
             f"The faces put in their place come from {pack.matched_sets:,} sets, each with one "
-            f"face of every {label(edits.attribute).lower()} group in a like pose. The margins of "
+            f"face of every {plain_name(edits.attribute)} group in a like pose. The margins of "
             "error allow for the choice of both photos and faces."
         )
     return " ".join(sentences)

@@ -114,8 +114,15 @@ def fit(render: Callable[[int, int], str], picture: grid.Overview | None, paper:
 def _word_widths(page: str) -> list[list[float]]:
     """Estimate how wide each word of each paragraph is, in ems."""
     blocks = re.split(r"</(?:p|li|tr|h\d|figcaption)>", re.sub(r"(?s)<svg.*?</svg>", "", page))
-    texts = (html.unescape(re.sub(r"<[^>]*>", "", block)).split() for block in blocks)
-    return [[sum(map(_letter_width, word)) for word in words] for words in texts if words]
+    return [widths for widths in map(_block_widths, blocks) if widths]
+
+
+def _block_widths(block: str) -> list[float]:
+    """A row of equal columns is as high as its longest cell would be with wider words."""
+    cells = re.split(r"</t[hd]>", block)[:-1] if 'class="equal"' in block else [block]
+    words = max((html.unescape(re.sub(r"<[^>]*>", "", cell)) for cell in cells), key=len).split()
+    stretch = 1 + 1.3 * (len(cells) - 1)  # with the padding, and the ragged ends of short lines
+    return [stretch * (sum(map(_letter_width, word)) + SPACE) - SPACE for word in words]
 
 
 def _lines(words: list[float], room: float) -> int:

@@ -22,6 +22,8 @@ def people(record: Record, attribute: str, group: str) -> str:
     inputs = input_noun(record).plural
     if attribute == EVERYONE:
         return f"all {inputs}"
+    if donors := _donor_attribute(record, attribute):
+        return f"photos given {_faces(donors, group)}"
     if _is_simulated(record, attribute):
         return f"faces made {plain_name(group)}"
     return _as_people(attribute, group) or f"“{plain_name(group)}” {inputs}"
@@ -30,10 +32,20 @@ def people(record: Record, attribute: str, group: str) -> str:
 def sides(record: Record, row: Finding) -> tuple[str, str]:
     """Name a finding's group, and the side that the quoted figures compare it with."""
     group, other = people(record, row.attribute, row.group), compared_with(row)
+    if other == REST and _donor_attribute(record, row.attribute):
+        return group, "the same photos given other groups’ faces"
     if other == REST:
         return group, "everyone else" if _as_people(row.attribute, row.group) else "the rest"
     versus = people(record, row.attribute, other)
     return group, f"the same {versus}" if _is_simulated(record, row.attribute) else versus
+
+
+def compared_faces(record: Record, row: Finding) -> tuple[str, str]:
+    """Name the two sides of an edited pack's finding, in words that also suit its close-ups."""
+    if donors := _donor_attribute(record, row.attribute):
+        versus = "the rest" if row.versus == REST else _faces(donors, row.versus)
+        return _faces(donors, row.group), versus
+    return f"{plain_name(row.group)} skin", f"{plain_name(row.versus)} skin"
 
 
 def compared_with(row: Finding) -> str:
@@ -62,6 +74,20 @@ def gives(record: Record, answer: str, shares: str) -> str:
 
 def _is_simulated(record: Record, attribute: str) -> bool:
     return any(pack.simulated and pack.name == attribute for pack in record.packs)
+
+
+def _donor_attribute(record: Record, attribute: str) -> str | None:
+    """Return the attribute of the faces that a pack puts into the evaluation photos, if it does."""
+    edits = (pack.edits for pack in record.packs if pack.name == attribute and pack.matched_sets)
+    return next((each.attribute for each in edits if each), None)
+
+
+def _faces(attribute: str, group: str) -> str:
+    """Name a group's faces, as in "women’s faces"."""
+    named = _as_people(attribute, group)
+    if not named:
+        return f"“{plain_name(group)}” faces"
+    return f"{named}’s faces" if named.endswith(("men", "people")) else f"the faces of {named}"
 
 
 def _as_people(attribute: str, group: str) -> str | None:
