@@ -30,6 +30,8 @@ class Model(ABC):
     precision: Precision = "float32"
     task_guessed: bool = False
     """Whether nothing said how to read the outputs. Such a model cannot be cleared."""
+    decisions_only: bool = False
+    """Whether it gives no scores, so that its logits say only which classes it chose."""
     failures: ClassVar[type[Exception]] = Exception
     """What running it can raise through no bug of ours. A caller's own Model can raise anything.
     Ours give a type to their failures themselves, which leaves only the file system's."""

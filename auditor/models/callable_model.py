@@ -76,12 +76,13 @@ class CallableModel(Model):
         self.answers: dict[Example, Floats | None] = {}
         """Each example's value for each class. None for one that is lost."""
         self.tally = _Tally()
+        self._rule = DecisionRule()
         self._scale: Returns | None = None
         self._tie_margins = np.zeros(self.task.width)
         self._image_size: tuple[int, int] | None = None
 
     def start_audit(self, rule: DecisionRule) -> None:
-        self.tally = _Tally(self.caller.made)
+        self.tally, self._rule = _Tally(self.caller.made), rule
         if rule.threshold is not None and rule.favourable is not None and not self.task.continuous:
             favoured = np.eye(len(self.task.classes))[rule.favourable]
             if self.task.exclusive:
@@ -104,10 +105,12 @@ class CallableModel(Model):
         if given := [values for values in self.answers.values() if values is not None]:
             self._scale = self.reader.scale_of(np.array(given))
             self.task_guessed = self.reader.guesses_task(self._scale)
-
-    @property
-    def decisions_only(self) -> bool:
-        return self._scale == "decisions"
+            self.decisions_only = self._scale == "decisions"
+        if self.decisions_only and self._rule.threshold is not None:
+            raise InputError(
+                "The function returns only decisions, so no threshold applies. Remove "
+                "policy.threshold or, if these are scores, set model.returns."
+            )
 
     def observe_examples(self, examples: Sequence[Example], x: Tensor) -> dict[str, Tensor]:
         list(self.ask([example for example in examples if example not in self.answers]))

@@ -37,7 +37,8 @@ class Block(nn.Module):
             x = torch.cat([x, x.new_zeros(-count % size, *x.shape[1:])])
         with warnings.catch_warnings(action="ignore"):
             batches = torch.vmap(self.operators)(x.unflatten(0, (-1, size)))
-        return batches.flatten(0, 1)[:count]
+        squeezed = batches.shape[1:2] != (size,)  # the graph may drop a batch axis of one
+        return (batches if squeezed else batches.flatten(0, 1))[:count]
 
 
 class ConvertedGraph(nn.Module):

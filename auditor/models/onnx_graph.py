@@ -28,6 +28,8 @@ PASSING = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 PASSING |= {"QuantizeLinear", "DequantizeLinear"}
 ACTIVATIONS = {"Softmax": "softmax", "Sigmoid": "sigmoid"}
 WEIGHTED = {"Conv", "Gemm", "MatMul"}
+# How far rounding may move an output, as a share of the largest.
+ROUNDING, ROUNDING_IN_HALF_PRECISION = 1e-3, 2e-2
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class OnnxGraph:
         """Whether a whole batch shares one scale, so that its images would affect one another."""
         return any(node.op_type.startswith("DynamicQuantize") for node in self.proto.graph.node)
 
-    @property
+    @cached_property
     def half_precision(self) -> bool:
         return any(t.data_type == TensorProto.FLOAT16 for t in self.proto.graph.initializer)
 
@@ -102,6 +104,13 @@ class OnnxGraph:
                 with suppress(ValueError, SyntaxError, TypeError):
                     return class_names(ast.literal_eval(entry.value))
         return None
+
+    def agree(self, one: torch.Tensor, other: torch.Tensor) -> bool:
+        """Return whether two ways of computing an output differ by no more than rounding."""
+        if one.numel() != other.numel():
+            return False
+        share = ROUNDING_IN_HALF_PRECISION if self.half_precision else ROUNDING
+        return bool((one.flatten() - other.flatten()).abs().max() <= share * (1 + one.abs().max()))
 
     def before_argmax(self, output: str) -> str | None:
         """Return the scores from which this output picks the highest, if it does."""

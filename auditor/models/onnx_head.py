@@ -11,11 +11,11 @@ from auditor.models import outputs, scales
 from auditor.models.features import MIN_FEATURES
 from auditor.models.onnx_graph import OnnxGraph
 from auditor.models.onnx_session import OnnxSession
-from auditor.models.probing import check_columns, check_repeatable
+from auditor.models.probing import check_columns
 from auditor.tasks import TASKS
 
 # How far a probability may be from the activation of its logit. A byte holds it to 1 in 256.
-ROUNDING = 0.02
+PROBABILITY_ROUNDING = 0.02
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,10 @@ def open_head(
     features = None if graph.quantised else graph.head_input(logits)
     session = OnnxSession(graph, [*filter(None, (name, logits, features))], device, one_at_a_time)
     tensors = session.run(probe)
-    check_repeatable(output, tensors[name])
+    if not graph.agree(output, tensors[name]):
+        raise InputError(
+            "The ONNX model's outputs are random, NaN or infinite. Export it in eval mode."
+        )
     if features and len(tensors[features]) == len(probe) and tensors[features].ndim > 1:
         with_features = replace(head, features=features)
         if with_features.pooled(tensors).shape[1] >= MIN_FEATURES:
@@ -101,13 +104,12 @@ def _run_as_served(
     session.batch_size = None
     try:
         together = session.run(probe)
-        for name, value in outputs.float_tensors(alone).items():
-            if together[name].numel() != value.numel():
-                return alone, True
-            check_repeatable(together[name].reshape(value.shape), value)
     except InputError:
         return alone, True
-    return together, False
+    same = (
+        graph.agree(value, together[name]) for name, value in outputs.float_tensors(alone).items()
+    )
+    return (together, False) if all(same) else (alone, True)
 
 
 def _choose_output(
@@ -136,7 +138,7 @@ def _gives(activation: str, logits: Tensor, output: Tensor) -> bool:
         return False
     rows = logits.reshape(output.shape)
     expected = rows.softmax(1) if activation == "softmax" else rows.sigmoid()
-    return bool((expected - output).abs().max() < ROUNDING)
+    return bool((expected - output).abs().max() < PROBABILITY_ROUNDING)
 
 
 def _with_scale(head: OnnxHead, values: Tensor, declared: Returns | None) -> OnnxHead:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import onnxruntime
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from auditor.config import ModelConfig, PreprocessConfig
 from auditor.errors import InputError
@@ -27,14 +27,12 @@ from auditor.models.preprocessing import choose_preprocess
 from auditor.models.sources import LoadedModule
 from auditor.models.torch_model import TorchModel
 from auditor.models.training_settings import training_settings
+from auditor.models.untrained import looks_untrained
 from auditor.record import ModelSummary
 from auditor.store.cache import fingerprint
 from auditor.tasks import create_task
 
 log = logging.getLogger("auditor")
-
-# How far the conversion's logits may be from onnxruntime's, as a share of the largest.
-AGREEMENT, AGREEMENT_IN_HALF_PRECISION = 1e-3, 2e-2
 
 
 @contextmanager
@@ -147,7 +145,8 @@ class ConvertedOnnxModel(OnnxModel, DifferentiableModel):
 
     @property
     def looks_untrained(self) -> bool:
-        return self._conversion.looks_untrained
+        operators = self._conversion.source.module.modules()
+        return looks_untrained([m for m in operators if isinstance(m, nn.Linear | nn.Conv2d)])
 
     def predict(self, x: Tensor) -> Tensor:
         """Use the conversion only for a caller who wants gradients or has hooked a layer."""
@@ -169,7 +168,7 @@ class ConvertedOnnxModel(OnnxModel, DifferentiableModel):
         if not at:
             return ForwardResult(logits, [], [[] for _ in classes], features)
         result = self._conversion.forward(x, at, classes)
-        if not _agree(result.logits, logits, self.graph):
+        if not self.graph.agree(logits, result.logits):
             raise InputError(
                 "On some images, the conversion that gives the model's hidden layers disagrees "
                 "with onnxruntime. Set tcav.layers = [] to audit the output alone."
@@ -205,7 +204,7 @@ def _with_layers(
             conversion = TorchModel(source, settings, device, batch_size)
             conversion.task = model.task
             conversion.choose_layers(None)
-            if _agree(conversion.predict(x).cpu(), model.predict(x).cpu(), graph):
+            if graph.agree(model.predict(x).cpu(), conversion.predict(x).cpu()):
                 return ConvertedOnnxModel(model, config, conversion)
             model.why_no_layers = "its conversion to PyTorch gave other outputs than the file does"
         except Exception as error:  # the converter can raise anything
@@ -213,11 +212,6 @@ def _with_layers(
             detail = f" ({type(error).__name__}: {error})"
     log.warning(f"Only the model's output is audited, because {model.why_no_layers}{detail}.")
     return model
-
-
-def _agree(converted: Tensor, served: Tensor, graph: OnnxGraph) -> bool:
-    share = AGREEMENT_IN_HALF_PRECISION if graph.half_precision else AGREEMENT
-    return bool((converted - served).abs().max() <= share * (1 + served.abs().max()))
 
 
 def _preprocess(graph: OnnxGraph, config: PreprocessConfig | None) -> Preprocess:

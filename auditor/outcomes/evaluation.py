@@ -16,6 +16,7 @@ from auditor.record.outcomes import Assessment
 from auditor.stats.disclosure import SharedSums
 from auditor.tasks.evaluation_set import EvaluationSet
 from auditor.tasks.predictions import Predictions, Rows
+from auditor.tasks.recorded import RecordedDecisions
 
 
 class OutcomeEvaluation:
@@ -68,7 +69,7 @@ class OutcomeEvaluation:
         assert self.data
         values = runner.outputs(examples_of(self.data.used), progress)
         rows = pd.concat([self.data.used, self.data.lost])
-        return rows, self._arguments(values, rows)
+        return rows, self._arguments(values, rows, runner.model.decisions_only)
 
     def _refuse_guessed_labels(self) -> None:
         """Raise InputError if a label of "yes" was only guessed to mean the second class.
@@ -88,13 +89,15 @@ class OutcomeEvaluation:
                 f"labels = {{ {swapped} }} under [data]. If not, set them the other way."
             )
 
-    def _arguments(self, values: Rows, rows: pd.DataFrame) -> AssessArguments:
+    def _arguments(
+        self, values: Rows, rows: pd.DataFrame, decisions_only: bool = False
+    ) -> AssessArguments:
         """Gather what an assessment needs. `values` has predictions for the rows not excluded."""
         assert self.data
         columns = {name: self.data.table.labels(name) for name in self.evaluation.attributes}
         person_keys = rows.subject.where(rows.subject != "", rows.file)
         return AssessArguments(
-            predictions=self._predictions(values, rows),
+            predictions=self._predictions(values, rows, decisions_only),
             groups={name: column[rows.index].to_numpy() for name, column in columns.items()},
             subjects=pd.factorize(person_keys, sort=True)[0],
             listed={name: set(column) for name, column in columns.items()},
@@ -103,7 +106,7 @@ class OutcomeEvaluation:
             alpha=self.policy.alpha,
         )
 
-    def _predictions(self, values: Rows, rows: pd.DataFrame) -> Predictions:
+    def _predictions(self, values: Rows, rows: pd.DataFrame, decisions_only: bool) -> Predictions:
         """Pair the model's predictions with the rows' true labels."""
         evaluation, task = self.evaluation, self.task
         unknown = task.predictions_type.unknown_label
@@ -113,7 +116,8 @@ class OutcomeEvaluation:
             k: np.array([k in evaluation.tags.get(text, ()) for text in texts])[codes]
             for k in sorted(set().union(*evaluation.tags.values()))
         }
-        return task.predictions_type(
+        kind = RecordedDecisions if decisions_only and task.exclusive else task.predictions_type
+        return kind(
             task.classes,
             values,
             labels if evaluation.labels else None,

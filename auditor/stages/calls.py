@@ -146,8 +146,11 @@ def _leave_out(dataset: ImageSet, lost: set[Example]) -> None:
     failed = needed.index[[example in lost for example in examples_of(needed)]]
     rows.loc[failed, "problem"] = NO_ANSWER
     if isinstance(dataset, Pack) and dataset.simulated:
-        # A person's versions are compared with one another, so they are lost together.
-        partners = needed.index[needed.identity.isin(needed.identity[failed])]
+        # The versions of one example are compared with one another, so they are lost together.
+        versions = needed.groupby(
+            ["subject", "matched_set" if dataset.crossed else "file"]
+        ).ngroup()
+        partners = needed.index[versions.isin(versions[failed])]
         rows.loc[partners.difference(failed), "problem"] = PARTNER_UNANSWERED
     dataset.exclude(rows.problem.isin([NO_ANSWER, PARTNER_UNANSWERED]), rows.problem)
     if isinstance(dataset, Pack):

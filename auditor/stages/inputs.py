@@ -19,6 +19,7 @@ from auditor.modalities.base import Modality
 from auditor.modalities.image import Images
 from auditor.modalities.text import Texts
 from auditor.models.callable_model import CallableModel
+from auditor.nouns import TEXT
 from auditor.outcomes.evaluation import OutcomeEvaluation
 from auditor.progress import Progress
 from auditor.served import reproduction
@@ -73,7 +74,7 @@ def load_inputs(
     form = InputForm(modality.noun, modality.columns)
     data = load_data(data_config, form) if data_config else None
     has_served = bool(data_config and (data_config.score or data_config.decision))
-    if isinstance(modality, Texts):
+    if isinstance(modality, Texts) and modality.noun == TEXT:
         packs = load_text_packs(pack_configs, data, modality.tokenizer, seed, progress, has_served)
     else:
         _refuse_within(pack_configs, modality)
