@@ -59,6 +59,13 @@ def outline_and_features(
     return mask, _facial_features(face, coarse, fine, grey, size)
 
 
+def colour_likeness(image: Image.Image, skin: Array) -> tuple[Array, Array]:
+    """Return each pixel's rough log-odds of being this `skin`, and its log brightness beside it."""
+    colour = _relative_colour(_planes(image), skin)
+    grey = _relative_colour(np.full((3, 1, 1), skin.mean()), skin).ravel()
+    return _skin_log_odds(colour, grey), colour[0]
+
+
 def _planes(image: Image.Image) -> Array:
     return np.asarray(image).transpose(2, 0, 1).astype(np.float32, order="C") / 255
 

@@ -1,12 +1,13 @@
 """Decide whether a face can be edited, and work out once what all its edits need."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from auditor.data import skin
-from auditor.data.skin_mask import Array, without_traces
+from auditor.data.skin_mask import Array
 from auditor.faces import masks
 from auditor.faces.boxes import Box
 from auditor.faces.face import Colour, Donor, Face, Mask, Unusable
@@ -15,10 +16,15 @@ from auditor.faces.geometry import Detection, coordinates, cut, to_pixels, warp
 MIN_SIDE = 24  # pixels
 MIN_SHARE = 0.05  # of the photo's side; less is a few pixels once the model has resized it
 MIN_INSIDE = 0.85  # of the box's area
-MAX_TURN = 0.16  # how far the nose may lie to one side, in face coordinates
+MAX_TURN = 0.12  # how far the nose may lie to one side, in face coordinates
 MAX_NOD = 0.11
 MAX_TILT = 30  # degrees
 MIN_SKIN = 0.75  # of the middle of the face
+
+# Limits on a donor's log brightness, over the eyes, nose and mouth.
+MAX_CONTRAST = 0.36  # more is harsh light or sunglasses
+MAX_ASYMMETRY = 0.26  # more is a turned head, light from the side, or something in the way
+MIN_FOREHEAD = -0.1  # less is a fringe or a brim, which would be pasted in with the face
 
 DONOR_SIDE = 112  # pixels
 DONOR_SPAN = 1.1  # in face coordinates
@@ -28,7 +34,7 @@ DONOR_TO_FACE = to_pixels((-1, -1, 1, 1), (DONOR_SIDE, DONOR_SIDE)) * np.array(
 
 
 def placement_problem(box: Box, size: tuple[int, int]) -> Unusable | None:
-    """Return why a face in this box cannot be edited in a photo of this size, if there is a why."""
+    """Return why a face in this box cannot be edited in a photo of this size, or else None."""
     photo = Box(0, 0, *size)
     if box.share_inside(photo) < MIN_INSIDE:
         return Unusable.CUT_OFF
@@ -43,6 +49,12 @@ def describe_face(
     """Return what is needed to edit this face of an upright RGB photo."""
     if problem := placement_problem(face.box, image.size):
         return problem
+    if _is_turned(face):
+        return Unusable.PROFILE
+    # A box alone does not give the pose, but a turned face is far from symmetrical in it.
+    guessed = face == Detection.frontal(face.box)
+    if guessed and _lighting(_aligned(image, face)).asymmetry > MAX_ASYMMETRY:
+        return Unusable.UNCLEAR
     outlined = _outline(image, face)
     if isinstance(outlined, Unusable):
         return outlined
@@ -55,33 +67,71 @@ def describe_donor(image: Image.Image, face: Detection, key: str) -> Donor | Unu
     """Return this face of an upright RGB photo, cut out and aligned."""
     if face.box.side < MIN_SIDE:
         return Unusable.TINY
+    if _is_turned(face):
+        return Unusable.PROFILE
+    aligned = _aligned(image, face)
+    contrast, asymmetry, forehead = _lighting(aligned)
+    if contrast > MAX_CONTRAST or asymmetry > MAX_ASYMMETRY or forehead < MIN_FOREHEAD:
+        return Unusable.UNCLEAR
     outlined = _outline(image, face)
     if isinstance(outlined, Unusable):
         return outlined
     colour, head, _ = outlined
-    size, to_photo = (DONOR_SIDE, DONOR_SIDE), face.to_photo @ DONOR_TO_FACE
     mask = Image.fromarray(head.values)
-    to_mask = np.linalg.inv(to_pixels(head.bounds, mask.size)) @ to_photo
-    pixels = np.dstack([warp(image, to_photo, size), warp(mask, to_mask, size)])
-    return Donor(key, face.pose, colour, pixels)
+    to_mask = np.linalg.inv(to_pixels(head.bounds, mask.size)) @ face.to_photo @ DONOR_TO_FACE
+    return Donor(key, face.pose, colour, np.dstack([aligned, warp(mask, to_mask, aligned.size)]))
+
+
+def middle_of_face(x: Array, y: Array) -> Array:
+    """Return a distance in face coordinates, which is 1 just outside the brows and the mouth."""
+    half_width = np.maximum(0.31 - 0.22 * y, 0.1)
+    return (np.abs(x / half_width) ** 3 + np.abs((y + 0.02) / 0.39) ** 3) ** (1 / 3)
+
+
+class _Lighting(NamedTuple):
+    """Measures of log brightness. It is relative to the face's own, so dark skin fares no worse."""
+
+    contrast: float
+    asymmetry: float
+    forehead: float
+
+
+def _lighting(aligned: Image.Image) -> _Lighting:
+    grey = np.asarray(aligned.convert("L").reduce(4), float) + 1
+    x, y = coordinates(DONOR_TO_FACE * [4, 4, 1], (grey.shape[1], grey.shape[0]))
+    middle = middle_of_face(x, y) < 0.95
+    light = np.log(grey / np.median(grey[middle]) + 0.25)
+    return _Lighting(
+        contrast=light[middle].std(),
+        asymmetry=(light - light[:, ::-1])[middle].std(),
+        forehead=np.percentile(light[(np.abs(x) < 0.16) & (y > -0.42) & (y < -0.32)], 20),
+    )
+
+
+def _aligned(image: Image.Image, face: Detection) -> Image.Image:
+    return warp(image, face.to_photo @ DONOR_TO_FACE, (DONOR_SIDE, DONOR_SIDE))
 
 
 def _outline(image: Image.Image, face: Detection) -> tuple[Colour, Mask, Mask] | Unusable:
     """Return the skin's colour, and the masks of the head and of its features."""
-    if _is_turned(face):
-        return Unusable.PROFILE
     bounds = masks.head_bounds(face)
     part = cut(image, bounds, masks.HEAD_SIDE)
     if not skin.has_natural_colour(part):
         return Unusable.COLOUR
-    head, features = masks.outline_head(part, face, bounds)
+    if (outlined := masks.outline_head(part, face, bounds)) is None:
+        return Unusable.OUTLINE
+    head, features = outlined
     x, y = coordinates(face.to_face @ to_pixels(bounds, part.size), part.size)
     middle = np.hypot(x / 0.3, (y + 0.05) / 0.3) < 1
     bare = middle & (head > 0.6) & (features < 0.5)
     if not bare.any() or head[middle].mean() < MIN_SKIN:
-        return Unusable.COVERED
+        return Unusable.UNCLEAR
     red, green, blue = (np.median(np.asarray(part)[bare], axis=0) / 255).clip(0.01, 0.99).tolist()
-    return (red, green, blue), Mask(bounds, _bytes(head)), Mask(bounds, _bytes(features))
+    return (
+        (red, green, blue),
+        Mask(bounds, masks.to_bytes(head)),
+        Mask(bounds, masks.to_bytes(features)),
+    )
 
 
 def _is_turned(face: Detection) -> bool:
@@ -90,7 +140,3 @@ def _is_turned(face: Detection) -> bool:
     # In profile the eyes close up, and the landmarks no longer fix the face's coordinates.
     narrow = np.linalg.det(face.to_photo) < 0.4 * face.box.side**2
     return bool(narrow or abs(turn) > MAX_TURN or abs(nod - 0.02) > MAX_NOD or abs(tilt) > MAX_TILT)
-
-
-def _bytes(mask: Array) -> np.ndarray:
-    return np.rint(255 * without_traces(mask)).astype(np.uint8)

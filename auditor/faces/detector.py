@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from auditor.data.shipped import download
 from auditor.errors import InputError
 from auditor.faces.boxes import Box
-from auditor.faces.geometry import Detection, around
+from auditor.faces.geometry import Detection, around, cut
 from auditor.progress import Progress
 
 REPO = "opencv/face_detection_yunet"
@@ -23,9 +23,12 @@ SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 URL = f"https://huggingface.co/{REPO}/resolve/{REVISION}/{FILE}"
 HOW_TO_INSTALL = 'pip install "concept-auditor[faces]"'
 
-MIN_SCORE = 0.7
+MIN_SCORE = 0.6
 SEARCH_SIDE = 320  # pixels; a face that is too small to find at this size is too small to edit
-CLOSE_UP_SIDE = 128  # pixels, of which the face takes half
+CLOSE_UP_SIDE = 128  # pixels
+
+# A result has seven pairs of numbers: the box's corner, its size, and the five landmarks.
+POSITIONS, MIRRORED_POSITIONS = [0, 2, 3, 4, 5, 6], [0, 3, 2, 4, 6, 5]
 
 
 class Detector:
@@ -47,18 +50,28 @@ class Detector:
         found = [Detection.from_row(row / scale) for row in rows]
         return sorted(found, key=lambda face: -face.box.side)
 
-    def close_up(self, image: Image.Image, box: Box) -> Detection | None:
-        """Return the face in `box`, with landmarks more exact than those from the whole photo."""
-        bounds = around(box.centre, 2 * box.width, 2 * box.height)
-        # Faces are taller than wide. This shape also undoes any stretching of the photo.
-        size = (CLOSE_UP_SIDE * 7 // 8, CLOSE_UP_SIDE)
-        part = image.crop(bounds)
-        rows = self._run(part.resize(size, Image.Resampling.BICUBIC, reducing_gap=2), True)
-        points = rows.reshape(-1, 7, 2) * np.divide(part.size, size)
-        points[:, [0, 2, 3, 4, 5, 6]] += bounds[:2]  # all but the width and height
-        found = [Detection.from_row(each.ravel()) for each in points]
-        inside = [face for face in found if face.box.share_inside(box) > 0.4]
-        return max(inside, key=lambda face: face.box.side, default=None)
+    def close_up(self, image: Image.Image, box: Box) -> list[Detection]:
+        """Return the face in `box` as it is found close up, and as it is found in a mirror.
+
+        Their mean is more exact than either, and if they differ much then neither can be trusted.
+        """
+        bounds = around(box.centre, 1.8 * box.width, 1.6 * box.height)
+        # Giving every box the same shape also undoes any stretching of the photo.
+        size = (CLOSE_UP_SIDE, CLOSE_UP_SIDE)
+        part = cut(image, bounds, 2 * CLOSE_UP_SIDE).resize(size, Image.Resampling.BICUBIC)
+        scale = np.subtract(bounds[2:], bounds[:2]) / CLOSE_UP_SIDE
+        views = []
+        for mirrored in (False, True):
+            points = self._run(ImageOps.mirror(part) if mirrored else part, True).reshape(-1, 7, 2)
+            if mirrored:
+                points[:, 0, 0] += points[:, 1, 0]
+                points[:, POSITIONS, 0] = CLOSE_UP_SIDE - points[:, MIRRORED_POSITIONS, 0]
+            points *= scale
+            points[:, POSITIONS] += bounds[:2]
+            found = [Detection.from_row(each.ravel()) for each in points]
+            inside = [face for face in found if face.box.share_inside(box) > 0.4]
+            views += sorted(inside, key=lambda face: -face.box.side)[:1]
+        return views
 
     def _run(self, image: Image.Image, close_up: bool) -> np.ndarray:
         """Return a row of 14 numbers for each face."""

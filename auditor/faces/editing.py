@@ -11,17 +11,19 @@ from auditor.data import skin
 from auditor.data.images import Tone
 from auditor.data.skin_mask import Array, smoothstep
 from auditor.faces import masks
-from auditor.faces.analysis import DONOR_TO_FACE
+from auditor.faces.analysis import DONOR_TO_FACE, middle_of_face
 from auditor.faces.face import Colour, Donor, Face, Mask
-from auditor.faces.geometry import Bounds, around, coordinates, cut, to_pixels, warp
+from auditor.faces.geometry import around, coordinates, cut, to_pixels, warp
 
 MAX_POSE_GAP = 0.1
 
-# The median skin of FairFace's donors in CIELAB: lightness, chroma, and hue in degrees.
-TYPICAL_LIGHTNESS, TYPICAL_CHROMA, TYPICAL_HUE = 56.0, 25.0, 46.0
+# The median skin of FairFace's donors in CIELAB: lightness, and hue in degrees.
+TYPICAL_LIGHTNESS, TYPICAL_HUE = 50.0, 48.0
 # A face is bright from its skin and from the light on it, and one photo cannot tell the two apart.
 SHARE_FROM_LIGHT = 0.45
 BLEND_SIDE = 128  # pixels; a larger face is blended at this size
+FLOOR = 0.15  # of the skin's brightness; keeps noise in the shadows from reading as contrast
+LEVELS = np.linspace(0, 1, 256)[:, None]
 
 _UNDO = {
     Image.Transpose.ROTATE_90: Image.Transpose.ROTATE_270,
@@ -40,12 +42,12 @@ def edit(image: Image.Image, face: Face, change: Tone | Donor) -> Image.Image:
     own = np.array(face.colour)
     if isinstance(change, Donor):
         target = _in_this_light(change.colour, face.colour)
-        _recolour(image, [face.head, *face.limbs], own, target)
+        _recolour(image, [face.head, *face.limbs], _curves_to_donor(own, target))
         _blend(image, face, change, target)
     else:
         bare = (face.head.values * (1 - face.features.values / 255)).astype(np.uint8)
         parts = [Mask(face.head.bounds, bare), *face.limbs]
-        _recolour(image, parts, own, skin.target_colour(own, change))
+        _recolour(image, parts, skin.apply_tone_curve(LEVELS, own, skin.target_colour(own, change)))
     return image if face.turn is None else image.transpose(_UNDO.get(face.turn, face.turn))
 
 
@@ -67,7 +69,7 @@ def _in_this_light(donor: Colour, own: Colour) -> Array:
     """
     lightness, a, b = rgb2lab(np.array([donor, own])).T
     chroma, hue = np.hypot(a, b), np.degrees(np.arctan2(b, a))
-    goal = np.clip(lightness[0] + SHARE_FROM_LIGHT * (lightness[1] - TYPICAL_LIGHTNESS), 14, 88)
+    goal = np.clip(lightness[0] + SHARE_FROM_LIGHT * (lightness[1] - TYPICAL_LIGHTNESS), 24, 76)
     # Beyond these limits, a donor's colour comes from the lamp and not from the skin.
     angle = np.radians(hue[1] + np.clip(0.5 * (hue[0] - TYPICAL_HUE), -6, 6))
     richness = np.sqrt(np.clip(chroma[0], 15, 35) * np.clip(chroma[1], 12, 40))
@@ -76,70 +78,88 @@ def _in_this_light(donor: Colour, own: Colour) -> Array:
     return lab2rgb(lab).clip(0.01, 0.99)
 
 
-def _recolour(image: Image.Image, parts: Sequence[Mask], own: Array, target: Array) -> None:
-    """Take the skin under the masks from the colour `own` to `target`, in place."""
-    table = _tone_table(own, target)
-    for part in parts:
-        toned = image.crop(part.bounds).point(table)
-        mask = Image.fromarray(part.values).resize(toned.size, Image.Resampling.BILINEAR)
-        image.paste(toned, part.bounds, mask)
+def _recolour(image: Image.Image, parts: Sequence[Mask], curves: Array) -> None:
+    """Apply a tone curve for each channel, as (256, 3), to the skin under the masks, in place."""
+    table = np.rint(255 * curves.T).astype(int).ravel().tolist()
+    toned = [image.crop(part.bounds).point(table) for part in parts]  # first, as masks may overlap
+    for part, layer in zip(parts, toned, strict=True):
+        mask = Image.fromarray(part.values).resize(layer.size, Image.Resampling.BILINEAR)
+        image.paste(layer, part.bounds, mask)
 
 
-def _tone_table(own: Array, target: Array) -> list[int]:
-    """Return the tone curve of each channel, as a table for `Image.point`."""
-    curves = skin.apply_tone_curve(np.linspace(0, 1, 256)[:, None], own, target)
-    return np.rint(255 * curves.T).astype(int).ravel().tolist()
+def _curves_to_donor(own: Array, target: Array) -> Array:
+    """Return tone curves for a change that may span the whole range of skin tones."""
+    # Shine adds the same light to any skin, so it stands out more from dark skin than from light.
+    power = np.clip((own.mean() / target.mean()) ** 0.65, 0.4, 1.3)
+    levels = np.where(own < LEVELS, own * (LEVELS / own) ** power, LEVELS)
+    return skin.apply_tone_curve(levels, own, target)
 
 
 def _blend(image: Image.Image, face: Face, donor: Donor, colour: Array) -> None:
     """Blend a donor's face, in place, into a photo whose skin already has the donor's `colour`."""
-    bounds = around(face.box.centre, 1.2 * face.box.width, 1.2 * face.box.height)
+    bounds = around(face.box.centre, 1.1 * face.box.width, 1.1 * face.box.height)
     part = cut(image, bounds, BLEND_SIDE)
     to_face = face.detection.to_face @ to_pixels(bounds, part.size)
     mirror = np.diag([-1 if face.pose[0] * donor.pose[0] < 0 else 1, 1, 1])
     to_donor = np.linalg.inv(DONOR_TO_FACE) @ mirror @ to_face
-    toned = Image.fromarray(donor.pixels[..., :3]).point(
-        _tone_table(np.array(donor.colour), colour)
+    new, new_skin = (
+        np.asarray(warp(Image.fromarray(planes), to_donor, part.size), np.float32) / 255
+        for planes in (donor.pixels[..., :3], donor.pixels[..., 3])
     )
-    new = np.asarray(warp(toned, to_donor, part.size), np.float32)
-    new_skin = np.asarray(warp(Image.fromarray(donor.pixels[..., 3]), to_donor, part.size)) / 255
-    old_skin = _within(face.head, bounds, part.size)
-    old = np.asarray(part, np.float32)
-
+    old = np.asarray(part, np.float32) / 255
     x, y = coordinates(to_face, part.size)
     unit = np.abs(np.linalg.det(to_face)) ** -0.5  # pixels in one unit of face coordinates
-    # The eyes, nose and mouth are always replaced. Further out, only skin replaces skin.
-    radius = (np.abs(x / (0.42 - 0.1 * y)) ** 2.6 + np.abs((y - 0.02) / 0.5) ** 2.6) ** (1 / 2.6)
-    core = smoothstep(np.hypot(x / (0.33 - 0.3 * y), (y - 0.01) / 0.38), 1.1, 0.8)
-    shared = old_skin * new_skin
-    soft = smoothstep(ndimage.gaussian_filter(shared, 0.035 * unit), 0.4, 0.95)
-    alpha = np.maximum(core, soft) * smoothstep(radius, 1.0, 0.7)
-    alpha *= smoothstep(masks.head_radius(face.detection, bounds, part.size), 1.02, 0.85)
 
-    weight = shared * (radius < 1) * (1 - _within(face.features, bounds, part.size))
-    new *= _relighting(old, new, weight, 0.13 * unit)
+    # The eyes, nose and mouth are always replaced. Further out, only skin replaces skin.
+    middle = middle_of_face(x, y)
+    old_skin = masks.mask_within(face.head, bounds, part.size)
+    shared = old_skin * new_skin
+    alpha = np.maximum(
+        smoothstep(middle, 1.05, 0.8),
+        smoothstep(ndimage.gaussian_filter(shared, 0.035 * unit), 0.4, 0.95),
+    )
+    alpha *= smoothstep(middle, 1.35, 0.95)
+    alpha *= smoothstep(y, -0.44, -0.31)  # a donor's hair or hat may start just above the brows
+    alpha *= smoothstep(masks.head_radius(face.detection, bounds, part.size), 1.0, 0.82)
+
+    new = _with_contrast_of(old, new, np.array(donor.colour), colour, middle < 0.9)
+    bare = shared * (middle < 1.3) * (1 - masks.mask_within(face.features, bounds, part.size))
+    new *= _relighting(old, new, bare * _near(new, colour), 0.12 * unit)
     size = (bounds[2] - bounds[0], bounds[3] - bounds[1])
     layer, mask = (
-        Image.fromarray(np.rint(values.clip(0, 255)).astype(np.uint8)).resize(
+        Image.fromarray(np.rint(255 * values.clip(0, 1)).astype(np.uint8)).resize(
             size, Image.Resampling.BILINEAR
         )
-        for values in (new, 255 * alpha)
+        for values in (new, alpha)
     )
     image.paste(layer, bounds, mask)
+
+
+def _with_contrast_of(
+    old: Array, new: Array, own: Array, target: Array, middle: np.ndarray
+) -> Array:
+    """Take the new face from its `own` colour to `target`, with about the old face's contrast."""
+    relative = np.log((new / own + FLOOR) / (1 + FLOOR))
+    light = relative.mean(axis=2, keepdims=True)
+    wanted = np.log(old[middle] / target + FLOOR).mean(axis=1).std()
+    # A pale face made dark is too flat to copy, and a dark one made pale is too harsh.
+    wanted = np.clip(wanted / (1 - target.mean()), 0.42, 0.58) * (1 - target.mean())
+    power = np.clip(((wanted + 0.01) / (light[middle].std() + 0.01)) ** 0.7, 0.55, 1.4)
+    # Coloured lamps exaggerate the differences in hue across a face.
+    relative = power * light + 0.65 * (relative - light)
+    return (target * ((1 + FLOOR) * np.exp(relative) - FLOOR)).clip(0, 1)
+
+
+def _near(pixels: Array, colour: Array) -> Array:
+    """Return 1 for bare skin, falling to 0 for what is far darker, such as a beard."""
+    return smoothstep(pixels.mean(axis=2) / colour.mean(), 0.45, 0.7)
 
 
 def _relighting(old: Array, new: Array, weight: Array, sigma: float) -> Array:
     """Return the smooth gain that gives the new face the old one's light and shade."""
 
     def blurred(pixels: Array) -> Array:
-        weighted = (pixels + 4) * weight[..., None].astype(np.float32)
-        return ndimage.gaussian_filter(weighted, sigma, truncate=2.5, axes=(0, 1)) + 1
+        weighted = (pixels + 0.02) * weight[..., None].astype(np.float32)
+        return ndimage.gaussian_filter(weighted, sigma, truncate=2.5, axes=(0, 1)) + 0.004
 
     return (blurred(old) / blurred(new)).clip(0.4, 2.5)
-
-
-def _within(mask: Mask, bounds: Bounds, size: tuple[int, int]) -> Array:
-    """Return a mask's values from 0 to 1, for an image of `size` that covers `bounds`."""
-    values = Image.fromarray(mask.values)
-    matrix = np.linalg.inv(to_pixels(mask.bounds, values.size)) @ to_pixels(bounds, size)
-    return np.asarray(warp(values, matrix, size), np.float32) / 255

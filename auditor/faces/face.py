@@ -28,7 +28,8 @@ class Unusable(StrEnum):
     PROFILE = "face turned away"
     CUT_OFF = "face partly outside the photo"
     COLOUR = "grey, tinted or badly exposed"
-    COVERED = "skin covered or hard to outline"
+    UNCLEAR = "face covered or unclear"
+    OUTLINE = "skin too like its surroundings"
 
 
 @dataclass(frozen=True)

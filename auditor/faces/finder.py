@@ -23,6 +23,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 DOMINANCE = 1.3  # how many times as wide as the next a face must be, to be the photo's subject
+MAX_DOUBT = 0.06  # of the face's side: how far apart two findings of its landmarks may be
 # Where the face lies in a pack's tight crop, as shares of the crop.
 CROPPED_FACE = Box(0.08, -0.12, 0.84, 1.12)
 
@@ -78,10 +79,10 @@ class FaceFinder:
         if box is None and others and chosen.side < DOMINANCE * others[0].side:
             return Unusable.SEVERAL
         detection = self._close_up(image, chosen, key)
-        if detection is None:
-            if box is None:  # what only looked like a face from afar
-                return Unusable.NO_FACE
+        if box and detection is Unusable.NO_FACE:  # the user's word counts for more
             detection = Detection.frontal(box)
+        if isinstance(detection, Unusable):
+            return detection
         key = fingerprint(self._key, key, detection)
         face = analysis.describe_face(image, detection, others, key)
         if isinstance(face, Unusable) or self._decoding.exif_rotation:
@@ -91,21 +92,23 @@ class FaceFinder:
     def _donor(self, example: Example) -> Donor | Unusable:
         image = _open(example, DEFAULT_DECODING)
         box = Box(*np.multiply(CROPPED_FACE, image.size * 2).tolist())
-        detection = (
-            self._close_up(image, box, example.sha256) if self._detector else Detection.frontal(box)
-        )
-        if detection is None:
-            return Unusable.NO_FACE
+        detection = self._close_up(image, box, example.sha256)
+        if isinstance(detection, Unusable):
+            return detection
         key = fingerprint(self._key, example.sha256, detection)
         return analysis.describe_donor(image, detection, key)
 
-    def _close_up(self, image: Image.Image, box: Box, photo_key: str) -> Detection | None:
+    def _close_up(self, image: Image.Image, box: Box, photo_key: str) -> Detection | Unusable:
+        """Return the landmarks of the face in a box."""
         if not (detector := self._detector):
-            return None
-        found = self._remembered(
-            fingerprint(photo_key, box), lambda: list(filter(None, [detector.close_up(image, box)]))
-        )
-        return found[0] if found else None
+            return Detection.frontal(box)
+        views = self._remembered(fingerprint(photo_key, box), lambda: detector.close_up(image, box))
+        if not views:
+            return Unusable.NO_FACE
+        one, other = (np.array(view.landmarks) for view in (views[0], views[-1]))
+        if len(views) < 2 or np.linalg.norm(one - other, axis=1).mean() > MAX_DOUBT * box.side:
+            return Unusable.UNCLEAR
+        return Detection.mean(views)
 
     def _remembered(self, key: str, detect: Callable[[], list[Detection]]) -> list[Detection]:
         rows = self._stored.get(key)

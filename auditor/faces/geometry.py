@@ -4,6 +4,7 @@ In face coordinates the eyes are at (-0.2, -0.2) and (0.2, -0.2), and the middle
 (0, 0.2). A face is then about one unit across.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -29,6 +30,10 @@ class Detection:
 
     box: Box
     landmarks: tuple[Point, ...]
+
+    @classmethod
+    def mean(cls, views: Sequence["Detection"]) -> Self:
+        return cls.from_row(np.mean([view.row for view in views], axis=0))
 
     @classmethod
     def frontal(cls, box: Box) -> Self:
@@ -98,7 +103,9 @@ def around(centre: Point, width: float, height: float) -> Bounds:
 
 
 def cut(image: Image.Image, bounds: Bounds, side: int) -> Image.Image:
-    """Return part of a photo, at most `side` pixels each way. Beyond the photo it is black."""
-    part = image.crop(bounds)
+    """Return part of a photo, at most `side` pixels each way. Beyond the photo it is grey."""
+    left, top, right, bottom = bounds
+    part = Image.new("RGB", (right - left, bottom - top), "grey")
+    part.paste(image, (-left, -top))
     size = (min(part.width, side), min(part.height, side))
     return part.resize(size, Image.Resampling.BILINEAR, reducing_gap=2)
