@@ -67,7 +67,7 @@ def misses(args: argparse.Namespace) -> None:
     """Print, by group, the detector's misses, the usable donors, and those donors' lightness."""
     detector, pack = load_detector(args.detector, Silent()), shipped("race", args)
     rows = pack.rows[pack.rows.sha256.fillna("") != ""]
-    labels = pack.table.cells.set_index(pack.table.files).loc[rows.file]
+    labels = pack.table.cells.set_axis(pack.table.files).loc[rows.file]
     donors = FaceFinder(detector).donors(examples_of(rows))
     results = []
     for photo, donor in zip(rows.photo, donors, strict=True):

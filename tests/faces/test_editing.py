@@ -5,12 +5,6 @@ import pytest
 from PIL import Image
 from scipy.ndimage import binary_dilation
 from skimage.color import rgb2lab
-
-from auditor.data.skin import STEP
-from auditor.faces.boxes import Box
-from auditor.faces.editing import edit, pose_gaps
-from auditor.faces.finder import FaceFinder
-from auditor.faces.geometry import Detection
 from support.faces import (
     BOX,
     CHEEK,
@@ -24,6 +18,12 @@ from support.faces import (
     example,
     person,
 )
+
+from auditor.data.skin import STEP
+from auditor.faces.boxes import Box
+from auditor.faces.editing import edit, pose_gaps
+from auditor.faces.finder import FaceFinder
+from auditor.faces.geometry import Detection
 
 
 def edited(image, change, box=BOX):

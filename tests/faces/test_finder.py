@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from PIL import Image
+from support.faces import BOX, DARK, LIGHT, MEDIUM, Finds, close_up, example, person
 
 from auditor.data.images import Decoding
 from auditor.faces.boxes import Box
@@ -9,7 +10,6 @@ from auditor.faces.face import Donor, Face, Unusable
 from auditor.faces.finder import FaceFinder
 from auditor.faces.geometry import Detection
 from auditor.store.cache import Cache
-from support.faces import BOX, DARK, LIGHT, MEDIUM, Finds, close_up, example, person
 
 FRONTAL = Detection.frontal(BOX)
 
