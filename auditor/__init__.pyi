@@ -1,6 +1,7 @@
-from .api import accept, audit, audit_each, compare, drift, purge_annexes, sign, verify
+from .api import accept, audit, audit_each, compare, drift, fix, purge_annexes, sign, verify
 from .config import AuditConfig
 from .errors import InputError
+from .mitigation.fix import Fix
 from .monitoring.history import History
 from .report.audit_comparison import AuditComparison
 from .report.audit_record import AuditRecord
@@ -10,6 +11,7 @@ __all__ = [
     "AuditComparison",
     "AuditConfig",
     "AuditRecord",
+    "Fix",
     "History",
     "InputError",
     "accept",
@@ -17,6 +19,7 @@ __all__ = [
     "audit_each",
     "compare",
     "drift",
+    "fix",
     "purge_annexes",
     "sign",
     "verify",

@@ -11,6 +11,7 @@ from auditor.config import AuditConfig, Location, Settings, check_series
 from auditor.progress import Progress, Silent
 
 if TYPE_CHECKING:
+    from auditor.mitigation.fix import Fix
     from auditor.models.loading import LiveModel
     from auditor.monitoring.accepting import Acceptance
     from auditor.record import Verdict
@@ -94,6 +95,38 @@ def audit_each(
     check_series(series)
     with open_session(series[0].model, series[0].run, model, series=len(series) > 1) as session:
         return [run_audit(config, session, progress or Silent()) for config in series]
+
+
+def fix(
+    config: Settings, *, model: LiveModel | None = None, progress: Progress | None = None
+) -> Fix:
+    """Correct a model's flagged gaps at its last layer, and test the result on other people.
+
+    Parameters
+    ----------
+    config
+        As for `audit`. Its optional `[fix]` section limits the cost, and `[explain.training]` gives
+        the training images.
+    model
+        A torch module to fix in place of the config's `source`. It is left unchanged.
+    progress
+        Receives progress updates. By default nothing is shown.
+
+    Returns
+    -------
+    Fix
+        The fixed model, if a remedy was within the limit, with the gaps before and after and the
+        cost. Nothing is written until you call its `save`.
+
+    Examples
+    --------
+    >>> fix = auditor.fix("linear.toml")
+    >>> fix.before.verdict, fix.result
+    ('flagged', 'fixed')
+    """
+    from auditor.mitigation.runner import run_fix
+
+    return run_fix(AuditConfig.of(config), model, progress or Silent())
 
 
 def compare(old: AuditRecord | Location, new: AuditRecord | Location) -> AuditComparison:

@@ -15,7 +15,8 @@ INTRODUCTION = """\
 [Commands and settings](config.md#python) shows common uses. This page is made from the docstrings
 by `python docs/make_api.py`, and the tests run every example. The examples assume `import auditor`,
 a config `audit.toml` for a biased model, its audit in `record` and saved in the folder `audit`, a
-second config `scans.toml`, and two folders of images, `january` and `february`.
+second config `scans.toml`, a config `linear.toml` for a biased model that ends in a linear layer,
+and two folders of images, `january` and `february`.
 """
 SECTIONS = {
     "Auditing": [
@@ -59,6 +60,7 @@ SECTIONS = {
         "auditor.explain.Explanation.save",
         "auditor.explain.Explanation.load",
     ],
+    "Fixing": ["auditor.fix", "auditor.Fix", "auditor.Fix.save"],
 }
 
 

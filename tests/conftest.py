@@ -30,7 +30,10 @@ def pytest_configure(config):
 
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("AUDITOR_CACHE", str(tmp_path_factory.mktemp("cache")))
+    cache_folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("AUDITOR_CACHE", str(cache_folder))
+    # Where fixes are remembered.
+    monkeypatch.setattr("auditor.store.fixes.user_data_path", lambda _: cache_folder)
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,17 @@ import sys
 import typer
 
 from auditor import __version__
-from auditor.cli import audits, explanations, file_formats, layers, packs, purge, reviews, waivers
+from auditor.cli import (
+    audits,
+    explanations,
+    file_formats,
+    fixes,
+    layers,
+    packs,
+    purge,
+    reviews,
+    waivers,
+)
 from auditor.cli.console import print_error
 from auditor.errors import InputError
 
@@ -25,6 +35,7 @@ for command in (
     audits.run,
     audits.render,
     explanations.explain,
+    fixes.fix,
     *reviews.COMMANDS,
     waivers.accept,
     file_formats.init,

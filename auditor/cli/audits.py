@@ -158,13 +158,15 @@ def demo(out: Out = Path("demo-audit")) -> None:
 
 
 def render(
-    folder: Annotated[Path, Argument(help="The folder of an audit, comparison or explanation.")],
+    folder: Annotated[
+        Path, Argument(help="The folder of an audit, comparison, explanation or fix.")
+    ],
     templates: Templates = None,
 ) -> None:
     """Regenerate a folder's reports from its JSON. No model is needed."""
     from auditor.monitoring.rendering import render as render_audit
     from auditor.record import RECORD
-    from auditor.store.names import COMPARISON, EXPLANATION
+    from auditor.store.names import COMPARISON, EXPLANATION, FIX
 
     written = []
     if (folder / COMPARISON).exists():
@@ -175,6 +177,10 @@ def render(
         from auditor.explain.folder import rerender
 
         written += rerender(folder, templates)
+    if (folder / FIX).exists():
+        from auditor.mitigation.report import rerender as rerender_fix
+
+        written += rerender_fix(folder, templates)
     if not written or (folder / RECORD).exists():
         written += render_audit(folder, templates)
     for path in written:

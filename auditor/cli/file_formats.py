@@ -26,13 +26,14 @@ def init(
 
 def schema(
     of: Annotated[
-        Literal["config", "record", "comparison", "review"],
+        Literal["config", "record", "comparison", "review", "fix"],
         Argument(help="The kind of file to describe."),
     ],
 ) -> None:
-    """Print the JSON Schema of the config, audit.json, compare.json or review.json."""
+    """Print the JSON Schema of the config, audit.json, compare.json, review.json or fix.json."""
     from auditor.config import AuditConfig
     from auditor.record.changes import Comparison
+    from auditor.record.fix import FixRecord
     from auditor.record.trail import Review
     from auditor.report.audit_record import AuditRecord
 
@@ -41,6 +42,7 @@ def schema(
         "record": AuditRecord,
         "comparison": Comparison,
         "review": Review,
+        "fix": FixRecord,
     }
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     print(json.dumps(dialect | types[of].model_json_schema(), indent=1))

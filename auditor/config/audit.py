@@ -15,6 +15,7 @@ from pydantic import (
 from auditor.config.base import Section
 from auditor.config.documents import describe_errors, read_toml
 from auditor.config.explain import ExplainConfig
+from auditor.config.fix import FixConfig
 from auditor.config.inputs import (
     DataConfig,
     ModelConfig,
@@ -59,8 +60,8 @@ class AuditConfig(Section):
         The limits that the model is held to.
     report, run
         The look of the reports; and the seed, device and cache.
-    explain
-        The settings of `auditor explain`, which an audit ignores.
+    explain, fix
+        The settings of `auditor explain` and `auditor fix`, which an audit ignores.
 
     Examples
     --------
@@ -81,6 +82,7 @@ class AuditConfig(Section):
     report: ReportConfig = Field(default_factory=ReportConfig)
     run: RunConfig = Field(default_factory=RunConfig)
     explain: ExplainConfig = Field(default_factory=ExplainConfig)
+    fix: FixConfig = Field(default_factory=FixConfig)
 
     @field_validator("packs")
     @classmethod
@@ -177,7 +179,7 @@ class AuditConfig(Section):
             fields = self.model_dump(
                 mode="json",
                 context=context,
-                exclude={"explain"},
+                exclude={"explain", "fix"},
                 exclude_defaults=True,
                 exclude_none=True,
             )

@@ -193,6 +193,9 @@ class ModelConfig(Section):
     """What the outputs of a function or an ONNX graph are, where the audit cannot tell."""
     preprocess: PreprocessConfig | None = None
     calls: CallsConfig | None = None
+    fitted_on: Literal[False] | ExistingPath | None = None
+    """For a model that `auditor fix` made, the fix-annex.json that lists who fitted it, if that has
+    moved. False declares that the audit has none of those people."""
     name: OptionalName = None
     """What the report calls the model. By default, its source."""
     intended_use: Declaration = None

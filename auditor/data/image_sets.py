@@ -19,12 +19,13 @@ NOT_CHOSEN = "in no chosen group"
 OVER_LIMIT = "beyond the limit"
 UNMATCHED = "with no match in another group"
 SINGLED_OUT = "left out, or subtraction would show their result"
+FITTED = "used to fit the model’s correction"
 NO_GROUP = "group unknown"
 NO_ANSWER = "no answer from the model"
 PARTNER_UNANSWERED = "no answer for its other version"
 CONFLICT = "same photo with different labels"
 # The reasons that follow from the audit's design, and not from a fault in the row or its file.
-BY_DESIGN = (NOT_ADULT, NOT_CHOSEN, OVER_LIMIT, UNMATCHED, SINGLED_OUT)
+BY_DESIGN = (NOT_ADULT, NOT_CHOSEN, OVER_LIMIT, UNMATCHED, SINGLED_OUT, FITTED)
 
 MAX_UNGROUPED = 2000  # photos of a pack that are scored although they have no group
 

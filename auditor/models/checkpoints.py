@@ -10,6 +10,7 @@ from torch import Tensor
 
 from auditor.errors import InputError, quoted, suggest_names
 from auditor.modalities.base import Keys
+from auditor.models.fix_marks import read_mark
 from auditor.models.safe_loading import HOW_TO_SAVE, load_safely
 from auditor.models.training_settings import SETTINGS_KEYS, training_settings
 
@@ -41,6 +42,9 @@ def read_checkpoint(path: Path, key: str | None) -> Checkpoint:
         saved |= load_safely(shard)
     config = _config_beside(first)
     classes, preprocess = training_settings(saved, config)
+    if mark := read_mark(first):  # a fix carries over what the original checkpoint declared
+        classes, preprocess = mark.get("classes"), mark.get("preprocess", {})
+        preprocess |= {"size": tuple(preprocess["size"])} if "size" in preprocess else {}
     folder = first.parent if config else None
     return Checkpoint(path, _choose_state(saved, key, path), classes, preprocess, folder)
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from auditor.models.base import DifferentiableModel
 from auditor.models.layers import Layer
+from auditor.models.text_model import TextModel
 
 
 def find_last_layer(
@@ -21,12 +22,8 @@ def find_last_layer(
         weight = getattr(layer.module, "weight", None)
         if not isinstance(layer.module, nn.Linear | nn.Conv2d) or weight is None:
             continue
-        width = prod(layer.shape)
-        if width == model.task.width:
-            rows = list(range(width))
-        elif columns and max(columns) < width == len(weight):
-            rows = list(columns)
-        else:
+        rows = head_rows(prod(layer.shape), model.task.width, columns)
+        if not rows or prod(layer.shape) != len(weight):
             continue
         result = model.forward(x, [layer])
         outputs, logits = result.activations[0][:, rows], result.logits
@@ -40,8 +37,18 @@ def find_last_layer(
     return None
 
 
+def head_rows(outputs: int, width: int, columns: Sequence[int] | None) -> list[int]:
+    """Return which of a layer's outputs could be the `width` logits, if any."""
+    if columns and max(columns) < outputs:
+        return list(columns)
+    return list(range(width)) if outputs == width else []
+
+
 def capture_inputs(model: DifferentiableModel, layer: Layer, x: Tensor) -> dict[str, Tensor]:
     """Run the model, and return its logits and the features that go into `layer`."""
+    if isinstance(model, TextModel) and len(x) > 1:  # which regroups a batch by the texts' lengths
+        each = [capture_inputs(model, layer, text) for text in x.split(1)]
+        return {name: torch.cat([part[name] for part in each]) for name in each[0]}
     inputs: list[Tensor] = []
     with layer.module.register_forward_pre_hook(lambda _, args: inputs.append(args[0].clone())):
         logits = model.predict(x)

@@ -132,7 +132,9 @@ def _refuse_settings(config: ModelConfig, names: tuple[str, ...], kind: str) -> 
 
 def _refuse_unused_settings(config: ModelConfig) -> None:
     """Raise InputError for a setting that the record would list but a Model would not obey."""
-    unused = config.model_dump(exclude_none=True, exclude={"source", "name", "intended_use"})
+    unused = config.model_dump(
+        exclude_none=True, exclude={"source", "name", "intended_use", "fitted_on"}
+    )
     if unused:
         raise InputError(
             f"A Model has its own weights, task and preprocessing, so {quoted(unused)} would be "

@@ -11,6 +11,7 @@ Kind = Literal[
     "people lost",
     "guess",
     "scrambled labels",
+    "fitted on these people",
     "only faces changed",
 ]
 

@@ -41,6 +41,8 @@ class Inputs:
     """The served model's results, if the evaluation table has them."""
     fallback: Fallback | None = None
     """What to test as well if a shipped pack proves unlike the evaluation photos."""
+    may_have_fitted: bool = False
+    """Whether some of these people may have fitted a fix of the model, whose list is missing."""
 
     @property
     def data(self) -> ImageSet | None:
@@ -65,10 +67,12 @@ def load_inputs(
     session: Session,
     progress: Progress,
     draws_maps: bool = False,
+    edits_faces: bool = True,
 ) -> Inputs:
     """Read the tables and check them, then every file, then a sample of the served results.
 
     A function is called here, because an example that it fails on is lost like an unreadable one.
+    Without `edits_faces`, a pack that is `within` the evaluation photos stays a list of its donors.
     """
     modality = session.model.modality
     form = InputForm(modality.noun, modality.columns)
@@ -86,12 +90,14 @@ def load_inputs(
     ranks, fallback = session.runner.process_group, None
     ranks.check_same("packs", [pack.rows.file.tolist() for pack in packs])
     screen(packs, data, progress, ranks, session.scans)
-    if isinstance(modality, Images) and data and data_config:
+    if fitting := session.fitted_on.people:  # before any of them lends a face to another's photo
+        fitting.leave_out([*packs, data] if data else packs)
+    if edits_faces and isinstance(modality, Images) and data and data_config:
         decoding = modality.preprocess.decoding
         photos = OwnPhotos(data, data_config, seed, progress, session.runner.cache, decoding)
         packs = photos.swap_in(pack_configs, packs)
         fallback = Fallback(photos, pack_configs, data_config, session)
-    inputs = Inputs(packs, evaluation, outcomes, served, fallback)
+    inputs = Inputs(packs, evaluation, outcomes, served, fallback, session.fitted_on.unknown)
     if isinstance(session.model, CallableModel) and session.journal:
         session.model.modality.check(inputs.datasets)
         session.model.start_audit(evaluation.rule)

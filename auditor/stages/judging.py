@@ -44,6 +44,7 @@ def judge(
     outputs = runner.outputs(inputs.audited, progress)
     found = [
         *model_checks.check_model(runner.model, outputs, inputs, assessment, policy),
+        *([blockers.fitting_people_unknown()] if inputs.may_have_fitted else []),
         *study.blockers,
         *(assessment.blockers if assessment else []),
     ]

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from auditor.config import ModelConfig, RunConfig
 from auditor.data.scans import ScanCache
@@ -14,6 +14,7 @@ from auditor.inference.runner import InferenceRunner
 from auditor.models.base import Model
 from auditor.models.callable_model import CallableModel
 from auditor.models.loading import LiveModel, open_model
+from auditor.stages.fixed_models import FittedOn, fitted_on
 from auditor.store.cache import Cache
 
 
@@ -28,6 +29,8 @@ class Session:
     _lap_started: float
     journal: Journal | None = None
     """Where a function's answers are kept until the session ends without an error."""
+    fitted_on: FittedOn = field(default_factory=FittedOn)
+    """The people whom audits leave out, because they fitted a fix of the model."""
 
     @property
     def model(self) -> Model:
@@ -58,6 +61,8 @@ def open_session(
             if ranks.size > 1:
                 raise InputError("A function is called from one process. Set model.calls.workers.")
             live_type, journal = live_type and model.name, Journal(cache, model.resume_key)
-        yield Session(runner, ScanCache(cache), live_type, started, journal)
+        yield Session(
+            runner, ScanCache(cache), live_type, started, journal, fitted_on(config, model)
+        )
         if journal:  # the next audit must ask again, since the model may have changed by then
             journal.forget()

@@ -437,3 +437,21 @@ def scrambled_labels(pack: str, groups: Sequence[str], versus: str, noun: Noun =
             f"{noun.plural}."
         ),
     )
+
+
+# The model may have been corrected to suit the very people who test it.
+
+
+def fitting_people_unknown() -> Blocker:
+    return Blocker(
+        kind="fitted on these people",
+        scope="audit",
+        reason=(
+            "This model was corrected to close its gaps among certain people, and the list of them "
+            "is missing. If they are among those tested here, the results flatter the model."
+        ),
+        step=(
+            f"{TEAM} should point the audit to that list, or test other people and say so "
+            "(model.fitted_on)."
+        ),
+    )
