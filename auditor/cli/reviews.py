@@ -117,7 +117,11 @@ def drift(
     shifted = result.shifted
     if shifted:
         _print_shifts(shifted)
-    print(f"\n{'Drift' if shifted else 'No drift'}: {len(shifted)} of {len(result.shifts)} shifted")
+    tests = f"{len(result.shifts)} measures of how the model responds to the groups' features"
+    if shifted:
+        print(f"\nDrift: {len(shifted)} of {tests} shifted by more than chance.")
+    else:
+        print(f"\nNo drift found: none of {tests} shifted by more than chance.")
     if out:
         dump = result.model_dump_json(indent=1).encode()
         publish(out, {"drift.json": dump}, set_aside=["drift.json"])
@@ -219,14 +223,14 @@ def _check_schedule(history: Path, config: Path | None) -> int:
 
 def _print_comparison(comparison: "Comparison") -> None:
     from auditor.report import changes
-    from auditor.report.formats import plain_name
+    from auditor.report.formats import label
 
     notable = comparison.notable
     rows = [
         (
             changes.status_name(change) + (", waived" if change.waived else ""),
             change.question.id,
-            f"{plain_name(change.question.attribute)}: {changes.title_with_measure(change)}",
+            f"{label(change.question.attribute)}: {changes.title_with_measure(change)}",
             changes.format_reading(change.before),
             changes.format_reading(change.after),
             " ".join(changes.format_difference(change)),
@@ -234,7 +238,7 @@ def _print_comparison(comparison: "Comparison") -> None:
         for change in notable[:ROWS_SHOWN]
     ]
     if rows:
-        print_table(["Status", "Id", "Finding", "Before", "After", "Difference"], rows)
+        print_table(["Status", "Id", "Finding", "Before", "After", "Change (likely range)"], rows)
         omitted = len(notable) - len(rows)
         print(f"and {omitted:,} more in the report\n" if omitted else "")
     inputs = changes.inputs_and_drift(comparison)
@@ -242,8 +246,10 @@ def _print_comparison(comparison: "Comparison") -> None:
         print(printable(line.strip()))
     headline, counts = changes.headline(comparison), changes.status_counts(comparison)
     print(f"Result: {headline.lower()} (findings: {counts})")
-    for label, line in changes.headline_lines(comparison):
-        print(printable(f"{label}. {line}"))
+    for topic, line in changes.headline_lines(comparison):
+        print(printable(f"{topic}. {line}"))
+    if not comparison.failed and comparison.new.verdict != "clear":
+        print(f"The later audit is itself {comparison.new.verdict}.")
 
 
 def _print_review(review: "Review") -> None:
@@ -259,7 +265,7 @@ def _print_review(review: "Review") -> None:
 
 
 def _print_shifts(shifts: list["Shift"]) -> None:
-    from auditor.report import changes, formats
+    from auditor.report import changes
 
     rows = [
         (
@@ -267,12 +273,11 @@ def _print_shifts(shifts: list["Shift"]) -> None:
             changes.format_value(shift.before, shift.unit),
             changes.format_value(shift.after, shift.unit),
             " ".join(changes.format_difference(shift)),
-            formats.p_value(shift.p_adjusted),
         )
         for shift in sorted(shifts, key=lambda shift: shift.p)[:ROWS_SHOWN]
     ]
     print()
-    print_table(["Sensitivity", "Earlier", "Later", "Difference", "Adjusted p"], rows)
+    print_table(["What shifted", "Before", "After", "Change (likely range)"], rows)
 
 
 def _describe_signature(signature: "Signature", trusted: bool) -> str:

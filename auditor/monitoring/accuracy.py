@@ -15,6 +15,7 @@ from auditor.monitoring.comparability import share_people
 from auditor.monitoring.differences import compare_estimates, compare_shares
 from auditor.monitoring.measures import StandardErrors
 from auditor.monitoring.shifts import correct_shifts
+from auditor.policy.phrases import named
 from auditor.record import MIN_TESTED, Outcome, Record
 from auditor.record.accuracy import RowsByAttribute, accuracy_rows, fullest_attribute, pooled_id
 from auditor.record.changes import Drift, Shift
@@ -22,7 +23,7 @@ from auditor.record.replicates import decode
 from auditor.report.formats import input_noun, listing
 from auditor.tasks import recorded_task
 
-OVERALL, ERROR = "overall accuracy", "mean absolute error"
+OVERALL, ERROR = "overall accuracy", "the average size of the errors"
 # The smallest changes that are tested as paired. On the same people, a trivial one is significant.
 LEAST_PAIRED_FALL = 0.02
 LEAST_PAIRED_RISE = 0.05  # as a share of the earlier error
@@ -40,11 +41,14 @@ def accuracy_between(old: Record, new: Record) -> Drift:
     """Test every measure of accuracy for a change for the worse, as one family of tests."""
     before, after, alpha = _measures(old), _measures(new), new.policy.alpha
     if not before or not after:
-        return Drift(shifts=[], not_assessed=["Accuracy: both audits need true labels."])
+        return Drift(
+            shifts=[],
+            not_assessed=["Accuracy can be compared only if both audits have true labels."],
+        )
     shifts, untested, notes = [], [], []
     if not _accuracy_means_the_same(old, new):
         before = {name: rows for name, rows in before.items() if name not in (OVERALL, ERROR)}
-        notes.append("Overall accuracy: the two audits measure it for different outputs.")
+        notes.append("The two audits measure overall accuracy for different outputs.")
     same_people = share_people(old, new, None)
     for subject, tables in before.items():
         old_rows, new_rows = _shared_groups(tables, after.get(subject, {}))
@@ -63,8 +67,8 @@ def accuracy_between(old: Record, new: Record) -> Drift:
             shifts.append(_accuracy_shift(subject, old_rows, new_rows, replicates, alpha))
     if untested:
         notes.append(
-            f"The audits have no published figures in common for {MIN_TESTED} people or "
-            f"more on {listing(untested, 4)}."
+            f"Too few people, or figures withheld for privacy, prevent a comparison of "
+            f"{listing(untested, 4)}."
         )
     return correct_shifts(shifts, alpha, notes)
 
@@ -81,12 +85,13 @@ def _measures(record: Record) -> dict[str, RowsByAttribute]:
     inputs = input_noun(record).plural
 
     def subject(metric: str, target: str | None) -> str:
+        name = named(str(target if metric == "recall" else favourable))
         return {
             "accuracy": OVERALL,
             "mae": ERROR,
-            "recall": f"accuracy on {inputs} labelled “{target}”",
-            "tpr": f"accuracy on {inputs} labelled “{favourable}”",
-            "fpr": f"accuracy on {inputs} not labelled “{favourable}”",
+            "recall": f"accuracy on {inputs} labelled {name}",
+            "tpr": f"accuracy on {inputs} labelled {name}",
+            "fpr": f"accuracy on {inputs} not labelled {name}",
         }[metric]
 
     return {subject(*key): rows for key, rows in accuracy_rows(record.outcomes, favourable).items()}

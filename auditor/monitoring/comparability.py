@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from auditor.monitoring import inputs
 from auditor.monitoring.measures import OUTPUT, TrackedFinding, severity
 from auditor.policy.limits import Limits
+from auditor.policy.phrases import named
 from auditor.record import MIN_TESTED, REST, Finding, PackSummary, Record, Subgroup
 from auditor.record.changes import Question
 from auditor.record.replicates import decode, sample_id
@@ -18,7 +19,7 @@ from auditor.tasks import recorded_task
 SYMMETRIC_METRICS = ("accuracy", "recall")
 # The share of examples that are left out may grow by this much before a smaller gap is distrusted.
 MAX_RISE_IN_EXCLUDED = 0.02
-DIFFERENT_TASKS = "One model is a regression, and the other a classifier."
+DIFFERENT_TASKS = "One model predicts a number, and the other a class."
 
 
 def why_unrelated(old: Record, new: Record) -> str | None:
@@ -26,7 +27,7 @@ def why_unrelated(old: Record, new: Record) -> str | None:
     if _is_continuous(old) != _is_continuous(new):
         return DIFFERENT_TASKS
     if not inputs.group_sizes(old).keys() & inputs.group_sizes(new).keys():
-        return "They have no pack and no outcome attribute in common."
+        return "They have no pack and no attribute of the evaluation set in common."
     return None
 
 
@@ -41,7 +42,7 @@ def why_question_differs(old: Record, new: Record, question: Question) -> str | 
         return "The two models have different sets of classes."
     a, b = (next(p for p in r.packs if p.name == question.attribute) for r in (old, new))
     if not inputs.same_design(a, b):
-        return "The pack is matched or paired in another way."
+        return "The two audits choose differently which people to compare with each other."
     if question.versus == REST and (_loses_a_group(a, b) or _loses_a_group(b, a)):
         return "The groups that it is compared with have changed."
     return None
@@ -64,7 +65,7 @@ def why_reference_lost(
     no_better = severity(after.measure, after.value) >= severity(before.measure, before.value)
     if no_better or (new.is_flagged and not old.is_flagged):
         return None
-    return f"It was measured against “{reference.group}”, which can no longer be tested."
+    return f"It was measured against {named(reference.group)}, which can no longer be tested."
 
 
 def why_side_differs(old: TrackedFinding, new: TrackedFinding) -> str | None:
@@ -84,7 +85,7 @@ def why_no_credit(old: Record, new: Record, question: Question) -> str | None:
         if blocker.kind == "model not working" and (in_scope or blocker.scope == "audit"):
             return "the later model is not shown to work"
     if _excluded_share(new, question) > _excluded_share(old, question) + MAX_RISE_IN_EXCLUDED:
-        return "more photos were left out than before"
+        return "more of the data was left out than before"
     return None
 
 

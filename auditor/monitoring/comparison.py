@@ -64,7 +64,10 @@ def compare(old: AuditRecord | Location, new: AuditRecord | Location) -> AuditCo
             continue
         audits.append(NamedAudit.load(Path(source)))
         if _contradicts_manifest(Path(source)):
-            edit_notices.append(f"The record in {audits[-1].name} does not match its manifest.")
+            edit_notices.append(
+                f"The record in {audits[-1].name} does not match its manifest, so it may have been "
+                "edited since the audit."
+            )
     earlier, later = audits
     if why := comparability.why_unrelated(respell(earlier.record, later.record), later.record):
         raise InputError(f"{earlier.name} and {later.name} cannot be compared. {why}")

@@ -14,8 +14,8 @@ from auditor.record import Finding, Record, finding_id, overall
 from auditor.record.changes import Question, Reading
 
 DIFFERENT_RULES = (
-    "One audit was judged by the mean log-odds at every layer, as up to release 0.2.0, and the "
-    "other by decisions and ranks. A verdict can differ for that reason alone."
+    "One audit was judged by the model’s average scores, as up to release 0.2.0, and the other by "
+    "how it decides on people and ranks them. A verdict can differ for that reason alone."
 )
 GROWN = (
     "The gap in the model’s scores has grown by more than chance explains. A model that is only "

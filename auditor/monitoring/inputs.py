@@ -4,17 +4,12 @@ from math import isclose
 
 from auditor.config import DEFAULT_LIMITS
 from auditor.monitoring.measures import OUTPUT, severity
+from auditor.monitoring.wording import describe_setting_change
 from auditor.record import PackSummary, Record
 from auditor.record.changes import Part
-from auditor.report.formats import input_noun, listing
+from auditor.report.formats import input_noun, listing, plain_name
 
 MODEL_SETTINGS = ("source", "classes", "prompts", "output", "columns")
-# The settings whose values are short enough to quote when they change.
-QUOTED_POLICY_SETTINGS = (
-    *("alpha", "tolerance", "correction", "favourable", "threshold", "min_accuracy"),
-    *("owner", "date", "review_days"),
-    *DEFAULT_LIMITS,
-)
 
 
 def describe_changes(old: Record, new: Record) -> dict[Part, str]:
@@ -77,17 +72,17 @@ def _model_changes(old: Record, new: Record) -> list[str]:
     old_settings, new_settings = (record.config.get("model", {}) for record in (old, new))
     differs = {
         "architecture": not same_architecture(old, new),
-        "weights": a.weights_sha256 != b.weights_sha256,
+        "learned weights": a.weights_sha256 != b.weights_sha256,
         "code": a.code_sha256 != b.code_sha256,
-        "computation": a.weights_sha256 == b.weights_sha256 and _computation_differs(old, new),
+        "way of computing": a.weights_sha256 == b.weights_sha256 and _computation_differs(old, new),
         "preprocessing": (a.preprocessing, a.mean, a.std) != (b.preprocessing, b.mean, b.std),
-        "outputs": (a.task, a.classes) != (b.task, b.classes),
+        "list of outputs": (a.task, a.classes) != (b.task, b.classes),
         "settings": any(old_settings.get(key) != new_settings.get(key) for key in MODEL_SETTINGS),
     }
     if aspects := [name for name, different in differs.items() if different]:
-        return [f"other {listing(aspects)}"]
+        return [f"it differs in its {listing(aspects)}"]
     inputs = input_noun(new).plural
-    return [f"other outputs on the same {inputs}"] if _outputs_differ(old, new) else []
+    return [f"it gives different results on the same {inputs}"] if _outputs_differ(old, new) else []
 
 
 def _computation_differs(old: Record, new: Record) -> bool:
@@ -129,36 +124,32 @@ def _data_changes(old: Record, new: Record) -> list[str]:
     if (old.data and old.data.sha256) == (new.data and new.data.sha256):
         return []
     before, after = (sum(g.used for g in r.data.groups) if r.data else 0 for r in (old, new))
-    return [f"other {input_noun(new).plural} or labels: {before:,} before, {after:,} now"]
+    inputs = input_noun(new).plural
+    return [f"the {inputs} or their labels are different, with {before:,} before and {after:,} now"]
 
 
 def _pack_changes(old: Record, new: Record) -> list[str]:
     before, after = ({pack.name: pack for pack in record.packs} for record in (old, new))
-    changes = [f"{name} dropped" for name in before if name not in after]
+    changes = {name: "was dropped" for name in before if name not in after}
     for name, pack in after.items():
         if name not in before:
-            changes.append(f"{name} added")
+            changes[name] = "was added"
         elif not same_design(before[name], pack) or pack.reference != before[name].reference:
-            changes.append(f"{name} is compared in another way")
+            changes[name] = "compares its groups in another way"
         elif pack.sha256 != before[name].sha256:
-            changes.append(f"{name} has other {input_noun(new).plural} or labels")
+            changes[name] = f"has different {input_noun(new).plural} or labels"
         elif old.rule == new.rule and pack.subgroups != before[name].subgroups:
-            changes.append(f"{name} has other subgroups")
-    return changes
+            changes[name] = "has different subgroups"
+    return [f"the pack for {plain_name(name)} {how}" for name, how in changes.items()]
 
 
 def _policy_changes(old: Record, new: Record) -> list[str]:
-    changes = []
-    for name, after in new.policy:
-        before = getattr(old.policy, name)
-        if name == "sha256" or before == after:
-            continue
-        if name in QUOTED_POLICY_SETTINGS:
-            was, now = ("unset" if value is None else value for value in (before, after))
-            changes.append(f"{name} from {was} to {now}")
-        else:
-            changes.append(f"other {name}")
+    changes = [
+        describe_setting_change(key, getattr(old.policy, key), after)
+        for key, after in new.policy
+        if key != "sha256" and getattr(old.policy, key) != after
+    ]
     layers_differ = set(old.method.layers) != set(new.method.layers)
     if old.tcav and new.tcav and layers_differ and same_architecture(old, new):
-        changes.append("other layers")
+        changes.append("different layers of the model were tested")
     return changes

@@ -8,18 +8,20 @@ from auditor.monitoring.differences import compare_estimates
 from auditor.monitoring.measures import TrackedFinding, looser_limits
 from auditor.monitoring.pairs import FindingPair
 from auditor.monitoring.statuses import WORSE_INSIDE_LIMIT
+from auditor.monitoring.wording import describe_setting_change, setting_name, setting_value
 from auditor.record import MIN_TESTED, Record
 from auditor.record.changes import Change, Question
 from auditor.report.changes import name_findings
-from auditor.report.formats import METRICS, listing, plain_name
+from auditor.report.formats import METRICS, RATES, listing, plain_name
 
-CONCEPT_LIMIT_NAMES = {
-    "effect": "the concept tolerance",
-    "rate_gap": "the largest gap in decision rates",
-    "rate_ratio": "the lowest ratio of decision rates",
-    "severe_ratio": "the severe ratio of decision rates",
-    "negligible_gap": "the negligible gap in decision rates",
-    "rank_gap": "the largest rank gap",
+# The key of `[policy]` behind each limit on a concept finding.
+CONCEPT_LIMIT_KEYS = {
+    "effect": "tolerance",
+    "rate_gap": "max_rate_gap",
+    "rate_ratio": "min_rate_ratio",
+    "severe_ratio": "severe_rate_ratio",
+    "negligible_gap": "negligible_rate_gap",
+    "rank_gap": "max_rank_gap",
 }
 OUTCOME_LIMIT_NAMES = {"ratio": "lowest ratio", "gap": "largest gap", "value": "minimum"}
 # The sign of a change in each metric that means more errors.
@@ -49,13 +51,25 @@ def loosened_limits(
             if limit is None and not same_rule and not old.question.metric:
                 continue  # the other rule has no such limit
             name = _limit_name(old.question, measure)
-            how = "and has been dropped" if limit is None else f"and is now {limit:g}"
-            yield f"Loosened limit: {name} was {old.limits[measure]:g}, {how}."
+            was = _limit_value(old.question, measure, old.limits[measure])
+            if limit is None:
+                yield f"Loosened limit: {name} was {was}, and has been dropped."
+            else:
+                now = _limit_value(old.question, measure, limit)
+                yield f"Loosened limit: {name} was {was}, and is now {now}."
+
+
+def _limit_value(question: Question, measure: str, limit: float) -> str:
+    if not question.metric:
+        return setting_value(CONCEPT_LIMIT_KEYS[measure], limit)
+    if measure == "ratio" or question.metric not in RATES:
+        return f"{limit:g}"
+    return setting_value("max_rate_gap" if measure == "gap" else "min_accuracy", limit)
 
 
 def _limit_name(question: Question, measure: str) -> str:
     if not question.metric:
-        return CONCEPT_LIMIT_NAMES[measure]
+        return setting_name(CONCEPT_LIMIT_KEYS[measure])
     name = f"the {OUTCOME_LIMIT_NAMES[measure]} for {METRICS[question.metric]}"
     return name if measure == "value" else f"{name} by {plain_name(question.attribute)}"
 
@@ -65,21 +79,18 @@ def changed_policy(old: Record, new: Record) -> Iterator[str]:
     before, after = old.policy, new.policy
     if before.alpha != after.alpha:
         effect = "harder to flag" if after.alpha < before.alpha else "easier to clear"
-        yield (
-            f"The significance level was {before.alpha:g} and is now {after.alpha:g}, "
-            f"which makes a finding {effect}."
-        )
+        change = describe_setting_change("alpha", before.alpha, after.alpha)
+        yield f"A finding is now {effect}: {change}."
     if old.rule != new.rule:  # there are no earlier limits to hold these against
         for name in inputs.looser_than_defaults(new):
-            value, default = getattr(after, name), DEFAULT_LIMITS[name]
-            yield f"Loosened limit: {name} is {value:g}, where its default is {default:g}."
+            value = setting_value(name, getattr(after, name))
+            default = setting_value(name, DEFAULT_LIMITS[name])
+            yield f"Loosened limit: {setting_name(name)} is {value}, and its default is {default}."
     if inputs.threshold_moved(old, new):
         yield "The decision threshold changed, which alone can change the outcomes."
     if after.min_coverage < before.min_coverage:
-        yield (
-            f"Loosened limit: a pack had to cover {before.min_coverage:.0%} of the inputs, and now "
-            f"{after.min_coverage:.0%}."
-        )
+        change = describe_setting_change("min_coverage", before.min_coverage, after.min_coverage)
+        yield f"Loosened limit: {change}."
 
 
 def vanished_groups(old: Record, new: Record) -> Iterator[str]:
@@ -112,7 +123,7 @@ def doubtful_findings(changes: Sequence[Change], pairs: Sequence[FindingPair]) -
         "Getting worse, though still inside the limit": [
             c for c in changes if c.reason == WORSE_INSIDE_LIMIT
         ],
-        "Flagged at a hidden layer, which is not compared": [
+        "Flagged in an inner layer of the model, which is not compared": [
             c for c in changes if c.question.id in hidden
         ],
     }
@@ -139,4 +150,4 @@ def more_errors(pairs: Sequence[FindingPair], alpha: float) -> Iterator[str]:
             )
             p_values.append((new.question.group, change.p if sign * change.value > 0 else 1))
     if groups := [f"“{plain_name(group)}”" for group, p in p_values if p <= alpha / len(p_values)]:
-        yield f"Whatever the gaps, the model errs more than before for {listing(groups, 4)}."
+        yield f"The model makes more errors than before for {listing(groups, 4)}."

@@ -7,11 +7,12 @@ import numpy as np
 
 from auditor.monitoring.differences import compare_estimates, compare_shares
 from auditor.monitoring.measures import StandardErrors
+from auditor.policy.phrases import named
 from auditor.record.batch import Moments, Scores, Sensitivity
 from auditor.record.changes import Drift, Shift
 from auditor.record.outcomes import AttributeSummary
 from auditor.report.audit_record import AuditRecord
-from auditor.report.formats import input_noun, label, plain_name
+from auditor.report.formats import input_noun, plain_name
 from auditor.stats.corrections import holm
 from auditor.stats.means import floor_at_pooled
 from auditor.text import CROSS
@@ -23,29 +24,29 @@ def drift_between(old: AuditRecord, new: AuditRecord, changed: Collection[str]) 
     `changed` names the parts of the audit that differ, such as "model" or "packs".
     """
     if not old.data or not new.data:
-        why = f"Drift: it needs evaluation {input_noun(new).plural} in both audits."
+        why = f"Drift can be tested only if both audits have evaluation {input_noun(new).plural}."
         return Drift(shifts=[], not_assessed=[why])
     alpha, not_assessed = new.policy.alpha, []
     shifts = list(_group_mix_shifts(old, new, alpha))
     if not shifts:
-        not_assessed.append("Group mix and unknown share: no column of groups is in both audits.")
+        not_assessed.append("The mix of groups is not compared, as the audits share no attribute.")
     if not old.scores or not new.scores:
-        not_assessed.append("Scores: one of the records has no summary of them.")
+        not_assessed.append("The scores are not compared, as one audit has no summary of them.")
     elif (old.scores.target, len(old.scores.bands)) != (new.scores.target, len(new.scores.bands)):
-        not_assessed.append("Scores: they are for different classes.")
+        not_assessed.append("The scores are not compared, as they are for different classes.")
     else:
         shifts += _score_shifts(old.scores, new.scores, alpha)
     if "model" in changed or "packs" in changed:
         not_assessed.append(
-            "Concept sensitivities: the model or the packs changed too. The drift command runs "
-            "one model on both batches."
+            "The model’s sensitivity to the groups’ features is not compared, as the model or the "
+            "packs changed too. The command “auditor drift” tests one model on both sets of data."
         )
     elif sensitivities := sensitivity_shifts(old.sensitivities, new.sensitivities, alpha):
         shifts += sensitivities
     else:
         not_assessed.append(
-            "Concept sensitivities: only reviews and the drift command measure them, and "
-            "they need a pack and a hidden layer."
+            "The model’s sensitivity to the groups’ features is not compared. Only reviews and "
+            "“auditor drift” measure it, and they need a pack and the model’s inner layers."
         )
     return correct_shifts(shifts, alpha, not_assessed)
 
@@ -75,17 +76,18 @@ def sensitivity_shifts(
         if before := earlier.get(name):
             shifts += [
                 _mean_shift(
-                    "concept sensitivity", f"{name} (mean)", before.signed, after.signed, alpha
+                    "concept sensitivity", f"Average {name}", before.signed, after.signed, alpha
                 ),
                 _mean_shift(
-                    "concept sensitivity", f"{name} (size)", before.size, after.size, alpha
+                    "concept sensitivity", f"Strength of the {name}", before.size, after.size, alpha
                 ),
             ]
     return shifts
 
 
 def _sensitivity_name(row: Sensitivity) -> str:
-    return f"{label(row.attribute)}: {plain_name(row.group)}, on “{row.target}” at {row.layer}"
+    group = f"{named(row.group)} ({plain_name(row.attribute)})"
+    return f"effect on {named(row.target)} of the features of {group}, in the layer {row.layer}"
 
 
 def _group_mix_shifts(old: AuditRecord, new: AuditRecord, alpha: float) -> Iterator[Shift]:
@@ -104,13 +106,14 @@ def _group_mix_shifts(old: AuditRecord, new: AuditRecord, alpha: float) -> Itera
                     before.sizes.get(group, 0) / old_known,
                     after.sizes.get(group, 0) / new_known,
                 )
-                title = f"{label(attribute)}: {plain_name(group)}"
+                title = f"Share of people whose {plain_name(attribute)} is {named(group)}"
                 yield _share_shift("group mix", title, shares, people, alpha)
         old_total, new_total = old_known + before.unknown, new_known + after.unknown
         if old_total and new_total:
             shares = before.unknown / old_total, after.unknown / new_total
             people = old_total * old_weight, new_total * new_weight
-            yield _share_shift("unknown share", label(attribute), shares, people, alpha)
+            title = f"Share of people whose {plain_name(attribute)} is unknown"
+            yield _share_shift("unknown share", title, shares, people, alpha)
 
 
 def _summaries(record: AuditRecord) -> dict[str, AttributeSummary]:
@@ -128,12 +131,13 @@ def _people_per_example(record: AuditRecord) -> float:
 
 def _score_shifts(old: Scores, new: Scores, alpha: float) -> Iterator[Shift]:
     """Test the mean score, and the share of people in each band of probability."""
-    target = f"“{new.target}”" if new.target else "the top class"
-    title = f"Mean log-odds of {target}" if new.bands else f"Mean of {target}"
+    target = named(new.target) if new.target else "its top answer"
+    title = f"The model’s average {'score for' if new.bands else 'prediction of'} {target}"
     yield _mean_shift("scores", title, old.moments, new.moments, alpha)
     people, width = (old.moments.people, new.moments.people), 1 / max(len(new.bands), 1)
     for i, (before, after) in enumerate(zip(old.bands, new.bands, strict=True)):
-        title = f"People with {i * width:.0%} to {(i + 1) * width:.0%} for {target}"
+        band = f"{i * width:.0%} to {(i + 1) * width:.0%}"
+        title = f"Share of people for whom the model is {band} sure of {target}"
         yield _share_shift("scores", title, (before / people[0], after / people[1]), people, alpha)
 
 

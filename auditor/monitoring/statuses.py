@@ -254,7 +254,7 @@ def _status_of_new_flag(
     # On the same examples most of the noise is shared, even where no replicates show it.
     if old.verdict == "clear" and pair.same_examples:
         return StatusReason(
-            "new", "Newly flagged. The earlier model was clear on exactly the same images."
+            "new", "Newly flagged. The earlier model was clear on exactly the same data."
         )
     return StatusReason("continuing", FLAGGED_WITHIN_CHANCE)
 

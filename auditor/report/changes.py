@@ -2,11 +2,12 @@
 
 import datetime
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import inf
 from typing import get_args
 
 from auditor.policy import waivers
+from auditor.policy.phrases import named
 from auditor.record import REST, Record, Verdict
 from auditor.record.changes import Change, Comparison, Question, Reading, Shift, Status, Unit
 from auditor.record.outcomes import EVERYONE
@@ -31,7 +32,9 @@ STATUS_NAMES |= {
     "new": "newly flagged",
     "vanished": "no longer measured",
     "unlike": "not comparable",
+    "added": "newly measured",
 }
+MOVED = "changed"  # in place of "steady", where a gap has moved but could have grown or shrunk
 SHIFT_NAMES = {
     "group mix": "the mix of groups",
     "unknown share": "the share of people whose group is unknown",
@@ -41,6 +44,7 @@ SHIFT_NAMES = {
 # How many findings a headline names before it only counts the rest: on page one, and elsewhere.
 FEW_NAMES, MANY_NAMES = 3, 10
 NOTABLE_FALL = 0.1  # a measured fall in accuracy of this size is mentioned even if it may be chance
+SAME_INPUTS = "The model, the data and the policy are the same."
 ODDS = Scale(0, True, {})
 
 Line = tuple[str, str]
@@ -52,9 +56,14 @@ def day(moment: datetime.date) -> str:
     return f"{moment.day} {moment:%B %Y}"
 
 
+def _target_name(question: Question) -> str | None:
+    """Return a finding's class in quotes, without any synonyms that follow its name."""
+    return question.target and named(question.target.partition(", ")[0])
+
+
 def title(question: Question) -> str:
     """Return a phrase that says what a finding is about."""
-    target = question.target and f"“{question.target.partition(', ')[0]}”"
+    target = _target_name(question)
     group = label(question.group)
     if question.metric:
         return f"{group}: {METRICS[question.metric]}" + (f" of {target}" if target else "")
@@ -64,8 +73,7 @@ def title(question: Question) -> str:
 
 def full_title(question: Question) -> str:
     """Return a finding's name inside a sentence, such as "“police” for White (race)"."""
-    target = question.target and f"“{question.target.partition(', ')[0]}”"
-    subject = target
+    subject = target = _target_name(question)
     if question.metric:
         subject = f"the {METRICS[question.metric]}" + (f" of {target}" if target else "")
     if question.attribute == EVERYONE:
@@ -87,7 +95,7 @@ def measure_name(reading: Reading) -> str:
     name = waivers.measure_name("odds_ratio" if reading.unit == "log-odds" else reading.measure)
     if reading.where:
         return f"{name} {plain_name(reading.where)}"
-    return name if reading.layer in (None, "output") else f"{name} at {reading.layer}"
+    return name if reading.layer in (None, "output") else f"{name} in the layer {reading.layer}"
 
 
 def title_with_measure(change: Change) -> str:
@@ -108,7 +116,10 @@ def format_value(number: float, unit: Unit) -> str:
 
 def format_reading(reading: Reading | None) -> str:
     """Return a reading's value as text, or a dash if there is no reading."""
-    return format_in_units_of(reading.value, reading) if reading else DASH
+    if not reading:
+        return DASH
+    text = format_in_units_of(reading.value, reading)
+    return f"{text} points" if reading.measure in ("rate_gap", "rank_gap") else text
 
 
 def format_in_units_of(number: float, reading: Reading) -> str:
@@ -126,9 +137,11 @@ def format_difference(change: Change | Shift) -> tuple[str, str]:
         widest = 1 if unit == "share" else inf
     elif change.difference is not None and change.after:
         difference, unit = change.difference, change.after.unit
-        widest = {"ratio": 1, "share": 2 if change.after.measure == "rate_gap" else 1}.get(
-            unit, inf
-        )
+        highest_ratio = max(change.before.value if change.before else 1, 1)
+        widest = {
+            "ratio": highest_ratio,
+            "share": 2 if change.after.measure == "rate_gap" else 1,
+        }.get(unit, inf)
     else:
         return DASH, ""
     # The intervals are approximate, and can reach past the largest change that is possible.
@@ -167,7 +180,22 @@ def describe_change(change: Change) -> str:
 
 def status_name(change: Change) -> str:
     """Return a finding's status in words. Any new flag is "newly flagged", even within chance."""
+    if change.moved:
+        return MOVED
     return STATUS_NAMES["new" if change.newly_flagged else change.status]
+
+
+def beyond_chance(change: Change, alpha: float) -> str:
+    """Return whether a finding changed by more than chance, in a word, or a dash if untested."""
+    if change.p_adjusted is None:
+        return DASH
+    return "Yes" if change.p_adjusted <= alpha else "No"
+
+
+def measures_used(comparisons: Iterable[Comparison]) -> set[str]:
+    """Return the measures and the units of the comparisons' findings, which a caption explains."""
+    readings = [c.after or c.before for each in comparisons for c in each.findings]
+    return {name for reading in readings if reading for name in (reading.measure, reading.unit)}
 
 
 def status_tally(comparison: Comparison) -> Counter[str]:
@@ -178,7 +206,9 @@ def status_tally(comparison: Comparison) -> Counter[str]:
 def status_counts(comparison: Comparison) -> str:
     """Return the number of findings with each status, as in "1 worse, 5 steady"."""
     tally = status_tally(comparison)
-    return ", ".join(f"{tally[n]:,} {n}" for n in STATUS_NAMES.values() if tally[n]) or "none"
+    names = [*STATUS_NAMES.values()]
+    names.insert(names.index("continuing"), MOVED)
+    return ", ".join(f"{tally[name]:,} {name}" for name in names if tally[name]) or "none"
 
 
 def headline(comparison: Comparison) -> str:
@@ -188,6 +218,8 @@ def headline(comparison: Comparison) -> str:
         if found := [change for change in comparison.findings if status_name(change) == name]:
             waived = sum(change.waived for change in found)
             parts.append(f"{len(found):,} {name}" + (f" ({waived:,} waived)" if waived else ""))
+    if moved := sum(change.moved for change in comparison.findings):
+        parts.append(f"{moved:,} changed, for better or worse")
     if comparison.accuracy.shifted:
         parts.append("accuracy fell")
     if lost := sum(change.lost for change in comparison.findings):
@@ -205,15 +237,22 @@ def headline_lines(comparison: Comparison) -> list[Line]:
 def _headline_lines(comparisons: Mapping[str, Comparison], most: int) -> list[Line]:
     """Return the headline of several comparisons. Each thing is named by the first that has it."""
     lines: list[Line] = []
-    named: set[str] = set()
+    reported: set[str] = set()
     for against, comparison in comparisons.items():
-        changes = [c for c in comparison.findings if c.question.id not in named]
-        falls = [s for s in comparison.accuracy.shifted if s.subject not in named]
+        changes = [c for c in comparison.findings if c.question.id not in reported]
+        falls = [s for s in comparison.accuracy.shifted if s.subject not in reported]
         lines += _finding_lines(changes, against, most)
         if falls:
             lines.append(("Accuracy fell", f"Since {against}, {_describe_falls(falls, most)}."))
-        named |= {c.question.id for c in changes if c.newly_flagged or c.status in ("new", "worse")}
-        named |= {shift.subject for shift in falls}
+        reported |= {
+            c.question.id for c in changes if c.newly_flagged or c.status in ("new", "worse")
+        }
+        reported |= {shift.subject for shift in falls}
+    for against, comparison in comparisons.items():
+        if moved := [c for c in comparison.findings if c.moved and c.question.id not in reported]:
+            text = f"Since {against}, for better or worse: {name_findings(moved, most)}."
+            lines.append(("Changed", f"{text} Testing more people would show which."))
+            reported |= {change.question.id for change in moved}
     if not any(comparison.accuracy.shifted for comparison in comparisons.values()):
         lines += list(_possible_falls(comparisons))[:1]
     return lines
@@ -255,8 +294,8 @@ def _possible_falls(comparisons: Mapping[str, Comparison]) -> Iterator[Line]:
 
 def inputs_and_drift(comparison: Comparison) -> str:
     """Return a sentence on which inputs changed, and others on what shifted with them."""
-    changed: list[str] = [*comparison.changed]
-    inputs = f"The {listing(changed)} changed." if changed else "No input changed."
+    changed = listing([f"the {part}" for part in comparison.changed]) if comparison.changed else ""
+    inputs = f"{changed.capitalize()} changed." if changed else SAME_INPUTS
     return " ".join([inputs, *drift_sentences(comparison)])
 
 
@@ -267,7 +306,8 @@ def drift_sentences(comparison: Comparison) -> list[str]:
         kinds.remove("scores")
         sentences.append("The scores shifted, as they may whenever the model changes.")
     if kinds:
-        sentences.insert(0, f"There is drift in {listing([SHIFT_NAMES[k] for k in kinds])}.")
+        shifts = listing([SHIFT_NAMES[kind] for kind in kinds])
+        sentences.insert(0, f"The data has drifted, with a shift in {shifts}.")
     return sentences
 
 
@@ -300,7 +340,9 @@ def waiver_lines(record: Record | Comparison) -> list[str]:
     if exceeded := tally["exceeded"]:
         lines.append(f"The gap is beyond what the waiver accepts for {count(exceeded, 'finding')}.")
     if ids := [waiver.finding for waiver in record.waivers if waiver.state == "unmatched"]:
-        lines.append(f"A waiver names {listing(ids, 4)}, for which this audit has no figures.")
+        lines.append(
+            f"There is a waiver for {listing(ids, 4)}, but this audit has no figures for it."
+        )
     return lines
 
 
@@ -328,7 +370,7 @@ def history_lines(review: Review, in_full: bool = False) -> list[Line]:
         text = "No run is approved to compare with yet, so a slow decline could be missed."
         lines.append(("Baseline", text))
     for against, comparison in review.comparisons.items():
-        text = f"{day(comparison.old.created)}. Findings: {status_counts(comparison)}."
+        text = f"That was on {day(comparison.old.created)}. Findings: {status_counts(comparison)}."
         lines.append((f"Since {against}", f"{text} {inputs_and_drift(comparison)}"))
     if review.unchanged:
         text = (

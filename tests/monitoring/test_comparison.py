@@ -144,10 +144,10 @@ def test_a_loosened_limit_is_called_out_and_resolves_nothing():
     assert new.verdict == "clear"
     assert {c.status for c in found.findings if c.verdict_before == "flagged"} == {"continuing"}
     assert found.notices == [
-        "Loosened limit: the largest rank gap was 7, and is now 30.",
+        "Loosened limit: the largest rank gap was 7 points, and is now 30 points.",
         "Loosened limit: the lowest ratio for selection rate by tone was 0.8, and is now 0.3.",
     ]
-    assert found.changed["policy"] == "max_rank_gap from 7.0 to 30"
+    assert found.changed["policy"] == "the largest rank gap was 7 points, and is now 30 points"
     assert change(new, old).status == "new"
     assert change(old, fake_record([concept(0.8, tolerance=1)], max_rank_gap=30)).status == "worse"
     assert (
@@ -207,7 +207,7 @@ def test_unlike_things_are_not_subtracted():
         change(old, fake_record([concept(0.0)], model={"classes": 5, "task": "multiclass"})),
     ]
     assert [(c.status, c.difference, c.ci) for c in unlike] == [("unlike", None, None)] * 3
-    with pytest.raises(InputError, match="regression"):
+    with pytest.raises(InputError, match="predicts a number"):
         compare(old, fake_record([concept(0.5)], model={"task": "regression"}))
     with pytest.raises(InputError, match="in common"):
         compare(fake_record([concept(0.5)]), fake_record(selected=BIASED))
@@ -227,7 +227,8 @@ def test_a_hidden_flag_is_lost_when_its_layer_is_dropped_or_the_architecture_cha
         found = compare(old, new)
         assert found.lost
         assert f"Flagged before, and can no longer be checked: {NAME}." in found.notices
-    assert compare(old, by_log_odds(*elsewhere)).changed["policy"] == "other layers"
+    changed = compare(old, by_log_odds(*elsewhere)).changed
+    assert changed["policy"] == "different layers of the model were tested"
     assert not compare(old, by_log_odds(concept(0.0, layer="block4"), concept(0.0))).lost
 
 
@@ -251,7 +252,7 @@ def test_a_layer_that_moves_well_inside_the_tolerance_does_not_spoil_an_improvem
 def test_an_audit_under_the_log_odds_rule_compares_with_a_later_one(old, new, status):
     found = compare(by_log_odds(*old), fake_record([new]))
     assert ([c.status for c in found.findings], found.lost) == ([status], False)
-    assert "judged by the mean log-odds" in found.notices[0]
+    assert "judged by the model’s average scores" in found.notices[0]
     assert not any("Loosened" in notice for notice in found.notices)
 
 
@@ -395,7 +396,7 @@ def test_a_waiver_covers_only_its_own_finding():
     accepted = [waiver(ID, {"rank_gap": 20}), waiver("O-00000000", 0.5)]
     record = fake_record([concept(0.5)], BIASED, waivers=accepted)
     assert record.status == "flagged"
-    assert "A waiver names O-00000000, for which" in report(record)[:2000]
+    assert "There is a waiver for O-00000000, but" in report(record)[:2000]
     assert (
         fake_record([concept(0.5), concept(0.2, id="T-1")], waivers=accepted).status
         == "inconclusive"

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from scipy import stats
 from support.pages import text_of
-from support.reviews import concept, fake_record, sealed, waiver
+from support.reviews import Population, concept, fake_record, sealed, waiver
 
 from auditor import History, compare
+from auditor.monitoring.wording import OTHER_SETTINGS, QUOTED_SETTINGS
 from auditor.outcomes.assessment import assess
 from auditor.record.changes import Drift, Shift
+from auditor.record.policy import Policy
 from auditor.report import changes
 from auditor.tasks.binary import BinaryPredictions
 from auditor.tasks.multiclass import MulticlassPredictions
@@ -70,6 +72,21 @@ def test_a_new_flag_is_named_even_if_it_is_waived():
     assert f"{NAME}, which is waived" in changes.headline_lines(found)[0][1]
 
 
+def test_a_gap_that_moved_either_way_is_named_and_fails_no_comparison(tmp_path):
+    same = Population(np.random.default_rng(0), 300, 1)
+    same.merit[1::2] = same.merit[::2]
+    found = compare(*(same.audit(same.model(gap)) for gap in (-0.17, 0.1)))
+    assert (found.failed, changes.headline(found)) == (False, "1 changed, for better or worse")
+    found.save(tmp_path)
+    for name in ("compare.html", "summary.md"):
+        name_in_headline = f"for better or worse: {changes.name_findings(found.notable)}."
+        assert name_in_headline in text_of((tmp_path / name).read_text("utf-8")).replace("\\", "")
+
+
+def test_every_setting_of_a_policy_has_a_name_in_words():
+    assert {*QUOTED_SETTINGS, *OTHER_SETTINGS, "sha256"} >= Policy.model_fields.keys()
+
+
 def test_a_fall_in_one_class_is_in_every_headline(cli):
     status, texts = everything_said(tagger(0.7, 0.7, 0.7), tagger(0.7, 0.5, 0.9), cli)
     assert status == 0
@@ -114,7 +131,7 @@ def test_a_regression_s_error_is_tracked():
         return recorded(predictions, np.resize(["dim", "bright"], 400), task="regression")
 
     [(_, line)] = changes.headline_lines(compare(regression(2), regression(3)))
-    assert "mean absolute error rose from 1.59 to 2.39" in line
+    assert "the average size of the errors rose from 1.59 to 2.39" in line
     assert not compare(regression(2), regression(2.1)).accuracy.shifted
 
 

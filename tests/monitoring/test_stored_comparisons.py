@@ -49,7 +49,7 @@ def test_a_loaded_comparison_saves_the_same_files(comparison, tmp_path, no_pdf):
     saved = contents(tmp_path / "second")
     assert saved == contents(tmp_path / "first")
     assert set(saved) == {"compare.json", "compare.html", "summary.md", "junit.xml"}
-    for text in (LOGO, "Intervals are at 99%", "A retrained model is due"):
+    for text in (LOGO, "its 99% confidence interval", "A retrained model is due"):
         assert text in saved["compare.html"].decode()
 
 
@@ -112,7 +112,11 @@ def test_a_comparison_with_no_header_opens_whole_and_renders(release, tmp_path, 
     # A stored comparison keeps the wording of the release that wrote it.
     reasons = {change["question"]["id"]: change["reason"] for change in stored["findings"]}
     findings = [c.model_copy(update={"reason": reasons[c.question.id]}) for c in fresh.findings]
-    fresh.model_copy(update={"findings": findings}).save(tmp_path / "fresh")
+    then = AuditComparison.load(release)
+    assert [s.p_adjusted for s in fresh.drift.shifts] == [s.p_adjusted for s in then.drift.shifts]
+    assert fresh.changed.keys() == then.changed.keys()
+    wording = {"findings": findings, "changed": then.changed, "drift": then.drift}
+    fresh.model_copy(update=wording).save(tmp_path / "fresh")
     rendered, expected = contents(release), contents(tmp_path / "fresh")
     assert text_of(rendered["compare.html"].decode()) == text_of(expected["compare.html"].decode())
     assert rendered["summary.md"] == expected["summary.md"]

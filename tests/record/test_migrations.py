@@ -91,10 +91,13 @@ def test_verdicts_and_waivers_stay_and_the_report_names_their_rule(stored, cli):
 
 def test_two_stored_audits_compare_as_they_did(stored, tmp_path):
     then, now = Comparison.read(tmp_path / "compare.json"), auditor.compare(*stored.runs)
-    assert (now.notices, now.changed) == (then.notices, then.changed)
+    assert (now.notices, now.changed.keys()) == (then.notices, then.changed.keys())
     # A stored comparison keeps the wording of the release that wrote it.
     for old, new in zip(then.findings, now.findings, strict=True):
-        assert new == old.model_copy(update={"reason": new.reason})
+        assert new == old.model_copy(update={"reason": new.reason, "p_adjusted": new.p_adjusted})
+        # That release counted two groups' tests against each other as two, and not as one.
+        expected = 1 if old.p == 1 else old.p_adjusted - old.p
+        assert new.p_adjusted == pytest.approx(expected, rel=1e-9, abs=0)
 
 
 @pytest.mark.slow

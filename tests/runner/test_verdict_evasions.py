@@ -400,9 +400,10 @@ def test_closing_a_gap_by_serving_everyone_worse_is_called_out(tmp_path, rng):
         for errors in [(0.03, 0.15), (0.38, 0.38)]
     )
     assert (
-        "errs more than before for “men” and “women”" in auditor.compare(before, after).notices[-1]
+        "more errors than before for “men” and “women”"
+        in auditor.compare(before, after).notices[-1]
     )
-    assert not any("errs more" in each for each in auditor.compare(after, before).notices)
+    assert not any("more errors" in each for each in auditor.compare(after, before).notices)
 
 
 @pytest.mark.slow
