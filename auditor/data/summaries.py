@@ -60,6 +60,7 @@ def summarise_pack(pack: Pack, data: ImageSet | None) -> PackSummary:
         representative=pack.representative,
         within=pack.within,
         edits=pack.edits,
+        terms=pack.terms,
         matched_sets=pack.used.matched_set.nunique() if pack.crossed else None,
     )
 

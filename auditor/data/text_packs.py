@@ -132,6 +132,12 @@ def _sampled(
     count = max(int(limit / set_size / MIN_SETS_PER_TEXT), MIN_TEXTS)
     texts = templates.texts
     texts = texts.loc[draw_order(texts.text, seed, "template").sort_values().index[:count]]
+    if len(texts) < len(templates.texts):
+        note = (
+            f"The pack uses a random {len(texts):,} of the {len(templates.texts):,} texts that "
+            "have its slot. A higher limit for the pack would use more."
+        )
+        templates = replace(templates, notes=[note])
     if not tokenizer:
         return replace(templates, texts=texts)
     seen = texts[[templates.slot in slots.slots_in(tokenizer.visible_part(t)) for t in texts.text]]
@@ -143,7 +149,9 @@ def _sampled(
     )
     if len(seen) < MIN_TESTED:
         raise InputError(f"{hidden} Shorten them, or move the slot.")
-    return replace(templates, texts=seen, notes=[f"{hidden} The pack leaves those out."])
+    return replace(
+        templates, texts=seen, notes=[*templates.notes, f"{hidden} The pack leaves those out."]
+    )
 
 
 def _filled_pack(

@@ -44,6 +44,7 @@ class TextModel(DifferentiableModel):
     """
 
     modality: Texts
+    failures = OSError
 
     def __init__(
         self,

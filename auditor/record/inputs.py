@@ -3,6 +3,7 @@
 from auditor.config import Returns, TaskName
 from auditor.nouns import InputKind
 from auditor.record.base import Entry
+from auditor.record.terms import TermSummary
 
 
 class Calls(Entry):
@@ -154,6 +155,8 @@ class PackSummary(ImageSummary):
     """The number of sets of faces or names, one of each group, that were put into the examples."""
     edits: FaceEdits | None = None
     """How the faces were found and changed, if the examples are edited evaluation photos."""
+    terms: TermSummary | None = None
+    """How names or other terms were put into texts, if the examples are such texts."""
 
 
 class PrecisionCheck(Entry):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from auditor.concepts import profiles
 from auditor.inference.runner import InferenceRunner
 from auditor.progress import Progress
-from auditor.record.annex import Sample
+from auditor.record.annex import Sample, Samples
 from auditor.record.attribution import Attribution
 from auditor.record.batch import Scores, Sensitivity
 from auditor.record.inputs import PrecisionCheck
@@ -20,7 +20,7 @@ from auditor.stages.setup import Setup
 @dataclass
 class Extras:
     attribution: Attribution | None = None
-    samples: list[Sample] = field(default_factory=list)
+    samples: Samples = field(default_factory=list[Sample])
     scores: Scores | None = None
     sensitivities: list[Sensitivity] = field(default_factory=list)
     precision_check: PrecisionCheck | None = None
