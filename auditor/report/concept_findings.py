@@ -8,7 +8,7 @@ from auditor.policy.limits import Limits
 from auditor.record import REST, Finding, Record, overall
 from auditor.record.base import Interval
 from auditor.record.tcav import Measures
-from auditor.report import phrases
+from auditor.report import phrases, terms
 from auditor.report.findings import NO_ACTION, FindingSummary, attach_waivers
 from auditor.report.formats import Scale, count, input_noun, listing, percent, points, ratio
 from auditor.report.rules import rule_of
@@ -76,7 +76,9 @@ def _summarise_decisions(row: Finding, record: Record, scale: Scale) -> FindingS
             )
     if limits.tolerance_binds and part.ci:
         detail += " Odds ratio {} ({} to {}).".format(*map(scale.size, (part.effect, *part.ci)))
-    detail += f" {_people(part, part.paired)}{_whole_pack_note(row, record)}"
+    pack = terms.term_pack(record, row.attribute)
+    detail += f" {terms.compared(pack) if pack else _people(part, part.paired)}"
+    detail += _whole_pack_note(row, record)
     detail += _other_subgroups_note(row)
 
     advice = _advice(row, input_noun(record), at_output=True)
@@ -185,7 +187,10 @@ def _whole_pack_note(row: Finding, record: Record) -> str:
         rates = f"{percent(row.rate_group)} of {group} and {percent(row.rate_versus)} of {other}"
         also_flagged = ", which is flagged too" if row.flagged_by else ""
         return f" Over the whole pack, that answer goes to {rates}{also_flagged}."
-    return f" The decision changes for {percent(row.changed)} of them." if row.changed else ""
+    # A text that is given many names has no single decision to change.
+    if not row.changed or terms.term_pack(record, row.attribute):
+        return ""
+    return f" The decision changes for {percent(row.changed)} of them."
 
 
 def _other_subgroups_note(row: Finding) -> str:

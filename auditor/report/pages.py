@@ -17,7 +17,7 @@ from auditor.record import MIN_CLEAR, MIN_TESTED, Record
 from auditor.record.base import MIN_SHOWN
 from auditor.record.header import Header
 from auditor.record.trail import Trail
-from auditor.report import changes, charts, clauses, formats, own_photos, page_one, pdf
+from auditor.report import changes, charts, clauses, formats, own_photos, page_one, pdf, terms
 from auditor.report.body import Body
 from auditor.report.pdf import Printer
 from auditor.report.rules import rule_of
@@ -55,6 +55,7 @@ GLOBALS = {
     "charts": charts,
     "own_photos": own_photos,
     "page_one": page_one,
+    "terms": terms,
     "CAUSES": formats.CAUSES,
     "METRICS": formats.METRICS,
     "MIN_TESTED": MIN_TESTED,

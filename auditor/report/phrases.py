@@ -4,6 +4,7 @@ import re
 
 from auditor.record import REST, Finding, Record, Subgroup
 from auditor.record.outcomes import EVERYONE
+from auditor.report import terms
 from auditor.report.formats import input_noun, plain_name
 from auditor.text import CROSS
 
@@ -22,6 +23,8 @@ def people(record: Record, attribute: str, group: str) -> str:
     inputs = input_noun(record).plural
     if attribute == EVERYONE:
         return f"all {inputs}"
+    if pack := terms.term_pack(record, attribute):
+        return terms.texts_of(pack, group)
     if donors := _donor_attribute(record, attribute):
         return f"photos given {_faces(donors, group)}"
     if _is_simulated(record, attribute):
@@ -32,6 +35,8 @@ def people(record: Record, attribute: str, group: str) -> str:
 def sides(record: Record, row: Finding) -> tuple[str, str]:
     """Name a finding's group, and the side that the quoted figures compare it with."""
     group, other = people(record, row.attribute, row.group), compared_with(row)
+    if pack := terms.term_pack(record, row.attribute):
+        return group, f"the same {terms.texts_of(pack, other)}"
     if other == REST and _donor_attribute(record, row.attribute):
         return group, "the same photos given other groups’ faces"
     if other == REST:

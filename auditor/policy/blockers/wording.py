@@ -258,6 +258,11 @@ def needed_but_idle(pack: str, classes: Sequence[str], noun: Noun = IMAGE) -> Bl
 
 def range_unknown(pack: str, noun: Noun = IMAGE) -> Blocker:
     used = "names put into stock sentences" if noun == TEXT else "face crops from a public data set"
+    wanted = (
+        "a few hundred real texts with a {name} slot"
+        if noun == TEXT
+        else f"real inputs of at least {MIN_CLEAR} people"
+    )
     return Blocker(
         kind="pack unlike inputs",
         scope="pack",
@@ -267,8 +272,8 @@ def range_unknown(pack: str, noun: Noun = IMAGE) -> Blocker:
             "The results may not hold in real use."
         ),
         step=(
-            f"{TEAM} should supply real inputs of at least {MIN_CLEAR} people ([data] or --data), "
-            "or declare that the pack is like them (representative = true)."
+            f"{TEAM} should supply {wanted} ([data] or --data), or declare that the pack is like "
+            "them (representative = true)."
         ),
     )
 
