@@ -12,6 +12,7 @@ from PIL import Image
 
 from auditor.config.base import InMemory
 from auditor.data.exports import as_cell
+from auditor.data.spelling import TEXT
 from auditor.data.tables import IMAGE_NAME, MAX_BYTES, Table, check_size, number_rows, table_of
 from auditor.errors import InputError, quoted
 from auditor.nouns import Noun
@@ -60,18 +61,21 @@ def read_rows_in_memory(source: InMemory, noun: Noun) -> Table:
             raise InputError(f"Each item of {name} must be a dict that names its columns.")
         data = pd.DataFrame(_dataset_rows(data, "label"))
     typed = _with_index(data).reset_index(drop=True).rename(columns=str)
-    cells = pd.DataFrame({column: _column_text(typed[column]) for column in typed}, dtype=object)
+    cells = pd.DataFrame({column: _column_text(typed[column]) for column in typed})
     return number_rows(Table(name, [], cells, noun=noun, typed=typed))
 
 
-def _column_text(column: pd.Series) -> np.ndarray:
+def _column_text(column: pd.Series) -> pd.Series:
     """Return a column's cells as text, converting each distinct value once where that is safe."""
+    if column.dtype.kind in "iuf":
+        import pyarrow as pa
+
+        return pd.Series(pa.array(column).cast(pa.string()), dtype=TEXT).fillna("")
     if column.dtype == object:  # which may hold lists, or both 1 and True
-        texts = np.array([v if type(v) is str else _cell_text(v) for v in column.tolist()], object)
-        return np.where(column.isna(), "", texts)
+        texts = [v if type(v) is str else _cell_text(v) for v in column.tolist()]
+        return pd.Series(texts, dtype=object).mask(column.isna(), "")
     codes, values = pd.factorize(column)
-    text = str if pd.api.types.is_numeric_dtype(column) else _cell_text
-    return np.array([*map(text, values.tolist()), ""], object)[codes]
+    return pd.Series(np.array([*map(_cell_text, values.tolist()), ""], object)[codes], dtype=object)
 
 
 def _image_column(row: Mapping[str, Any], file_column: str | None, name: Path) -> str | None:

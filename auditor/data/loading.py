@@ -35,13 +35,7 @@ def load_data(config: DataConfig, form: InputForm = IMAGE_FILES) -> ImageSet:
     folder_column = _folder_column(config, label_columns)
     table = read_joined(config.path, config, folder_column, form.noun, config.groups)
     original = replace(table, cells=table.cells.copy())  # the model reads ages, not their bands
-    apply_bands(table, config.bands)
-    groups = [table.labels(name) for name in config.groups]
-    notes = []
-    for name, values in zip(config.groups, groups, strict=True):
-        bands_setting = f'bands = {{ "{name}" = {{'
-        check_groups(f'The column "{name}"', {*values} - {""}, len(values), bands_setting)
-        notes += similar_group_notes(values)
+    groups, notes = read_groups(table, config)
     rows, people = build_rows(table, config, [*config.groups, *label_columns], groups, ["label"])
     if form.noun != IMAGE:
         served = config.score.values() if isinstance(config.score, dict) else [config.score]
@@ -63,6 +57,18 @@ def load_data(config: DataConfig, form: InputForm = IMAGE_FILES) -> ImageSet:
         notes=notes + people.notes,
         noun=form.noun,
     )
+
+
+def read_groups(table: Table, config: DataConfig) -> tuple[list[pd.Series], list[str]]:
+    """Put the table's values into their bands. Return the columns of groups, and notes on them."""
+    apply_bands(table, config.bands)
+    groups = [table.labels(name) for name in config.groups]
+    notes = []
+    for name, values in zip(config.groups, groups, strict=True):
+        bands_setting = f'bands = {{ "{name}" = {{'
+        check_groups(f'The column "{name}"', {*values.unique()} - {""}, len(values), bands_setting)
+        notes += similar_group_notes(values)
+    return groups, notes
 
 
 def _folder_column(config: DataConfig, label_columns: Sequence[str]) -> str:

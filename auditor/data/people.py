@@ -13,6 +13,7 @@ import pandas as pd
 
 from auditor.config import ImagesConfig
 from auditor.data.protected import PROTECTED
+from auditor.data.spelling import TEXT
 from auditor.data.tables import IMAGE_NAME, Table
 from auditor.errors import InputError
 from auditor.nouns import IMAGE, Noun
@@ -49,10 +50,14 @@ VIEW_SUFFIX = r"\(?\d{1,4}\)?|left|right|front(al)?|back|side|lateral"
 PLACEHOLDER = re.compile(r"anon(ym\w+)?|none|missing|redacted|tbd")
 POSSIBLE_PLACEHOLDER = re.compile(r"-?0+|-1|-?9{2,}|x+|na")
 ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+")
+SUSPECT_ID = "(?:{})".format(
+    "|".join(p.pattern for p in (PLACEHOLDER, POSSIBLE_PLACEHOLDER, ROUNDED_ID))
+)
 
 MIN_PEOPLE = 10
 MIN_GUESSED_IDS = 12  # different values, before they are taken for people on their behaviour alone
 MAX_USUAL_PHOTOS = 30  # of one person
+MAX_SEARCHED = 100_000  # rows, for columns to suggest
 MAX_BLANK_SHARE = 0.1  # of the photos. With more that name no person, the report has a note.
 
 
@@ -129,10 +134,11 @@ def _detect(
     for candidates in (certain, likely | paths, possible):
         # Prefer ids that keep to one group, as a face does and an album does not. Of those,
         # prefer the column with the fewest values.
-        repeating = sorted(
-            ((column, ids) for column, ids in candidates.items() if _has_repeats(ids)),
-            key=lambda item: (not _keeps_to_one_group(item[1], groups), item[1].nunique()),
-        )
+        repeating = [(column, ids) for column, ids in candidates.items() if _has_repeats(ids)]
+        if len(repeating) > 1:
+            repeating.sort(
+                key=lambda item: (not _keeps_to_one_group(item[1], groups), item[1].nunique())
+            )
         for column, ids in repeating:
             if not _has_too_few_values(ids):
                 _refuse_catch_all_id(ids, column, table.noun)
@@ -170,12 +176,13 @@ def _suggest_columns(table: Table, groups: Sequence[pd.Series], skip: Sequence[s
     """Return notes on up to three columns whose values behave like people."""
     if not groups:
         return []
+    first = slice(MAX_SEARCHED)
     columns = [
         column
         for column in table.cells.columns.drop_duplicates(keep=False)
         if not PROTECTED.search(name_key(column))
         and name_key(column) not in map(name_key, skip)
-        and _behaves_like_people(table.cells[column], groups)
+        and _behaves_like_people(table.cells[column][first], [labels[first] for labels in groups])
     ]
     return [
         f'The column "{column}" repeats within groups, so it may say {_who(table.noun)}. If it '
@@ -193,7 +200,10 @@ def _read_ids(table: Table, column: str) -> pd.Series:
     """Return a column of ids, with placeholders blank and "007" merged into "7"."""
     ids = table.labels(column)
     sizes = _photo_counts(ids)
-    if rounded := [name for name in sizes.index[sizes > 1] if ROUNDED_ID.fullmatch(name)]:
+    # Only these few can need a change, and a table may have a million ids.
+    names = pd.Series(sizes.index, dtype=TEXT)
+    suspects = sizes[names.str.fullmatch(SUSPECT_ID, case=False).to_numpy(bool)]
+    if rounded := [name for name in suspects.index[suspects > 1] if ROUNDED_ID.fullmatch(name)]:
         raise InputError(
             f'The column "{column}" has ids such as {rounded[0]}, which a spreadsheet has rounded, '
             "so that different people share one. Export it again as text."
@@ -202,14 +212,14 @@ def _read_ids(table: Table, column: str) -> pd.Series:
     usual = sizes.quantile(0.9, interpolation="lower") if len(sizes) > 2 else np.inf
     replacements = {
         name: ""
-        for name, size in sizes.items()
+        for name, size in suspects.items()
         if PLACEHOLDER.fullmatch(name_key(name))
         or (POSSIBLE_PLACEHOLDER.fullmatch(name_key(name)) and size > max(3 * usual, MIN_PEOPLE))
     }
-    unpadded = {name: name.lstrip("0") for name in sizes.index if name.isdecimal()}
-    replacements |= {
-        name: bare for name, bare in unpadded.items() if bare != name and bare in unpadded
-    }
+    padded = names[names.str.fullmatch(r"0\d+")]
+    bare = padded.str.lstrip("0")
+    also_bare = bare.isin(names[names.str.fullmatch(r"[1-9]\d*")]) if len(padded) else []
+    replacements |= dict(zip(padded[also_bare], bare[also_bare], strict=True))
     return ids.map(lambda name: replacements.get(name, name)) if replacements else ids
 
 

@@ -13,14 +13,16 @@ from typing import Any
 
 import pandas as pd
 
-from auditor.data import exports
+from auditor.data import exports, spelling
+from auditor.data.regular_csv import read_regular
 from auditor.errors import InputError, quoted, suggest_names
-from auditor.nouns import IMAGE, Noun
-from auditor.text import label_key, name_key, read_text, strip_zero_decimals, tidy
+from auditor.nouns import IMAGE, ROW, Noun
+from auditor.text import name_key, read_text, strip_zero_decimals, tidy
 
 MAX_ROWS = 1_000_000
 MAX_BYTES = 2_000_000_000
 HEADER_SEARCH = 50  # rows of titles and notes allowed above the header
+HEADER_CHARACTERS = 1_000_000  # within which those rows are looked for
 NO_HEADER = -1  # the index of the header, where file names start in the very first row
 SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 FILE_COLUMNS = (
@@ -30,8 +32,6 @@ FILE_COLUMNS = (
 IMAGE_NAME = re.compile(
     r"\.(jpe?g|png|webp|tiff?|bmp|gif|avif|p[gpb]m|jp2|hei[cf])$", re.IGNORECASE
 )
-# "NA" and "none" are not here: they name real groups, such as North America or no glasses.
-UNKNOWN_VALUES = {"", "unknown", "n/a", "#n/a", "nan", "null", "?", "-"}
 
 Refusal = Callable[[Sequence[str]], InputError]
 """Makes the error for a header that lacks a column which the table must have."""
@@ -78,13 +78,11 @@ class Table:
 
     def labels(self, name: str) -> pd.Series:
         """Return a column with each value in its commonest spelling, and "" where it is unknown."""
-        column = self.column(name)
-        counts = Counter(self.cells[column].tolist())
-        spelling = dict.fromkeys(UNKNOWN_VALUES, "")
-        keys = {value: label_key(value) for value in counts}
-        for value in sorted(counts, key=lambda value: (-counts[value], value)):
-            spelling.setdefault(keys[value], strip_zero_decimals(tidy(value)))
-        return self.cells[column].map({v: spelling[key] for v, key in keys.items()}).astype(object)
+        return pd.Series(self.categories(name), self.cells.index).astype(object)
+
+    def categories(self, name: str) -> pd.Categorical:
+        """Return the same as `labels`, with each distinct value stored once."""
+        return spelling.unify(self.cells[self.column(name)])
 
 
 def read_table(path: Path, file_column: str | None = None) -> Table:
@@ -123,7 +121,17 @@ def _read_cells(path: Path, headers: Sequence[str], no_header: Refusal, noun: No
     if suffix in SPREADSHEETS:
         rows, delimiter = _read_spreadsheet(path, headers, noun), ""
     else:
-        rows, delimiter = _read_delimited(path, headers)
+        text = read_text(path)
+        delimiter, top = _find_delimiter(path, text, headers)
+        start = _header_row(top, headers)
+        if (
+            noun == ROW
+            and start is not None
+            and (quick := read_regular(text, delimiter, top, start)) is not None
+        ):
+            return Table(path, [], quick, decimal_comma=delimiter == ";", noun=noun)
+        # Strict, because an unclosed quote would otherwise swallow the rows below it.
+        rows = _parse(path, text, delimiter, MAX_ROWS + HEADER_SEARCH + 1, strict=True)
     cells = _cells_under_header(path, rows, headers, no_header)
     return Table(path, [], cells, decimal_comma=delimiter == ";", noun=noun)
 
@@ -249,23 +257,28 @@ def _header_row(rows: Sequence[Sequence[str]], file_headers: Sequence[str]) -> i
     return max((i for i in range(first_photo) if any(top[i])), default=NO_HEADER)
 
 
-def _read_delimited(path: Path, file_headers: Sequence[str]) -> tuple[list[list[str]], str]:
-    """Return the rows of a text file, and the separator that gives it the widest header."""
-    text = read_text(path)
+def _parse(
+    path: Path, text: str, delimiter: str, limit: int, strict: bool = False
+) -> list[list[str]]:
+    lines = io.StringIO(text, newline=None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    try:
+        return list(islice(reader, limit))
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {reader.line_num}: {error}. Look for an unclosed quote."
+        ) from None
 
-    def parse(delimiter: str, limit: int, strict: bool = False) -> list[list[str]]:
-        lines = io.StringIO(text, newline=None)
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-        try:
-            return list(islice(reader, limit))
-        except csv.Error as error:
-            raise InputError(
-                f"{path}, line {reader.line_num}: {error}. Look for an unclosed quote."
-            ) from None
+
+def _find_delimiter(
+    path: Path, text: str, file_headers: Sequence[str]
+) -> tuple[str, list[list[str]]]:
+    """Return the separator that gives a text file the widest header, and its first rows."""
+    head = text[:HEADER_CHARACTERS]
 
     def header_score(delimiter: str) -> tuple[bool, int]:
         """Return whether this separator reveals a header, and how many cells the header has."""
-        rows = parse(delimiter, HEADER_SEARCH)
+        rows = _parse(path, head, delimiter, HEADER_SEARCH)
         start = _header_row(rows, file_headers)
         index = 0 if start is None or start == NO_HEADER else start
         width = len(rows[index]) if rows else 0
@@ -274,8 +287,7 @@ def _read_delimited(path: Path, file_headers: Sequence[str]) -> tuple[list[list[
     delimiter = max(",;\t|", key=header_score)
     if not header_score(delimiter)[0] and header_score(" ")[0]:  # lists of "photo.jpg 3"
         delimiter = " "
-    # Strict, because an unclosed quote would otherwise swallow the rows below it.
-    return parse(delimiter, MAX_ROWS + HEADER_SEARCH + 1, strict=True), delimiter
+    return delimiter, _parse(path, head, delimiter, HEADER_SEARCH)
 
 
 def _read_spreadsheet(path: Path, file_headers: Sequence[str], noun: Noun) -> list[list[str]]:
@@ -323,6 +335,10 @@ def _read_parquet(path: Path, noun: Noun) -> Table:
     features = metadata.get("info", {}).get("features", {})
     columns, embedded = {}, None
     for name, column in zip(data.column_names, data.columns, strict=True):
+        plain = pa.types.is_primitive(column.type) or column.type in ("string", "large_string")
+        if noun == ROW and plain and not features:
+            columns[name] = pd.Series(column.cast(pa.string()), dtype=spelling.TEXT).fillna("")
+            continue
         values = column.to_pylist()
         if pa.types.is_struct(column.type) and column.type.get_field_index("bytes") >= 0:
             embedded = [(value or {}).get("bytes") for value in values]
@@ -330,6 +346,6 @@ def _read_parquet(path: Path, noun: Noun) -> Table:
         elif "names" in features.get(name, {}):
             classes = dict(enumerate(features[name]["names"]))
             values = [classes.get(value) for value in values]
-        columns[name] = list(map(exports.as_cell, values))
-    cells, typed = pd.DataFrame(columns, dtype=object), None if noun == IMAGE else data.to_pandas()
+        columns[name] = pd.Series(map(exports.as_cell, values), dtype=object)
+    cells, typed = pd.DataFrame(columns), None if noun == IMAGE else data.to_pandas()
     return Table(path, [], cells, embedded, noun=noun, typed=typed)

@@ -1,0 +1,41 @@
+"""Give each value of a column one spelling, however many it was typed in."""
+
+import numpy as np
+import pandas as pd
+
+from auditor.text import label_key, strip_zero_decimals, tidy
+
+TEXT = pd.StringDtype("pyarrow")  # which holds a million cells without a million Python objects
+# "NA" and "none" are not here: they name real groups, such as North America or no glasses.
+UNKNOWN_VALUES = {"", "unknown", "n/a", "#n/a", "nan", "null", "?", "-"}
+MANY_VALUES = 1000
+# Letters and digits with single marks between them, such as an id, which need no tidying.
+PLAIN = r"[A-Za-z0-9]+(?:[-_@ ][A-Za-z0-9]+|\.[A-Za-z][A-Za-z0-9]*)*"
+
+
+def unify(cells: pd.Series) -> pd.Categorical:
+    """Return the cells with each value in its commonest spelling, and "" where it is unknown."""
+    codes, distinct = pd.factorize(cells)
+    values, counts = np.array(distinct, object), np.bincount(codes)
+    doubtful = _may_be_respelt(distinct) if len(values) > MANY_VALUES else range(len(values))
+    spelling = dict.fromkeys(UNKNOWN_VALUES, "")
+    for i in sorted(doubtful, key=lambda i: (-counts[i], values[i])):
+        values[i] = spelling.setdefault(label_key(values[i]), strip_zero_decimals(tidy(values[i])))
+    merged, names = pd.factorize(values)
+    return pd.Categorical.from_codes(merged[codes], pd.Index(names, object))
+
+
+def _may_be_respelt(distinct: pd.Index) -> list[int]:
+    """Return the indices of the values that are not plain, or are like another value.
+
+    Among a million ids these are few, and only they need `label_key`, which is slow.
+    """
+    values = pd.Series(distinct, dtype=TEXT)
+    odd = ~values.str.fullmatch(PLAIN).to_numpy(bool)
+    others = pd.Series([*map(label_key, values[odd]), *UNKNOWN_VALUES], dtype=TEXT)
+    keys = pd.concat([values[~odd], others]).str.lower()
+    for mark in "-_":
+        keys = keys.str.replace(mark, " ", regex=False)
+    codes = pd.factorize(keys)[0]
+    odd[~odd] = (np.bincount(codes)[codes] > 1)[: -len(others)]
+    return np.flatnonzero(odd).tolist()

@@ -1,0 +1,1 @@
+"""Audits of results that were recorded elsewhere. No model is run, and torch is not imported."""

@@ -1,0 +1,31 @@
+"""The `Results` type: all that an audit without a model needs to know."""
+
+from dataclasses import dataclass, field
+
+from auditor.config import AuditConfig
+from auditor.data.tables import Table
+from auditor.outcomes.arguments import AssessArguments
+from auditor.record import Blocker, ImageSummary
+from auditor.record.annex import Exclusion
+from auditor.tasks.base import Task
+
+
+@dataclass(frozen=True)
+class Results:
+    """A model's recorded results, ready to be assessed. Each kind of file has a reader for it."""
+
+    config: AuditConfig
+    """The user's settings, with anything that the file made clear filled in."""
+    task: Task
+    arguments: AssessArguments
+    table: Table
+    """Has a row for each example, and may have protected columns that the config does not list."""
+    data: ImageSummary
+    sha256: str
+    """Identifies the results, as a hash of its weights does a model."""
+    median_score: float | None = None
+    exclusions: list[Exclusion] = field(default_factory=list)
+    blockers: list[Blocker] = field(default_factory=list)
+    """What is wrong with the results themselves."""
+    if_labels_contradict: str | None = None
+    """The error to raise if the labels oppose the results, where their meaning was assumed."""
