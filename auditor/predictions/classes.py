@@ -9,9 +9,10 @@ from auditor.predictions.columns import ClassColumn
 from auditor.predictions.valence import is_wanted
 from auditor.tasks.labels import LabelReader
 from auditor.tasks.names import ClassIndex, distinct
+from auditor.tasks.recorded import Side
 from auditor.text import YES_OR_NO, label_key, name_key
 
-SIDES = ("low", "high")  # of a threshold
+SIDES: tuple[Side, Side] = ("low", "high")  # of a threshold
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,6 @@ from auditor.text import label_key, name_key
 
 MOST_DIFFERING = 0.01  # of the decisions, from what a threshold gives
 LEAST_AUC = 0.6  # with which scores show which way they run
-OPPOSITE: dict[Side, Side] = {"high": "low", "low": "high"}
 FAVOURABLE = "The favourable result (--favourable, or policy.favourable)"
 
 
@@ -79,7 +78,7 @@ class TableReader:
 
     def _quantities(self) -> Reading:
         """Read scores that decide nothing by themselves, or a regression's outputs."""
-        assert self.scores is not None and self.score
+        assert self.scores is not None
         side = self._named_side()
         if self.favourable and not side:
             raise InputError(f'{FAVOURABLE} must be "high" or "low" for a column of scores.')
@@ -91,8 +90,13 @@ class TableReader:
                     "that, set --favourable high (policy.favourable). If not, remove the threshold."
                 )
         scored, scores = ~np.isnan(self.scores), RecordedScores(self.scores, side)
-        task = create_task(1, "regression", [self.score])
+        task = create_task(1, "regression", [self.score or ""])
         labels = read_numbers(self.table, self.label) if self.label else None
+        notes = [f'The scores are in the column "{self.score}".']
+        if self.threshold is not None:
+            notes.append(f"A row is selected if its score is {self.threshold:g} or more.")
+        if self.label:
+            notes.append(f'The true values are in "{self.label}".')
         predictions = RecordedQuantities(
             task.classes,
             self.scores[scored, None],
@@ -102,7 +106,7 @@ class TableReader:
             scored=scored,
             scores=scores,
         )
-        return Reading(task, predictions, scores, side and f"{side} score", [])
+        return Reading(task, predictions, scores, side and f"{side} score", notes)
 
     def _cut_scores(self) -> Reading:
         """Make the decisions from the scores and the threshold."""
@@ -120,19 +124,23 @@ class TableReader:
         classes = naming.classes_of_scores(self.model.classes)
         decided = np.where(np.isnan(self.scores), -1, self.scores >= threshold)
         side, favourable = self._named_side(), None
-        if self.favourable:
-            favourable = SIDES.index(side) if side else classes.index(self.favourable, FAVOURABLE)
+        if self.favourable and side and classes.find(self.favourable) is None:
+            favourable = SIDES.index(side)
+        elif self.favourable:
+            favourable = classes.index(self.favourable, FAVOURABLE)
         high: Side = "high" if favourable != 0 else "low"
         note = (
             f'A row gets "{classes.names[1]}" if its "{self.score}" is {threshold:g} or more, and '
             f'"{classes.names[0]}" otherwise.'
         )
-        return self._classified(classes, decided, favourable, high, threshold, [note])
+        notes = [note, "That threshold was assumed."] if self.threshold is None else [note]
+        return self._classified(classes, decided, favourable, high, threshold, notes)
 
     def _decisions(self, column: ClassColumn) -> Reading:
         classes = naming.classes_of_decisions(column, self.model.classes)
         decided = column.classes(naming.read_decisions(column, classes))
-        favourable, notes = self._favourable_decision(classes, decided), []
+        favourable = self._favourable_decision(classes, decided)
+        notes = [f'The decisions are in the column "{column.name}".']
         if favourable is None and (favourable := classes.wanted) is not None:
             notes.append(f'From its name, "{classes.names[favourable]}" is the favourable result.')
         if len(classes.names) > 2:
@@ -148,10 +156,12 @@ class TableReader:
         side = None if counted is None else self._side_of(counted, decided)
         if self.threshold is not None:
             self._check_decisions_follow(self.threshold, decided, counted, side)
-        if self.score and not side:
+        if side and counted is not None:
+            name = classes.names[counted]
+            notes.append(f'In "{self.score}", {side} scores go with "{name}".')
+        elif self.score:
             notes.append(
-                f'The decisions do not follow the scores in "{self.score}" closely enough to show '
-                "whether high or low scores are better."
+                f'The decisions do not show whether high or low scores in "{self.score}" are better.'
             )
         return self._classified(classes, decided, favourable, side, self.threshold, notes)
 
@@ -162,9 +172,9 @@ class TableReader:
         meanings = {label_key(value): name for value, name in self.data.decisions.items()}
         typed = meanings.get(label_key(self.favourable), self.favourable)
         side = self._named_side()
-        if side and classes.find(typed) is None and len(classes.names) == 2:
-            if second := self._side_of(1, decided):
-                return int(second == side)
+        by_scores = side and classes.find(typed) is None and len(classes.names) == 2
+        if by_scores and (second := self._side_of(1, decided)):
+            return int(second == side)
         return classes.index(typed, FAVOURABLE)
 
     def _classified(
@@ -176,7 +186,7 @@ class TableReader:
         threshold: float | None,
         notes: list[str],
     ) -> Reading:
-        """Pair the decisions with the labels. `side` has the scores of the class that is counted."""
+        """Pair the decisions with the labels. `side` is `RecordedDecisions.favoured_by`."""
         names, labels, contradiction = classes.names, None, None
         task = create_task(1 if len(names) == 2 else len(names), None, names)
         if self.label:
@@ -211,7 +221,7 @@ class TableReader:
 
     def _named_side(self) -> Side | None:
         key = label_key(self.favourable or "").removesuffix("s").removesuffix(" score")
-        return next((side for side in OPPOSITE if key in (side, f"{side}er")), None)
+        return next((side for side in SIDES if key in (side, f"{side}er")), None)
 
     def _side_of(self, k: int, decided: np.ndarray) -> Side | None:
         """Return whether the rows of class `k` have the higher scores, if the table shows it."""
@@ -244,8 +254,8 @@ class TableReader:
             if (differing & (self.scores != threshold))[known].mean() <= MOST_DIFFERING:
                 return
         raise InputError(
-            f'The decisions in "{self.data.decision}" do not follow from a column of scores and the '
-            f"threshold {threshold:g}. Give either the decisions or the threshold."
+            f'The decisions in "{self.data.decision}" do not follow from a column of scores and '
+            f"the threshold {threshold:g}. Give either the decisions or the threshold."
         )
 
 

@@ -17,6 +17,8 @@ class Results:
     config: AuditConfig
     """The user's settings, with anything that the file made clear filled in."""
     task: Task
+    description: str
+    """How the results were read, in sentences for the report."""
     arguments: AssessArguments
     table: Table
     """Has a row for each example, and may have protected columns that the config does not list."""

@@ -28,8 +28,8 @@ def audit_predictions(config: AuditConfig, progress: Progress) -> AuditRecord:
     started = time.monotonic()
     progress.say("Reading the table")
     results = read_results(config)
+    progress.say(results.description)
     provenance = Provenance.of(results.config, results.task, None)
-    progress.say("Comparing the groups")
     assessment, found = _judge(results, provenance.policy)
     outcomes = blockers.block_clears(assessment.outcomes, found, ROW)
     record = AuditRecord(
@@ -95,7 +95,7 @@ def _summarise_model(results: Results) -> ModelSummary:
         task=results.task.name,
         classes=len(results.task.classes),
         input_shape=[],
-        preprocessing="",
+        preprocessing=results.description,
         mean=[],
         std=[],
     )

@@ -52,7 +52,7 @@ def read_results(config: AuditConfig) -> Results:
     people = identify_people(table, data, [*attributes, *results, reader.label or ""], columns, [])
     subjects, predictions = _number_people(people), reading.predictions
     assert predictions.scored is not None
-    notes = [*reading.notes, *notes, *people.notes]
+    notes += people.notes
     for note in notes:
         log.warning(note)
     if reading.favourable is None and len(predictions.classes) <= 2 and not reader.label:
@@ -69,6 +69,7 @@ def read_results(config: AuditConfig) -> Results:
     return Results(
         config=config.model_copy(update={"policy": policy}),
         task=reading.task,
+        description=" ".join(reading.notes),
         arguments=AssessArguments(
             predictions=predictions,
             groups=groups,
@@ -163,7 +164,7 @@ def _with_scoring_limits(limits: list[Limit], reading: Reading) -> list[Limit]:
     if all(limit.attribute for limit in like_selection):
         like_selection.append(Limit("selection_rate", min_ratio=DEFAULT_RATIO))
     listed = {(limit.metric, limit.attribute) for limit in limits}
-    for metric, side in zip(SCORING_RATES, ("high", "low"), strict=True):
+    for metric, side in SCORING_RATES.items():
         judged = side == wanted if wanted else reading.predictions.labels is None
         if judged and (metric, None) not in listed:
             added += [

@@ -7,6 +7,7 @@ from auditor.record import REST, Finding, Outcome, Record
 from auditor.report import phrases
 from auditor.report.findings import FindingSummary
 from auditor.report.formats import Scale, listing
+from auditor.tasks.recorded import SCORING_RATES
 
 MOST_VERBS, MOST_GROUPS, MOST_CLASSES = 3, 4, 5
 MORE, LESS = "is more inclined to answer", "is less inclined to answer"
@@ -71,6 +72,8 @@ def _outcome_claim(record: Record, scale: Scale, row: Outcome, versus: Outcome |
     target = row.target or _favourable(record)
     if row.minimum is not None and row.versus is None:
         return Claim("falls short of the minimum accuracy", None, who)
+    if row.metric in SCORING_RATES:
+        return Claim(f"gives fewer {SCORING_RATES[row.metric]} scores", None, who)
     if row.metric in MISTAKES and target and scale.odds:
         return Claim(MISTAKES[row.metric], target, who)
     if row.metric not in ("selection_rate", "decision_rate", "withheld_rate", "mean_error"):

@@ -58,7 +58,9 @@ def available_evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, Evi
     measured = [
         row for row in record.outcomes if row.value is not None and row.attribute != EVERYONE
     ]
-    selection = [row for row in measured if row.metric == "selection_rate"]
+    selection = [row for row in measured if row.metric in ("selection_rate", "scoring_rate")]
+    kinds = {row.metric.removesuffix("_rate") for row in selection} or {"selection"}
+    rates = f"{' and '.join(sorted(kinds, reverse=True))} rates"
     accuracy = any(row.metric in ("accuracy", "mae") for row in measured)
     dated = policy.date is not None and policy.date <= record.created.date()
     inputs = input_noun(record).plural
@@ -82,9 +84,9 @@ def available_evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, Evi
         ),
         "outcomes": EvidenceKind("outcomes by group", "evidence", bool(measured)),
         "accuracy": EvidenceKind("accuracy by group", "evidence", accuracy),
-        "selection": EvidenceKind("selection rates and impact ratios", "evidence", bool(selection)),
+        "selection": EvidenceKind(f"{rates} and impact ratios", "evidence", bool(selection)),
         "intersections": EvidenceKind(
-            "selection rates of intersections",
+            f"{rates} of intersections",
             "evidence",
             any(CROSS in r.attribute for r in selection),
         ),

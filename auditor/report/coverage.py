@@ -54,7 +54,11 @@ def _outcomes_covered(record: Record, data: ImageSummary, overview: OutcomeOverv
     if overview.skill and has_classes:
         right = f"{overview.skill.value:.0%}"
         line += f" Averaged over the possible answers, the model is right {right} of the time."
-    if overview.favourable and overview.summaries and has_classes:
+    if record.model.predictions_only and not record.policy.favourable:
+        line += " Nobody declared which result is favourable, and none was assumed."
+    elif record.model.predictions_only and not has_classes:
+        line += f" A {record.policy.favourable} is favourable for the person concerned."
+    elif overview.favourable and overview.summaries and has_classes:
         declared = record.policy.favourable is not None
         verb = "is" if declared else "was not declared, and is taken to be"
         whom = "the person pictured" if noun == IMAGE else "the person concerned"

@@ -16,6 +16,8 @@ MINUS, DASH = "\N{MINUS SIGN}", "\N{EN DASH}"
 # What reports call each outcome metric.
 METRICS = {
     "selection_rate": "selection rate",
+    "scoring_rate": "scoring rate",
+    "low_scoring_rate": "rate of low scores",
     "tpr": "true positive rate",
     "decision_rate": "decision rate",
     "withheld_rate": "rate of withholding",
@@ -48,6 +50,8 @@ CAUSES = {
 # The metrics that are shares, and so are printed as percentages.
 RATES = (
     "selection_rate",
+    "scoring_rate",
+    "low_scoring_rate",
     "tpr",
     "fpr",
     "precision",

@@ -13,6 +13,8 @@ from auditor.tasks import recorded_task
 RIGHT, WRONG = "Where {cls} is the right answer, ", "Where {cls} is the wrong answer, "
 SENTENCES = {
     "selection_rate": "The model {gives}",
+    "scoring_rate": "The model gives a score above the median to {shares}",
+    "low_scoring_rate": "The model gives a score below the median to {shares}",
     "decision_rate": "The model {gives}",
     "withheld_rate": "The model withholds {cls} from {shares}",
     "tpr": RIGHT + "the model gives it to {shares}",

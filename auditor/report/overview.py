@@ -8,6 +8,7 @@ from auditor.record import Outcome, Record, Verdict, overall
 from auditor.report.findings import FindingSummary
 from auditor.report.formats import count, label
 from auditor.report.summary import Summary
+from auditor.tasks.recorded import SCORING_RATES
 
 MOST_ROWS, MOST_COLUMNS = 6, 11
 # In the picture's own units, of which 10 make one em.
@@ -95,6 +96,8 @@ def _column(record: Record, finding: FindingSummary) -> str:
     row = finding.row
     if isinstance(row, Outcome) and row.metric == "selection_rate" and not row.target:
         return (record.outcome_overview and record.outcome_overview.favourable) or "Selected"
+    if isinstance(row, Outcome) and row.metric in SCORING_RATES:
+        return f"{SCORING_RATES[row.metric].capitalize()} scores"
     return row.target or ACCURACY
 
 

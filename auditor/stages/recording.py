@@ -1,11 +1,8 @@
 """Assembles an audit's record, and seals it."""
 
-import logging
-
 from auditor.config import hash_settings
 from auditor.data import summaries
 from auditor.models.devices import device_name
-from auditor.policy import waivers
 from auditor.progress import Progress
 from auditor.record import Run, clock
 from auditor.record.annex import Annex
@@ -15,9 +12,8 @@ from auditor.stages.extras import Extras
 from auditor.stages.inputs import Inputs
 from auditor.stages.judging import Judgement
 from auditor.stages.provenance import Provenance, versions
+from auditor.stages.sealing import seal
 from auditor.stages.session import Session
-
-log = logging.getLogger("auditor")
 
 
 def build_record(
@@ -66,12 +62,5 @@ def build_record(
         sensitivities=extras.sensitivities,
         replicates=extras.replicates,
     )
-    record = waivers.apply_waivers(record)
-    for waiver in record.waivers:
-        if waiver.state == "unmatched" or waiver.reopened:
-            log.warning(f"Waiver for {waiver.finding}: {waiver.note}")
     exclusions = [row for dataset in inputs.datasets for row in summaries.exclusions(dataset)]
-    record._annex = Annex(extras.samples, exclusions)
-    record._templates = provenance.templates
-    record.seal()
-    return record
+    return seal(record, Annex(extras.samples, exclusions), provenance)

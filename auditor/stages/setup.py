@@ -8,6 +8,7 @@ from auditor.concepts.settings import ConceptSettings
 from auditor.concepts.study import StudyDesign
 from auditor.concepts.targets import traced_classes
 from auditor.config import AuditConfig
+from auditor.errors import InputError
 from auditor.models.base import DifferentiableModel
 from auditor.nouns import IMAGE
 from auditor.progress import Progress
@@ -33,6 +34,11 @@ class Setup:
 def set_up(config: AuditConfig, session: Session, progress: Progress) -> Setup:
     """Split the config into the part that each analysis needs."""
     model, task, seed = session.model, session.model.task, config.run.seed
+    if config.model.input not in (None, model.modality.noun.kind):
+        raise InputError(
+            f'model.input is "{config.model.input}", but the model takes '
+            f"{model.modality.noun.plural}. Correct it, or remove it."
+        )
     layers = model.choose_layers([] if config.tcav.all_targets else config.tcav.layers)
     provenance = Provenance.of(config, task, session.live_type)
     targets = traced_classes(task, config.tcav, config.policy.favourable)

@@ -13,7 +13,8 @@ from auditor.tasks.predictions import Predictions
 from auditor.tasks.regression import RegressionPredictions, thresholds_around
 
 Side = Literal["high", "low"]
-SCORING_RATES = ("scoring_rate", "low_scoring_rate")  # the shares above and below the median
+# The shares above and below the median, and the scores that each counts.
+SCORING_RATES: dict[str, Side] = {"scoring_rate": "high", "low_scoring_rate": "low"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class RecordedScores:
     @property
     def metric_names(self) -> list[str]:
         """The share above the median is always given, since the law asks for it."""
-        return [*SCORING_RATES[: 1 if self.wanted == "high" else 2]]
+        return ["scoring_rate"] if self.wanted == "high" else [*SCORING_RATES]
 
     def rates(self, examples: PerExample) -> list[Rate]:
         """Build the shares above and below the median. A score at the median is in neither."""
