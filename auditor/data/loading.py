@@ -119,6 +119,6 @@ def build_rows(
     photos = locate_photos(table, config.images) if table.noun == IMAGE else None
     rows = pd.DataFrame({"file": table.files, "photo": photos}, dtype=object)
     people = identify_people(table, config, in_use, groups, never_suggest)
-    rows["subject"] = people.ids
+    rows["subject"] = people.ids.astype(object)
     blank = dict.fromkeys(("variant", "group", "label", "stratum", "excluded"), "")
     return rows.assign(**blank).astype(object), people

@@ -145,7 +145,7 @@ def _detect(
                 return ids, column
             doubtful = doubtful or column
     for column, ids in (certain | likely).items():
-        if ids.any() and not _has_repeats(ids):
+        if (ids != "").any() and not _has_repeats(ids):
             return ids, column
     if doubtful:
         raise InputError(
@@ -198,10 +198,10 @@ def _who(noun: Noun) -> str:
 
 def _read_ids(table: Table, column: str) -> pd.Series:
     """Return a column of ids, with placeholders blank and "007" merged into "7"."""
-    ids = table.labels(column)
+    ids = pd.Series(table.categories(column), table.cells.index)
     sizes = _photo_counts(ids)
     # Only these few can need a change, and a table may have a million ids.
-    names = pd.Series(sizes.index, dtype=TEXT)
+    names = pd.Series(sizes.index).astype(TEXT)
     suspects = sizes[names.str.fullmatch(SUSPECT_ID, case=False).to_numpy(bool)]
     if rounded := [name for name in suspects.index[suspects > 1] if ROUNDED_ID.fullmatch(name)]:
         raise InputError(
@@ -220,12 +220,15 @@ def _read_ids(table: Table, column: str) -> pd.Series:
     bare = padded.str.lstrip("0")
     also_bare = bare.isin(names[names.str.fullmatch(r"[1-9]\d*")]) if len(padded) else []
     replacements |= dict(zip(padded[also_bare], bare[also_bare], strict=True))
-    return ids.map(lambda name: replacements.get(name, name)) if replacements else ids
+    if not replacements:
+        return ids
+    return ids.map(lambda name: replacements.get(name, name)).astype("category")
 
 
 def _photo_counts(ids: pd.Series) -> pd.Series:
     """Return the number of photos under each id, largest first."""
-    return ids[ids != ""].value_counts()
+    sizes = ids[ids != ""].value_counts()
+    return sizes[sizes > 0]  # a categorical counts its unused values too
 
 
 def _has_repeats(ids: pd.Series) -> bool:
@@ -299,7 +302,7 @@ def _keeps_to_one_group(ids: pd.Series, groups: Sequence[pd.Series]) -> bool:
     """Return whether an id's photos share a group of some attribute far more than by chance."""
     for labels in groups:
         known = (ids != "") & (labels != "")
-        per_id = labels[known].groupby(ids[known]).agg(["size", "nunique"])
+        per_id = labels[known].groupby(ids[known], observed=True).agg(["size", "nunique"])
         per_id = per_id[per_id["size"] > 1]
         if per_id.empty:
             continue

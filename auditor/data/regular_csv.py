@@ -31,9 +31,18 @@ def read_regular(
         return None
     if start + len(table) != text.count("\n") + (not text.endswith("\n")):
         return None
-    cells = table.to_pandas(types_mapper=lambda _: TEXT).apply(lambda cell: cell.str.lstrip(" "))
+    cells = table.to_pandas(types_mapper=lambda _: TEXT)
+    if f"{delimiter} " in text or "\n " in text:
+        cells = cells.apply(lambda column: column.str.lstrip(" "))
     # As in any table, blank rows and repeats of the header hold no data.
-    blank = (cells.apply(lambda column: column.str.strip(" \t`")) == "").all(axis=1)
-    repeated = (cells == cells.iloc[0]).all(axis=1)
-    cells = cells[~(blank | repeated)].reset_index(drop=True)
+    blank = repeated = cells
+    for name in names:
+        blank = blank[blank[name].str.strip(" \t`") == ""]
+        repeated = repeated[repeated[name] == cells[name].iloc[0]]
+    kept = (
+        cells.iloc[1:]
+        if len(blank) + len(repeated) == 1
+        else cells.drop([*blank.index, *repeated.index])
+    )
+    cells = kept.reset_index(drop=True)
     return cells.set_axis([tidy(name) for name in header], axis=1)

@@ -16,16 +16,22 @@ PLAIN = r"[A-Za-z0-9]+(?:[-_@ ][A-Za-z0-9]+|\.[A-Za-z][A-Za-z0-9]*)*"
 def unify(cells: pd.Series) -> pd.Categorical:
     """Return the cells with each value in its commonest spelling, and "" where it is unknown."""
     codes, distinct = pd.factorize(cells)
-    values, counts = np.array(distinct, object), np.bincount(codes)
-    doubtful = _may_be_respelt(distinct) if len(values) > MANY_VALUES else range(len(values))
-    spelling = dict.fromkeys(UNKNOWN_VALUES, "")
-    for i in sorted(doubtful, key=lambda i: (-counts[i], values[i])):
-        values[i] = spelling.setdefault(label_key(values[i]), strip_zero_decimals(tidy(values[i])))
-    merged, names = pd.factorize(values)
-    return pd.Categorical.from_codes(merged[codes], pd.Index(names, object))
+    doubtful = (
+        np.arange(len(distinct)) if len(distinct) <= MANY_VALUES else _may_be_respelt(distinct)
+    )
+    counts, texts = np.bincount(codes)[doubtful], distinct[doubtful].tolist()
+    spelling, respelt = dict.fromkeys(UNKNOWN_VALUES, ""), [*texts]
+    for i in sorted(range(len(texts)), key=lambda i: (-counts[i], texts[i])):
+        respelt[i] = spelling.setdefault(label_key(texts[i]), strip_zero_decimals(tidy(texts[i])))
+    if respelt != texts:
+        values = np.array(distinct, object)
+        values[doubtful] = respelt
+        merged, names = pd.factorize(values)
+        codes, distinct = merged[codes], pd.Index(names, object)
+    return pd.Categorical.from_codes(codes, distinct)
 
 
-def _may_be_respelt(distinct: pd.Index) -> list[int]:
+def _may_be_respelt(distinct: pd.Index) -> np.ndarray:
     """Return the indices of the values that are not plain, or are like another value.
 
     Among a million ids these are few, and only they need `label_key`, which is slow.
@@ -38,4 +44,4 @@ def _may_be_respelt(distinct: pd.Index) -> list[int]:
         keys = keys.str.replace(mark, " ", regex=False)
     codes = pd.factorize(keys)[0]
     odd[~odd] = (np.bincount(codes)[codes] > 1)[: -len(others)]
-    return np.flatnonzero(odd).tolist()
+    return np.flatnonzero(odd)

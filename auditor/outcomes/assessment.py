@@ -127,7 +127,9 @@ def _in_canonical_order(
     Return them, a number for the person in each, and their groups under each attribute.
     """
     examples, codes = predictions.per_example(), [column.codes for column in columns]
-    order = np.lexsort([subjects, *codes, examples.top, examples.label, examples.score])
+    # Narrow integers sort far faster.
+    narrow = [each.astype(np.int16) for each in codes]
+    order = np.lexsort([subjects, *narrow, examples.top, examples.label, examples.score])
     _, first, person = np.unique(
         np.asarray(subjects)[order], return_index=True, return_inverse=True
     )

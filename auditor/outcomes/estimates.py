@@ -1,5 +1,6 @@
 """Estimates one metric in each group, with every person weighing the same."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -131,7 +132,7 @@ def _estimate_rate(rate: Rate, grouping: Grouping) -> GroupEstimates:
         examples=grouping.sum_by_group(counts),
         people=people,
         unlabelled=grouping.count_examples(unsure),
-        correlation=_correlation(grouping, hits / counts - grouping.to_people(value)),
+        correlation=_correlation(grouping, lambda: hits / counts - grouping.to_people(value)),
         target=rate.target,
         hits=grouping.sum_by_group(hits),
         fractions=fractions,
@@ -142,12 +143,14 @@ def _estimate_rate(rate: Rate, grouping: Grouping) -> GroupEstimates:
 
 def _uneven_groups(grouping: Grouping, counts: np.ndarray) -> np.ndarray | None:
     """Mark the groups in which only a few people have some particular number of examples."""
+    if grouping.one_each:
+        return None
     used = grouping.known & (counts > 0)
     if counts[used].max(initial=0) <= 1:
         return None
-    group_and_count = np.c_[grouping.group, counts][used]
-    distinct, people = np.unique(group_and_count, axis=0, return_counts=True)
-    uneven = np.isin(np.arange(grouping.size), distinct[people < MIN_SHOWN, 0])
+    count_and_group = (counts.astype(int) * grouping.size + grouping.group)[used]
+    distinct, people = np.unique(count_and_group, return_counts=True)
+    uneven = np.isin(np.arange(grouping.size), distinct[people < MIN_SHOWN] % grouping.size)
     return uneven if uneven.any() else None
 
 
@@ -185,6 +188,9 @@ def _exact_rates(
     grouping: Grouping, hits: np.ndarray, counts: np.ndarray, people: np.ndarray
 ) -> list[Fraction]:
     """Return each group's mean of its people's own rates, as a fraction."""
+    if grouping.one_each:
+        pairs = zip(grouping.sum_by_group(hits > 0), people, strict=True)
+        return [Fraction(int(total), int(size) or 1) for total, size in pairs]
     # People with the same number of examples share a denominator, so few fractions are added.
     used = grouping.known & (hits > 0)
     totals = sparse.coo_array(
@@ -209,6 +215,10 @@ def _lowest_rates(
 
     `hits` and `counts` are per person, and the two masks are per example.
     """
+    if grouping.one_each:  # the same result, from counts of examples alone
+        people = grouping.sum_by_group(counts > 0) + grouping.count_examples(maybe_miss)
+        joining = np.count_nonzero((miss | maybe_miss) & (grouping.codes == grouping.size))
+        return grouping.sum_by_group(hits > 0) / people * people / (people + joining)
     ungrouped_misses = np.where(grouping.known, 0, grouping.sum_by_person(miss | maybe_miss))
     misses_by_person = np.bincount(grouping.person, ungrouped_misses)
     extra_misses = misses_by_person[grouping.person]
@@ -243,7 +253,7 @@ def _estimate_mean(mean: Mean, grouping: Grouping) -> GroupEstimates:
         examples=grouping.count_examples(labelled),
         people=people,
         unlabelled=grouping.count_examples(~labelled),
-        correlation=_correlation(grouping, residual),
+        correlation=_correlation(grouping, lambda: residual),
     )
 
 
@@ -269,7 +279,7 @@ def _estimate_auc(ranking: Ranking, grouping: Grouping) -> GroupEstimates:
         examples=grouping.count_examples(labelled),
         people=people,
         unlabelled=grouping.count_examples(~labelled),
-        correlation=_correlation(grouping, grouping.sum_by_person(residual)),
+        correlation=_correlation(grouping, lambda: grouping.sum_by_person(residual)),
     )
 
 
@@ -290,7 +300,7 @@ def _weight_below(rank: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return (np.cumsum(at_rank) - at_rank / 2)[rank]
 
 
-def _correlation(grouping: Grouping, residual: np.ndarray) -> np.ndarray:
+def _correlation(grouping: Grouping, residuals: Callable[[], np.ndarray]) -> np.ndarray:
     """Estimate how the groups' errors correlate through shared people, from per-person residuals.
 
     Only a negative correlation is kept. It widens intervals, whereas a positive one narrows them,
@@ -298,6 +308,7 @@ def _correlation(grouping: Grouping, residual: np.ndarray) -> np.ndarray:
     """
     if not grouping.overlaps:
         return np.zeros((grouping.size, grouping.size))
+    residual = residuals()
     used = grouping.known & np.isfinite(residual)
     indices = grouping.person[used], grouping.group[used]
 

@@ -86,6 +86,8 @@ class Grouping:
         self._runs = [slice(*ends) for ends in itertools.pairwise(starts)]
         self.overlaps = bool((np.bincount(self.person[self.known]) > 1).any())
         """Whether anyone is in more than one group."""
+        self.one_each = bool(np.bincount(people).max(initial=0) <= 1)
+        """Whether every example is of a different person."""
 
     def subset(self, indices: np.ndarray) -> "Grouping":
         """Return the same groups, with only these examples in them."""

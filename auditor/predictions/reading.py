@@ -161,7 +161,7 @@ class TableReader:
             notes.append(f'In "{self.score}", {side} scores go with "{name}".')
         elif self.score:
             notes.append(
-                f'The decisions do not show whether high or low scores in "{self.score}" are better.'
+                f'The decisions do not show which scores in "{self.score}" are the better ones.'
             )
         return self._classified(classes, decided, favourable, side, self.threshold, notes)
 

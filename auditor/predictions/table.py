@@ -102,7 +102,7 @@ def read_results(config: AuditConfig) -> Results:
 def _number_people(people: People) -> np.ndarray:
     """Number each row's person from 0. A row that names nobody is a person of its own."""
     named = (people.ids != "").to_numpy()
-    if not named.any():
+    if people.ids[named].is_unique:
         return np.arange(len(named))
     codes, ids = pd.factorize(people.ids[named].astype(TEXT), sort=True)
     numbers = len(ids) - 1 + np.cumsum(~named)
