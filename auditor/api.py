@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from auditor.config import AuditConfig, Location, Settings, check_series
+from auditor.dispatch import run_audits
 from auditor.progress import Progress, Silent
 
 if TYPE_CHECKING:
@@ -53,13 +54,9 @@ def audit(
     >>> record.verdict
     'flagged'
     """
-    from auditor.runner import run_audit
-    from auditor.stages.session import open_session
-
     settings = AuditConfig.of(config)
     settings.check_complete()
-    with open_session(settings.model, settings.run, model) as session:
-        return run_audit(settings, session, progress or Silent(), sensitivities)
+    return run_audits([settings], model, progress or Silent(), sensitivities)[0]
 
 
 def audit_each(
@@ -86,15 +83,11 @@ def audit_each(
     >>> len(records)
     2
     """
-    from auditor.runner import run_audit
-    from auditor.stages.session import open_session
-
     series = [AuditConfig.of(config) for config in configs]
     if not series:
         return []
     check_series(series)
-    with open_session(series[0].model, series[0].run, model, series=len(series) > 1) as session:
-        return [run_audit(config, session, progress or Silent()) for config in series]
+    return run_audits(series, model, progress or Silent())
 
 
 def fix(

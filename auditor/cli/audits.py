@@ -21,6 +21,7 @@ from auditor.cli.options import (
     require_model,
 )
 from auditor.distributed import is_rank_zero
+from auditor.errors import InputError
 from auditor.progress import Progress
 
 if TYPE_CHECKING:
@@ -36,6 +37,10 @@ def run(
     config: Config = None,
     out: Out = Path("audit"),
     model: Model = None,
+    predictions: Annotated[
+        Path | None,
+        Option(help="A table of a model's decisions or scores, to audit without the model."),
+    ] = None,
     weights: Weights = None,
     classes: Annotated[
         list[str] | None, Option(help="The class names in output order, separated by commas.")
@@ -76,17 +81,29 @@ def run(
     data: Annotated[Path | None, Option(help="The evaluation images: a table or a folder.")] = None,
     group: Annotated[
         list[str] | None,
-        Option(help="A column of --data with groups for the outcome metrics. Can be repeated."),
+        Option(help="A column of the table with the groups to compare. Can be repeated."),
     ] = None,
-    favourable: Annotated[str | None, Option(help="The class that people want to get.")] = None,
+    favourable: Annotated[
+        str | None, Option(help="The class that people want to get. For scores alone, high or low.")
+    ] = None,
     threshold: Annotated[
         float | None, Option(help="The decision threshold that the served model uses.")
     ] = None,
     score: Annotated[
-        str | None, Option(help="A column of --data with the served model's scores.")
+        str | None, Option(help="A column of the table with the served model's scores.")
     ] = None,
     decision: Annotated[
-        str | None, Option(help="A column of --data with the served model's decisions.")
+        str | None, Option(help="A column of the table with the served model's decisions.")
+    ] = None,
+    label: Annotated[str | None, Option(help="A column of the table with the true labels.")] = None,
+    subject: Annotated[
+        str | None, Option(help="A column of the table that identifies each person.")
+    ] = None,
+    decision_class: Annotated[
+        list[str] | None, Option(help="What a decision means, as VALUE=CLASS. Can be repeated.")
+    ] = None,
+    label_class: Annotated[
+        list[str] | None, Option(help="What a label means, as VALUE=CLASS. Can be repeated.")
     ] = None,
     samples: Annotated[
         int | None,
@@ -97,8 +114,10 @@ def run(
     no_cache: NoCache = False,
 ) -> None:
     """Audit a model. Command-line options override the config file."""
+    if predictions and (model or data):
+        raise InputError("--predictions takes the place of --model and --data. Remove those.")
     overrides = {
-        "model.source": model,
+        "model.source": "predictions" if predictions else model,
         "model.weights": weights,
         "model.classes": classes and _parse_classes(classes),
         "model.task": task,
@@ -109,10 +128,14 @@ def run(
         "model.preprocess.range": pixel_range,
         "tcav.targets": target,
         "tcav.layers": layer,
-        "data.path": data,
+        "data.path": predictions or data,
         "data.groups": group,
         "data.score": score,
         "data.decision": decision,
+        "data.decisions": _parse_meanings(decision_class),
+        "data.label": label,
+        "data.labels": _parse_meanings(label_class),
+        "data.subject": subject,
         "policy.favourable": favourable,
         "policy.threshold": threshold,
         "attribution.samples": samples,
@@ -192,6 +215,12 @@ def _parse_classes(values: list[str]) -> list[str]:
     return values[0].split(",") if len(values) == 1 else values
 
 
+def _parse_meanings(pairs: list[str] | None) -> dict[str, str] | None:
+    if unpaired := [pair for pair in pairs or [] if "=" not in pair]:
+        raise InputError(f'"{unpaired[0]}" should be a value and its class, as VALUE=CLASS.')
+    return dict(pair.split("=", 1) for pair in pairs) if pairs else None
+
+
 def _parse_size(size: str) -> str | list[str]:
     return size.lower().split("x") if "x" in size.lower() else size
 
@@ -199,7 +228,8 @@ def _parse_size(size: str) -> str | list[str]:
 def _audit_and_save(
     config: "AuditConfig", out: Path, display: Progress
 ) -> tuple["AuditRecord", list[Path]]:
-    display.say("Loading the model")
+    if config.model.source != "predictions":
+        display.say("Loading the model")
     from auditor.api import audit
 
     record = audit(config, progress=display)

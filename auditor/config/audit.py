@@ -17,6 +17,7 @@ from auditor.config.documents import describe_errors, read_toml
 from auditor.config.explain import ExplainConfig
 from auditor.config.fix import FixConfig
 from auditor.config.inputs import (
+    PREDICTIONS,
     DataConfig,
     ModelConfig,
     PackConfig,
@@ -153,12 +154,34 @@ class AuditConfig(Section):
 
     def check_complete(self) -> None:
         """Raise InputError if the config names nothing to audit."""
+        if self.model.source == PREDICTIONS:
+            self._check_predictions()
         if not self.packs and not (self.data and self.data.groups):
             raise InputError(
                 "There is nothing to audit. Name a pack (--pack gender, or [[packs]] in the "
                 "config), or give evaluation images with groups under [data]."
             )
         self.check_within()
+
+    def _check_predictions(self) -> None:
+        """Raise InputError for what a table of predictions lacks, or for what it would ignore."""
+        if not (self.data and self.data.groups):
+            raise InputError(
+                "Name the table of predictions and its columns of groups: --predictions FILE "
+                "--group COLUMN, or path and groups under [data]."
+            )
+        if not (self.data.decision or self.data.score):
+            raise InputError(
+                "Name the column that holds the model's results: --decision or --score, or "
+                "decision or score under [data]."
+            )
+        ignored = [
+            *(f"model.{key}" for key in self.model.model_dump(exclude_defaults=True)),
+            *(["packs"] if self.packs else []),
+        ]
+        kept = ("source", "input", "classes", "task", "name", "intended_use")
+        if key := next((k for k in ignored if k.removeprefix("model.") not in kept), None):
+            raise InputError(f"A table of predictions has no model to run. Remove {key}.")
 
     def check_within(self) -> None:
         """Raise InputError if a pack is to be tested within evaluation data that are not given."""

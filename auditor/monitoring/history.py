@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from auditor.config import AuditConfig, Location, Settings
+from auditor.dispatch import run_audits
 from auditor.errors import InputError
 from auditor.progress import Progress, Silent
 from auditor.record import RECORD, clock
@@ -110,11 +111,7 @@ class History:
         config.check_complete()
         self._check_folder()
         check_output(self.folder, config.report.templates)
-        from auditor.runner import run_audit
-        from auditor.stages.session import open_session
-
-        with open_session(config.model, config.run, model) as session:
-            record = run_audit(config, session, progress or Silent(), sensitivities=True)
+        [record] = run_audits([config], model, progress or Silent(), sensitivities=True)
         if progress:
             progress.say("Comparing, and writing reports")
         return self.add(record)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from auditor.config import ModelConfig, RunConfig
+from auditor.config.inputs import PREDICTIONS
 from auditor.data.scans import ScanCache
 from auditor.distributed import init_distributed
 from auditor.errors import InputError
@@ -47,6 +48,11 @@ def open_session(
     config: ModelConfig, run: RunConfig, live: LiveModel | None, series: bool = False
 ) -> Iterator[Session]:
     """Join any other ranks, and load the model. `series` says that several audits will follow."""
+    if config.source == PREDICTIONS and live is None:
+        raise InputError(
+            "This needs the model itself, and the config has only a table of its predictions. "
+            "Those can be audited, compared and reviewed."
+        )
     started = time.monotonic()
     with (
         init_distributed() as ranks,

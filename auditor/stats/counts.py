@@ -4,43 +4,20 @@
 alone does without it.
 """
 
-import math
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 from auditor.stats.contrasts import Floats
 
-LARGE_SAMPLE = 10_000  # from which scipy takes milliseconds for each exact test
-
 
 def fisher_less_p(
     hits_a: ArrayLike, size_a: ArrayLike, hits_b: ArrayLike, size_b: ArrayLike
 ) -> Floats:
     """Return the one-sided p of Fisher's exact test that sample a has a lower rate than b."""
-    counts = np.broadcast_arrays(hits_a, np.add(size_a, size_b), np.add(hits_a, hits_b), size_a)
-    large, p = counts[1] >= LARGE_SAMPLE, np.empty(counts[0].shape)
-    p[large] = [*map(_hypergeometric_cdf, *(each[large].tolist() for each in counts))]
-    if not large.all():
-        from scipy import stats
+    from scipy import stats
 
-        p[~large] = stats.hypergeom.cdf(*(each[~large] for each in counts))
-    return p[()]
-
-
-def _hypergeometric_cdf(hits: float, total: float, successes: float, draws: float) -> float:
-    """Sum the distribution from the ratios of its terms, as far out as a float can tell."""
-    if math.isnan(hits + successes):
-        return math.nan
-    mean = draws * successes / total
-    reach = 40 * math.sqrt(mean * (1 - successes / total) * (1 - draws / total)) + 400
-    lowest = max(0, draws + successes - total, math.floor(mean - reach))
-    k = np.arange(lowest, min(draws, successes, math.ceil(mean + reach)))
-    ratios = (successes - k) * (draws - k) / ((k + 1) * (total - successes - draws + k + 1))
-    logs = np.r_[0, np.log(ratios).cumsum()]
-    terms = np.exp(logs - logs.max())
-    return float(terms[: max(int(hits - lowest) + 1, 0)].sum() / terms.sum())
+    return stats.hypergeom.cdf(hits_a, np.add(size_a, size_b), np.add(hits_a, hits_b), size_a)
 
 
 def fisher_exact_p(subset: NDArray[np.bool_], hits: NDArray[np.bool_]) -> float:
