@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar, Literal, Self
 
 import pandas as pd
+from pydantic import Field
 
 from auditor.data import copies
 from auditor.data.image_sets import FITTED, ImageSet
@@ -30,12 +31,12 @@ class FittingPeople(Document):
     format: Literal[2] = 2
     weights_sha256: str = ""
     """The hash of the fixed model."""
-    identities: list[str] = []
+    identities: list[str] = Field(default_factory=list)
     """The hash of the content of each of their examples."""
-    subjects: list[str] = []
+    subjects: list[str] = Field(default_factory=list)
     """Their ids in the tables."""
-    likenesses: list[Likeness] = []
-    matched_sets: list[str] = []
+    likenesses: list[Likeness] = Field(default_factory=list)
+    matched_sets: list[str] = Field(default_factory=list)
     """The sets of names that were put into their texts, as `matched_sets` gives them."""
 
     @classmethod

@@ -135,7 +135,8 @@ def _packs_like_inputs(
         share = None
         if not pack.within:
             share = checks.coverage(pack, inputs.data, session.runner, settings.seed, progress)
-        if pack.within or not any(checks.check_coverage(pack, share, settings.policy.min_coverage)):
+        blockers = checks.check_coverage(pack, share, settings.policy.min_coverage, settings.noun)
+        if pack.within or not any(blockers):
             packs.append(pack)
             continue
         unlike.append(pack.name)

@@ -34,9 +34,9 @@ class Fix(FixRecord):
     """The result of `auditor.fix`. Its report is rendered from it alone.
 
     `result` is "fixed" if there is a fixed model, and otherwise says why not. `status` is the
-    verdict on the model that you are left with. `gaps`, `outcomes`, `accuracy` and `changed` compare
-    both models on the held-out people, and `trials` has every remedy that was tried. `module` is
-    the fixed torch module or None, and `audits` has the records "before" and "after".
+    verdict on the model that you are left with. `gaps`, `outcomes`, `accuracy` and `changed`
+    compare both models on the held-out people, and `trials` has every remedy that was tried.
+    `module` is the fixed torch module or None, and `audits` has the records "before" and "after".
 
     Examples
     --------

@@ -29,17 +29,17 @@ from auditor.tasks.classifier import Classifier
 MOST_INPUTS = 8192  # of the last layer, whose covariance must fit in memory
 
 OTHER_WAYS = (
-    "You can correct or rebalance the training labels and retrain, and then test the new model with "
-    "`auditor run` and `auditor compare`. `auditor accept` records a decision to live with a gap."
+    "You can correct or rebalance the training labels and retrain, and then test the new model "
+    "with `auditor run` and `auditor compare`. `auditor accept` records a decision to keep a gap."
 )
 NO_WEIGHTS = (
-    "`auditor fix` edits the last layer of a PyTorch model, and this model does not give it one. If "
-    "it was made from a PyTorch model, fix that one and export it again. Otherwise: " + OTHER_WAYS
+    "`auditor fix` edits the last layer of a PyTorch model, and this is another kind of model. If "
+    f"it was made from a PyTorch model, fix that one and export it again. {OTHER_WAYS}"
 )
 NO_LAST_LAYER = (
     "`auditor fix` edits a linear layer that gives the logits, and this model does not end in one "
-    "that it uses for nothing else. If it only scales that layer's outputs, fold the scale into the "
-    "layer. If not, you can train a torch.nn.Linear on its features, and fix the two together. "
+    "that it uses for nothing else. If it only scales that layer's outputs, fold the scale into "
+    "the layer. If not, you can train a torch.nn.Linear on its features, and fix the two together. "
     f"`auditor explain` shows where its gaps arise. {OTHER_WAYS}"
 )
 

@@ -91,7 +91,8 @@ class FixSummary:
         )
         if fix.result == "no gap":
             return (
-                f"No gap that a fix could close was confirmed among the {fitting} who were set aside "
+                f"No gap that a fix could close was confirmed among the {fitting} who were set "
+                "aside "
                 f"to fit one. On the other {held}, the audit of the model is {fix.before.verdict}."
             )
         found = f"Among {fitting}, a gap by {self._attributes} was confirmed."
@@ -104,10 +105,19 @@ class FixSummary:
                 f"{self.amount(fix.limit)}. The cheapest cost {self.amount(best.worst_loss)} for "
                 f"{who(best.worst_hit)}."
             )
-        tested = f"{found} The model’s last layer was corrected, and tested on {held} who took no part in that."
+        tested = (
+            f"{found} The model’s last layer was corrected, and tested on {held} who took no part "
+            "in that."
+        )
         if fix.after:
-            return f"{tested} On them, the original model’s audit is {fix.before.verdict}, and the corrected model’s is {fix.after.verdict}."
-        return f"{tested} For them it cost clearly more than the limit of {self.amount(fix.limit)}, so it was discarded."
+            return (
+                f"{tested} On them, the original model’s audit is {fix.before.verdict}, and the "
+                f"corrected model’s is {fix.after.verdict}."
+            )
+        return (
+            f"{tested} For them it cost clearly more than the limit of {self.amount(fix.limit)}, "
+            "so it was discarded."
+        )
 
     @property
     def gaps(self) -> list[str]:
@@ -118,7 +128,8 @@ class FixSummary:
             if before and after and before.rank_gap is not None and after.rank_gap is not None:
                 sentences.append(
                     f"The original gave {_class(change.target)} to {percent(before.rate_group)} of "
-                    f"{named(change.group)} and {percent(before.rate_versus)} of {_versus(change)}. "
+                    f"{named(change.group)} and {percent(before.rate_versus)} of "
+                    f"{_versus(change)}. "
                     f"The corrected model gives it to {percent(after.rate_group)} and "
                     f"{percent(after.rate_versus)}. The rank gap went from "
                     f"{abs(before.rank_gap):.1f} points to {abs(after.rank_gap):.1f}"
@@ -164,7 +175,8 @@ class FixSummary:
         found = [*self._opened(), *self._past_limit(), *self._worse_off()] if self.tested else []
         if unlike := self.fix.unlike_inputs:
             found.append(
-                f"Nothing was fitted on {listed([f'the {plain_name(name)} pack' for name in unlike])}"
+                "Nothing was fitted on "
+                f"{listed([f'the {plain_name(name)} pack' for name in unlike])}"
                 f", whose {self._noun.plural} are not known to be like the model’s inputs."
             )
         return found
@@ -173,9 +185,15 @@ class FixSummary:
     def next_step(self) -> str:
         fix = self.fix
         if fix.after and fix.after.verdict == "clear":
-            return "The report in the folder “after” says what this clear result does and does not rule out."
+            return (
+                "The report in the folder “after” says what this clear result does and does not "
+                "rule out."
+            )
         if fix.after:
-            return "The report in the folder “after” says what keeps the corrected model from being clear."
+            return (
+                "The report in the folder “after” says what keeps the corrected model from being "
+                "clear."
+            )
         if fix.result == "no gap":
             if fix.before.verdict == "clear":
                 return "The report in the folder “before” has the details."
@@ -189,7 +207,10 @@ class FixSummary:
             return f"{retrain}."
         key = "max_accuracy_loss" if fix.labelled else "max_changed"
         add = "more people" if fix.labelled else "true labels"
-        return f"{retrain}. It can also add {add}, which allows a cheaper fix, or decide that a higher cost is acceptable (fix.{key})."
+        return (
+            f"{retrain}. It can also add {add}, which allows a cheaper fix, or decide that a "
+            f"higher cost is acceptable (fix.{key})."
+        )
 
     @cached_property
     def _flagged_gaps(self) -> list[GapChange]:
@@ -216,7 +237,10 @@ class FixSummary:
             if was == "flagged" and not now and isinstance(c, GapChange)
         ]
         if untested:
-            yield f"No longer tested, because the corrected model gives the class to almost nobody or to almost everybody: {listed(untested)}."
+            yield (
+                "No longer tested, because the corrected model gives the class to almost nobody "
+                f"or to almost everybody: {listed(untested)}."
+            )
 
     def _past_limit(self) -> Iterator[str]:
         fix = self.fix
@@ -247,9 +271,16 @@ class FixSummary:
                     f"down from {percent(before[ahead])}"
                 )
         if falls and fix.favourable:
-            yield f"The gap was narrowed at least partly by making the better-off group worse off: {listed(falls)}."
+            yield (
+                "The gap was narrowed at least partly by making the better-off group worse off: "
+                f"{listed(falls)}."
+            )
         elif falls:
-            yield f"The group that got a class more often gets it less: {listed(falls)}. If people want that class, the gap was narrowed at least partly by making the better-off group worse off."
+            yield (
+                f"The group that got a class more often gets it less: {listed(falls)}. If people "
+                "want that class, the gap was narrowed at least partly by making the better-off "
+                "group worse off."
+            )
         groups = [each for each in fix.accuracy if fix.labelled and each.who.kind == "group"]
         for attribute in dict.fromkeys(each.who.attribute for each in groups):
             best = max((g for g in groups if g.who.attribute == attribute), key=lambda g: g.before)
