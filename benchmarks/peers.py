@@ -18,10 +18,13 @@ CLASSES = [834, 617, 578]
 TARGETS = 50
 
 
-def _model() -> tuple[torch.nn.Module, Callable[[Path], torch.Tensor]]:
-    model = timm.create_model(MODEL, pretrained=True).eval()
+def pretrained() -> torch.nn.Module:
+    return timm.create_model(MODEL, pretrained=True).eval()
+
+
+def _loader(model: torch.nn.Module) -> Callable[[Path], torch.Tensor]:
     transform = timm.data.create_transform(**timm.data.resolve_data_config(model=model))
-    return model, lambda path: transform(Image.open(path).convert("RGB"))
+    return lambda path: transform(Image.open(path).convert("RGB"))
 
 
 def floor(rows: pd.DataFrame) -> float:
@@ -29,7 +32,8 @@ def floor(rows: pd.DataFrame) -> float:
 
     In the fastest layout and batch size, and no further back than the first audited layer.
     """
-    model, load = _model()
+    model = pretrained()
+    load = _loader(model)
     model.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     start: list[torch.Tensor] = []
 
@@ -53,18 +57,22 @@ def floor(rows: pd.DataFrame) -> float:
     return time.perf_counter() - began
 
 
-def captum(rows: pd.DataFrame) -> float:
-    """Seconds for 10 runs of 50 against 50 for each contrast, on decoded images."""
+def captum(
+    rows: pd.DataFrame, model: torch.nn.Module, runs: int = 10, layers: list[str] = LAYERS
+) -> float:
+    """Seconds for `runs` of 50 against 50 for each contrast, on images decoded on the device."""
     from captum.concept import TCAV, Concept
 
-    model, load = _model()
-    images = torch.stack([*map(load, rows.file)])
+    images = torch.stack([*map(_loader(model), rows.file)]).to(next(model.parameters()).device)
     pack, rng = rows[TARGETS:], np.random.default_rng(0)
     sides = [pack.gender == "Male", *(pack.race == race for race in pack.race.unique())]
     sets: list[list[Concept]] = []
     for side in sides:
-        for _ in range(10):
-            draws = (rng.choice(pack.index[half], 50, replace=False) for half in (side, ~side))
+        for _ in range(runs):
+            draws = (
+                rng.choice(pack.index[half], min(50, half.sum()), replace=False)
+                for half in (side, ~side)
+            )
             loaders = (
                 torch.utils.data.DataLoader(torch.utils.data.Subset(images, d), 50) for d in draws
             )
@@ -76,7 +84,7 @@ def captum(rows: pd.DataFrame) -> float:
             )
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         began = time.perf_counter()
-        tcav = TCAV(model, LAYERS, save_path=folder)
+        tcav = TCAV(model, layers, save_path=folder)
         for k in CLASSES:
             tcav.interpret(images[:TARGETS], sets, target=k)
         return time.perf_counter() - began

@@ -103,7 +103,7 @@ def ratios(rows: pd.DataFrame, with_captum: bool) -> None:
         spread = f"{median(each):.3f} times {base} ({each[0]:.3f} to {each[-1]:.3f})"
         print(f"| {text} | {t[name]:.2f} s | {spread} |", flush=True)
     if with_captum:
-        seconds = peers.captum(rows)
+        seconds = peers.captum(rows, peers.pretrained())
         print(f"| Captum's TCAV | {seconds:.0f} s | {seconds / t['cold']:.1f} times cold |")
 
 
