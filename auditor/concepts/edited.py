@@ -7,9 +7,14 @@ from scipy import special
 
 from auditor.concepts.analysis import OutputAnalysis
 from auditor.policy.limits import TAIL, Limits
+from auditor.record import Finding
 from auditor.stats.planning import people_to_clear
 
 PERCENTILE_SD = 100 / np.sqrt(12)
+NO_GAP_FOUND = (
+    "The measured gap is inside the limit. That does not clear the model, because only the face "
+    "was changed, and the model may respond to hair, body or clothes."
+)
 
 
 def labelled_needed(analysis: OutputAnalysis) -> int:
@@ -30,3 +35,11 @@ def labelled_needed(analysis: OutputAnalysis) -> int:
     sd, limit = np.array(measures or [(PERCENTILE_SD, limits.rank_gap)]).T
     clear_z = -special.ndtri(min(policy.alpha, TAIL))
     return people_to_clear(sd, limit, len(analysis.pack.groups), clear_z)
+
+
+def never_clear(finding: Finding) -> Finding:
+    """Reword a finding on edited photos, which no number of them could clear."""
+    update: dict[str, object] = {"more_images": None}
+    if finding.verdict == "clear" or finding.cause == "wide interval":
+        update |= {"verdict": "inconclusive", "cause": "edited", "reason": NO_GAP_FOUND}
+    return finding.model_copy(update=update)

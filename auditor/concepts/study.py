@@ -9,7 +9,7 @@ import torch
 
 from auditor.concepts import checks, flagged_layers, passes, subgroups
 from auditor.concepts.analysis import ClassSelection, OutputAnalysis
-from auditor.concepts.edited import labelled_needed
+from auditor.concepts.edited import labelled_needed, never_clear
 from auditor.concepts.findings import PackResults, output_results
 from auditor.concepts.observed import ObservedPack, OutputValues, canonical_order
 from auditor.concepts.settings import ConceptSettings
@@ -129,9 +129,9 @@ def run_study(
             most = max(needed.values())  # one sample is labelled for all the attributes
             pack_blockers.append(blockers.only_faces_changed(pack.name, most, pack.edits.people))
         else:
+            pack_blockers += checks.check_needed_classes(analysis, data, runner, progress)
             unlike = checks.check_coverage(pack, coverage, min_coverage, settings.noun)
             pack_blockers += [_with_advice(each, fallbacks.get(pack.name)) for each in unlike]
-        pack_blockers += checks.check_needed_classes(analysis, data, runner, progress)
         pack_blockers += checks.check_results(results)
         pack_blockers += checks.check_ungrouped(pack, analysis, runner, progress)
         if not pack.manifest:
@@ -141,8 +141,7 @@ def run_study(
             }
             pack_blockers += checks.check_separation(analysis.pack, everywhere, settings.noun)
         merged = _merge_findings(results, tcav.findings, separation)
-        if pack.edits:  # more of these photos could not clear it
-            merged = [finding.model_copy(update={"more_images": None}) for finding in merged]
+        merged = list(map(never_clear, merged)) if pack.edits else merged
         findings += blockers.demote_to_leads(merged, coverage, min_coverage, settings.noun)
 
     examples = sorted({example for pack in packs for example in examples_of(pack.used)})

@@ -42,14 +42,14 @@ def choose_sets(pack: Pack, finder: FaceFinder, seed: int, progress: Progress) -
             if isinstance(donor, Donor):
                 strata[stratum][group].append(donor)
         before = len(sets)
-        sets = [each for groups in strata.values() for each in _match([*groups.values()])]
+        sets = [each for groups in strata.values() for each in match_by_pose([*groups.values()])]
         advance(min(len(sets), SETS) - before)
         if len(sets) >= SETS:
             break
     return [sets[i] for i in np.random.default_rng(seed).permutation(len(sets))[:SETS]]
 
 
-def _match(by_group: Sequence[list[Donor]]) -> list[DonorSet]:
+def match_by_pose(by_group: Sequence[list[Donor]]) -> list[DonorSet]:
     """Pair off one stratum's faces by how far they are turned. They are mirrored as needed."""
     count = min(map(len, by_group))
     by_pose = (sorted(each[:count], key=lambda donor: abs(donor.pose[0])) for each in by_group)

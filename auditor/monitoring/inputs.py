@@ -34,7 +34,8 @@ def same_architecture(old: Record, new: Record) -> bool:
 
 def same_design(old: PackSummary, new: PackSummary) -> bool:
     """Return whether two packs are matched and paired in the same way."""
-    return sorted(old.match) == sorted(new.match) and old.simulated == new.simulated
+    made_alike = (old.simulated, old.within) == (new.simulated, new.within)
+    return made_alike and sorted(old.match) == sorted(new.match)
 
 
 def threshold_moved(old: Record, new: Record) -> bool:
@@ -138,6 +139,8 @@ def _pack_changes(old: Record, new: Record) -> list[str]:
             changes[name] = "was added"
         elif not same_design(before[name], pack) or pack.reference != before[name].reference:
             changes[name] = "compares its groups in another way"
+        elif pack.within and _data_changes(old, new):
+            continue  # it is made from the evaluation data, whose change is reported
         elif pack.sha256 != before[name].sha256:
             changes[name] = f"has different {input_noun(new).plural} or labels"
         elif old.rule == new.rule and pack.subgroups != before[name].subgroups:

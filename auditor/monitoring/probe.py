@@ -13,7 +13,9 @@ from auditor.data.loading import load_data
 from auditor.data.packs import load_packs
 from auditor.data.screening import screen
 from auditor.errors import InputError
+from auditor.faces.pairs import OwnPhotos
 from auditor.inference.runner import InferenceRunner
+from auditor.modalities.image import Images
 from auditor.models.loading import LiveModel, open_model
 from auditor.monitoring.shifts import correct_shifts, sensitivity_shifts
 from auditor.progress import Progress
@@ -34,6 +36,7 @@ def probe_drift(
     """
     if not config.packs:
         raise InputError("Concept sensitivities need a pack. Name one under [[packs]].")
+    config.check_within()
     run, batches = config.run, [_load_batch(source, config.data) for source in batch_sources]
     with open_model(
         config.model, live, run.device, run.batch_size, precision=run.precision
@@ -43,7 +46,13 @@ def probe_drift(
             raise InputError("Concept sensitivities need a hidden layer. See `auditor layers`.")
         classes = traced_classes(model.task, config.tcav, config.policy.favourable)
         packs = load_packs(config.packs, config.run.seed, progress)
-        screen(packs, None, progress)
+        within = any(pack.within for pack in config.packs)
+        data = load_data(config.data) if config.data and within else None
+        screen(packs, data, progress)
+        if data and config.data and isinstance(model.modality, Images):
+            decoding = model.modality.preprocess.decoding
+            photos = OwnPhotos(data, config.data, run.seed, progress, decoding=decoding)
+            packs = photos.swap_in(config.packs, packs)
         for batch in batches:
             screen([], batch, progress)
             if (people := batch.used.subject.nunique()) < MIN_CLEAR:

@@ -18,6 +18,7 @@ Cause = Literal[
     "idle",
     "blocked",
     "lead",
+    "edited",
 ]
 
 

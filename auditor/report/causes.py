@@ -108,6 +108,13 @@ WORDINGS = {
         "The pack has too few people to measure the gap precisely enough.",
         ADD_TO_PACK,
     ),
+    "edited": Wording(
+        "No gap was found by changing faces, which cannot rule one out",
+        "Hair, body and clothes stayed as they were, and the model may respond to those.",
+        "Have a random sample of real photos labelled by group, as the table above says.",
+        "changing only the face can show a gap, and cannot rule one out",
+        "Test on a labelled sample of the model’s own inputs.",
+    ),
     "few people": Wording(
         "A group in the pack is too small",
         f"A group needs {MIN_TESTED} people to be tested, and {MIN_CLEAR} to be found clear.",

@@ -68,20 +68,20 @@ def _result(row: Finding | None, scale: Scale) -> str:
     if _is_past(row):
         where = "" if row.flagged_by else " in a narrower comparison"
         return f"{figures}. {'Past the limit' if row.cause else 'Flagged'}{where}."
-    return f"{figures}. Not flagged."
+    return f"{figures}. Neither flagged nor cleared."
 
 
 def covered(packs: list[PackSummary]) -> str:
     """Say what was tested in these packs of edited photos, and in how many."""
     edits = [pack.edits for pack in packs if pack.edits]
     names = listing([plain_name(each.attribute) for each in edits], 4)
-    usable, examined = min((each.usable, each.examined) for each in edits)
-    at_least = "At least " if any(each.usable > usable for each in edits) else ""
+    usable, examined = max((each.usable, each.examined) for each in edits)
+    needed = max(each.labelled_needed or 0 for each in edits)
     return (
         f"The model’s scores were compared by {names} in the owner’s own photos, with the face "
-        f"changed by computer. {at_least}{usable:,} of the {examined:,} photos examined had a "
-        "usable face. Nobody’s gender or race was inferred. This simulation can flag a model, and "
-        "cannot clear it."
+        "changed by computer. That can flag a model and cannot clear it, which would take about "
+        f"{needed:,} labelled photos. Of {examined:,} photos examined, {usable:,} had a usable "
+        "face. Nobody’s gender or race was inferred."
     )
 
 

@@ -54,8 +54,10 @@ def measure_extras(
         )
     if data and sensitivities:
         targets = [target.index for target in study.method.targets]
+        # A pack of edited photos changes with the batch, and so would its directions.
+        fixed = [pack for pack in packs if not pack.within]
         [extras.sensitivities] = profiles.sensitivities(
-            [data], packs, targets, setup.design.layers, runner, seed, progress
+            [data], fixed, targets, setup.design.layers, runner, seed, progress
         )
     extras.replicates = measure_replicates(
         inputs, judgement, setup.design.settings, runner, progress

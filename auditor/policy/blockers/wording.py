@@ -237,7 +237,7 @@ def only_faces_changed(pack: str, needed: int, people: int) -> Blocker:
             f"{TEAM} should have people label a random sample of about {needed:,} evaluation "
             f"photos, and use those as the pack.{collect if people < needed else ''} This command "
             "writes the table for them to fill in: "
-            f"auditor packs sample audit.toml --size {needed} --out to-label.csv"
+            f"auditor packs sample audit.toml --size {needed}"
         ),
     )
 
