@@ -40,7 +40,12 @@ def flagged_sentence(record: Record, scale: Scale, flagged: Iterable[FindingSumm
             classes += [f"“{scale.name(target)}”"] if target else []
     clauses, cut = [], len(by_verb) > MOST_VERBS
     for verb, groups in list(by_verb.items())[:MOST_VERBS]:
-        parts = [f"{listing(names, MOST_CLASSES)} for {who}" for who, names in groups.items()]
+        by_classes: dict[str, list[str]] = {}
+        for who, names in groups.items():
+            by_classes.setdefault(listing(names, MOST_CLASSES), []).append(who)
+        parts = [
+            f"{names} for {listing(whom, MOST_GROUPS + 1)}" for names, whom in by_classes.items()
+        ]
         clauses.append(f"{verb} {'; '.join(part.strip() for part in parts[:MOST_GROUPS])}.")
         cut |= len(parts) > MOST_GROUPS
     return f"The model {' It '.join(clauses)}{' More gaps are flagged.' if cut else ''}"

@@ -59,7 +59,9 @@ def _more_people(record: Record, rows: Sequence[Finding | Outcome]) -> str:
     for row in rows:
         if isinstance(row, Finding) and row.more_images:
             needs.setdefault(row.attribute, []).append(row.more_images)
-    step = f"Audit again with {inputs} of more people."
+    step = (
+        f"Audit again with {inputs} {'for' if record.model.input == 'table' else 'of'} more people."
+    )
     if not needs:
         return step
     attribute = max(needs, key=lambda name: len(needs[name]))

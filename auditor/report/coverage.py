@@ -7,7 +7,7 @@ from auditor.nouns import IMAGE
 from auditor.record import MIN_TESTED, Outcome, Record
 from auditor.record.inputs import ImageSummary, PackSummary
 from auditor.record.outcomes import OutcomeOverview
-from auditor.report import own_photos
+from auditor.report import own_photos, terms
 from auditor.report.formats import Scale, count, count_inputs, input_noun, listing, plain_name
 from auditor.report.rules import rule_of
 from auditor.tasks import recorded_task
@@ -23,7 +23,10 @@ def covered(record: Record, scale: Scale) -> Iterator[str]:
         yield _outcomes_covered(record, record.data, record.outcome_overview)
     if record.packs:
         by_source: dict[tuple[bool, bool], list[PackSummary]] = {}
-        for pack in (pack for pack in record.packs if not pack.edits):
+        for own_texts in (True, False):
+            if packs := [p for p in record.packs if p.terms and p.terms.own_texts == own_texts]:
+                yield terms.covered(packs)
+        for pack in (pack for pack in record.packs if not (pack.edits or pack.terms)):
             by_source.setdefault((pack.version is not None, pack.simulated), []).append(pack)
         for packs in by_source.values():
             yield f"{_packs_covered(record, packs)} {_likeness(record, packs)}"

@@ -59,7 +59,7 @@ def _summarise(
         return FindingSummary(row.id, verdict, row.attribute, sentence, "", row.reason, 0, row)
     noun = input_noun(record)
     sentence = _sentence(row, versus, record)
-    against_limits, weight = _against_limits(row, compared=versus is not None)
+    against_limits, weight = _against_limits(row, versus, record)
     detail = _basis(row, row.ci, record) + against_limits
     advice = _advice(row, noun)
     return FindingSummary(
@@ -112,7 +112,7 @@ def _basis(row: Outcome, interval: Interval, record: Record) -> str:
     return f"{metric[0].upper()}{metric[1:]}: {counts}; {level}% interval {low} to {high}."
 
 
-def _against_limits(row: Outcome, compared: bool) -> tuple[str, float]:
+def _against_limits(row: Outcome, versus: Outcome | None, record: Record) -> tuple[str, float]:
     """Describe the outcome against each of its limits, and return its largest multiple of one."""
     text, weight = "", 0.0
     if row.min_ratio is not None and row.ratio is not None and row.ratio_ci:
@@ -132,8 +132,12 @@ def _against_limits(row: Outcome, compared: bool) -> tuple[str, float]:
             f"is {limit}."
         )
         weight = max(weight, row.gap / max(row.max_gap, 1e-9))
+    if text and versus and row.best_group not in (None, row.group, versus.group):
+        # The sentence quotes the group that is most surely ahead, which can be another one.
+        best = phrases.people(record, row.attribute, row.best_group or "")
+        text += f" The best off are {best}, and not those quoted above."
     if row.minimum is not None and row.value is not None and row.value < row.minimum:
-        if compared:  # otherwise the sentence already gives the minimum
+        if versus:  # otherwise the sentence already gives the minimum
             text += f" It is below the minimum of {formats.metric_value(row.minimum, row.metric)}."
         weight = max(weight, (1 - row.value) / (1 - row.minimum))
     return text, weight

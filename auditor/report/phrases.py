@@ -29,6 +29,8 @@ def people(record: Record, attribute: str, group: str) -> str:
         return f"photos given {_faces(donors, group)}"
     if _is_simulated(record, attribute):
         return f"faces made {plain_name(group)}"
+    if record.model.input == "table":
+        return _as_people(attribute, group) or f"people in the group “{plain_name(group)}”"
     return _as_people(attribute, group) or f"“{plain_name(group)}” {inputs}"
 
 

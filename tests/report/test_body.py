@@ -135,7 +135,7 @@ def test_a_table_of_predictions_has_no_section_or_term_that_needs_a_model_or_an_
     assert set(re.findall(r'href="#([^"]+)"', page)) <= set(re.findall(r' id="([^"]+)"', page))
     text = text_of(page.partition("<main>")[2].partition("</main>")[0])
     text += AuditPages(record).render("model-card.md")
-    assert "“image” rows" in text  # the user's own name for a group
+    assert "the group “image”" in text  # the user's own name for a group
     unfitting = (
         r"(?i)\b(images|an image|photos?|faces?|camera|layers?|packs?|concept tests?|weights)\b"
     )

@@ -10,7 +10,7 @@ from support.reviews import concept, fake_record
 
 from auditor import AuditRecord
 from auditor.cli.findings import print_findings
-from auditor.record import Blocker
+from auditor.record import Blocker, PackSummary
 from auditor.record.policy import Presentation
 from auditor.report import phrases
 from auditor.report.formats import label
@@ -110,6 +110,21 @@ def test_page_one_has_no_layer_odds_ratio_p_value_or_raw_key():
         text = words(record)
         assert "skin tone" in text
         assert not re.findall(r"(?i)\w_\w|odds|\bp[ -](value|<|=)|layer|percentile|interval", text)
+
+
+def test_the_banner_names_a_class_once_for_the_groups_that_share_it():
+    rows = [gap(0.5, "race", group, "rest") for group in ("Black", "Indian")]
+    assert "“doctor” for Black people and Indian people." in words(tagger(*rows))
+
+
+def test_a_shipped_pack_of_names_is_not_said_to_hold_faces():
+    record = tagger(gap())
+    terms = {"slot": "name", "own_texts": True, "texts": 42, "terms": {"Male": 9}, "unmatched": 0}
+    pack = PackSummary.model_validate(dict(record.packs[0]) | {"terms": terms})
+    model = record.model.model_copy(update={"input": "text"})
+    text = words(record.model_copy(update={"packs": [pack], "model": model}))
+    assert "first names into 42 of the owner’s own texts" in text
+    assert not re.findall("face|image|pictured", text)
 
 
 def test_in_print_too_a_finding_links_to_its_own_description():
