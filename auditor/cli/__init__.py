@@ -23,7 +23,7 @@ from auditor.errors import InputError
 BAD_INPUT = 2
 
 app = typer.Typer(
-    help="Audit an image model for bias.\n\nExit status: 0 clear, 1 a bug, 2 bad input, "
+    help="Audit a model for bias.\n\nExit status: 0 clear, 1 a bug, 2 bad input, "
     "3 flagged, 4 inconclusive, 5 failed verification or overdue review.",
     no_args_is_help=True,
     add_completion=False,

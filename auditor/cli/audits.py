@@ -78,7 +78,7 @@ def run(
         list[str] | None,
         Option(help="A hidden layer to trace, from `auditor layers`. Can be repeated."),
     ] = None,
-    data: Annotated[Path | None, Option(help="The evaluation images: a table or a folder.")] = None,
+    data: Annotated[Path | None, Option(help="The evaluation data: a table or a folder.")] = None,
     group: Annotated[
         list[str] | None,
         Option(help="A column of the table with the groups to compare. Can be repeated."),

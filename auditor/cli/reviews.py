@@ -51,7 +51,7 @@ def review(
     ] = None,
     model: Model = None,
     weights: Weights = None,
-    data: Annotated[Path | None, Option(help="This time's evaluation images.")] = None,
+    data: Annotated[Path | None, Option(help="This time's evaluation data.")] = None,
 ) -> None:
     """Audit a model into a history, and compare with the baseline and the last run."""
     if check:
