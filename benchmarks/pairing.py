@@ -10,6 +10,7 @@ verdicts come from t-tests in place of permutations, and many packs are measured
 """
 
 import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -27,8 +28,10 @@ from auditor.policy.limits import Limits
 from auditor.policy.waivers import apply_waivers, worst_values
 from auditor.record import overall
 from auditor.record.policy import Waiver
+from auditor.record.replicates import sample_id
 from auditor.stages.pairing import MAX_CLASSES, KeyedPack, replicates_of
 from auditor.stats.corrections import holm
+from auditor.stats.replicates import Contributions, ReplicateGuard, person_signs, sample_replicates
 from auditor.tasks import create_task
 from auditor.tasks.base import DecisionRule
 
@@ -83,15 +86,38 @@ def pack_audits(population, gaps, people):
     ]
 
 
+@cache
+def _outcome_record(*selected):
+    """Return the audit of two groups' selection rates, which depends on their counts alone."""
+    return fake_record(selected={str(g): (k, PEOPLE // 2) for g, k in enumerate(selected)})
+
+
+def outcome_audit(population, signs, gaps, people):
+    """Audit a new model's selection rates. `signs` are those of the whole population."""
+    selected, group = population.model(gaps)[people, 0] >= 0, population.group[people]
+    record = _outcome_record(*np.bincount(group, selected).astype(int).tolist())
+    guard = ReplicateGuard(signs[people])
+    replicates = {sample_id(None): {"value": sample_replicates(signs[people])}}
+    for row in record.deciding:
+        members = np.flatnonzero(group == int(row.group))
+        residuals = selected[members] - selected[members].mean()
+        if code := guard.publish(Contributions(row.id, "value", members, residuals)):
+            replicates[row.id] = {"value": code}
+    update = {
+        "replicates": replicates,
+        "model": record.model.model_copy(update={"weights_sha256": rng.bytes(8).hex()}),
+        "data": record.data.model_copy(update={"sha256": str(np.arange(len(signs))[people].sum())}),
+    }
+    return record.model_copy(update=update)
+
+
 def histories(kind, count, correlation, months, size=PEOPLE):
     """Yield at least `count` histories. `months` has the true gaps and the people of each audit."""
     if kind == "outcome":
         for _ in range(count):
             population = Population(rng, size, correlation)
-            yield [
-                population.audit(population.model(gaps), people, outcomes=True)
-                for gaps, people in months
-            ]
+            signs = person_signs(population.keys.tolist())
+            yield [outcome_audit(population, signs, *month) for month in months]
         return
     for _ in range(0, count, MAX_CLASSES // len(months[0][0])):
         population = Population(rng, size, correlation, MAX_CLASSES)
@@ -143,9 +169,10 @@ def steady(kind, years="300", *cases):
     gaps = {"pack": [0, 0.1, 0.25, 0.25, 0.5], "outcome": [0.28]}[kind]
     for overlap, correlation in [STEADY_CASES[int(i)] for i in cases] or STEADY_CASES:
         kept = round(PEOPLE * overlap)
-        months = [(gaps, np.r_[:kept, PEOPLE * m + kept : PEOPLE * (m + 1)]) for m in range(12)]
+        fresh = PEOPLE - kept
+        months = [(gaps, np.r_[:kept, kept + fresh * m + np.arange(fresh)]) for m in range(12)]
         rates = []
-        for year in histories(kind, int(years), correlation, months, 12 * PEOPLE):
+        for year in histories(kind, int(years), correlation, months, kept + 12 * fresh):
             reviews = [
                 [c for j in (0, i - 1) for c in compare(year[j], year[i]).findings]
                 for i in range(2, 12)

@@ -79,7 +79,8 @@ class Record(Document):
     """Concept sensitivities on the evaluation set, also for drift. Only a review measures them."""
     replicates: ReplicatesByFinding = {}
     """By finding id and measure, 16 coarsely rounded bootstrap replicates, one letter for each.
-    They show how much sampling error two audits share. Only large groups have them."""
+    They show how much sampling error two audits share. Only large groups have them. Other ids
+    stand for accuracy over all groups, and for the people of a pack or of the evaluation set."""
 
     _sealed_sha256: bytes = PrivateAttr(b"")
 
