@@ -29,7 +29,6 @@ from auditor.tasks.base import Task
 from auditor.tasks.evaluation_set import EvaluationSet
 
 DEFAULT_METHODS = ("grad_cam", "integrated_gradients", "concept")
-DEFAULT_WITHOUT_GRADIENTS = ("occlusion",)
 MAX_MAPPED_CLASSES = 4  # with concept maps, unless `targets` names more; each costs a backward pass
 
 
@@ -71,21 +70,36 @@ class Attributor:
     ) -> None:
         """Check the settings. `targets` are the classes that TCAV tests, if they are known yet."""
         self.model, self.layers, self.settings, self.seed = model, layers, settings, seed
-        self.methods = _choose_methods(model, settings.methods)
         self.effort = THOROUGH if settings.methods else QUICK
-        self.samples = settings.samples
-        """The number of samples, less any that the model's budget of calls cannot pay for."""
-        if model.max_altered is not None:
-            curves = 1 + 3 * self.effort.curve_points
-            cost = sum((METHODS[name].forward_passes or 0) + curves for name in self.methods)
-            self.samples = min(settings.samples, model.max_altered // cost)
-            if settings.samples and model.max_altered and not self.samples:
-                raise InputError(
-                    f"The maps of one image take up to {cost:,} calls, but "
-                    f"model.calls.attribution allows {model.max_altered:,}."
-                )
+        if settings.samples and model.max_altered and not self.samples:
+            raise InputError(
+                f"The maps of one image take up to {self._passes_per_sample:,} calls, but "
+                f"model.calls.attribution allows {model.max_altered:,}."
+            )
         self.instead_of = _contrast_class(model.task, settings.instead_of, targets)
         self.max_classes = max(MAX_MAPPED_CLASSES, len(targets or []))
+
+    @property
+    def methods(self) -> list[str]:
+        """Those of the named methods that can run on this model, or else the defaults."""
+        named = list(dict.fromkeys(self.settings.methods or ()))
+        if isinstance(self.model, DifferentiableModel):
+            return named or [*DEFAULT_METHODS]
+        # Occlusion hides too little to change most decisions, where LIME hides half the image.
+        default = "lime" if self.model.decisions_only else "occlusion"
+        return [name for name in named if METHODS[name].forward_passes] or [default]
+
+    @property
+    def samples(self) -> int:
+        """The number of samples, less any that the model's budget of calls cannot pay for."""
+        if self.model.max_altered is None:
+            return self.settings.samples
+        return min(self.settings.samples, self.model.max_altered // self._passes_per_sample)
+
+    @property
+    def _passes_per_sample(self) -> int:
+        curves = 1 + 3 * self.effort.curve_points
+        return sum((METHODS[name].forward_passes or 0) + curves for name in self.methods)
 
     def run(
         self,
@@ -199,14 +213,6 @@ class Attributor:
             backdrops=drawn.backdrops,
             notes=notes.sentences,
         )
-
-
-def _choose_methods(model: Model, named: Sequence[str] | None) -> list[str]:
-    """Return those of the named methods that can run on this model, or else the defaults."""
-    if isinstance(model, DifferentiableModel):
-        return list(dict.fromkeys(named or DEFAULT_METHODS))
-    possible = [name for name in named or () if METHODS[name].forward_passes]
-    return list(dict.fromkeys(possible or DEFAULT_WITHOUT_GRADIENTS))
 
 
 def _contrast_class(

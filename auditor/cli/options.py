@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 Config = Annotated[Path | None, Argument(help="A TOML config file. `auditor init` writes one.")]
 Model = Annotated[
     str | None,
-    Option(help="The model: timm:NAME, torchvision:NAME, hf:NAME or python:FILE:FUNCTION."),
+    Option(
+        help="The model: timm:NAME, torchvision:NAME, hf:NAME, onnx:FILE or python:FILE:FUNCTION."
+    ),
 ]
 Weights = Annotated[Path | None, Option(help="A checkpoint to load into the model.")]
 Packs = Annotated[

@@ -14,6 +14,7 @@ from auditor.data.examples import Example
 from auditor.errors import InputError
 from auditor.modalities.base import Modality
 from auditor.models.layers import OUTPUT, Layer
+from auditor.nouns import Noun
 from auditor.record import ModelSummary
 from auditor.tasks.base import Task
 
@@ -53,6 +54,11 @@ class Model(ABC):
     def fingerprint(self) -> str | None:
         """A cache key that changes with anything that can change a result. None turns it off."""
         return None
+
+    @property
+    def noun(self) -> Noun:
+        """What sentences call its inputs, and how they say that some were lost."""
+        return self.modality.noun
 
     @property
     def untrained(self) -> bool:

@@ -25,6 +25,7 @@ from auditor.models import signatures
 from auditor.models.answers import AnswerReader
 from auditor.models.base import Model
 from auditor.models.calling import Caller
+from auditor.nouns import Noun
 from auditor.record import ModelSummary
 from auditor.record.inputs import Calls
 from auditor.stats.contrasts import Floats
@@ -135,6 +136,10 @@ class CallableModel(Model):
         if isinstance(self.modality, Images):
             model._image_size = self.modality.open(example).size
         return model
+
+    @property
+    def noun(self) -> Noun:
+        return self.modality.noun.or_unanswered()
 
     @property
     def weights_sha256(self) -> str:

@@ -162,7 +162,10 @@ def _inspect_module(module: object, imagenet_weights: bool = False) -> LoadedMod
     if not isinstance(module, nn.Module):
         package = type(module).__module__.partition(".")[0]
         if package in FRAMEWORKS:
-            raise InputError(f"This is {FRAMEWORKS[package]}. Only PyTorch models are supported.")
+            raise InputError(
+                f"This is {FRAMEWORKS[package]}. Give a function that runs it on one input or, "
+                "for images, an ONNX file."
+            )
         raise InputError(f"The model must be a torch.nn.Module, not {type(module).__name__}.")
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return _inspect_module(module.module)

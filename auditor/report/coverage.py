@@ -30,7 +30,7 @@ def covered(record: Record, scale: Scale) -> Iterator[str]:
             by_source.setdefault((pack.version is not None, pack.simulated), []).append(pack)
         for packs in by_source.values():
             yield f"{_packs_covered(record, packs)} {_likeness(record, packs)}"
-        yield f"The scores compared were those for {_classes_tested(record, scale)}."
+        yield f"The {_compared(record)} compared were those for {_classes_tested(record, scale)}."
     if record.reproduction:
         inputs = count_inputs(record.reproduction.images, input_noun(record))
         results = "decisions" if record.reproduction.decisions else "scores"
@@ -69,6 +69,11 @@ def _outcomes_covered(record: Record, data: ImageSummary, overview: OutcomeOverv
     return line
 
 
+def _compared(record: Record) -> str:
+    calls = record.model.calls
+    return "decisions" if calls and calls.returns == "decisions" else "scores"
+
+
 def _packs_covered(record: Record, packs: list[PackSummary]) -> str:
     """Say whose examples these packs hold. They are all shipped or not, and simulated or not."""
     noun, names = input_noun(record), _names(pack.name for pack in packs)
@@ -83,7 +88,7 @@ def _packs_covered(record: Record, packs: list[PackSummary]) -> str:
             f"{size} close-ups of strangers’ faces from a public collection, not the product’s own"
         )
         source += f" {noun.plural}"
-    line = f"The model’s scores were compared by {names} on {source}."
+    line = f"The model’s {_compared(record)} were compared by {names} on {source}."
     if packs[0].simulated:
         line += " The skin tones are simulated: each face was recoloured by computer."
     return line

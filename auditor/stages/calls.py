@@ -59,6 +59,7 @@ def collect_answers(
             f"{model.modality.noun.plural}. They count as lost, and the annex lists them."
         )
         for dataset in datasets:
+            dataset.noun = model.noun
             _leave_out(dataset, lost)
 
 

@@ -50,7 +50,7 @@ def set_up(config: AuditConfig, session: Session, progress: Progress) -> Setup:
         config.tcav.permutations,
         seed,
         model.device,
-        model.modality.noun,
+        model.noun,
         session.runner.process_group,
     )
     design = StudyDesign(layers, config.tcav, config.attribution.concept_maps, settings)

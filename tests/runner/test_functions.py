@@ -19,6 +19,12 @@ from auditor.progress import Silent
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture(autouse=True)
+def small_copies(monkeypatch):
+    """Enlarging each tiny image would be most of these audits' time."""
+    monkeypatch.setattr("auditor.models.callable_model.WORKING_SIZE", 20)
+
+
 class Messages(Silent):
     def __init__(self):
         self.said = []
@@ -129,7 +135,7 @@ def test_failures_cannot_hide_a_gap(where):
     assert auditor.audit(config, model=fair).verdict == "clear"
     record = auditor.audit(config, model=hiding)
     assert record.verdict == "inconclusive"
-    assert "people lost" in {blocker.kind for blocker in record.blockers}
+    assert "left unanswered by the model" in record.blockers[0].reason
     calls, groups = record.model.calls, (record.data or record.packs[0]).groups
     assert 250 < calls.lost < 350
     assert calls.made == 3000 + 3 * calls.lost
