@@ -20,6 +20,7 @@ from auditor.stats.observations import NO_GROUP
 from auditor.tasks.base import DecisionRule, Task
 
 SUBGROUP_SHARE = 0.2  # of alpha, for the many comparisons of subgroups and of single groups
+APART = 3  # standard errors by which a subgroup's gap must differ from the overall one
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ class GapsLeft:
 
 
 class Gaps:
-    """The original model's gaps: every overall comparison, and each other one that is flagged.
+    """The original's gaps: every overall comparison, and any that is flagged apart from them.
 
     `named` are the classes that the user asked to have tested, if any.
     """
@@ -143,11 +144,9 @@ class Gaps:
         classes = [1] if task.two_sided else named or list(range(len(task.classes)))
         selection = ClassSelection(classes, named is not None, [])
         analyses = {each: each.analyse(logits, selection, settings) for each in attributes}
-        self.all = [
-            gap
-            for gap in _with_levels(analyses, settings.policy.alpha)
-            if gap.comparison.is_overall or gap.flagged.any()
-        ]
+        tested = list(_with_levels(analyses, settings.policy.alpha))
+        overall = [gap for gap in tested if gap.comparison.is_overall]
+        self.all = [gap for gap in tested if gap in overall or _stands_apart(gap, overall)]
         self.flagged = [gap for gap in self.all if gap.flagged.any()]
 
     @property
@@ -178,6 +177,23 @@ class Gaps:
                 was, now = gap.flagged.any(0), gap.flagged_in(check).any(0)
                 still, new = still + int((was & now).sum()), new + int((~was & now).sum())
         return GapsLeft(float(max(after)), float(np.mean(np.divide(after, before))), still, new)
+
+
+def _stands_apart(part: Gap, overall: Sequence[Gap]) -> bool:
+    """Return whether a subgroup or a pair has a flagged gap that the overall ones do not explain.
+
+    Closing each subgroup's own share of a common gap would only fit its noise.
+    """
+    unexplained = part.flagged.any(0)
+    for whole in overall:
+        if whole.attribute is not part.attribute:
+            continue
+        if not part.comparison.within:
+            unexplained &= ~whole.flagged.any(0)
+        elif whole.comparison.contrast.group == part.comparison.contrast.group:
+            differs = np.abs(part.rank.effect - whole.rank.effect) > APART * part.rank.se
+            unexplained &= differs | ~whole.flagged.any(0)
+    return bool(unexplained.any())
 
 
 def _with_levels(analyses: dict[Attribute, OutputAnalysis], alpha: float) -> Iterator[Gap]:

@@ -38,12 +38,15 @@ def search(
     """Measure each remedy at each strength, and choose one that loses at most `limit`."""
     eraser, task, rule = Eraser(folds, gaps), gaps.settings.task, gaps.settings.rule
     paths: dict[Remedy, tuple[Edit, Edit]] = {}
-    accuracies: dict[Remedy, float] = {}
+    merits: dict[Remedy, tuple[bool, float]] = {}
     for remedy, refit in _refits(folds, logits, gaps, labels, training):
         step = eraser.step_from(logits + refit.logits)
-        accuracy, _ = costs.losses(LogitValues(logits + refit.logits + step.logits, task, rule))
-        if accuracy > accuracies.get(remedy, -1):
-            paths[remedy], accuracies[remedy] = (refit, step), accuracy
+        accuracy, losses = costs.losses(
+            LogitValues(logits + refit.logits + step.logits, task, rule)
+        )
+        merit = bool(losses.max() <= limit), accuracy
+        if merit > merits.get(remedy, (False, -1)):  # only the best of a remedy's refits goes on
+            paths[remedy], merits[remedy] = (refit, step), merit
 
     trials = []
     for remedy, (refit, step) in paths.items():

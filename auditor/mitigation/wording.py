@@ -8,7 +8,8 @@ from auditor.policy.phrases import TEAM, listed, named, plain_name
 from auditor.record import REST
 from auditor.record.fix import FixRecord, GapChange, OutcomeChange, People, Remedy
 from auditor.record.outcomes import EVERYONE
-from auditor.report.formats import METRICS, count, percent
+from auditor.report.formats import METRICS, count, gap, percent
+from auditor.text import name_key
 
 Change = GapChange | OutcomeChange
 
@@ -135,6 +136,12 @@ class FixSummary:
                     f"{abs(before.rank_gap):.1f} points to {abs(after.rank_gap):.1f}"
                     f"{' in the other direction' if before.rank_gap * after.rank_gap < 0 else ''}."
                 )
+        for row in self._flagged_outcomes[: MOST_QUOTED - len(sentences)] if self.tested else ():
+            if row.before and row.after and None not in (row.before.gap, row.after.gap):
+                sentences.append(
+                    f"{sentence_case(subject(row))} was {gap(row.before.gap, row.metric)} worse "
+                    f"than the best group’s. It is now behind by {gap(row.after.gap, row.metric)}."
+                )
         if self.tested:
             was, now = (sum(verdicts(c)[i] == "flagged" for c in self._changes) for i in (0, 1))
             sentences.append(f"The number of flagged findings went from {was:,} to {now:,}.")
@@ -217,6 +224,26 @@ class FixSummary:
         flagged = [change for change in self.fix.gaps if verdicts(change)[0] == "flagged"]
         return sorted(flagged, key=lambda c: -abs((c.before and c.before.rank_gap) or 0))
 
+    @cached_property
+    def _flagged_outcomes(self) -> list[OutcomeChange]:
+        return [change for change in self.fix.outcomes if verdicts(change)[0] == "flagged"]
+
+    def _selected_less(self) -> Iterator[str]:
+        """Yield the falls in the selection rate of the evaluation set's best-off groups."""
+        attributes = {name_key(row.attribute) for row in self._flagged_outcomes}
+        attributes -= {name_key(change.attribute) for change in self._flagged_gaps}
+        for row in self.fix.outcomes:
+            if row.metric != "selection_rate" or name_key(row.attribute) not in attributes:
+                continue
+            if not (row.before and row.after) or row.before.gap != 0:
+                continue
+            before, after = row.before.value or 0, row.after.value
+            if after is not None and before - after >= NOTICEABLE:
+                yield (
+                    f"{named(row.group)} is now selected {percent(after)} of the time, down from "
+                    f"{percent(before)}"
+                )
+
     def amount(self, share: float) -> str:
         """Word a cost."""
         if self.fix.labelled:
@@ -255,7 +282,7 @@ class FixSummary:
 
     def _worse_off(self) -> Iterator[str]:
         """Say where a gap narrowed because the group that was ahead lost something."""
-        fix, falls = self.fix, []
+        fix, falls = self.fix, list(self._selected_less())
         for change in self._flagged_gaps:
             old, new = (
                 [r.rate_group, r.rate_versus] if r else [] for r in (change.before, change.after)

@@ -26,6 +26,11 @@ def prepared(tmp_path_factory, two_groups):
     config = settings(two_groups, model={"source": "python:biased.py:model"})
     for name in ("audit.toml", "scans.toml"):
         (folder / name).write_text(tomli_w.dumps(config))
+    (folder / "linear.py").write_text("from support.heads import linear\n\nmodel = linear(6)\n")
+    config = settings(
+        two_groups, model={"source": "python:linear.py:model"}, fix={"max_changed": 1}
+    )
+    (folder / "linear.toml").write_text(tomli_w.dumps(config))
     record = auditor.audit(folder / "audit.toml")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("auditor.report.pdf.available", lambda: False)

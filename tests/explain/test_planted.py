@@ -1,5 +1,7 @@
 """Models whose explanations are known: a shortcut, a rule, pure noise and bad training labels."""
 
+import csv
+
 import numpy as np
 import pytest
 import torch
@@ -18,6 +20,8 @@ from support.scenes import (
     write_scenes,
 )
 from torch import nn
+
+from auditor.explain.report import render
 
 pytestmark = pytest.mark.slow
 
@@ -96,10 +100,14 @@ def test_a_model_that_minds_any_hole_relies_on_no_concept(tmp_path):
     assert not any(each.relied_on for each in tested)
 
 
-def test_retraining_without_the_most_influential_images_shrinks_the_gap_most(tmp_path):
+def test_retraining_without_the_most_influential_images_shrinks_the_gap_most(tmp_path, no_pdf):
     explanation, before, without_top, without_random = explain_and_retrain(tmp_path, seed=0)
     [result] = explanation.influence.results
     assert explanation.audit_verdict == "flagged"
     assert result.confirmed
     assert (result.cells[0].label, result.cells[0].group) == ("1", "b")
     assert without_top < min(before, *without_random)
+    table = render(explanation, b"", explanation.annex, None)["explain-annex.csv"]
+    rows = list(csv.DictReader(table.decode("utf-8-sig").splitlines()))
+    assert [row["file"] for row in rows] == explanation.annex.influential[0].files
+    assert sum(row["label"] == "1" for row in rows) >= result.cells[0].top * len(rows) - 0.5

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy import linalg, special, stats
 from sklearn.linear_model import LogisticRegression
+from torch import nn
 
 from auditor import AuditConfig
 from auditor.concepts.analysis import ClassSelection
@@ -23,6 +24,15 @@ from auditor.stages import provenance
 from auditor.stats.observations import Observations
 from auditor.tasks import create_task
 from auditor.tasks.base import DecisionRule
+
+
+def linear(red, bias=True):
+    """Return a model of `support.picture`s. Its logit follows green, and `red` times red."""
+    head = nn.Linear(3, 1, bias)
+    head.weight.data = torch.tensor([[red, 8.0, 0.0]])
+    if bias:
+        head.bias.data.zero_()
+    return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), head)
 
 
 def settings_for(task_name="binary", width=1):
@@ -141,23 +151,26 @@ class World:
         weight, bias = self.best_fair_head(self.draw(self.population // 4))
         return accuracy(self.fresh.features @ weight.T + bias, self.fresh.label)
 
-    def trial(self, people=1000, labelled=True):
-        """Fix the head with `people`, test it on as many more, and compare with the truth.
+    def trial(self, people=1000, labelled=True, tests=1):
+        """Fix the head with `people`, test it `tests` times on as many more, and find the truth.
 
         Return None if the head is left alone.
         """
-        fit, held, fresh = self.draw(people), self.draw(people), self.fresh
+        fit, fresh = self.draw(people), self.fresh
         label, limit = (fit.label, 0.05) if labelled else (None, 0.25)
         found = fit_fix(fit.features, self.logits(fit), {"group": fit.group}, label, limit)
         if not found or not found.change:
             return None
         after = edited(fresh.features, self.logits(fresh), found.change)
         truth = {"rank": rank_gap(after[:, 0], fresh.group), "rate": rate_gap(after, fresh.group)}
-        reported = audited(edited(held.features, self.logits(held), found.change), held.group)
+        reports = [
+            audited(edited(held.features, self.logits(held), found.change), held.group)
+            for held in (self.draw(people) for _ in range(tests))
+        ]
         result = {"accuracy_short": self.best_fair_accuracy - accuracy(after, fresh.label)}
         for measure, gap in truth.items():
-            low, high = reported[f"{measure}_ci"]
-            result[f"{measure}_covered"] = low <= gap <= high
+            intervals = [report[f"{measure}_ci"] for report in reports]
+            result[f"{measure}_covered"] = np.mean([low <= gap <= high for low, high in intervals])
             result[f"{measure}_closed"] = 1 - abs(gap / self.gaps[measure])
         return result
 
