@@ -49,8 +49,9 @@ def redact(
         if withheld[g]:
             update |= _withheld_fields(table, row, g)
         elif withheld_rivals & {row.best_group, row.versus}:
-            # Its gap or its p-value would give the other group's value away.
-            update |= row_figures(published, None, table.names, g, interval)
+            # Its p-value, or its gap to the best group, would give the other's value away.
+            disparity = None if row.best_group in withheld_rivals else disparities.get(g)
+            update |= row_figures(published, disparity, table.names, g, interval)
             update |= {"p": None, "p_adjusted": None}
         else:
             update |= row_figures(published, disparities.get(g), table.names, g, interval)

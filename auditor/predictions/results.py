@@ -1,5 +1,6 @@
 """The `Results` type: all that an audit without a model needs to know."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from auditor.config import AuditConfig
@@ -8,6 +9,7 @@ from auditor.outcomes.arguments import AssessArguments
 from auditor.record import Blocker, ImageSummary
 from auditor.record.annex import Exclusion
 from auditor.tasks.base import Task
+from auditor.tasks.recorded import RecordedScores
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,10 @@ class Results:
     """Has a row for each example, and may have protected columns that the config does not list."""
     data: ImageSummary
     sha256: str
-    """Identifies the results, as a hash of its weights does a model."""
-    median_score: float | None = None
+    """The hash of the results, with their groups and labels, whatever their order or format."""
+    scores: RecordedScores | None = None
+    person_ids: Sequence[str] | None = None
+    """Each example's person, by an id that means the same person in a later audit."""
     exclusions: list[Exclusion] = field(default_factory=list)
     blockers: list[Blocker] = field(default_factory=list)
     """What is wrong with the results themselves."""

@@ -1,6 +1,8 @@
 """An audit of recorded results, from top to bottom."""
 
+import hashlib
 import time
+from pathlib import Path
 
 from auditor.config import AuditConfig, hash_settings
 from auditor.errors import InputError
@@ -9,6 +11,7 @@ from auditor.outcomes.assessment import assess
 from auditor.outcomes.unlisted import check_unlisted
 from auditor.policy import blockers
 from auditor.policy.limits import Limits
+from auditor.predictions.comparing import measure_replicates, summarise_scores
 from auditor.predictions.results import Results
 from auditor.predictions.table import read_results
 from auditor.progress import Progress
@@ -46,7 +49,7 @@ def audit_predictions(config: AuditConfig, progress: Progress) -> AuditRecord:
         overlaps=[],
         outcomes=outcomes,
         outcome_overview=assessment.overview().model_copy(
-            update={"median_score": results.median_score}
+            update={"median_score": results.scores.median if results.scores else None}
         ),
         attribution=None,
         config=provenance.settings,
@@ -60,6 +63,8 @@ def audit_predictions(config: AuditConfig, progress: Progress) -> AuditRecord:
             versions=versions(),
         ),
         presentation=provenance.presentation,
+        scores=summarise_scores(results, provenance.seed),
+        replicates=measure_replicates(results, outcomes),
     )
     return seal(record, Annex(exclusions=results.exclusions), provenance)
 
@@ -84,11 +89,14 @@ def _judge(results: Results, policy: Policy) -> tuple[Assessment, list[Blocker]]
 
 
 def _summarise_model(results: Results) -> ModelSummary:
+    data = results.config.data
+    from_file = data is not None and isinstance(data.path, Path)
     return ModelSummary(
         name=results.config.model.name or results.data.origin,
         input=ROW.kind,
         predictions_only=True,
-        weights_sha256=results.sha256,
+        weights_sha256=_file_sha256(results.table.path) if from_file else results.sha256,
+        outputs_sha256=results.sha256,
         code_sha256=None,
         untrained=False,
         parameters=0,
@@ -99,3 +107,8 @@ def _summarise_model(results: Results) -> ModelSummary:
         mean=[],
         std=[],
     )
+
+
+def _file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -90,7 +90,9 @@ def read_results(config: AuditConfig) -> Results:
             notes=[_people_note(people), *notes],
         ),
         sha256=_content_hash([*names, *predictions.classes], [*inputs, decided, reader.scores]),
-        median_score=reading.scores.median if reading.scores else None,
+        scores=reading.scores,
+        # A column that was only detected may number each table's rows afresh.
+        person_ids=people.ids if data.subject and (people.ids != "").all() else None,
         exclusions=[
             Exclusion("evaluation", table.files[i], names[cells[i]], NO_RESULT) for i in lost
         ],
@@ -145,6 +147,8 @@ def _group_counts(
 def _content_hash(names: Sequence[str], columns: Sequence[np.ndarray | None]) -> str:
     """Hash the rows, whatever their order. `names` are what their numbers stand for."""
     present = [column for column in columns if column is not None]
+    # Narrow integers sort far faster.
+    present = [pd.to_numeric(c, downcast="integer") if c.dtype.kind == "i" else c for c in present]
     digest, order = hashlib.sha256(ascii(names).encode()), np.lexsort(present)
     for column in present:
         digest.update(column[order].astype("<f8").tobytes())
