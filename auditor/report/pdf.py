@@ -1,6 +1,5 @@
 """Prints HTML as PDF/A with WeasyPrint, without reading any file or URL that a page names."""
 
-import base64
 import contextlib
 import io
 import logging
@@ -55,7 +54,9 @@ class Printer:
             allowed_protocols={"data"}, allow_redirects=False, fail_on_errors=True
         )
         self._fonts = FontConfiguration()
-        self._faces = CSS(string=_font_faces(), font_config=self._fonts, url_fetcher=self._fetcher)
+        # Only this stylesheet, which is our own, may name files.
+        files = URLFetcher(allowed_protocols={"file"}, allow_redirects=False, fail_on_errors=True)
+        self._faces = CSS(string=_font_faces(), font_config=self._fonts, url_fetcher=files)
 
     def print(self, page: str, attachments: dict[str, bytes] | None = None) -> bytes:
         """Return a page as PDF/A, with the attachments embedded under their names."""
@@ -115,14 +116,13 @@ def _without_dead_links(page: str) -> str:
 
 
 def _font_faces() -> str:
-    """Return CSS that embeds `FONTS` as data URLs."""
+    """Return CSS that loads `FONTS` from their files."""
     spec = find_spec("matplotlib")  # found, not imported, which would take half a second
     assert spec is not None
     folder = Path(str(spec.origin)).parent / "mpl-data" / "fonts" / "ttf"
     return "".join(
         f"@font-face {{font-family: '{family}'; font-weight: {weight}; "
-        "src: url(data:font/ttf;base64,"
-        f"{base64.b64encode((folder / f'{name}.ttf').read_bytes()).decode()})}}"
+        f'src: url("{folder.as_uri()}/{name}.ttf")}}'
         for family, weight, name in FONTS
     )
 
