@@ -201,7 +201,7 @@ def _read_ids(table: Table, column: str) -> pd.Series:
     ids = pd.Series(table.categories(column), table.cells.index)
     sizes = _photo_counts(ids)
     # Only these few can need a change, and a table may have a million ids.
-    names = pd.Series(sizes.index).astype(TEXT)
+    names = pd.Series(ids.cat.categories.take(sizes.index.codes), dtype=TEXT)
     suspects = sizes[names.str.fullmatch(SUSPECT_ID, case=False).to_numpy(bool)]
     if rounded := [name for name in suspects.index[suspects > 1] if ROUNDED_ID.fullmatch(name)]:
         raise InputError(

@@ -17,7 +17,9 @@ def read_regular(
     from pyarrow import csv
 
     header = top[start]
-    if f'{delimiter} "' in text or text.count('"') % 2:
+    if any("\n" in cell for row in top[:start] for cell in row):
+        return None
+    if '"' in text and (f'{delimiter} "' in text or text.count('"') % 2):
         return None
     names = [str(i) for i in range(len(header))]
     try:
@@ -32,8 +34,7 @@ def read_regular(
     if start + len(table) != text.count("\n") + (not text.endswith("\n")):
         return None
     cells = table.to_pandas(types_mapper=lambda _: TEXT)
-    if f"{delimiter} " in text or "\n " in text:
-        cells = cells.apply(lambda column: column.str.lstrip(" "))
+    cells = cells.apply(lambda column: column.str.lstrip(" "))
     # As in any table, blank rows and repeats of the header hold no data.
     blank = repeated = cells
     for name in names:

@@ -71,7 +71,7 @@ def group_sizes(record: Record) -> dict[tuple[str, str], dict[str, int]]:
 def _model_changes(old: Record, new: Record) -> list[str]:
     a, b = old.model, new.model
     if a.predictions_only or b.predictions_only:
-        return [] if a.weights_sha256 == b.weights_sha256 else ["other predictions"]
+        return [] if a.outputs_sha256 == b.outputs_sha256 else ["other predictions"]
     old_settings, new_settings = (record.config.get("model", {}) for record in (old, new))
     differs = {
         "architecture": not same_architecture(old, new),

@@ -1,0 +1,157 @@
+"""What a table's columns are taken to mean."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+from support.predictions import applicants, audit, from_counts, rows
+
+from auditor.errors import InputError
+
+BIASED = applicants(gap=0.6)
+
+
+def flagged(record):
+    return {(row.metric, row.group) for row in record.outcomes if row.verdict == "flagged"}
+
+
+@pytest.mark.parametrize(
+    ("column", "no", "yes", "favourable"),
+    [
+        ("hired", 0, 1, "hired"),
+        ("Is Hired?", "N", "Y", "Is Hired? = yes"),
+        ("rejected", True, False, "not rejected"),
+        ("not_hired", 1, 0, "not_hired = no"),
+        ("status", "Rejected", "Hired", "Hired"),
+    ],
+)
+def test_a_plain_name_shows_what_is_favourable(column, no, yes, favourable):
+    table = pd.DataFrame({"sex": BIASED.sex, column: BIASED.hired.map({0: no, 1: yes})})
+    record = audit(table, decision=column)
+    assert record.policy.favourable == favourable
+    assert flagged(record) == {("selection_rate", "Female")}
+
+
+@pytest.mark.parametrize("column", ["decision", "selected", "flagged", "hired_by_rival"])
+def test_an_unclear_decision_is_judged_both_ways(column, caplog):
+    # Only the rarer result is past the limit, whichever way round it is written.
+    counts = {("Female", 1): 200, ("Female", 0): 800, ("Male", 1): 100, ("Male", 0): 900}
+    table = from_counts(["sex", column], counts)
+    for written in (table, table.assign(**{column: 1 - table[column]})):
+        record = audit(written, decision=column)
+        assert (record.verdict, record.policy.favourable) == ("flagged", None)
+    assert "--favourable" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("favourable", "expected"),
+    [
+        ("high", {("scoring_rate", "Female")}),
+        ("low", {("low_scoring_rate", "Male")}),
+        (None, {("scoring_rate", "Female"), ("low_scoring_rate", "Male")}),
+    ],
+)
+def test_scoring_rates_are_shares_above_the_median_of_everyone(favourable, expected):
+    table = BIASED.assign(score=BIASED.score.round(), sex=BIASED.sex.mask(BIASED.index < 30))
+    record = audit(table, {"favourable": favourable}, score="score")
+    above = (table.score > table.score.median()).groupby(table.sex).agg(["sum", "size"])
+    assert record.outcome_overview.median_score == table.score.median()
+    for sex, row in rows(record, "scoring_rate").items():
+        assert [row.count, row.n] == above.loc[sex].tolist()
+    assert flagged(record) == expected
+
+
+def test_a_threshold_gives_the_findings_of_its_decisions():
+    decided = audit(BIASED, decision="hired", score="score", label="able")
+    cut = audit(BIASED, {"threshold": 50, "favourable": "high"}, score="score", label="able")
+    assert [(r.id, r.value, r.verdict) for r in cut.outcomes] == [
+        (r.id, r.value, r.verdict) for r in decided.outcomes
+    ]
+    women = BIASED[BIASED.sex == "Female"]
+    assert rows(cut, "auc")["Female"].value == pytest.approx(roc_auc_score(women.able, women.score))
+
+
+def test_the_decisions_show_that_low_scores_are_wanted():
+    record = audit(BIASED.assign(score=-BIASED.score), decision="hired", score="score")
+    assert flagged(record) == {("selection_rate", "Female"), ("low_scoring_rate", "Female")}
+
+
+def test_a_fair_table_is_clear_and_a_constant_one_is_not():
+    fair = applicants(8000)
+    assert audit(fair, decision="hired", score="score", label="able").verdict == "clear"
+    record = audit(fair.assign(hired=1), decision="hired")
+    assert (record.verdict, record.blockers[0].kind) == ("inconclusive", "model not working")
+
+
+def test_people_count_once_and_unknowns_count_as_people():
+    table = BIASED.assign(who=BIASED.index)
+    table.loc[:9, "sex"], table.loc[10:19, "sex"] = None, "Prefer not to say"
+    once = audit(table, decision="hired", subject="who")
+    # A person whose group is given in any of their rows is not unknown.
+    repeated = pd.concat([table] * 3 + [table[20:30].assign(sex=None)], ignore_index=True)
+    thrice = audit(repeated, decision="hired", subject="who")
+    [summary] = thrice.outcome_overview.summaries
+    assert (summary.unknown, summary.unknown_people) == (70, 20)
+    assert [(r.value, r.ci) for r in thrice.outcomes] == [(r.value, r.ci) for r in once.outcomes]
+
+
+def test_blank_decisions_are_lost_and_block_a_clear():
+    table = applicants(8000)
+    blank = (table.sex == "Female") & (table.index % 5 == 0)
+    record = audit(table.assign(hired=table.hired.mask(blank)), decision="hired")
+    assert [blocker.kind for blocker in record.blockers] == ["people lost"]
+    assert record.data.groups[0].excluded == {"no result": blank.sum()}
+
+
+def test_labels_that_mean_the_opposite_are_refused_until_mapped():
+    table = BIASED.assign(defaulted=1 - BIASED.able)
+    with pytest.raises(InputError, match='--label-class "0=hired"'):
+        audit(table, decision="hired", label="defaulted")
+    mapped = audit(table, decision="hired", label="defaulted", labels={0: "hired", 1: "not hired"})
+    assert mapped.outcomes == audit(table, decision="hired", label="able").outcomes
+
+
+def test_a_regression_has_errors_in_its_own_units():
+    table = BIASED.assign(truth=BIASED.score + np.where(BIASED.sex == "Female", 6, 0))
+    record = audit(table, {"tolerance": 2}, {"task": "regression"}, score="score", label="truth")
+    assert rows(record, "mean_error")["Female"].value == pytest.approx(-6)
+    assert record.verdict == "flagged"
+
+
+STAGES = np.resize(["Hired", "Offer", "Rejected"], len(BIASED))
+
+
+@pytest.mark.parametrize(
+    ("columns", "policy", "data", "message"),
+    [
+        ({}, {}, {}, "--decision or --score"),
+        ({}, {}, {"decision": "hird"}, r'no column "hird".*"hired"'),
+        ({}, {}, {"decision": "score"}, "Give scores with --score"),
+        ({}, {}, {"decision": "sex"}, "both results and groups"),
+        ({}, {"favourable": "maybe"}, {"decision": "hired"}, "not one of the results"),
+        ({}, {"threshold": 0.5}, {"score": "score"}, "one side of the threshold"),
+        ({}, {"threshold": 60}, {"score": "score", "decision": "hired"}, "do not follow"),
+        ({}, {}, {"score": "score", "label": "able"}, "need a threshold"),
+        ({"score": "high"}, {}, {"score": "score"}, "not a number"),
+        ({"hired": BIASED.hired.map({1: "x"})}, {}, {"decision": "hired"}, "write that out"),
+        ({"stage": STAGES}, {}, {"decision": "stage"}, "which one people want"),
+        ({"stage": STAGES}, {"favourable": "hired"}, {"decision": "stage"}, '"Offer" as well'),
+    ],
+)
+def test_what_cannot_be_read_is_refused(columns, policy, data, message):
+    with pytest.raises(InputError, match=message):
+        audit(BIASED.assign(**columns), policy, **data)
+
+
+def test_a_file_gives_the_findings_of_its_data_frame_in_any_order(tmp_path):
+    keys = {"decision": "hired", "score": "score", "label": "able"}
+    expected = audit(BIASED, **keys)
+    shuffled = BIASED.sample(frac=1, random_state=0)
+    shuffled.to_csv(tmp_path / "plain.csv")
+    shuffled.to_parquet(tmp_path / "t.parquet")
+    text = shuffled.to_csv(sep=";", decimal=",", index=False)
+    (tmp_path / "european.csv").write_text(f"Exported in May\n{text}\n\n")
+    for path in tmp_path.iterdir():
+        record = audit(path, **keys)
+        assert record.outcomes == expected.outcomes
+        assert record.model.outputs_sha256 == expected.model.outputs_sha256
