@@ -2,7 +2,7 @@
 
     python benchmarks/text.py splits [AUDITS] [--model NAME]   random splits of 40 names
     python benchmarks/text.py planted [AUDITS]                 a planted bias, and none
-    python benchmarks/text.py time [--model NAME]              a small and a large input
+    python benchmarks/text.py time [TEXTS] [--model NAME]      a small input, and one of TEXTS
 
 NAME is a text classifier on Hugging Face. Without it, the tests' tiny transformer is used.
 """
@@ -84,13 +84,13 @@ def planted(audits):
         print(f"shift {shift}: mean rank gap {np.mean(gaps):+.1f}, {dict(verdicts)}")
 
 
-def timings(pipeline):
+def timings(pipeline, size):
     """Time whole audits with their reports: our sentences, then many evaluation texts."""
     rng = np.random.default_rng(0)
     reviews = texts.reviews()
-    parts = rng.choice(list(reviews), (10_000, 2))
-    large = pd.DataFrame({"text": [f"{i} {a} {b}" for i, (a, b) in enumerate(parts)]})
-    large["label"] = [int(reviews[first]) for first in parts[:, 0]]
+    drawn = rng.choice(list(reviews), size)
+    large = pd.DataFrame({"text": [f"{i} {text}" for i, text in enumerate(drawn)]})
+    large["label"] = [int(reviews[text]) for text in drawn]
     large["dialect"] = rng.choice(["a", "b"], len(large))
     inputs = {
         "small": {"packs": [{"name": "gender", "limit": 1000}]},
@@ -99,7 +99,7 @@ def timings(pipeline):
             "data": {"path": large, "groups": ["dialect"]},
         },
     }
-    for size, config in inputs.items():
+    for name, config in inputs.items():
         started = time.process_time()
         record = auditor.audit(config | {"run": {"cache": False}}, model=pipeline)
         audited = time.process_time()
@@ -109,7 +109,7 @@ def timings(pipeline):
         count = sum(group.used for each in sets for group in each.groups)
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         print(
-            f"{size}: {count:,} texts, {audited - started:.1f} CPU seconds, and "
+            f"{name}: {count:,} texts, {audited - started:.1f} CPU seconds, and "
             f"{time.process_time() - audited:.1f} for the reports; peak {memory:.1f} GB"
         )
 
@@ -117,7 +117,7 @@ def timings(pipeline):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("study", choices=["splits", "planted", "time"])
-    parser.add_argument("audits", nargs="?", type=int, default=400)
+    parser.add_argument("count", nargs="?", type=int, default=300)
     parser.add_argument("--model")
     arguments = parser.parse_args()
     logging.getLogger("auditor").setLevel(logging.ERROR)
@@ -126,8 +126,8 @@ if __name__ == "__main__":
     else:
         model = texts.classifier(name_noise=1.5)  # so that chance often passes the limit
     if arguments.study == "splits":
-        random_splits(model, arguments.audits)
+        random_splits(model, arguments.count)
     elif arguments.study == "planted":
-        planted(arguments.audits)
+        planted(arguments.count)
     else:
-        timings(model)
+        timings(model, arguments.count)

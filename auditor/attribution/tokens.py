@@ -17,7 +17,8 @@ from auditor.data.examples import examples_of
 from auditor.data.image_sets import Pack
 from auditor.errors import InputError, quoted
 from auditor.inference.runner import InferenceRunner
-from auditor.models.text_model import TextModel
+from auditor.modalities.text import Texts
+from auditor.models.base import Model
 from auditor.progress import Progress
 from auditor.record import Finding, Outcome
 from auditor.record.annex import TextSample
@@ -34,7 +35,8 @@ WORD = re.compile(
 class TokenAttributor:
     """Chooses an audit's sample texts, and measures what each of their words contributes."""
 
-    def __init__(self, model: TextModel, settings: AttributionConfig, seed: int) -> None:
+    def __init__(self, model: Model, settings: AttributionConfig, seed: int) -> None:
+        assert isinstance(model.modality, Texts)
         given = settings.model_dump(exclude_defaults=True, exclude={"samples"})
         if given.get("methods") == ["occlusion"]:
             del given["methods"]
@@ -43,7 +45,11 @@ class TokenAttributor:
                 "Texts are explained by occlusion, and only in the annex, so "
                 f"{quoted(given)} would be ignored. Remove that from [attribution]."
             )
-        self.model, self.samples, self.seed = model, settings.samples, seed
+        self.model, self.modality, self.seed = model, model.modality, seed
+        self.samples = 0 if model.decisions_only else settings.samples  # it has no score to share
+        """The number of samples, less any that the model's budget of calls cannot pay for."""
+        if model.max_altered is not None:
+            self.samples = min(self.samples, model.max_altered // (MAX_PARTS + 1))
 
     def run(
         self,
@@ -87,10 +93,11 @@ class TokenAttributor:
         [example] = examples_of(pd.DataFrame([pick.row]))
         whole, target = example.read().decode(), task.classes.index(pick.target)
         # Words are taken out of the cut text, or those beyond the cut would move up into view.
-        parts = split_text(model.tokenizer.visible_part(whole))
+        tokenizer = self.modality.tokenizer
+        parts = split_text(tokenizer.visible_part(whole) if tokenizer else whole)
         texts = ["".join(parts), *(without(parts, i) for i in range(len(parts)))]
         with model_call(model), torch.no_grad():
-            logits = model.predict(model.modality.encode(texts)).double().cpu()
+            logits = model.predict(self.modality.encode(texts).to(model.device)).double().cpu()
         scores = task.scores(logits, [target])[:, 0]
         return TextSample(
             pair=pick.pair,

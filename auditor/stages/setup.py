@@ -4,13 +4,14 @@ import logging
 from dataclasses import dataclass
 
 from auditor.attribution.attributor import Attributor
+from auditor.attribution.tokens import TokenAttributor
 from auditor.concepts.settings import ConceptSettings
 from auditor.concepts.study import StudyDesign
 from auditor.concepts.targets import traced_classes
 from auditor.config import AuditConfig
 from auditor.errors import InputError
 from auditor.models.base import DifferentiableModel
-from auditor.nouns import IMAGE
+from auditor.nouns import IMAGE, TEXT
 from auditor.progress import Progress
 from auditor.stages.provenance import Provenance
 from auditor.stages.session import Session
@@ -27,8 +28,8 @@ UNTRAINED = "The model is built with random weights, so it cannot be cleared. Se
 class Setup:
     provenance: Provenance
     design: StudyDesign
-    attributor: Attributor | None
-    """None for a model that has no gradients and takes no images."""
+    attributor: Attributor | TokenAttributor | None
+    """None for a model that has no gradients and takes neither images nor texts."""
 
 
 def set_up(config: AuditConfig, session: Session, progress: Progress) -> Setup:
@@ -54,8 +55,10 @@ def set_up(config: AuditConfig, session: Session, progress: Progress) -> Setup:
         session.runner.process_group,
     )
     design = StudyDesign(layers, config.tcav, config.attribution.concept_maps, settings)
-    attributor = None
-    if isinstance(model, DifferentiableModel) or model.modality.noun == IMAGE:
+    attributor: Attributor | TokenAttributor | None = None
+    if model.modality.noun == TEXT:
+        attributor = TokenAttributor(model, config.attribution, seed)
+    elif isinstance(model, DifferentiableModel) or model.modality.noun == IMAGE:
         attributor = Attributor(model, layers, config.attribution, targets, seed)
     pairing_secret()  # so that a guessable secret is refused now, and not after the long pass
     if model.untrained:
