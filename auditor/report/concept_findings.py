@@ -54,7 +54,9 @@ def _summarise_decisions(row: Finding, record: Record, scale: Scale) -> FindingS
 
     rate_size, rank_size = ranking.gaps_over_limits(row, record.policy)
     rank_in_doubt = row.cause in ("unconfirmed", "wide interval") and rank_size > rate_size
-    if part.flagged_by == ["rank_gap"] or rank_in_doubt or row.cause in RANK_CAUSES:
+    has_scores = not (record.model.calls and record.model.calls.returns == "decisions")
+    by_rank = part.flagged_by == ["rank_gap"] or rank_in_doubt or row.cause in RANK_CAUSES
+    if by_rank and has_scores:
         claim = (
             f"the model gives {'higher' if rank_gap > 0 else 'lower'} {target} scores to {group} "
             f"than to {versus}, by an average of {abs(rank_gap):.1f} places in a ranking of 100 "
@@ -66,9 +68,11 @@ def _summarise_decisions(row: Finding, record: Record, scale: Scale) -> FindingS
         claim = f"the model {decisions}."
         interval = _range(part.rate_ci, -100 if withheld else 100)
         detail = (
-            f"The gap is {points(100 * (rates[0] - rates[1]))} points (95% interval {interval}), "
-            f"and the rank gap is {points(rank_gap)} ({_range(part.rank_ci)})."
+            f"The gap is {points(100 * (rates[0] - rates[1]))} points (95% interval {interval})"
         )
+        if has_scores or by_rank:
+            detail += f", and the rank gap is {points(rank_gap)} ({_range(part.rank_ci)})"
+        detail += "."
         if "rate_gap" in part.flagged_by and min(rates) < limits.rates.ratio * max(rates):
             times = ratio(min(rates) / max(rates))
             detail += (
