@@ -54,8 +54,8 @@ def classes_of_decisions(decisions: ClassColumn, given: Sequence[str] | None) ->
     column = decisions.name
     if decisions.holds_answers and not given:
         wanted = is_wanted(column)
-        names = [f"{column} = no", f"{column} = yes"]
-        if wanted is not None and column.isalpha() and column[1:].islower():
+        names = [f"{column.lower()} = no", f"{column.lower()} = yes"]
+        if wanted is not None and column.isalpha() and (column[1:].islower() or column.isupper()):
             names = [f"not {column.lower()}", column.lower()]
         return Classes(distinct(names), 1, None if wanted is None else int(wanted))
     names = [*given] if given else sorted(decisions.texts, key=lambda t: (natural_sort_key(t), t))

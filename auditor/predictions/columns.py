@@ -1,8 +1,9 @@
 """Reads the columns of a table of predictions: classes, numbers and groups."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,12 +11,13 @@ import pandas as pd
 from auditor.data import numbers
 from auditor.data.protected import protected_columns
 from auditor.data.spelling import TEXT, UNKNOWN_VALUES
-from auditor.data.tables import Table
+from auditor.data.tables import Table, check_size
 from auditor.errors import InputError, quoted
 from auditor.tasks.predictions import LARGEST
 from auditor.text import YES_OR_NO, label_key, name_key
 
 MAX_CLASSES = 50
+TOTAL = re.compile(r"(grand )?totals?|sum")
 NOT_AVAILABLE = "na"  # as R writes a blank
 # What application forms offer to people who do not give their sex or race.
 UNDISCLOSED = re.compile(
@@ -44,6 +46,23 @@ class ClassColumn:
     def classes(self, class_of: Mapping[str, int]) -> np.ndarray:
         """Return each row's class, or -1 where it is blank."""
         return np.array([*(class_of[text] for text in self.texts), -1])[self.codes]
+
+
+def without_filler(table: Table) -> Table:
+    """Return the table without a last row of totals, or any row of nothing but dashes and blanks.
+
+    Neither is a person, and a total would pass for a score.
+    """
+    cells = empty = table.cells
+    for i in range(cells.shape[1]):
+        empty = empty[empty.iloc[:, i].isin(["", "-"])]
+    last = next((cell for cell in cells.iloc[-1] if cell), "")
+    filler = {*empty.index, *(cells.index[-1:] if TOTAL.fullmatch(label_key(last)) else ())}
+    if not filler:
+        return table
+    check_size(table.path, len(cells) - len(filler), table.noun)
+    files = [file for i, file in enumerate(table.files) if i not in filler]
+    return replace(table, files=files, cells=cells.drop(filler).reset_index(drop=True), typed=None)
 
 
 def read_classes(table: Table, name: str, meanings: Mapping[str, str]) -> ClassColumn:
@@ -102,8 +121,9 @@ def read_numbers(table: Table, name: str) -> np.ndarray:
         values[~blank] = filled.astype("float64[pyarrow]")
     else:
         codes, texts = pd.factorize(filled)
-        parsed = numbers.parse(texts.tolist(), f'The column "{column}"', table.decimal_comma)
-        values[~blank] = np.array([*parsed.values()])[codes]
+        texts = [unicodedata.normalize("NFKC", text) for text in texts]
+        parsed = numbers.parse(texts, f'The column "{column}"', table.decimal_comma)
+        values[~blank] = np.array([parsed[text] for text in texts])[codes]
     if np.nanmax(np.abs(values)) >= LARGEST:
         raise InputError(f'The column "{column}" has a number that is too large to use.')
     return values

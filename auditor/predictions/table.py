@@ -19,7 +19,7 @@ from auditor.nouns import ROW
 from auditor.outcomes.arguments import AssessArguments, policy_limits
 from auditor.outcomes.limits import DEFAULT_RATIO, Limit
 from auditor.policy import blockers
-from auditor.predictions.columns import without_undisclosed
+from auditor.predictions.columns import without_filler, without_undisclosed
 from auditor.predictions.reading import Reading, TableReader
 from auditor.predictions.results import Results
 from auditor.record import Blocker, GroupCount, ImageSummary
@@ -38,7 +38,7 @@ def read_results(config: AuditConfig) -> Results:
     data = config.data
     assert data
     results = [name for name in (data.decision, data.score) if isinstance(name, str)]
-    table = read_joined(data.path, data, "", ROW, [*data.groups, *results])
+    table = without_filler(read_joined(data.path, data, "", ROW, [*data.groups, *results]))
     attributes = [*dict.fromkeys(data.groups)]
     if both := {*map(table.column, attributes)} & {*map(table.column, results)}:
         raise InputError(f'The column "{min(both)}" cannot hold both results and groups.')

@@ -19,7 +19,7 @@ def flagged(record):
     ("column", "no", "yes", "favourable"),
     [
         ("hired", 0, 1, "hired"),
-        ("Is Hired?", "N", "Y", "Is Hired? = yes"),
+        ("Is Hired?", "N", "Y", "is hired? = yes"),
         ("rejected", True, False, "not rejected"),
         ("not_hired", 1, 0, "not_hired = no"),
         ("status", "Rejected", "Hired", "Hired"),
@@ -151,6 +151,8 @@ def test_a_file_gives_the_findings_of_its_data_frame_in_any_order(tmp_path):
     shuffled.to_parquet(tmp_path / "t.parquet")
     text = shuffled.to_csv(sep=";", decimal=",", index=False)
     (tmp_path / "european.csv").write_text(f"Exported in May\n{text}\n\n")
+    header, body = shuffled.to_csv(index=False).split("\n", 1)
+    (tmp_path / "totals.csv").write_text(f"{header.upper()}\n,-,,-\n{body}Total,97000,880,990\n")
     for path in tmp_path.iterdir():
         record = audit(path, **keys)
         assert record.outcomes == expected.outcomes
