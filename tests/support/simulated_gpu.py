@@ -101,6 +101,9 @@ class DeviceTensor(torch.Tensor):
     def __repr__(self):
         return f"{self.on_host!r} on {DEVICE}"
 
+    def __reduce_ex__(self, protocol):
+        return torch.Tensor.to, (self.on_host, DEVICE)
+
     def data_ptr(self):
         return self.on_host.data_ptr()
 
@@ -170,6 +173,21 @@ _kernels.impl("_copy_from", _copy_in, "PrivateUse1")
 for _packet, _overloads in CREATORS.items():
     for _overload in (getattr(_packet, each) for each in _overloads):
         _kernels.impl(_overload, _creating(_overload), "PrivateUse1")
+
+
+def _in_bfloat16(operator):
+    def cast(*args):
+        with torch.autocast(NAME, enabled=False):
+            return operator(*pytree.tree_map_only(torch.Tensor, torch.Tensor.bfloat16, args))
+
+    return cast
+
+
+# Autocast lowers these operators, and lets every other through.
+_fallback = torch.library.Library("_", "IMPL")
+_fallback.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
+for _overload in (aten.conv2d.default, aten.linear.default, aten.matmul.default):
+    _kernels.impl(_overload, _in_bfloat16(_overload), "AutocastPrivateUse1")
 
 devices.gpus = lambda: [str(DEVICE)]
 devices.BATCH_SIZES[NAME] = devices.BATCH_SIZES["cuda"]
