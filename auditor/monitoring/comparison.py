@@ -100,6 +100,7 @@ def compare_audits(
         new=later.side,
         alpha=alpha,
         changed=changed,
+        predictions_only=old.model.predictions_only or new.model.predictions_only,
         output_only=output_only,
         notices=list(dict.fromkeys(all_notices)),
         findings=changes,

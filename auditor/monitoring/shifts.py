@@ -36,6 +36,8 @@ def drift_between(old: AuditRecord, new: AuditRecord, changed: Collection[str]) 
         not_assessed.append("The scores are not compared, as they are for different classes.")
     else:
         shifts += _score_shifts(old.scores, new.scores, alpha)
+    if old.model.predictions_only or new.model.predictions_only:
+        return correct_shifts(shifts, alpha, not_assessed)
     if "model" in changed or "packs" in changed:
         not_assessed.append(
             "The model’s sensitivity to the groups’ features is not compared, as the model or the "

@@ -155,6 +155,9 @@ class Comparison(Document):
     alpha: float
     changed: dict[Part, str]
     """The inputs that differ, and how."""
+    predictions_only: bool = False
+    """Whether either audit is of a table of predictions. A change under "model" then means that
+    the predictions differ, which they may although the model is the same."""
     output_only: bool
     """Whether the architectures differ, so that no hidden layer is compared."""
     notices: list[str]

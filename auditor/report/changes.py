@@ -44,7 +44,6 @@ SHIFT_NAMES = {
 # How many findings a headline names before it only counts the rest: on page one, and elsewhere.
 FEW_NAMES, MANY_NAMES = 3, 10
 NOTABLE_FALL = 0.1  # a measured fall in accuracy of this size is mentioned even if it may be chance
-SAME_INPUTS = "The model, the data and the policy are the same."
 ODDS = Scale(0, True, {})
 
 Line = tuple[str, str]
@@ -292,10 +291,16 @@ def _possible_falls(comparisons: Mapping[str, Comparison]) -> Iterator[Line]:
             yield "Accuracy", f"Since {against}, {fall}. That could be chance."
 
 
+def part_name(part: str, comparison: Comparison) -> str:
+    """Name an input of the audits. A table of predictions does not show which model made it."""
+    return "predictions" if part == "model" and comparison.predictions_only else part
+
+
 def inputs_and_drift(comparison: Comparison) -> str:
     """Return a sentence on which inputs changed, and others on what shifted with them."""
-    changed = listing([f"the {part}" for part in comparison.changed]) if comparison.changed else ""
-    inputs = f"{changed.capitalize()} changed." if changed else SAME_INPUTS
+    parts = [f"the {part_name(part, comparison)}" for part in comparison.changed]
+    same = f"The {part_name('model', comparison)}, the data and the policy are the same."
+    inputs = f"{listing(parts).capitalize()} changed." if parts else same
     return " ".join([inputs, *drift_sentences(comparison)])
 
 
@@ -304,7 +309,10 @@ def drift_sentences(comparison: Comparison) -> list[str]:
     kinds, sentences = comparison.drift.kinds, []
     if "model" in comparison.changed and "scores" in kinds:
         kinds.remove("scores")
-        sentences.append("The scores shifted, as they may whenever the model changes.")
+        cause = (
+            "the model or the people change" if comparison.predictions_only else "the model changes"
+        )
+        sentences.append(f"The scores shifted, as they may whenever {cause}.")
     if kinds:
         shifts = listing([SHIFT_NAMES[kind] for kind in kinds])
         sentences.insert(0, f"The data has drifted, with a shift in {shifts}.")

@@ -11,6 +11,7 @@ from auditor.report import own_photos, terms
 from auditor.report.formats import Scale, count, count_inputs, input_noun, listing, plain_name
 from auditor.report.rules import rule_of
 from auditor.tasks import recorded_task
+from auditor.tasks.recorded import SCORING_RATES
 
 MOST_NAMES = 4  # in any one list of attributes, packs or classes
 
@@ -132,6 +133,8 @@ def not_assessed(record: Record, compared: bool) -> Iterator[str]:
         yield f"Error rates by group: no evaluation {noun.plural} with groups were given."
     if record.model.predictions_only:
         yield "Whether the table is complete and accurate: that was taken on trust."
+        if {row.metric for row in record.outcomes} <= SCORING_RATES.keys():
+            yield "Gaps at any cut-off but the median: no decisions or threshold were given."
     elif not record.reproduction and rule_of(record).checks_model:
         yield "Whether the live product uses this very model: the product’s results were not given."
     elif record.reproduction and not record.reproduction.decisions:

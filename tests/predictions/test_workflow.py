@@ -13,6 +13,7 @@ from support.predictions import applicants, audit, rows, settings
 
 import auditor
 from auditor.report import pdf
+from auditor.report.changes import inputs_and_drift
 from auditor.store.secret import VARIABLE
 
 PAGE = Path(__file__).parents[2] / "docs" / "predictions.md"
@@ -65,6 +66,7 @@ def test_a_table_is_reviewed_waived_and_signed(tmp_path, monkeypatch):
     biased = applicants(4000, gap=0.6, seed=1)
     review = history.review(settings(biased, **keys))
     assert review.last.failed
+    assert inputs_and_drift(review.last).startswith("The predictions and the data changed.")
     assert "scores" in {shift.kind for shift in review.last.drift.shifted}
     expires = datetime.datetime.now(datetime.UTC).date() + datetime.timedelta(30)
     accepted = auditor.accept(
