@@ -115,7 +115,7 @@ def _distinct_terms(pack: Pack) -> pd.DataFrame:
             f'Pack "{pack.name}" is over the limit of {MAX_TERMS:,} terms of {MAX_CHARACTERS} '
             "characters. If it holds whole texts, name their column with `text`."
         )
-    key = terms.term.str.casefold()
+    key = terms.term.str.normalize("NFKC").str.casefold()
     in_several = terms.term[terms.group.groupby(key).transform("nunique") > 1]
     if len(in_several):
         raise InputError(
