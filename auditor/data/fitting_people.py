@@ -8,6 +8,7 @@ from pydantic import Field
 
 from auditor.data import copies
 from auditor.data.image_sets import FITTED, ImageSet
+from auditor.errors import InputError
 from auditor.nouns import IMAGE
 from auditor.record.base import Document, Entry
 
@@ -71,6 +72,12 @@ class FittingPeople(Document):
         """Exclude these people from screened sets, and say so in each set's notes."""
         for each in image_sets:
             if (found := self.found_in(each)).any():
+                if found.all():
+                    raise InputError(
+                        f'Everyone in "{each.name}" helped to fit this model\'s fix, so they '
+                        "cannot test it. Audit it on other people. If these are others who only "
+                        "have the same ids, set model.fitted_on = false."
+                    )
                 people = each.used.subject[found].nunique()
                 each.exclude(found, FITTED)
                 each.notes.append(

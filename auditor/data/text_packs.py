@@ -175,9 +175,8 @@ def _filled_pack(
         slots.fill(text, others[text] | {templates.slot: term}).encode()
         for text, term in zip(rows.text, rows.term, strict=True)
     )
-    hashes = rows.text.map({text: hashlib.sha256(text.encode()).hexdigest() for text in texts.text})
     rows["photo"] = [Photo(f'a text of "{source.name}"', data) for data in filled]
-    rows["subject"] = rows.subject.where(rows.subject != "", hashes)
+    rows["subject"] = _subjects(rows)
     used = rows.groupby("group").term.nunique()
     summary = TermSummary(
         slot=templates.slot,
@@ -192,6 +191,12 @@ def _filled_pack(
     cells = source.table.cells.drop(columns=["frequency"] if source.manifest else [])
     table = replace(source.table, cells=cells)
     return replace(source, rows=rows, table=table, terms=summary, notes=[*source.notes])
+
+
+def _subjects(rows: pd.DataFrame) -> pd.Series:
+    """Return each row's person or, if none is named, the hash of its text before it is filled."""
+    hashes = {text: hashlib.sha256(text.encode()).hexdigest() for text in rows.text.unique()}
+    return rows.subject.where(rows.subject != "", rows.text.map(hashes))
 
 
 def _term_notes(listed: TermList, templates: Templates, tokenizer: Tokenizer | None) -> list[str]:
@@ -226,6 +231,8 @@ def _fill_evaluation_texts(
     filled = (slots.fill(text, slots.draw_terms(text, choices, seed)).encode() for text in texts)
     sources = zip(data.rows.photo[texts.index], filled, strict=True)
     data.rows.loc[texts.index, "photo"] = [replace(old, data=new) for old, new in sources]
+    # So that a text is the same person here and in the packs, whichever name it is given.
+    data.rows.loc[texts.index, "subject"] = _subjects(slotted.loc[texts.index])
     data.notes.append(
         f"{len(texts):,} of the texts have a slot such as {{name}}. To measure accuracy and "
         "outcomes, the audit filled each with a name or term drawn at random."

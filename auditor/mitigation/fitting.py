@@ -165,7 +165,7 @@ def _screened(
 ) -> ImageSet:
     """Screen the training examples, and leave out any of the people who will test the fix."""
     screen([], training, progress, scans=session.scans)
-    held_out.leave_out([training])
+    training.exclude(held_out.found_in(training), "held out")
     return training
 
 

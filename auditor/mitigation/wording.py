@@ -136,7 +136,11 @@ class FixSummary:
                     f"{abs(before.rank_gap):.1f} points to {abs(after.rank_gap):.1f}"
                     f"{' in the other direction' if before.rank_gap * after.rank_gap < 0 else ''}."
                 )
-        for row in self._flagged_outcomes[: MOST_QUOTED - len(sentences)] if self.tested else ():
+        # One for each group, since several of a group's rates only mirror one another.
+        outcomes = [*{(r.attribute, r.group): r for r in self._flagged_outcomes[::-1]}.values()][
+            ::-1
+        ]
+        for row in outcomes[: MOST_QUOTED - len(sentences)] if self.tested else ():
             if row.before and row.after and None not in (row.before.gap, row.after.gap):
                 sentences.append(
                     f"{sentence_case(subject(row))} was {gap(row.before.gap, row.metric)} worse "

@@ -177,6 +177,8 @@ def test_a_person_is_known_by_their_id_or_by_a_resized_photo(tmp_path):
     people = FittingPeople.of(screened("first", faces[:3], ["ann", "bo", "cy"]).used)
     later = screened("later", [faces[0].resize((64, 64)), *faces[3:]], ["xi", "bo", "zed"])
     assert people.found_in(later).tolist() == [True, True, False]
+    with pytest.raises(auditor.InputError, match="Audit it on other people"):
+        people.leave_out([screened("again", faces[:2], ["ann", "bo"])])
 
 
 @pytest.mark.slow
@@ -286,9 +288,9 @@ def test_a_hugging_face_model_becomes_a_folder(two_groups, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_fix_within_the_users_photos_is_tested_on_other_photos_and_other_faces(tmp_path):
-    pytest.importorskip("cv2")
-    scenes, faces = own_photos.write_scenes(tmp_path, 48), own_photos.write_close_ups(tmp_path, 56)
+def test_a_fix_within_own_photos_is_tested_on_other_photos_and_faces(tmp_path, monkeypatch):
+    monkeypatch.setattr("auditor.faces.detector.installed", lambda: False)
+    scenes, faces = own_photos.write_scenes(tmp_path, 48), own_photos.write_close_ups(tmp_path, 60)
     pack = {"name": "gender", "path": faces, "within": "data"}
     model = own_photos.Reads()
     model.pool = nn.Sequential(nn.AvgPool2d(2), nn.Flatten())
@@ -297,5 +299,31 @@ def test_a_fix_within_the_users_photos_is_tested_on_other_photos_and_other_faces
     fix = auditor.fix(own_photos.settings(scenes, pack, fix={"max_changed": 1}), model=model)
     [gap] = fix.gaps
     assert abs(gap.after.rank_gap) < 0.3 * abs(gap.before.rank_gap)
-    assert len(fix._people.identities) == 24 + 28
+    assert len(fix._people.identities) == 24 + 30
     assert (fix.held_out_people, fix.status) == (24, "inconclusive")
+
+
+@pytest.mark.slow
+def test_a_text_classifier_is_tested_on_other_texts_and_names(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    from support import texts
+
+    model = texts.classifier(dict.fromkeys(texts.names(gender="Male"), 1.5))
+    rows = [{"text": f"{word} {text}"} for text in texts.reviews() for word in ("a", "the")]
+    config = {
+        "model": {"task": "multiclass"},
+        "data": {"path": write_table(tmp_path / "reviews.csv", rows), "text": "text"},
+        "packs": [{"name": "gender", "limit": 1400}],
+        "tcav": {"layers": [], "permutations": 999},
+        "attribution": {"samples": 0},
+        "run": {"device": "cpu", "cache": False},
+        "fix": {"max_changed": 1},
+    }
+    fix = auditor.fix(config, model=model)
+    [gap] = fix.gaps
+    assert abs(gap.after.rank_gap) < 0.3 * abs(gap.before.rank_gap)
+    assert (fix.fitting_people, fix.held_out_people) == (42, 42)
+    assert fix._people.matched_sets
+    fix.save(tmp_path / "out")
+    served = transformers.pipeline("text-classification", str(tmp_path / "out" / "fixed"))
+    assert served.model.classifier.weight.cpu().equal(fix.module.classifier.weight)
