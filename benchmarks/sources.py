@@ -1,6 +1,6 @@
 """Times audits of an ONNX file and of a function, and compares the ONNX file with its torch twin.
 
-    python benchmarks/sources.py FAIRFACE_FOLDER [overhead] [twin] [function]
+    python benchmarks/sources.py FAIRFACE_FOLDER [overhead] [twin] [large] [function]
 
 Times are CPU seconds. Set OMP_NUM_THREADS=1, so that they are comparable between libraries.
 """
@@ -40,23 +40,22 @@ def settings(source, faces, limit=None):
     return {
         "model": model | {"classes": "imagenet"},
         "packs": [{"name": "gender", "source": faces, "limit": limit}],
-        "tcav": {"targets": ["suit", "wig"]},
+        "tcav": {"targets": ["suit", "wig"], "target_images": 20},
         "attribution": {"samples": 0},
         "run": RUN,
     }
 
 
 def export(folder):
-    """Export with a free batch size, so that the bare pass can use batches too."""
+    """Export as torch does by default, which fixes the batch size at one."""
     path, module = folder / "model.onnx", timm.create_model(NETWORK, pretrained=True).eval()
-    example, free = (torch.zeros(2, 3, 224, 224),), ({0: "batch"},)
-    torch.onnx.export(module, example, path, dynamic_shapes=free, verbose=False)
+    torch.onnx.export(module, (torch.zeros(1, 3, 224, 224),), path, verbose=False)
     return path
 
 
 def overhead(path, faces):
     """Compare the audit's pass, from files to stored results, with runs on prepared arrays."""
-    config = auditor.AuditConfig.parse(settings(f"onnx:{path}", faces, limit=400))
+    config = auditor.AuditConfig.parse(settings(f"onnx:{path}", faces, limit=250))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     bare = onnxruntime.InferenceSession(path, options)
@@ -67,23 +66,32 @@ def overhead(path, faces):
         for start in range(0, len(examples), 64):  # in turns, so that both meet the same load
             part = examples[start : start + 64]
             x = load(session.model.modality, part).contiguous()
-            batches = [{name: batch.numpy()} for batch in x.split(session.model.batch_size)]
+            batches = [{name: batch.numpy()} for batch in x.split(1)]
             theirs += timed(lambda b=batches: [bare.run(None, each) for each in b])[1]
             ours += timed(lambda part=part: session.runner.outputs(part, Silent()))[1]
     print(f"{len(examples)} images: {ours:.1f} s, bare {theirs:.1f} s, {ours / theirs:.2f} times")
 
 
 def twin(path, faces):
-    for limit in (100, None):
-        record, seconds = timed(lambda n=limit: auditor.audit(settings(f"onnx:{path}", faces, n)))
-        images = sum(group.used for group in record.packs[0].groups)
-        print(f"ONNX, {images} images, with hidden layers: {seconds:.1f} s")
-    module, seconds = timed(lambda: auditor.audit(settings(f"timm:{NETWORK}", faces)))
+    record, seconds = timed(lambda: auditor.audit(settings(f"onnx:{path}", faces, 120)))
+    print(f"ONNX, {images_in(record)} images, with hidden layers: {seconds:.1f} s")
+    module, seconds = timed(lambda: auditor.audit(settings(f"timm:{NETWORK}", faces, 120)))
     pairs = list(zip(record.tcav, module.tcav, strict=True))
     same = sum(ours.verdict == theirs.verdict for ours, theirs in pairs)
     largest = max(abs(ours.effect - theirs.effect) for ours, theirs in pairs)
     print(f"Torch twin: {seconds:.1f} s. Layers {record.method.layers}, {module.method.layers}")
     print(f"{same} of {len(pairs)} verdicts agree, and effects differ by at most {largest:.1e}")
+
+
+def large(path, faces):
+    config = settings(f"onnx:{path}", faces)
+    config["tcav"]["layers"] = []
+    record, seconds = timed(lambda: auditor.audit(config))
+    print(f"ONNX, {images_in(record)} images, the output alone: {seconds:.1f} s")
+
+
+def images_in(record):
+    return sum(group.used for group in record.packs[0].groups)
 
 
 def function(faces):
@@ -107,13 +115,13 @@ def function(faces):
 
 
 def main(faces, *parts):
-    parts = parts or ("overhead", "twin", "function")
+    parts = parts or ("overhead", "twin", "large", "function")
     if "function" in parts:
         function(faces)
-    if {"overhead", "twin"} & {*parts}:
+    if {*parts} - {"function"}:
         with tempfile.TemporaryDirectory() as folder:
             path = export(Path(folder))
-            for part in (overhead, twin):
+            for part in (overhead, twin, large):
                 if part.__name__ in parts:
                     part(path, faces)
 

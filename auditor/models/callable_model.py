@@ -33,6 +33,7 @@ from auditor.store.cache import fingerprint
 from auditor.tasks.base import DecisionRule
 
 WORKING_SIZE = 224  # pixels a side, of the copies on which maps are drawn
+TEXTS_IN_BATCH = 256  # or rows. Each takes so little work that batching would be most of it
 # A rounded score can equal the threshold, and float32 must not put its log-odds just below it.
 TIE_MARGIN = 1e-5
 
@@ -61,7 +62,8 @@ class CallableModel(Model):
         self.task, settings = self.reader.task, config.calls or CallsConfig()
         as_list = pd.DataFrame if isinstance(self.modality, Rows) else list
         self.caller = Caller(function, settings, as_list)
-        self.batch_size = max(self.batch_size, settings.workers * (self.caller.list_size or 1))
+        least = self.batch_size if isinstance(self.modality, Images) else TEXTS_IN_BATCH
+        self.batch_size = max(least, settings.workers * (self.caller.list_size or 1))
         self.max_altered = settings.attribution
         self._code_sha256 = code_sha256 or signatures.source_sha256(function)
         self.name = signatures.name_of(function)

@@ -97,13 +97,19 @@ class Body:
         return bool(self._traces)
 
     @property
+    def _has_maps_to_describe(self) -> bool:
+        """A function's maps are all in the annex, unless the settings put samples in the report."""
+        attribution = self._record.attribution
+        return bool(attribution and (attribution.in_report or not self._record.model.calls))
+
+    @property
     def sections(self) -> set[str]:
         """The names of the optional sections that have something to say."""
         record = self._record
         has_content = {
             "unsettled": self.causes or record.blockers or record.method.untested,
             "tcav": self.has_layers,
-            "attribution": record.attribution and record.model.input == "image",
+            "attribution": record.model.input == "image" and self._has_maps_to_describe,
         }
         return {name for name, content in has_content.items() if content}
 
