@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from auditor.attribution.failures import NotApplicableError
 from auditor.attribution.grids import Grid
 from auditor.attribution.job import AttributionMap, GridCav, Job
+from auditor.models.base import differentiable
 
 
 def grad_cam(job: Job) -> list[AttributionMap]:
@@ -73,7 +74,7 @@ def _weighted_channel_sum(features: Tensor, weights: Tensor) -> list[Attribution
 
 def _head_weights(job: Job, pooled: Tensor, logits: Tensor) -> Tensor:
     """Return the weights of the module that turns `pooled` into `logits`, by trying each one."""
-    for layer in reversed(job.model.layers.values()):
+    for layer in reversed(differentiable(job.model).layers.values()):
         head = layer.module
         if not isinstance(head, nn.Linear | nn.Conv2d):
             continue

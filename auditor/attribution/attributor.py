@@ -82,7 +82,7 @@ class Attributor:
     @property
     def methods(self) -> list[str]:
         """Those of the named methods that can run on this model, or else the defaults."""
-        named = list(dict.fromkeys(self.settings.methods or ()))
+        named: list[str] = list(dict.fromkeys(self.settings.methods or ()))
         if isinstance(self.model, DifferentiableModel):
             return named or [*DEFAULT_METHODS]
         # Occlusion hides too little to change most decisions, where LIME hides half the image.

@@ -26,7 +26,7 @@ class Journal:
 
     def recall(self, examples: Sequence[Example]) -> dict[Example, Floats]:
         """Return the recent answers for any of these examples."""
-        by_id = {}
+        by_id: dict[bytes, Floats] = {}
         for entry in map(safetensors.numpy.load, self._cache.read(self._key)):
             if 0 <= time.time() - entry["time"][0] < MAX_AGE:
                 by_id |= dict(zip(map(bytes, entry["ids"]), entry["values"], strict=True))

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -78,10 +78,10 @@ def _open(
                 opening = _open_onnx(Path(name), config, chosen, batch_size)
             elif _is_function(named, may_build=kind == "python"):
                 _refuse_settings(config, NOT_FOR_FUNCTIONS, "a function")
-                opening = nullcontext(CallableModel(named, config, code))
+                opening = nullcontext(CallableModel(cast(Any, named), config, code))
             else:
                 _refuse_settings(config, NOT_FOR_TORCH, "a PyTorch model")
-                opening = open_torch_model(config, live, chosen, batch_size)
+                opening = open_torch_model(config, cast(nn.Module | None, live), chosen, batch_size)
             model = stack.enter_context(opening)
         if kind == "python" and isinstance(model, CallableModel):
             stack.enter_context(neighbours_importable(name))

@@ -123,7 +123,8 @@ def _pieces(
     graph: onnx.GraphProto, logits: str, shapes: dict[str, list[int]], batch_size: int
 ) -> Iterator[tuple[list[NodeProto], str]]:
     """Yield each block's operators, and the tensor that they give."""
-    needed, nodes = {logits}, []
+    needed = {logits}
+    nodes: list[NodeProto] = []
     cuts: dict[int, str] = {}
     weights = {tensor.name for tensor in graph.initializer} | {""}
     for node in reversed(graph.node):

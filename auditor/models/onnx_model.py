@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from auditor.config import ModelConfig, PreprocessConfig
 from auditor.errors import InputError
+from auditor.modalities.base import Keys
 from auditor.modalities.image import Images
 from auditor.modalities.preprocess import ESSENTIAL_KEYS, Preprocess, sides
 from auditor.models import devices, identity, outputs
@@ -219,7 +220,7 @@ def _preprocess(graph: OnnxGraph, config: PreprocessConfig | None) -> Preprocess
     given = config.given if config else {}
     if "function" in given:
         return choose_preprocess(None, {}, config)
-    known = {"size": graph.input.size} if graph.input.size else {}
+    known: Keys = {"size": graph.input.size} if graph.input.size else {}
     if graph.input.dtype == torch.uint8 and "mean" not in given:
         channels = graph.input.channels or 3
         known |= {"range": 255, "mean": [0] * channels, "std": [1] * channels}
