@@ -81,11 +81,21 @@ def load_text_packs(
         elif config.within:
             raise InputError(f'Pack "{config.name}" holds example texts, so remove its `within`.')
         else:
-            pack = load_pack(config, seed, progress, InputForm(TEXT))
+            pack = _example_pack(config, seed, progress)
         packs.append(pack)
     if data:
         _fill_evaluation_texts(data, slotted, choices, seed)
     return packs
+
+
+def _example_pack(config: PackConfig, seed: int, progress: Progress) -> Pack:
+    """Load example texts. Copies of one count once, or a few texts could pass for many."""
+    pack = load_pack(config, seed, progress, InputForm(TEXT))
+    content = pack.used.photo.map(lambda source: source.read().strip())
+    pack.exclude(
+        pd.concat([content, pack.used.group], axis=1).duplicated() & (content != b""), "duplicate"
+    )
+    return pack
 
 
 def _slotted_texts(data: ImageSet | None) -> pd.DataFrame:

@@ -94,6 +94,16 @@ def test_the_evaluation_texts_are_filled_too():
     assert plain == "no {slot}"
 
 
+def test_copies_of_an_example_text_count_once_in_each_group():
+    examples = pd.DataFrame({"text": ["hi", "hi ", "hi", "yo"] * 5, "kind": [*"aabb"] * 5})
+    pack, _ = load({"name": "kind", "path": examples})
+    assert pack.used[["group", "text"]].to_numpy().tolist() == [
+        ["a", "hi"],
+        ["b", "hi"],
+        ["b", "yo"],
+    ]
+
+
 def test_repeats_of_a_few_texts_are_too_few_and_that_is_said():
     pack, _ = load({"name": "gender"}, TEXTS[:3] * 10)
     assert not pack.terms.own_texts
