@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import cv2
+import numpy as np
 import pandas as pd
 import torch
 import torchvision
@@ -31,6 +32,7 @@ from auditor.faces.detector import load_detector
 from auditor.faces.editing import edit
 from auditor.faces.face import Donor, Unusable
 from auditor.faces.finder import FaceFinder
+from auditor.faces.geometry import around
 from auditor.faces.pairs import OwnPhotos
 from auditor.progress import Silent
 
@@ -72,12 +74,11 @@ def misses(args: argparse.Namespace) -> None:
     results = []
     for photo, donor in zip(rows.photo, donors, strict=True):
         crop = photo.open()
-        # Each crop is set in a plain scene. The smaller is about the least that is edited.
-        scenes = [ImageOps.expand(crop.resize((n, n)), (224 - n) // 2, "grey") for n in (64, 28)]
+        small = ImageOps.expand(crop.resize((64, 64)), 80, "grey")
         results.append(
             {
-                "missed at 64 px": not detector.detect(scenes[0]),
-                "missed at 28 px": not detector.detect(scenes[1]),
+                "missed": not detector.detect(crop),
+                "missed at 64 px": not detector.detect(small),
                 "refused for colour": donor is Unusable.COLOUR,
                 "donor": isinstance(donor, Donor),
                 "L*": rgb2lab(donor.colour)[0] if isinstance(donor, Donor) else None,
@@ -110,9 +111,23 @@ def sheets(args: argparse.Namespace) -> None:
         for i, tile in enumerate(tiles[start : start + COLUMNS * ROWS]):
             sheet.paste(tile, (i % COLUMNS * TILE, i // COLUMNS * TILE))
         sheet.save(args.out / f"sheet-{page}.png")
-    print(pack.edits)
+    print(pack.edits, f"\nMatched sets of donors: {pack.used.matched_set.nunique()}")
+    print(_lightness(pack).round(1).to_string())
     faces = {row.file: row.photo.face for row in pack.used.itertuples()}
     print(f"With an arm or a hand: {sum(bool(f.limbs) for f in faces.values())} of {len(faces)}")
+
+
+def _lightness(pack: Pack) -> pd.DataFrame:
+    """Return each group's mean L*: of the donors, and of the middle of the face once edited."""
+    rows = []
+    for row in pack.used.itertuples():
+        box = row.photo.face.box
+        middle = row.photo.open(row.variant).crop(around(box.centre, box.width / 2, box.height / 3))
+        colours = [row.photo.change.colour, np.median(middle, axis=(0, 1)) / 255]
+        rows.append(rgb2lab(np.array(colours))[:, 0])
+    return (
+        pd.DataFrame(rows, columns=["donor", "edited"]).groupby(pack.used.group.to_numpy()).mean()
+    )
 
 
 def times(args: argparse.Namespace) -> None:

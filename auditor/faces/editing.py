@@ -20,7 +20,9 @@ MAX_POSE_GAP = 0.1
 # The median skin of FairFace's donors in CIELAB: lightness, and hue in degrees.
 TYPICAL_LIGHTNESS, TYPICAL_HUE = 50.0, 48.0
 # A face is bright from its skin and from the light on it, and one photo cannot tell the two apart.
-SHARE_FROM_LIGHT = 0.45
+SHARE_FROM_LIGHT = 0.5
+# In L*. A larger change turns the photo's shine and noise into blotches.
+MAX_DARKER, MAX_LIGHTER = 36, 26
 BLEND_SIDE = 128  # pixels; a larger face is blended at this size
 FLOOR = 0.15  # of the skin's brightness; keeps noise in the shadows from reading as contrast
 LEVELS = np.linspace(0, 1, 256)[:, None]
@@ -64,12 +66,13 @@ def pose_gaps(faces: Sequence[Face], donors: Sequence[Donor]) -> Array:
 def _in_this_light(donor: Colour, own: Colour) -> Array:
     """Return the colour that a donor's skin takes in a photo whose own face has the colour `own`.
 
-    The photo shifts every donor's lightness by the same amount, so donors stay as far apart as they
-    were. Matching them to the photo's own face would erase the very thing that is being tested.
+    The photo shifts every donor's lightness by the same amount, so all but the most extreme stay as
+    far apart as they were. Matching them to the photo's own face would erase what is being tested.
     """
     lightness, a, b = rgb2lab(np.array([donor, own])).T
     chroma, hue = np.hypot(a, b), np.degrees(np.arctan2(b, a))
-    goal = np.clip(lightness[0] + SHARE_FROM_LIGHT * (lightness[1] - TYPICAL_LIGHTNESS), 24, 76)
+    goal = lightness[0] + SHARE_FROM_LIGHT * (lightness[1] - TYPICAL_LIGHTNESS)
+    goal = np.clip(np.clip(goal, lightness[1] - MAX_DARKER, lightness[1] + MAX_LIGHTER), 24, 78)
     # Beyond these limits, a donor's colour comes from the lamp and not from the skin.
     angle = np.radians(hue[1] + np.clip(0.5 * (hue[0] - TYPICAL_HUE), -6, 6))
     richness = np.sqrt(np.clip(chroma[0], 15, 35) * np.clip(chroma[1], 12, 40))
@@ -125,6 +128,7 @@ def _blend(image: Image.Image, face: Face, donor: Donor, colour: Array) -> None:
     new = _with_contrast_of(old, new, np.array(donor.colour), colour, middle < 0.9)
     bare = shared * (middle < 1.3) * (1 - masks.mask_within(face.features, bounds, part.size))
     new *= _relighting(old, new, bare * _near(new, colour), 0.12 * unit)
+    new = _no_colder_than_grey(_with_sharpness_of(old, new, middle < 0.9, 0.025 * unit), colour)
     size = (bounds[2] - bounds[0], bounds[3] - bounds[1])
     layer, mask = (
         Image.fromarray(np.rint(255 * values.clip(0, 1)).astype(np.uint8)).resize(
@@ -148,6 +152,23 @@ def _with_contrast_of(
     # Coloured lamps exaggerate the differences in hue across a face.
     relative = power * light + 0.65 * (relative - light)
     return (target * ((1 + FLOOR) * np.exp(relative) - FLOOR)).clip(0, 1)
+
+
+def _with_sharpness_of(old: Array, new: Array, middle: np.ndarray, sigma: float) -> Array:
+    """Sharpen or soften the new face towards the old one."""
+    wanted, detail = (
+        grey - ndimage.gaussian_filter(grey, max(sigma, 0.7))
+        for grey in (old.mean(axis=2), new.mean(axis=2))
+    )
+    gain = (np.abs(wanted[middle]).mean() + 1e-3) / (np.abs(detail[middle]).mean() + 1e-3)
+    return new + (np.clip(gain, 0.65, 1.7) - 1) * detail[..., None]
+
+
+def _no_colder_than_grey(pixels: Array, colour: Array) -> Array:
+    """Keep teeth and stubble from turning blue, as they do when a warm cast is taken from skin."""
+    red, green, blue = np.moveaxis(pixels, 2, 0)
+    green = np.minimum(green, red * (colour[1] / colour[0]) ** 0.3)
+    return np.dstack([red, green, np.minimum(blue, green * (colour[2] / colour[1]) ** 0.3)])
 
 
 def _near(pixels: Array, colour: Array) -> Array:
