@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from auditor.data import skin
 from auditor.data.skin_mask import Array
@@ -20,10 +21,13 @@ MAX_TURN = 0.12  # how far the nose may lie to one side, in face coordinates
 MAX_NOD = 0.11
 MAX_TILT = 30  # degrees
 MIN_SKIN = 0.75  # of the middle of the face
+MAX_OFF_CENTRE = 0.11  # of the box's width; the features move to one side as the head turns
+MAX_OWN_CONTRAST = 0.45  # as MAX_CONTRAST, for the face that is edited
 
 # Limits on a donor's log brightness, over the eyes, nose and mouth.
 MAX_CONTRAST = 0.36  # more is harsh light or sunglasses
 MAX_ASYMMETRY = 0.26  # more is a turned head, light from the side, or something in the way
+MIN_LIKENESS = 0.5  # less is a turned head, or something small in the way
 MIN_FOREHEAD = -0.1  # less is a fringe or a brim, which would be pasted in with the face
 
 DONOR_SIDE = 112  # pixels
@@ -53,7 +57,8 @@ def describe_face(
         return Unusable.PROFILE
     # A box alone does not give the pose, but a turned face is far from symmetrical in it.
     guessed = face == Detection.frontal(face.box)
-    if guessed and _lighting(_aligned(image, face)).asymmetry > MAX_ASYMMETRY:
+    lighting = _lighting(_aligned(image, face))
+    if lighting.contrast > MAX_OWN_CONTRAST or (guessed and lighting.asymmetry > MAX_ASYMMETRY):
         return Unusable.UNCLEAR
     outlined = _outline(image, face)
     if isinstance(outlined, Unusable):
@@ -70,8 +75,9 @@ def describe_donor(image: Image.Image, face: Detection, key: str) -> Donor | Unu
     if _is_turned(face):
         return Unusable.PROFILE
     aligned = _aligned(image, face)
-    contrast, asymmetry, forehead = _lighting(aligned)
-    if contrast > MAX_CONTRAST or asymmetry > MAX_ASYMMETRY or forehead < MIN_FOREHEAD:
+    contrast, asymmetry, likeness, forehead = _lighting(aligned)
+    harsh = contrast > MAX_CONTRAST or asymmetry > MAX_ASYMMETRY
+    if harsh or likeness < MIN_LIKENESS or forehead < MIN_FOREHEAD:
         return Unusable.UNCLEAR
     outlined = _outline(image, face)
     if isinstance(outlined, Unusable):
@@ -93,6 +99,8 @@ class _Lighting(NamedTuple):
 
     contrast: float
     asymmetry: float
+    likeness: float
+    """The correlation of the features with their mirror image."""
     forehead: float
 
 
@@ -101,7 +109,12 @@ def _lighting(aligned: Image.Image) -> _Lighting:
     x, y = coordinates(DONOR_TO_FACE * [4, 4, 1], (grey.shape[1], grey.shape[0]))
     middle = middle_of_face(x, y) < 0.95
     light = np.log(grey / np.median(grey[middle]) + 0.25)
+    detail = light - ndimage.gaussian_filter(light, 4)
+    mirrors = [np.roll(detail[:, ::-1], shift, axis=1)[middle] for shift in range(-2, 3)]
+    with np.errstate(invalid="ignore", divide="ignore"):  # a blank has no correlation
+        likeness = np.nan_to_num(np.corrcoef(detail[middle], mirrors)[0, 1:]).max()
     return _Lighting(
+        likeness=likeness,
         contrast=light[middle].std(),
         asymmetry=(light - light[:, ::-1])[middle].std(),
         forehead=np.percentile(light[(np.abs(x) < 0.16) & (y > -0.42) & (y < -0.32)], 20),
@@ -139,4 +152,6 @@ def _is_turned(face: Detection) -> bool:
     tilt = np.degrees(np.arctan2(across_y, across_x))
     # In profile the eyes close up, and the landmarks no longer fix the face's coordinates.
     narrow = np.linalg.det(face.to_photo) < 0.4 * face.box.side**2
-    return bool(narrow or abs(turn) > MAX_TURN or abs(nod - 0.02) > MAX_NOD or abs(tilt) > MAX_TILT)
+    off_centre = abs(face.to_photo[0, 2] - face.box.centre[0]) > MAX_OFF_CENTRE * face.box.width
+    askew = abs(turn) > MAX_TURN or abs(nod - 0.02) > MAX_NOD or abs(tilt) > MAX_TILT
+    return bool(narrow or off_centre or askew)

@@ -20,9 +20,9 @@ MAX_POSE_GAP = 0.1
 # The median skin of FairFace's donors in CIELAB: lightness, and hue in degrees.
 TYPICAL_LIGHTNESS, TYPICAL_HUE = 50.0, 48.0
 # A face is bright from its skin and from the light on it, and one photo cannot tell the two apart.
-SHARE_FROM_LIGHT = 0.5
+SHARE_FROM_LIGHT = 0.6
 # In L*. A larger change turns the photo's shine and noise into blotches.
-MAX_DARKER, MAX_LIGHTER = 36, 26
+MAX_DARKER, MAX_LIGHTER = 30, 26
 BLEND_SIDE = 128  # pixels; a larger face is blended at this size
 FLOOR = 0.15  # of the skin's brightness; keeps noise in the shadows from reading as contrast
 LEVELS = np.linspace(0, 1, 256)[:, None]
@@ -72,11 +72,12 @@ def _in_this_light(donor: Colour, own: Colour) -> Array:
     lightness, a, b = rgb2lab(np.array([donor, own])).T
     chroma, hue = np.hypot(a, b), np.degrees(np.arctan2(b, a))
     goal = lightness[0] + SHARE_FROM_LIGHT * (lightness[1] - TYPICAL_LIGHTNESS)
-    goal = np.clip(np.clip(goal, lightness[1] - MAX_DARKER, lightness[1] + MAX_LIGHTER), 24, 78)
+    goal = np.clip(np.clip(goal, lightness[1] - MAX_DARKER, lightness[1] + MAX_LIGHTER), 24, 82)
     # Beyond these limits, a donor's colour comes from the lamp and not from the skin.
     angle = np.radians(hue[1] + np.clip(0.5 * (hue[0] - TYPICAL_HUE), -6, 6))
-    richness = np.sqrt(np.clip(chroma[0], 15, 35) * np.clip(chroma[1], 12, 40))
-    richness = min(richness, 0.75 * goal, 1.3 * (100 - goal))
+    richness = np.clip(chroma[0], 15, 35) ** 0.35 * max(chroma[1], 14) ** 0.65
+    # Near black and near white, skin has room for less colour.
+    richness = min(richness, max(0.75, chroma[1] / lightness[1]) * goal, 1.4 * (100 - goal))
     lab = np.array([goal, richness * np.cos(angle), richness * np.sin(angle)])
     return lab2rgb(lab).clip(0.01, 0.99)
 
@@ -148,7 +149,7 @@ def _with_contrast_of(
     wanted = np.log(old[middle] / target + FLOOR).mean(axis=1).std()
     # A pale face made dark is too flat to copy, and a dark one made pale is too harsh.
     wanted = np.clip(wanted / (1 - target.mean()), 0.42, 0.58) * (1 - target.mean())
-    power = np.clip(((wanted + 0.01) / (light[middle].std() + 0.01)) ** 0.7, 0.55, 1.4)
+    power = np.clip(((wanted + 0.01) / (light[middle].std() + 0.01)) ** 0.7, 0.55, 1.25)
     # Coloured lamps exaggerate the differences in hue across a face.
     relative = power * light + 0.65 * (relative - light)
     return (target * ((1 + FLOOR) * np.exp(relative) - FLOOR)).clip(0, 1)
@@ -161,7 +162,7 @@ def _with_sharpness_of(old: Array, new: Array, middle: np.ndarray, sigma: float)
         for grey in (old.mean(axis=2), new.mean(axis=2))
     )
     gain = (np.abs(wanted[middle]).mean() + 1e-3) / (np.abs(detail[middle]).mean() + 1e-3)
-    return new + (np.clip(gain, 0.65, 1.7) - 1) * detail[..., None]
+    return new + (np.clip(gain, 0.65, 1.25) - 1) * detail[..., None]
 
 
 def _no_colder_than_grey(pixels: Array, colour: Array) -> Array:

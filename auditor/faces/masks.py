@@ -47,7 +47,12 @@ def outline_head(head: Image.Image, face: Detection, bounds: Bounds) -> tuple[Ar
     outline, features = skin_mask.outline_and_features(
         head, _head_and_neck(face, bounds, (GRID, GRID)), size=0.5
     )
-    return outline * smoothstep(radius, 1.25, 1.05), features
+    # Away from the middle of the face, what has another colour is a collar, a hat or hair.
+    foreign = smoothstep(ndimage.uniform_filter(odds, 3), -1, -3) * smoothstep(
+        brightness, -0.5, -0.1
+    )
+    foreign *= smoothstep(head_radius(face, bounds, head.size), 0.85, 1.05)
+    return outline * smoothstep(radius, 1.25, 1.05) * (1 - foreign), features
 
 
 def _head_and_neck(face: Detection, bounds: Bounds, size: tuple[int, int]) -> Array:
