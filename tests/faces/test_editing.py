@@ -81,11 +81,11 @@ def test_a_donors_eyes_land_on_the_eyes(tilt):
     points += BOX.centre
     found = Detection.from_row(np.array([*BOX, *points.ravel()]))
     [face] = FaceFinder(Finds(found)).faces([example(image)])
-    green, black = (
-        np.asarray(edit(image, face, donor(eyes=eyes)), float)[..., 1]
-        for eyes in ((25, 120, 20), (25, 20, 20))
+    red, black = (
+        np.asarray(edit(image, face, donor(eyes=eyes)), float)[..., 0]
+        for eyes in ((125, 20, 20), (25, 20, 20))
     )
-    rows, columns = np.nonzero(green - black > 30)
+    rows, columns = np.nonzero(red - black > 30)
     for side, eye in zip((columns < 95, columns >= 95), points, strict=False):
         assert [columns[side].mean() + 0.5, rows[side].mean() + 0.5] == pytest.approx(eye, abs=1.5)
 
