@@ -21,7 +21,8 @@ from speed import command
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # the planted models are the tests'
 from support import scenes
 
-from auditor.explain import Explanation, inference
+from auditor.explain import Explanation
+from auditor.surrogates import inference
 
 MODELS = ("resnet18.a1_in1k", "vit_tiny_patch16_224.augreg_in21k_ft_in1k")
 

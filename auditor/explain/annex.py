@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from auditor.explain.record import RuleCondition
 from auditor.record.base import Entry
+from auditor.record.rules import RuleCondition
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,10 @@ from auditor.explain.record import (
     Influence,
     Intervention,
     LayerSeparation,
-    Measure,
     Ruleset,
 )
 from auditor.record import MIN_TESTED, REST
+from auditor.record.rules import Measure
 from auditor.report.formats import Scale, count, figures, listing, number, percent, plain_name
 from auditor.tasks import recorded_task
 

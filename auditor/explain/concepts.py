@@ -13,7 +13,6 @@ from auditor.explain import proxies
 from auditor.explain.context import ExplainContext
 from auditor.explain.discovery import MIN_ACCURACY, Discovery, patch_jpegs
 from auditor.explain.features import LayerFeatures
-from auditor.explain.inference import Bools
 from auditor.explain.naming import name_concept
 from auditor.explain.questions import ExplainQuestion
 from auditor.explain.record import DiscoveredConcept, NamedConcept
@@ -21,6 +20,7 @@ from auditor.explain.sample import ExplainSample
 from auditor.explain.splits import Split
 from auditor.report.formats import plain_name
 from auditor.stats.contrasts import Floats
+from auditor.surrogates.inference import Bools
 from auditor.text import YES_OR_NO, name_key
 
 DUPLICATE_CORRELATION = 0.9

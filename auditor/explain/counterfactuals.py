@@ -8,10 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from auditor.data.examples import Example
-from auditor.explain import inference
 from auditor.explain.context import ExplainContext
 from auditor.explain.decisions import ClassDecision
-from auditor.explain.inference import Bools
 from auditor.explain.layer_choice import Direction
 from auditor.explain.partial_forward import PartialForward
 from auditor.explain.questions import ExplainQuestion
@@ -21,6 +19,8 @@ from auditor.inference.batches import feed
 from auditor.stats.contrasts import Floats
 from auditor.stats.corrections import bonferroni
 from auditor.stats.counts import mcnemar_p
+from auditor.surrogates import inference
+from auditor.surrogates.inference import Bools
 
 STEPS = [0.5, 1.0, 2.0, 3.0, 4.0]  # the distances moved, in group gaps
 POSITIONS = [-1.0, 0.0, 0.5, 1.0, 2.0]  # along the CAV, for the partial dependence

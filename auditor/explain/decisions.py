@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import Tensor
 
-from auditor.explain.inference import Bools
 from auditor.explain.record import DecisionKind, DecisionSummary
 from auditor.record import MIN_TESTED
 from auditor.report.formats import count
+from auditor.surrogates.inference import Bools
 from auditor.tasks.base import DecisionRule, Task
 
 RARE = 0.05  # a decision is too one-sided to study if under this share get it, or do not

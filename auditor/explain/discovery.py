@@ -23,10 +23,10 @@ from auditor.attribution.pictures import jpeg
 from auditor.data.examples import Example
 from auditor.explain import segments
 from auditor.explain.context import ExplainContext
-from auditor.explain.inference import Bools
 from auditor.explain.splits import Split, SplitContrast
 from auditor.record import MIN_TESTED
 from auditor.stats.contrasts import Floats, Ints
+from auditor.surrogates.inference import Bools
 
 MOST_CLUSTERS = 20
 MIN_ACCURACY = 0.75  # the balanced accuracy that a concept's detector needs

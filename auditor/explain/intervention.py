@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from auditor.explain import inference
 from auditor.explain.context import ExplainContext
 from auditor.explain.decisions import ClassDecision
 from auditor.explain.questions import ExplainQuestion
@@ -15,6 +14,7 @@ from auditor.record import MIN_TESTED
 from auditor.stats.contrasts import Contrast
 from auditor.stats.corrections import bonferroni
 from auditor.stats.ranks import percentiles
+from auditor.surrogates import inference
 from auditor.tasks.true_labels import TrueLabels
 
 MIDWAY = 0.5  # the position along the CAV to which everyone is moved

@@ -11,7 +11,6 @@ from sklearn.metrics.pairwise import cosine_similarity
 from torch.nn import functional
 
 from auditor.concepts import significance
-from auditor.explain import inference
 from auditor.explain.context import ExplainContext
 from auditor.explain.discovery import Discovery
 from auditor.explain.features import LayerFeatures
@@ -24,6 +23,7 @@ from auditor.stats.contrasts import Floats
 from auditor.stats.corrections import bonferroni
 from auditor.stats.gaps import EffectEstimates
 from auditor.stats.separation import van_elteren
+from auditor.surrogates import inference
 
 MIN_LINK = 0.1  # a concept whose AUC is nearer than this to 0.5 cannot stand in for a group
 CONFIRMATION_ALPHA = 0.1  # two-sided

@@ -2,28 +2,20 @@
 
 Like an audit's record it holds no CAV, no picture, no file name and no individual's score.
 """
-# ruff: noqa: RUF012  (pydantic copies its defaults)
 
+# ruff: noqa: RUF012  (pydantic copies its defaults)
 import hashlib
 from typing import Literal
 
 from pydantic import AwareDatetime, PrivateAttr
 
 from auditor.record import ModelSummary, Verdict
-from auditor.record.base import Document, Entry, Interval
+from auditor.record.base import Document, Entry
 from auditor.record.header import Header
+from auditor.record.rules import Measure, Surrogate
 
 DecisionKind = Literal["top class", "threshold", "stand-in"]
-ConditionKind = Literal["group", "presence", "area", "level"]
 InterventionOutcome = Literal["narrows", "widens", "reverses", "shifts", "unclear"]
-
-
-class Measure(Entry):
-    """An estimate with its interval."""
-
-    value: float
-    ci: Interval
-    """The 95% interval over held-out people, not corrected for multiple tests."""
 
 
 class ExplanationSection(Entry):
@@ -208,48 +200,6 @@ class Concepts(ExplanationSection):
     sorted_by: list[str] = []
     """Concepts by which the annex sorts images."""
     clusters: list[Cluster] = []
-
-
-class RuleCondition(Entry):
-    """A range of one concept's values."""
-
-    concept: str
-    kind: ConditionKind
-    span: tuple[int, int]
-    """The range's ends. A level's are percentiles. Otherwise 0 is no, 1 is yes and 2 is large."""
-    text: str
-
-
-class Rule(Entry):
-    """Conditions under which the model mostly makes one decision."""
-
-    conditions: list[RuleCondition]
-    selects: bool
-    people: int
-    """The number of held-out people whom it covers."""
-    precision: Measure
-    """The share of them for whom the model decides as the rule says."""
-    p_adjusted: float
-    weight: float | None = None
-    """What a RuleFit rule adds to the chance of being selected."""
-    counterfactual: list[RuleCondition] = []
-    """What would have to hold to reach a tree's nearest leaf that decides otherwise."""
-
-
-class Surrogate(Entry):
-    """A simple model that was fitted to the audited model's decisions."""
-
-    people: int
-    fidelity: Measure
-    """The share of held-out people on whom it agrees with the model."""
-    baseline: float
-    """The fidelity of always giving the commoner decision."""
-    p_adjusted: float
-    beats_baseline: bool
-    rules: list[Rule] = []
-    """The rules confirmed on held-out people. There are none unless it beats the baseline."""
-    unconfirmed: int = 0
-    """The number of its other rules."""
 
 
 class ConceptShare(Entry):

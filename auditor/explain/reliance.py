@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from auditor.data.examples import Example
-from auditor.explain import inference, segments
+from auditor.explain import segments
 from auditor.explain.context import ExplainContext
 from auditor.explain.decisions import ClassDecision
 from auditor.explain.discovery import Discovery
@@ -20,6 +20,7 @@ from auditor.explain.record import Reliance
 from auditor.record import MIN_TESTED
 from auditor.stats.contrasts import Floats
 from auditor.stats.corrections import holm
+from auditor.surrogates import inference
 
 
 def measure_reliance(

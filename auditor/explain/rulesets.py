@@ -7,20 +7,22 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from auditor.explain import learners, rules, surrogates
+from auditor.explain import surrogates
 from auditor.explain.annex import LocalRule
 from auditor.explain.concepts import MeasuredConcept, concept_name
 from auditor.explain.context import ExplainContext
 from auditor.explain.decisions import ClassDecision
 from auditor.explain.features import LayerFeatures
-from auditor.explain.inference import Bools
 from auditor.explain.questions import ExplainQuestion
-from auditor.explain.record import RuleCondition, Ruleset, Surrogate
-from auditor.explain.rules import Feature
+from auditor.explain.record import Ruleset
 from auditor.explain.sample import ExplainSample
-from auditor.explain.surrogates import SurrogateData, SurrogateTester
 from auditor.record import MIN_TESTED
+from auditor.record.rules import RuleCondition, Surrogate
 from auditor.stats.contrasts import Ints
+from auditor.surrogates import learners, rules
+from auditor.surrogates.confirming import SurrogateData, SurrogateTester
+from auditor.surrogates.inference import Bools
+from auditor.surrogates.rules import Feature
 
 NEIGHBOUR_SHARE, FEWEST_NEIGHBOURS = 0.4, 50  # of each split, for the local tree
 

@@ -26,7 +26,7 @@ from auditor.explain.sections import LayerSections, influence_section, layer_sec
 from auditor.explain.selection import choose_findings
 from auditor.models.base import DifferentiableModel, differentiable
 from auditor.models.loading import LiveModel
-from auditor.nouns import TEXT
+from auditor.nouns import ROW, TEXT
 from auditor.policy.limits import Limits
 from auditor.progress import Progress
 from auditor.record import Record, clock
@@ -82,6 +82,12 @@ def run_explanation(
             raise InputError(
                 "An explanation looks for visual concepts, so it takes only image models. For a "
                 "text model, the annex of `auditor run` shows how each word moves a score."
+            )
+        if session.model.modality.noun == ROW:
+            raise InputError(
+                "An explanation looks for visual concepts, so it takes only image models. For a "
+                "tabular model, the report of `auditor run` already gives each column's share of "
+                "a gap, partial dependence and surrogate rules."
             )
         # Everything that can be wrong with [explain] is found before the long pass.
         settings = _check_settings(config, differentiable(session.model), progress)

@@ -7,13 +7,13 @@ from scipy import stats
 from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_score
 
-from auditor.explain import inference
 from auditor.explain.concepts import MeasuredConcept
 from auditor.explain.context import ExplainContext
 from auditor.explain.questions import ExplainQuestion
 from auditor.explain.record import Cluster
 from auditor.record import MIN_TESTED
 from auditor.stats.contrasts import Floats, Ints
+from auditor.surrogates import inference
 
 MOST_CONCEPTS, MOST_CLUSTERS, IMAGES_SHOWN = 6, 5, 8
 STANDS_OUT = 0.5  # a cluster is high or low in a concept from this many standard deviations

@@ -7,9 +7,9 @@ from typing import TypedDict
 import numpy as np
 import pandas as pd
 
-from auditor.explain.inference import Bools
 from auditor.stats.contrasts import Ints
 from auditor.stats.observations import Observations
+from auditor.surrogates.inference import Bools
 
 
 def is_crossed(rows: pd.DataFrame) -> bool:

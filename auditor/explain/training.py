@@ -11,10 +11,8 @@ from auditor.data.examples import examples_of
 from auditor.data.image_sets import ImageSet
 from auditor.data.ordering import natural_sort_key
 from auditor.data.screening import screen
-from auditor.explain import inference
 from auditor.explain.annex import InfluentialExamples
 from auditor.explain.context import ExplainContext
-from auditor.explain.inference import Bools
 from auditor.explain.questions import ExplainQuestion
 from auditor.explain.record import Influence, LabelShare
 from auditor.explain.splits import all_indices
@@ -23,6 +21,8 @@ from auditor.models.layers import Layer
 from auditor.record import MIN_TESTED
 from auditor.stats.contrasts import Floats
 from auditor.stats.corrections import bonferroni
+from auditor.surrogates import inference
+from auditor.surrogates.inference import Bools
 from auditor.tasks.training_set import TrainingSet
 
 MOST_LABEL_SHARES, IMAGES_SHOWN = 6, 16

@@ -13,12 +13,14 @@ from torch import nn
 
 from auditor.attribution.influence import LastLayer
 from auditor.config import ModelConfig
-from auditor.explain import counterfactuals, inference, layer_choice, learners, rules, segments
+from auditor.explain import counterfactuals, layer_choice, segments
 from auditor.explain.partial_forward import PartialForward
-from auditor.explain.rules import Feature
-from auditor.explain.surrogates import SurrogateData, SurrogateTester, fit_surrogates
+from auditor.explain.surrogates import fit_surrogates
 from auditor.models.loading import open_model
 from auditor.stats.counts import fisher_exact_p, mcnemar_p
+from auditor.surrogates import inference, learners, rules
+from auditor.surrogates.confirming import SurrogateData, SurrogateTester
+from auditor.surrogates.rules import Feature
 from auditor.tasks import create_task
 
 

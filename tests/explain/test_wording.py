@@ -11,16 +11,10 @@ from support.pages import text_of
 from auditor.explain import Explanation
 from auditor.explain.answers import Answers
 from auditor.explain.naming import colour_name, name_concept, place_name
-from auditor.explain.record import (
-    BeforeAfter,
-    DiscoveredConcept,
-    GroupLink,
-    Influence,
-    Measure,
-    Reliance,
-)
+from auditor.explain.record import BeforeAfter, DiscoveredConcept, GroupLink, Influence, Reliance
 from auditor.explain.report import render
 from auditor.explain.summary import summarise_explanation
+from auditor.record.rules import Measure
 
 pytestmark = pytest.mark.usefixtures("no_pdf")
 

@@ -14,11 +14,11 @@ from sklearn.linear_model import LinearRegression, lasso_path
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.tree import DecisionTreeClassifier
 
-from auditor.explain import rules
-from auditor.explain.inference import Bools
-from auditor.explain.rules import Box
 from auditor.record import MIN_TESTED
 from auditor.stats.contrasts import Floats, Ints
+from auditor.surrogates import rules
+from auditor.surrogates.inference import Bools
+from auditor.surrogates.rules import Box
 
 MAX_DEPTH, MAX_RULES, FOLDS = 5, 6, 5
 SMALLEST_LEAF = 5  # people

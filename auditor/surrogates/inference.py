@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from auditor.explain.record import Measure
+from auditor.record.rules import Measure
 from auditor.stats.contrasts import Contrast, Floats
 from auditor.stats.means import student_test
 from auditor.stats.proportions import wilson_interval

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from auditor.explain.inference import Bools
-from auditor.explain.record import ConditionKind, RuleCondition
+from auditor.record.rules import ConditionKind, RuleCondition
 from auditor.report.formats import plain_name
 from auditor.stats.contrasts import Floats, Ints
+from auditor.surrogates.inference import Bools
 
 LEVELS = 20  # for a graded concept
 # A concept is simply present or absent if that explains this share of its variance, and if the

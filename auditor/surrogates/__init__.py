@@ -1,0 +1,1 @@
+"""Simple rules that imitate a model's decisions, and their tests on held-out people."""
