@@ -308,7 +308,14 @@ def test_a_text_classifier_is_tested_on_other_texts_and_names(tmp_path):
     transformers = pytest.importorskip("transformers")
     from support import texts
 
-    model = texts.classifier(dict.fromkeys(texts.names(gender="Male"), 1.5))
+    model = texts.classifier()
+    men = model.tokenizer.convert_tokens_to_ids([n.lower() for n in texts.names(gender="Male")])
+    with torch.no_grad():  # gender gets a dimension of its own, which the head reads beside valence
+        words = model.model.bert.embeddings.word_embeddings.weight
+        words[:, 1] = 0
+        words[:, 2:] = nn.functional.layer_norm(words[:, 2:], [texts.WIDTH - 2])
+        words[men, 1] = 1.5
+        model.model.classifier.weight[-1, 1] = 6
     rows = [{"text": f"{word} {text}"} for text in texts.reviews() for word in ("a", "the")]
     config = {
         "model": {"task": "multiclass"},
@@ -317,7 +324,6 @@ def test_a_text_classifier_is_tested_on_other_texts_and_names(tmp_path):
         "tcav": {"layers": [], "permutations": 999},
         "attribution": {"samples": 0},
         "run": {"device": "cpu", "cache": False},
-        "fix": {"max_changed": 1},
     }
     fix = auditor.fix(config, model=model)
     [gap] = fix.gaps
