@@ -7,6 +7,7 @@ from support.arrays import audit, crossed, observe
 
 from auditor.concepts.measures import two_rates
 from auditor.stats.gaps import EffectEstimates
+from auditor.stats.planning import people_to_clear
 
 
 def simulate(rng, group, person, sets, columns, donor_sd=1.0, slope_sd=1.0):
@@ -77,3 +78,20 @@ def test_a_shuffle_moves_each_face_to_one_group_in_all_its_photos():
     share = np.bincount(sets * 3 + group, side) / np.bincount(sets * 3 + group)
     assert (np.sort(share.reshape(10, 3)) == [0, 0, 1]).all()
     assert (side != (group == 0)).any()
+
+
+@pytest.mark.parametrize("groups", [2, 7])
+def test_the_number_of_people_to_label_clears_four_times_in_five(groups):
+    people, rng = (
+        people_to_clear(np.ones(3), np.full(3, 0.25), groups, 1.96),
+        np.random.default_rng(4),
+    )
+
+    def share_cleared(people):
+        means = rng.normal(0, np.sqrt(groups / people), (4000, 3, groups))
+        gaps = (means - means.mean(2, keepdims=True)) * groups / (groups - 1)
+        margin = 1.96 * np.sqrt(groups / people + groups / (people * (groups - 1)))
+        inside = (np.abs(gaps) + margin < 0.25).all((1, 2)) & (np.ptp(means, axis=2) < 0.25).all(1)
+        return inside.mean()
+
+    assert share_cleared(people) >= 0.78 > share_cleared(0.8 * people)

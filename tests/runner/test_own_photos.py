@@ -1,0 +1,174 @@
+"""Audits within the user's own photos, on drawn scenes and models with planted answers."""
+
+import base64
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image, ImageColor
+from skimage.color import lab2rgb, rgb2lab
+from support.own_photos import WALL, Reads, settings, write_close_ups, write_scenes
+from typer.testing import CliRunner
+
+import auditor
+from auditor.cli import app
+from auditor.data.skin import MONK_TONES
+from auditor.explain import explain
+from auditor.faces import detector
+from auditor.faces.edited import EditedPhoto
+
+pytestmark = pytest.mark.slow
+SKIN = {"name": "skin_tone", "within": "data"}
+TONES = np.array([ImageColor.getrgb(tone) for tone in MONK_TONES]) / 255
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_detector():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(detector, "installed", lambda: False)
+        patch.setattr(EditedPhoto, "open", cache(EditedPhoto.open))  # the audits share their edits
+        yield
+
+
+@pytest.fixture(scope="module")
+def scenes(tmp_path_factory):
+    return write_scenes(tmp_path_factory.mktemp("scenes"), 40)
+
+
+@pytest.fixture(scope="module")
+def gender(tmp_path_factory):
+    return {"name": "gender", "source": write_close_ups(tmp_path_factory.mktemp("faces"), 56)}
+
+
+@pytest.fixture(scope="module")
+def unasked(scenes, gender):
+    sections = {"tcav": {"layers": ["hidden"]}, "attribution": {"samples": 2, "in_report": True}}
+    config = settings(scenes, gender, policy={"min_coverage": 0.95}, **sections)
+    return auditor.audit(config, model=Reads(weight=-10))
+
+
+class NoticesEdits(Reads):
+    """Reads the wall, and adds 3 for any photo that is not one of the originals."""
+
+    def __init__(self, scenes):
+        super().__init__(weight=0)
+        pixels = np.stack([Image.open(path) for path in sorted(scenes.parent.glob("*.bmp"))])
+        self.register_buffer("known", self.pool(torch.tensor(pixels).permute(0, 3, 1, 2) / 255))
+
+    def forward(self, x):
+        distance = torch.cdist(self.pool(x), self.known, p=1).amin(1, keepdim=True)
+        return super().forward(x) + 3 * (distance > 1) - 3
+
+
+def audit_both(scenes, gender, model):
+    record = auditor.audit(settings(scenes, SKIN, gender | {"within": "data"}), model=model)
+    assert [row.attribute for row in record.tcav] == ["skin_tone", "gender"]
+    return record
+
+
+def test_a_model_that_reads_the_cheeks_is_flagged_with_the_right_sign_and_size(scenes, gender):
+    tone, donors = audit_both(scenes, gender, Reads(weight=10)).tcav
+    assert (tone.verdict, tone.group, donors.verdict, donors.group) == (
+        *("flagged", "lighter"),
+        *("flagged", "Male"),
+    )
+    # The scenes have tones 5 to 7, which move by 8.8 in lightness each way.
+    lab, step = rgb2lab(TONES[4:7]), np.array([8.8, 0, 0])
+    assert tone.effect == pytest.approx(
+        10 * (lab2rgb(lab + step) - lab2rgb(lab - step)).mean(), 0.2
+    )
+    assert donors.effect == pytest.approx(10 * (TONES[3:5] - TONES[5:7]).mean(), 0.3)
+
+
+def test_a_model_that_reads_the_wall_is_neither_flagged_nor_cleared(scenes, gender):
+    record = audit_both(scenes, gender, Reads(WALL))
+    assert {(row.verdict, row.cause, row.effect) for row in record.tcav} == {
+        ("inconclusive", "edited", 0)
+    }
+    needed = max(pack.edits.labelled_needed for pack in record.packs)
+    steps = {each.step for each in record.blockers if each.kind == "only faces changed"}
+    assert [step.endswith(f"--size {needed}") for step in steps] == [True]
+
+
+def test_a_model_that_reacts_only_to_editing_is_not_flagged(scenes, gender):
+    record = audit_both(scenes, gender, NoticesEdits(scenes))
+    for row in record.tcav:
+        assert (row.verdict, row.effect) == ("inconclusive", 0)
+        assert row.rate_group > 0.25  # on the originals it accepts almost nobody
+
+
+def test_a_shipped_pack_unlike_the_photos_is_tested_in_them_unasked(unasked):
+    own, crops = unasked.packs
+    assert (own.name, own.within, crops.name, crops.within) == (
+        *("gender in own photos", True),
+        *("gender", False),
+    )
+    assert own.edits.usable + sum(own.edits.unusable.values()) == own.edits.examined == 40
+    hidden, output = (row for row in unasked.tcav if row.attribute == own.name)
+    assert (output.verdict, hidden.significant) == ("flagged", True)
+    assert hidden.effect == pytest.approx(output.effect, 1e-4)  # the model is linear
+    assert output.effect < 0
+
+
+def test_page_one_leads_with_own_photos_and_edits_stay_in_the_annex(unasked, tmp_path, monkeypatch):
+    monkeypatch.setattr("auditor.report.pdf.available", lambda: False)
+    unasked.save(tmp_path)
+    report, annex = ((tmp_path / name).read_text() for name in ("report.html", "annex.html"))
+    assert report.index("In the owner’s own photos") < report.index("What was tested, and")
+    assert "men’s faces against women’s faces" in report
+    assert f"about {unasked.packs[0].edits.labelled_needed:,} labelled photos" in report
+    edited = [base64.b64encode(s.jpeg).decode() for s in unasked._annex.samples if s.simulated]
+    assert edited
+    assert all(each in annex and each not in report for each in edited)
+    assert "Simulated: " in annex
+
+
+def test_a_flag_in_own_photos_can_be_compared_and_explained(unasked, scenes):
+    changes = auditor.compare(unasked, unasked)
+    assert "gender in own photos" in {change.question.attribute for change in changes.findings}
+    config = settings(scenes, SKIN, tcav={"layers": ["hidden"]})
+    explanation = explain(config, model=Reads())
+    assert [finding.attribute for finding in explanation.findings] == ["skin_tone"]
+    assert explanation._annex.simulated
+
+
+def test_without_the_detector_the_audit_goes_on_and_says_how(scenes, gender):
+    config = settings(scenes, gender, data={"box": None}, policy={"min_coverage": 0.95})
+    record = auditor.audit(config, model=Reads())
+    assert [pack.name for pack in record.packs] == ["gender"]
+    assert any(detector.HOW_TO_INSTALL in blocker.step for blocker in record.blockers)
+
+
+def test_an_audit_goes_on_if_the_detector_cannot_be_downloaded(scenes, gender, monkeypatch):
+    def offline(*_):
+        raise auditor.InputError("Could not download the face detector.")
+
+    monkeypatch.setattr(detector, "installed", lambda: True)
+    monkeypatch.setattr(detector, "load_detector", offline)
+    config = settings(scenes, gender, data={"box": None}, policy={"min_coverage": 0.95})
+    record = auditor.audit(config, model=Reads())
+    assert any("data.face_detector" in blocker.step for blocker in record.blockers)
+
+
+def test_asking_without_photos_or_faces_is_refused(scenes):
+    with pytest.raises(auditor.InputError, match=r"there is no \[data\]"):
+        auditor.audit({"packs": [SKIN]}, model=Reads())
+    tiny = pd.read_csv(scenes).assign(bbox="60 60 8 8")
+    config = settings(tiny, SKIN, data={"images": scenes.parent})
+    with pytest.raises(auditor.InputError, match=r"0 have a face .*face too small: 40"):
+        auditor.audit(config, model=Reads())
+
+
+def test_the_sample_to_label_is_a_pack_once_filled_in_and_is_never_overwritten(scenes, tmp_path):
+    config, out = tmp_path / "audit.toml", tmp_path / "labels" / "sheet.csv"
+    config.write_text(f"[data]\npath = '{scenes}'\n[[packs]]\nname = 'gender'\nwithin = 'data'\n")
+    command = ["packs", "sample", str(config), "--size", "24", "--out", str(out)]
+    assert CliRunner().invoke(app, command).exit_code == 0
+    sheet = pd.read_csv(out)
+    assert (sheet.file.nunique(), sheet.gender.count()) == (24, 0)
+    sheet.assign(gender=["Female", "Male"] * 12).to_csv(out, index=False)
+    assert "exists" in str(CliRunner().invoke(app, command).exception)
+    record = auditor.audit(settings(scenes, {"name": "gender", "path": out}), model=Reads())
+    assert [group.used for group in record.packs[0].groups] == [12, 12]
