@@ -116,7 +116,8 @@ def run_study(
 
     by_pack = zip(packs, analyses, strict=True)
     needed = {pack.name: labelled_needed(analysis) for pack, analysis in by_pack if pack.edits}
-    findings, summaries = [], {}
+    findings = []
+    summaries: dict[str, dict[str, Any]] = {}
     pack_blockers: list[Blocker] = []
     for pack, results in zip(packs, output.packs, strict=True):
         analysis, coverage = results.analysis, coverages.get(pack.name)
