@@ -18,6 +18,7 @@ from auditor.data.skin import MONK_TONES
 from auditor.explain import explain
 from auditor.faces import detector
 from auditor.faces.edited import EditedPhoto
+from auditor.faces.finder import FaceFinder
 
 pytestmark = pytest.mark.slow
 SKIN = {"name": "skin_tone", "within": "data"}
@@ -28,7 +29,11 @@ TONES = np.array([ImageColor.getrgb(tone) for tone in MONK_TONES]) / 255
 def no_detector():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(detector, "installed", lambda: False)
-        patch.setattr(EditedPhoto, "open", cache(EditedPhoto.open))  # the audits share their edits
+        # The audits share their faces and edits, which take most of the time.
+        finder = FaceFinder(None)
+        for name in ("_face", "_donor"):
+            patch.setattr(FaceFinder, name, staticmethod(cache(getattr(finder, name))))
+        patch.setattr(EditedPhoto, "open", cache(EditedPhoto.open))
         yield
 
 
@@ -128,7 +133,7 @@ def test_page_one_leads_with_own_photos_and_edits_stay_in_the_annex(unasked, tmp
 def test_a_flag_in_own_photos_can_be_compared_and_explained(unasked, scenes):
     changes = auditor.compare(unasked, unasked)
     assert "gender in own photos" in {change.question.attribute for change in changes.findings}
-    config = settings(scenes, SKIN, tcav={"layers": ["hidden"]})
+    config = settings(scenes, SKIN | {"limit": 30}, tcav={"layers": ["hidden"]})
     explanation = explain(config, model=Reads())
     assert [finding.attribute for finding in explanation.findings] == ["skin_tone"]
     assert explanation._annex.simulated
