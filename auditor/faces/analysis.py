@@ -85,7 +85,8 @@ def describe_donor(image: Image.Image, face: Detection, key: str) -> Donor | Unu
     colour, head, _ = outlined
     mask = Image.fromarray(head.values)
     to_mask = np.linalg.inv(to_pixels(head.bounds, mask.size)) @ face.to_photo @ DONOR_TO_FACE
-    return Donor(key, face.pose, colour, np.dstack([aligned, warp(mask, to_mask, aligned.size)]))
+    pixels = np.dstack([np.asarray(aligned), np.asarray(warp(mask, to_mask, aligned.size))])
+    return Donor(key, face.pose, colour, pixels)
 
 
 def middle_of_face(x: Array, y: Array) -> Array:

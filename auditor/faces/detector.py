@@ -92,7 +92,7 @@ class Detector:
         import cv2
 
         # OpenCV 5 warns of a setting that its own constructor makes.
-        logging = cv2.utils.logging  # type: ignore[attr-defined]
+        logging = cv2.utils.logging
         level = logging.setLogLevel(logging.LOG_LEVEL_ERROR)
         try:
             size, no_config = (SEARCH_SIDE, SEARCH_SIDE), np.empty(0, np.uint8)

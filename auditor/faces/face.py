@@ -86,6 +86,7 @@ class Donor:
 @cache
 def code_version() -> str:
     """Return a hash of the code that finds and edits faces, so that no stale result is reused."""
-    files = [*sorted(Path(__file__).parent.glob("*.py")), skin.__file__, skin_mask.__file__]
-    code = b"".join(Path(file).read_bytes() for file in files)
+    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(skin.__file__)]
+    files.append(Path(skin_mask.__file__))
+    code = b"".join(file.read_bytes() for file in files)
     return hashlib.sha256(code + PIL.__version__.encode()).hexdigest()
