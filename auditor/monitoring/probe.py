@@ -18,6 +18,7 @@ from auditor.inference.runner import InferenceRunner
 from auditor.modalities.image import Images
 from auditor.models.loading import LiveModel, open_model
 from auditor.monitoring.shifts import correct_shifts, sensitivity_shifts
+from auditor.nouns import TEXT
 from auditor.progress import Progress
 from auditor.record import MIN_CLEAR, MIN_TESTED
 from auditor.record.changes import Drift
@@ -37,10 +38,16 @@ def probe_drift(
     if not config.packs:
         raise InputError("Concept sensitivities need a pack. Name one under [[packs]].")
     config.check_within()
-    run, batches = config.run, [_load_batch(source, config.data) for source in batch_sources]
+    run = config.run
     with open_model(
         config.model, live, run.device, run.batch_size, precision=run.precision
     ) as model:
+        if model.modality.noun == TEXT:
+            raise InputError(
+                "Drift between two batches is tested only for image models. For a text model, "
+                "audit each batch and compare the audits."
+            )
+        batches = [_load_batch(source, config.data) for source in batch_sources]
         layers = model.choose_layers(config.tcav.layers)
         if not layers:
             raise InputError("Concept sensitivities need a hidden layer. See `auditor layers`.")

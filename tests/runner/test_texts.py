@@ -148,10 +148,12 @@ def test_a_function_gets_names_and_exact_token_attributions():
         assert all(effect == pytest.approx(score(part)) for part, effect in sample.parts)
 
 
-def test_explain_and_samples_in_the_report_are_refused(fair):
+def test_explain_drift_and_samples_in_the_report_are_refused(fair):
     from auditor.explain import explain
 
     with pytest.raises(InputError, match="only image models"):
         explain(settings({"name": "gender"}), model=fair)
+    with pytest.raises(InputError, match="only for image models"):
+        auditor.drift(settings({"name": "gender"}), REVIEWS, REVIEWS, model=fair)
     with pytest.raises(InputError, match="only in the annex"):
         auditor.audit(settings({"name": "gender"}, attribution={"in_report": True}), model=fair)
