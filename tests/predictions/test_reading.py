@@ -157,3 +157,20 @@ def test_a_file_gives_the_findings_of_its_data_frame_in_any_order(tmp_path):
         record = audit(path, **keys)
         assert record.outcomes == expected.outcomes
         assert record.model.outputs_sha256 == expected.model.outputs_sha256
+
+
+def test_the_gaps_at_other_thresholds_count_each_person_once():
+    table = BIASED.assign(who=BIASED.sex + (BIASED.index % 300).astype(str))
+    table = table[table.groupby("who").sex.transform("size").isin([3, 4])]
+    record = audit(table, decision="hired", score="score", subject="who")
+    [summary] = record.outcome_overview.summaries
+    assert len(summary.sweep) > 10
+    for point in summary.sweep:
+        by_person = (table.score >= point.threshold).groupby([table.sex, table.who]).mean()
+        assert point.demographic_parity == pytest.approx(np.ptp(by_person.groupby("sex").mean()))
+
+
+def test_a_tiny_group_s_scoring_rate_is_withheld():
+    record = audit(BIASED.assign(sex=BIASED.sex.mask(BIASED.index < 3, "Other")), score="score")
+    row = rows(record, "scoring_rate")["Other"]
+    assert (row.withheld, row.count, row.value) == (True, None, None)
