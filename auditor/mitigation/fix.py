@@ -112,7 +112,7 @@ def check_folder(folder: Path, config: AuditConfig) -> None:
         refuse_history(each)
     source = (config.model.source or "").removeprefix("python:").removeprefix("hf:")
     outputs = [(folder / name).resolve() for name in (FIXED_WEIGHTS, FIXED_FOLDER)]
-    for original in filter(None, (config.model.weights, source and Path(source))):
+    for original in filter(None, (config.model.weights, Path(source) if source else None)):
         if any(original.resolve().is_relative_to(output) for output in outputs):
             raise InputError(f"A fix in {folder} would replace {original}. Choose another folder.")
     if (folder / FIXED_FOLDER).exists() and not (folder / FIX).exists():

@@ -73,7 +73,7 @@ def refit_without_influential(
         has_gap = [
             k in gap.classes and gap.flagged[:, gap.classes.index(k)].any() for gap in gaps.flagged
         ]
-        for of_fold, by_gap in zip(narrowing, weights[:, has_gap], strict=True):
+        for of_fold, by_gap in zip(narrowing, weights[:, np.array(has_gap)], strict=True):
             widening = np.sign(by_gap @ scores) @ by_gap
             of_fold -= layer.influence_on_gap(folds.inputs, logits, widening, k)
     changes, no_penalty = [], np.zeros((0, len(logits)))

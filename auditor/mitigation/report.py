@@ -53,5 +53,6 @@ def _trade_off(trials: list[Trial]) -> TradeOff:
 def _axis(low: float, high: float, start: float, end: float, unit: str) -> Axis:
     from matplotlib.ticker import MaxNLocator
 
-    ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(min(low, high - 1), high).tolist()
+    locator = MaxNLocator(5, steps=[1, 2, 5, 10])
+    ticks = list(map(float, locator.tick_values(min(low, high - 1), high)))
     return Axis(ticks[0], ticks[-1], start, end, [(tick, f"{tick:g}{unit}") for tick in ticks])

@@ -57,7 +57,7 @@ def outcome_changes(before: Record, after: Record | None) -> list[OutcomeChange]
 
 def _paired(old: Sequence[Row], new: Sequence[Row]) -> Iterator[tuple[Row, Row | None, Row | None]]:
     before, after = ({row.id: row for row in rows} for rows in (old, new))
-    for row in {row.id: row for row in (*old, *new) if row.verdict}.values():
+    for row in {row.id: row for rows in (old, new) for row in rows if row.verdict}.values():
         yield row, before.get(row.id), after.get(row.id)
 
 
@@ -100,7 +100,7 @@ def _audited_totals(
     columns = [pd.Series(sample.groups[name]) for name in sample.group_columns]
     groups = dict(sample.groups)
     if len(columns) > 1:
-        groups[CROSS.join(sample.group_columns)] = cross(columns, unknown="").to_numpy()
+        groups[CROSS.join(sample.group_columns)] = np.asarray(cross(columns))
     public = {
         (row.attribute, row.group, row.metric, row.target or overview.favourable)
         for record in audits

@@ -111,7 +111,7 @@ def _of_fixed(config: AuditConfig, before: AuditRecord, fixed: FixedModel) -> Au
         model |= {"source": f"hf:{fixed.name}", "weights": None}
     else:
         model["weights"] = Path(fixed.name)
-    unserved = {"score": None, "decision": None, "decisions": {}}
+    unserved: dict[str, object] = {"score": None, "decision": None, "decisions": {}}
     data = config.data and config.data.model_copy(update=unserved)
     return config.model_copy(update={"model": config.model.model_copy(update=model), "data": data})
 

@@ -137,4 +137,5 @@ class Sample:
             rows = data.rows.assign(group=data.table.labels(column), stratum=stratum)
             groups = sorted(set(rows.group) - {""}, key=lambda name: (natural_sort_key(name), name))
             shared = {field.name: getattr(data, field.name) for field in fields(ImageSet)}
-            yield Pack(**shared | {"name": column, "rows": rows}, groups=groups, columns=[column])
+            shared.update(name=column, rows=rows)
+            yield Pack(**shared, groups=groups, columns=[column])
