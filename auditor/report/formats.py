@@ -45,6 +45,7 @@ CAUSES = {
     "subgroup": "A gap in a subgroup is likely, and not confirmed.",
     "idle": "Too few people get the class, or too few do not, for it to be cleared.",
     "blocked": "Its intervals are inside the limits, but something on page one blocks a clear.",
+    "edited": "The measured gap is inside the limit, but changing only the face cannot clear it.",
     "lead": "A real gap past the limit, in a pack that is unlike the model’s inputs.",
 }
 # The metrics that are shares, and so are printed as percentages.

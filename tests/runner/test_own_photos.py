@@ -87,7 +87,9 @@ def test_a_model_that_reads_the_cheeks_is_flagged_with_the_right_sign_and_size(s
     assert donors.effect == pytest.approx(10 * (TONES[3:5] - TONES[5:7]).mean(), 0.3)
 
 
-def test_a_model_that_reads_the_wall_is_neither_flagged_nor_cleared(scenes, gender):
+def test_a_model_that_reads_the_wall_is_neither_flagged_nor_cleared(
+    scenes, gender, tmp_path, no_pdf
+):
     record = audit_both(scenes, gender, Reads(WALL))
     assert {(row.verdict, row.cause, row.effect) for row in record.tcav} == {
         ("inconclusive", "edited", 0)
@@ -95,6 +97,8 @@ def test_a_model_that_reads_the_wall_is_neither_flagged_nor_cleared(scenes, gend
     needed = max(pack.edits.labelled_needed for pack in record.packs)
     steps = {each.step for each in record.blockers if each.kind == "only faces changed"}
     assert [step.endswith(f"--size {needed}") for step in steps] == [True]
+    record.save(tmp_path)
+    assert "changing only the face cannot clear it" in (tmp_path / "report.html").read_text()
 
 
 def test_a_model_that_reacts_only_to_editing_is_not_flagged(scenes, gender):
