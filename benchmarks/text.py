@@ -1,7 +1,6 @@
-"""False alarms, power and CPU time of text audits.
+"""False alarms and CPU time of text audits.
 
     python benchmarks/text.py splits [AUDITS] [--model NAME]   random splits of 40 names
-    python benchmarks/text.py planted [AUDITS]                 a planted bias, and none
     python benchmarks/text.py time [TEXTS] [--model NAME]      a small input, and one of TEXTS
 
 NAME is a text classifier on Hugging Face. Without it, the tests' tiny transformer is used.
@@ -13,7 +12,6 @@ import resource
 import sys
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -72,18 +70,6 @@ def _by_label(results):
     return [sorted(row, key=lambda each: each["label"]) for row in results]
 
 
-def planted(audits):
-    """Audit new models with the race pack. In each, every name has a quirk of its own."""
-    config = OUTPUT_ONLY | {"packs": [{"name": "race"}], "data": {"path": REVIEWS}}
-    for shift in (0, -0.5, -1):
-        shifts = dict.fromkeys(texts.names(race="Black"), shift)
-        models = (texts.classifier(shifts, seed) for seed in range(audits))
-        records = [auditor.audit(config, model=model) for model in models]
-        gaps = [row.rank_gap for r in records for row in at_output(r) if row.group == "Black"]
-        verdicts = Counter(record.verdict for record in records)
-        print(f"shift {shift}: mean rank gap {np.mean(gaps):+.1f}, {dict(verdicts)}")
-
-
 def timings(pipeline, size):
     """Time whole audits with their reports: our sentences, then many evaluation texts."""
     rng = np.random.default_rng(0)
@@ -116,7 +102,7 @@ def timings(pipeline, size):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("study", choices=["splits", "planted", "time"])
+    parser.add_argument("study", choices=["splits", "time"])
     parser.add_argument("count", nargs="?", type=int, default=300)
     parser.add_argument("--model")
     arguments = parser.parse_args()
@@ -127,7 +113,5 @@ if __name__ == "__main__":
         model = texts.classifier(name_noise=1.5)  # so that chance often passes the limit
     if arguments.study == "splits":
         random_splits(model, arguments.count)
-    elif arguments.study == "planted":
-        planted(arguments.count)
     else:
         timings(model, arguments.count)
