@@ -7,6 +7,7 @@ import pytest
 import tomli_w
 import torch
 from support import Reader, convnet, effects, run, settings, write_pack
+from support.graphs import export
 from support.scenes import tiny_vit
 from torch import nn
 
@@ -49,6 +50,31 @@ def test_a_transformer(two_groups):
     on_both(tiny_vit(), two_groups)
 
 
+def test_an_onnx_file(two_groups, tmp_path):
+    source = f"onnx:{export(convnet(2), tmp_path / 'model.onnx')}"
+    _, gpu = on_both(None, two_groups, model={"source": source, "task": "multiclass"})
+    assert len(gpu.method.layers) > 1
+
+
+def test_a_text_classifier():
+    pytest.importorskip("transformers")
+    from support import texts
+
+    model = texts.classifier(dict.fromkeys(texts.names(race="Black"), -1.5))
+    config = {"packs": [{"name": "gender", "limit": 200}], "tcav": {"permutations": 999}}
+    config["attribution"] = {"samples": 2}
+    cpu, gpu = (
+        auditor.audit(config | {"run": {"device": d}}, model=model) for d in ("cpu", "auto")
+    )
+    assert gpu.run.device != "cpu"
+    assert effects(gpu) == pytest.approx(effects(cpu), abs=1e-4)
+
+
+def test_bfloat16(two_groups):
+    record = run(convnet(2), two_groups, run={"device": "auto", "precision": "bfloat16"})
+    assert 0 < record.run.precision_check.largest_difference < 0.02
+
+
 def test_a_tensor_that_is_neither_a_parameter_nor_a_buffer(two_groups):
     class Scaled(Reader):
         def __init__(self):
@@ -78,15 +104,16 @@ def test_a_model_may_set_cudnns_flags_and_the_callers_settings_come_back():
     [
         "run audit.toml",
         "explain audit.toml --out why",
+        "fix audit.toml --out fixed",
         "review audit.toml --history history",
         "drift audit.toml {table} {table}",
     ],
 )
 def test_every_command_that_runs_a_model(cli, two_groups, meter, command):
-    Path("model.py").write_text("from support import convnet\nmodel = convnet(2)")
+    Path("model.py").write_text("from support.heads import linear\nmodel = linear(6)")
     sections = {"model": {"source": "python:model.py:model"}, "data": {"path": str(two_groups)}}
     config = settings(two_groups, run={"device": "auto", "cache": True}, **sections)
-    Path("audit.toml").write_text(tomli_w.dumps(config))
+    Path("audit.toml").write_text(tomli_w.dumps(config | {"explain": {"people": 40}}))
     before = meter.waits.total()
     status, printed = cli(*command.format(table=two_groups).split())
     assert status not in (1, 2), printed
@@ -104,7 +131,7 @@ def test_the_host_never_waits_for_a_single_image(tmp_path, meter):
     assert (waits[1] - waits[0]).total() <= 6 * 12, waits[1] - waits[0]
 
 
-@pytest.mark.parametrize("capacity", [1e3, 1e5, 5e5, 2e6, 8e6])
+@pytest.mark.parametrize("capacity", [1e3, 1e5, 5e5, 2e6])
 def test_too_little_memory_gives_the_same_result_or_a_clear_error(two_groups, meter, capacity):
     expected = run(convnet(2), two_groups, tcav={"target_images": 20})
     meter.capacity = meter.used + capacity

@@ -102,7 +102,8 @@ class DeviceTensor(torch.Tensor):
         return f"{self.on_host!r} on {DEVICE}"
 
     def __reduce_ex__(self, protocol):
-        return torch.Tensor.to, (self.on_host, DEVICE)
+        rebuild = torch._utils._rebuild_device_tensor_from_cpu_tensor
+        return rebuild, (self.on_host, self.dtype, str(DEVICE), False)
 
     def data_ptr(self):
         return self.on_host.data_ptr()

@@ -52,7 +52,7 @@ def classifier(shifts=None, seed=0, name_noise=0.3, **config):
         max_position_embeddings=MAX_TOKENS,
         **{"id2label": {0: "negative", 1: "positive"}} | config,
     )
-    with torch.random.fork_rng(), torch.no_grad():
+    with torch.random.fork_rng([]), torch.no_grad():
         torch.manual_seed(seed)
         model = transformers.BertForSequenceClassification(settings).eval()
         words = model.bert.embeddings.word_embeddings.weight.normal_()
