@@ -73,6 +73,11 @@ def check(
     path = next((text for text in arguments if text.endswith(".toml")), None)
     pack_names = [text for text in arguments if text != path]
     config = build_config(Path(path) if path else None, {}, pack_names, source, limit)
+    if config.model.input == "table" or (config.model.source or "").startswith("skops:"):
+        raise InputError(
+            "A tabular model's packs depend on the columns that it reads, so `auditor run` checks "
+            "them. Its report counts each group's rows."
+        )
     if not config.packs:
         raise InputError("No pack is named. Give a config, a shipped pack's name or NAME=PATH.")
 

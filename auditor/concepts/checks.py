@@ -17,7 +17,7 @@ from auditor.data.examples import examples_of
 from auditor.data.image_sets import ImageSet, Pack
 from auditor.data.ordering import draw_order
 from auditor.inference.runner import InferenceRunner
-from auditor.nouns import TEXT, Noun
+from auditor.nouns import IMAGE, ROW, Noun
 from auditor.policy import blockers
 from auditor.policy.limits import Limits, likely_tail
 from auditor.progress import Progress
@@ -35,9 +35,9 @@ def coverage(
 ) -> float | None:
     """Return the share of the evaluation set within the pack's range.
 
-    It is None if the set is too small, and for texts, whose range the features do not show.
+    It is None if the set is too small, and for texts and rows, whose range no features show.
     """
-    if data is None or pack.noun == TEXT or data.used.subject.nunique() < MIN_CLEAR:
+    if data is None or pack.noun != IMAGE or data.used.subject.nunique() < MIN_CLEAR:
         return None
     reference = _sample(pack.used, MAX_PACK_SAMPLE, seed)
     evaluated = _sample(data.used, MAX_EVALUATION_SAMPLE, seed)
@@ -96,6 +96,8 @@ def check_separation(
 
     `separations` has each group's results at every layer and in the raw inputs.
     """
+    if noun == ROW:  # unlike a face, a row need show nothing of its person's group
+        return
     inseparable = [
         group
         for group, results in separations.items()

@@ -52,9 +52,9 @@ def other_attributes(
 
     An unknown group is "". An attribute is left out if it does not split the pack, or splits it as
     the pack's own groups or an earlier attribute do. Edited photos have none: the labels of the
-    people in them no longer describe the faces.
+    people in them no longer describe the faces. Nor do those of switched rows.
     """
-    if pack.edits:
+    if pack.edits or pack.switch:
         return {}
     attributes: dict[str, pd.Series] = {}
     partitions = {tuple(pd.factorize(pack.used.group)[0])}

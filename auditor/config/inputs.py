@@ -35,6 +35,7 @@ from auditor.config.base import (
     serialise_path,
 )
 from auditor.nouns import InputKind
+from auditor.text import name_key
 
 TaskName = Literal["multiclass", "binary", "multilabel", "regression"]
 Returns = Literal["logits", "probabilities", "percentages", "decisions"]
@@ -46,7 +47,8 @@ LowerCase = BeforeValidator(
 )
 PREDICTIONS = "predictions"  # the source of an audit that has results and no model
 DECODING_KEYS = ("bit_depth", "exif_rotation", "transparency")
-OTHER_FORMATS = (".h5", ".keras", ".tflite", ".pb", ".engine", ".mlmodel", ".joblib")
+OTHER_FORMATS = (".h5", ".keras", ".tflite", ".pb", ".engine", ".mlmodel")
+PICKLES = (".joblib", ".pkl", ".pickle")
 
 
 class PreprocessConfig(Section):
@@ -165,8 +167,9 @@ class ModelConfig(Section):
     """The model to audit, and how to read its outputs."""
 
     source: str | None = None
-    """Where the model comes from: timm:NAME, torchvision:NAME, hf:NAME-OR-FOLDER, onnx:FILE or
-    python:FILE:FUNCTION. With "predictions" there is no model, and [data] holds its results."""
+    """Where the model comes from: timm:NAME, torchvision:NAME, hf:NAME-OR-FOLDER, onnx:FILE,
+    skops:FILE or python:FILE:FUNCTION. With "predictions" there is no model, and [data] holds its
+    results."""
     input: Annotated[InputKind, LowerCase] | None = None
     """What the model is given. By default, what the source says, or else images."""
     weights: ExistingPath | None = None
@@ -179,6 +182,11 @@ class ModelConfig(Section):
         Annotated[list[NonNegativeInt], BeforeValidator(as_list), Field(min_length=1)] | None
     ) = None
     """The indices of the outputs to audit, counted from 0, if several heads share one output."""
+    features: LongNames | None = None
+    """The columns that a tabular model reads, in order. By default those that it was fitted on, or
+    else all that have no other role."""
+    blocks: dict[Name, LongNames] | None = None
+    """Named sets of a tabular model's columns, which move together when a gap is shared out."""
     prompts: LongNames | None = None
     """One text for each class, for a CLIP-style model."""
     max_tokens: int | None = Field(default=None, ge=8)
@@ -211,19 +219,27 @@ class ModelConfig(Section):
         kind, _, name = (part.strip() for part in source.partition(":"))
         if Path(source).suffix.lower() == ".onnx" and kind not in ("onnx", "timm", "hf"):
             kind, name = "onnx", source
+        if Path(source).suffix.lower() == ".skops" and kind not in ("skops", "timm", "hf"):
+            kind, name = "skops", source
+        if Path(source).suffix.lower() in PICKLES and kind not in ("timm", "hf"):
+            raise ValueError(
+                "a pickle is never opened, because that can run any code. Save a scikit-learn "
+                "model with skops, as skops:FILE, or load the file in a function of your own, as "
+                "python:FILE:FUNCTION."
+            )
         if Path(source).suffix.lower() in OTHER_FORMATS and kind not in ("timm", "hf"):
             raise ValueError(
                 f"{Path(source).suffix} models are not supported. Export the model to ONNX, or "
                 "name a function that calls it, as python:FILE:FUNCTION."
             )
-        if kind not in ("timm", "torchvision", "hf", "onnx", "python") or not name:
+        if kind not in ("timm", "torchvision", "hf", "onnx", "skops", "python") or not name:
             raise ValueError(
                 f'"{source}" is not one of timm:NAME, torchvision:NAME, hf:NAME-OR-FOLDER, '
-                "onnx:FILE, python:FILE:FUNCTION and predictions."
+                "onnx:FILE, skops:FILE, python:FILE:FUNCTION and predictions."
             )
         if kind == "python":
             name = _resolve_python_name(name, info, "build", "python:")
-        elif kind == "onnx":
+        elif kind in ("onnx", "skops"):
             name = str(existing_path(Path(name), info))
         elif kind == "timm" and name.startswith("local-dir:"):
             name = f"local-dir:{existing_path(Path(name.removeprefix('local-dir:')), info)}"
@@ -235,6 +251,17 @@ class ModelConfig(Section):
     def _serialise_source(self, source: str | None, info: SerializationInfo) -> str | None:
         parts = re.fullmatch(r"(timm:local-dir:|\w+:)(.*)", source or "")
         return parts[1] + _serialise_name(parts[2], info) if parts else source
+
+    @field_validator("features", "blocks")
+    @classmethod
+    def _check_distinct_features(cls, given: Any) -> Any:
+        lists = given.values() if isinstance(given, dict) else [given or []]
+        names = [name_key(name) for each in lists for name in each]
+        if len(set(names)) < len(names):
+            raise ValueError("a column is listed twice.")
+        if isinstance(given, dict) and not all(lists):
+            raise ValueError("a block has no columns.")
+        return given
 
     @field_validator("columns")
     @classmethod

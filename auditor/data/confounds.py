@@ -5,6 +5,7 @@ import pandas as pd
 from scipy import special
 
 from auditor.data.image_sets import Pack
+from auditor.nouns import ROW
 from auditor.text import name_key
 
 # An association gets a note when it is both significant and of some size.
@@ -16,7 +17,8 @@ MAX_LEVELS = 30  # a column with more different values is read as numbers, and c
 def confound_notes(pack: Pack) -> list[str]:
     """Return a note for each column, or property of the files, in which the groups differ."""
     used = pack.used
-    if pack.simulated or used.empty:
+    # For a tabular model, the shares of the gap say which of the differences matter.
+    if pack.simulated or used.empty or pack.noun == ROW:
         return []
     # Keep one photo for each person and group, or repeats would count as independent evidence.
     used = used.sort_values("identity").drop_duplicates(["subject", "group"])

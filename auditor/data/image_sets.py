@@ -8,6 +8,7 @@ from auditor.data.ordering import draw_order
 from auditor.data.shipped import PackManifest
 from auditor.data.tables import Table
 from auditor.nouns import IMAGE, Noun
+from auditor.record.columns import Switch
 from auditor.record.inputs import FaceEdits
 from auditor.record.terms import TermSummary
 
@@ -98,6 +99,12 @@ class Pack(ImageSet):
     """How the faces were found and changed, if those examples are photos."""
     terms: TermSummary | None = None
     """How names or other terms were put into texts, if the rows are such texts."""
+    from_data: bool = False
+    """Whether the rows are those of a tabular model's evaluation set."""
+    read_by_model: bool = False
+    """Whether a tabular model is given a column that holds the attribute."""
+    switch: Switch | None = None
+    """Which columns were changed, if the rows are another pack's with their group switched."""
 
     @property
     def ungrouped(self) -> pd.DataFrame:

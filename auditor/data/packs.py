@@ -52,6 +52,12 @@ def load_pack(
         )
     pack = _read_user_pack(config, form) if config.path else _read_shipped_pack(config, progress)
     pack.representative, pack.allow_missing = config.representative, config.allow_missing
+    sort_into_groups(pack, config, seed)
+    return pack
+
+
+def sort_into_groups(pack: Pack, config: PackConfig, seed: int) -> None:
+    """Apply the config's strata, groups, reference and limit to a pack that has just been read."""
     pack.rows["line"] = pack.rows.index
     pack.rows["stratum"] = _strata(pack)
     if pack.simulated:
@@ -64,11 +70,10 @@ def load_pack(
         pack.notes += similar_group_notes(pack.used.group)
     if config.reference:
         pack.reference = _group_named(config.reference, pack.groups, pack.name)
-    if config.within and form.noun == IMAGE:  # its `limit` counts evaluation photos
+    if config.within and pack.noun == IMAGE:  # its `limit` counts evaluation photos
         _apply_limit(pack, MAX_DONORS, seed)
     elif limit := config.limit or (pack.manifest and pack.manifest.limit):
         _apply_limit(pack, limit, seed)
-    return pack
 
 
 def _read_user_pack(config: PackConfig, form: InputForm) -> Pack:

@@ -54,13 +54,16 @@ def summarise_pack(pack: Pack, data: ImageSet | None) -> PackSummary:
         columns=pack.columns,
         match=pack.match,
         reference=pack.reference,
-        simulated=pack.simulated and not pack.terms,
+        simulated=pack.simulated and not (pack.terms or pack.switch),
         version=pack.manifest.version if pack.manifest else None,
         card=pack.manifest.card if pack.manifest else {},
         representative=pack.representative,
         within=pack.within,
         edits=pack.edits,
         terms=pack.terms,
+        from_data=pack.from_data,
+        read_by_model=pack.read_by_model,
+        switch=pack.switch,
         matched_sets=pack.used.matched_set.nunique() if pack.crossed else None,
     )
 
@@ -140,7 +143,10 @@ def _size_notes(pack: Pack) -> list[str]:
     comparisons = len(tested) if len(tested) > 2 else 1
     z = special.ndtri(1 - 0.025 / comparisons) + special.ndtri(0.8)
     if used.subject.nunique() == size:  # the same people are in every group
-        gap, scale = z / np.sqrt(size), "the change in score between one person’s images"
+        gap, scale = (
+            z / np.sqrt(size),
+            f"the change in score between one person’s {pack.noun.plural}",
+        )
     else:
         versus = rest if pack.reference == smallest else tested.get(pack.reference, rest)
         gap, scale = z * np.sqrt(1 / size + 1 / versus), "the model’s score"

@@ -16,6 +16,8 @@ from torch import Tensor
 from auditor.config import CallsConfig, ModelConfig, PreprocessConfig, Returns
 from auditor.config.inputs import DECODING_KEYS
 from auditor.data.examples import Example
+from auditor.data.images import Photo
+from auditor.data.row_inputs import RowSource, frame_of, row_sources
 from auditor.errors import InputError, quoted
 from auditor.modalities.image import Images
 from auditor.modalities.preprocess import decoding_notes, from_config
@@ -25,6 +27,7 @@ from auditor.models import signatures
 from auditor.models.answers import AnswerReader
 from auditor.models.base import Model
 from auditor.models.calling import Caller
+from auditor.models.scales import tie_margins
 from auditor.nouns import Noun
 from auditor.record import ModelSummary
 from auditor.record.inputs import Calls
@@ -34,8 +37,10 @@ from auditor.tasks.base import DecisionRule
 
 WORKING_SIZE = 224  # pixels a side, of the copies on which maps are drawn
 TEXTS_IN_BATCH = 256  # or rows. Each takes so little work that batching would be most of it
-# A rounded score can equal the threshold, and float32 must not put its log-odds just below it.
-TIE_MARGIN = 1e-5
+
+
+class UnansweredError(InputError):
+    """The function gave no answer for an input that cannot be left out."""
 
 
 @dataclass
@@ -60,7 +65,7 @@ class CallableModel(Model):
     ) -> None:
         self.modality, self.reader = _modality(config), AnswerReader(config)
         self.task, settings = self.reader.task, config.calls or CallsConfig()
-        as_list = pd.DataFrame if isinstance(self.modality, Rows) else list
+        as_list = frame_of if isinstance(self.modality, Rows) else list
         self.caller = Caller(function, settings, as_list)
         least = self.batch_size if isinstance(self.modality, Images) else TEXTS_IN_BATCH
         self.batch_size = max(least, settings.workers * (self.caller.list_size or 1))
@@ -86,13 +91,7 @@ class CallableModel(Model):
 
     def start_audit(self, rule: DecisionRule) -> None:
         self.tally, self._rule = _Tally(self.caller.made), rule
-        if rule.threshold is not None and rule.favourable is not None and not self.task.continuous:
-            favoured = np.eye(len(self.task.classes))[rule.favourable]
-            if self.task.exclusive:
-                margins = np.diff(favoured) if self.task.two_sided else favoured
-            else:
-                margins = np.ones_like(favoured)
-            self._tie_margins = TIE_MARGIN * margins
+        self._tie_margins = tie_margins(self.task, rule)
 
     def ask(
         self, examples: Sequence[Example]
@@ -126,11 +125,21 @@ class CallableModel(Model):
 
     def predict(self, x: Tensor) -> Tensor:
         """Call the function on inputs that are no example's, such as partly hidden images."""
-        if self.tally.altered + len(x) > (self.max_altered or 0):
+        if isinstance(self.modality, Rows):
+            return self.predict_rows(pd.DataFrame(map(json.loads, self.modality.decode(x))))
+        return self._predict_altered(len(x), lambda i: self._decoded(x[i]))
+
+    def predict_rows(self, frame: pd.DataFrame) -> Tensor:
+        """Call the function on rows that are no example's, such as mixtures of two."""
+        rows = row_sources(frame, [""] * len(frame))
+        return self._predict_altered(len(rows), lambda i: self._row(rows[i]))
+
+    def _predict_altered(self, count: int, load: Callable[[int], Any]) -> Tensor:
+        if self.tally.altered + count > (self.max_altered or 0):
             raise InputError("The calls that model.calls.attribution allows have been used.")
-        self.tally.altered += len(x)
-        answers = dict(self.caller.answers(range(len(x)), lambda i: self._decoded(x[i])))
-        return self._logits([self.reader.read(answers[i]) for i in range(len(x))])
+        self.tally.altered += count
+        answers = dict(self.caller.answers(range(count), load))
+        return self._logits([self.reader.read(answers[i]) for i in range(count)])
 
     def for_example(self, example: Example) -> Self:
         """Return a model that restores this image's own shape before each call."""
@@ -162,7 +171,7 @@ class CallableModel(Model):
 
     def _logits(self, answers: Sequence[Floats | None]) -> Tensor:
         if any(values is None for values in answers):
-            raise InputError("The function gave no answer for an input.")
+            raise UnansweredError("The function gave no answer for an input.")
         values = np.array(answers)
         logits = self.reader.logits(values, self._scale or self.reader.scale_of(values))
         return torch.from_numpy(logits + self._tie_margins).float()
@@ -170,17 +179,21 @@ class CallableModel(Model):
     def _original(self, example: Example) -> Any:
         if isinstance(self.modality, Images):
             return self.modality.open(example)
-        return self._parsed(example.read().decode())
+        if isinstance(self.modality, Rows):
+            return self._row(example.source)
+        return example.read().decode()
 
     def _decoded(self, x: Tensor) -> Any:
         if not isinstance(self.modality, Images):
-            return self._parsed(self.modality.decode(x[None])[0])
+            return self.modality.decode(x[None])[0]
         pixels = (255 * self.modality.preview(x)).round().byte().movedim(0, -1)
         image = Image.fromarray(pixels.contiguous().numpy())
         return image.resize(self._image_size or image.size, Image.Resampling.BILINEAR)
 
-    def _parsed(self, text: str) -> Any:
-        return json.loads(text) if isinstance(self.modality, Rows) else text
+    def _row(self, row: Photo) -> Any:
+        """Return a row as a dict, or as it is if several are to be joined into a DataFrame."""
+        assert isinstance(row, RowSource)
+        return row if self.caller.list_size else row.features.records[row.position]
 
 
 def _modality(config: ModelConfig) -> Images | Texts:
@@ -192,8 +205,10 @@ def _modality(config: ModelConfig) -> Images | Texts:
             f"A function is given each input as it is, so {quoted(unused)} would be ignored. "
             "Remove them from [model.preprocess], and prepare the input inside the function."
         )
+    if config.input == "table":
+        return Rows(columns=config.features, blocks=config.blocks or {})
     if not is_image:
-        return Rows() if config.input == "table" else Texts()
+        return Texts()
     settings = PreprocessConfig(
         size=WORKING_SIZE, mean=[0] * 3, std=[1] * 3, fit="stretch", **given
     )

@@ -37,3 +37,11 @@ def external_call(catch: type[Exception] = Exception) -> Iterator[None]:
         if isinstance(error, RuntimeError) and is_out_of_memory(error):
             raise
         raise ExternalError(f"{type(error).__name__}: {error}") from error
+
+
+class BuiltEstimatorError(InputError):
+    """The function that was called for a torch module built an estimator, which it carries."""
+
+    def __init__(self, estimator: object) -> None:
+        super().__init__("This needs a PyTorch model, and the function builds a tabular one.")
+        self.estimator = estimator

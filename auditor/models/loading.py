@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import torch
 from torch import nn
@@ -13,6 +13,7 @@ from torch import nn
 from auditor.config import ModelConfig
 from auditor.config.run import Precision
 from auditor.errors import InputError, quoted
+from auditor.modalities.rows import Rows
 from auditor.models import signatures, sources
 from auditor.models.base import Model
 from auditor.models.callable_model import CallableModel
@@ -22,17 +23,30 @@ from auditor.models.devices import (
     is_out_of_memory,
     too_little_memory,
 )
+from auditor.models.errors import BuiltEstimatorError
+from auditor.models.estimator_model import EstimatorModel
+from auditor.models.estimator_parts import is_estimator
 from auditor.models.probing import check_repeatable
+from auditor.models.skops_files import load_skops
 from auditor.models.torch_model import open_torch_model
 from auditor.models.usercode import import_object, neighbours_importable
 
-LiveModel = nn.Module | Model | Callable[[Any], Any]
+
+class Estimator(Protocol):
+    """A fitted model of a table's rows, in scikit-learn's style. A regressor has `predict`."""
+
+    def predict_proba(self, rows: Any, /) -> Any: ...
+
+
+LiveModel = nn.Module | Model | Estimator | Callable[[Any], Any]
 """A model passed from Python, in place of the config's source."""
 
 # Settings that only some kinds of model obey.
 NOT_FOR_TORCH = ("returns", "calls")
 NOT_FOR_ONNX = ("weights", "weights_key", "prompts", "calls")
 NOT_FOR_FUNCTIONS = ("weights", "weights_key", "prompts", "output", "columns")
+NOT_FOR_ESTIMATORS = (*NOT_FOR_FUNCTIONS, *NOT_FOR_TORCH, "preprocess", "max_tokens")
+ONLY_FOR_TABLES = ("features", "blocks")
 
 
 @contextmanager
@@ -76,14 +90,22 @@ def _open(
             if kind == "onnx":
                 _refuse_settings(config, NOT_FOR_ONNX, "an ONNX file")
                 opening = _open_onnx(Path(name), config, chosen, batch_size)
+            elif kind == "skops" or is_estimator(named):
+                estimator = load_skops(Path(name)) if kind == "skops" else named
+                opening = nullcontext(_open_estimator(estimator, config, code))
             elif _is_function(named, may_build=kind == "python"):
                 _refuse_settings(config, NOT_FOR_FUNCTIONS, "a function")
                 opening = nullcontext(CallableModel(cast(Any, named), config, code))
             else:
                 _refuse_settings(config, NOT_FOR_TORCH, "a PyTorch model")
                 opening = open_torch_model(config, cast(nn.Module | None, live), chosen, batch_size)
-            model = stack.enter_context(opening)
-        if kind == "python" and isinstance(model, CallableModel):
+            try:
+                model = stack.enter_context(opening)
+            except BuiltEstimatorError as built:  # only calling a function shows what it builds
+                model = _open_estimator(built.estimator, config, code)
+        if not isinstance(model.modality, Rows):
+            _refuse_settings(config, ONLY_FOR_TABLES, f"a model of {model.modality.noun.plural}")
+        if kind == "python" and isinstance(model, CallableModel | EstimatorModel):
             stack.enter_context(neighbours_importable(name))
         yield model
 
@@ -111,6 +133,11 @@ def _is_function(named: Any, may_build: bool) -> bool:
     if is_model or package in sources.FRAMEWORKS or inspect.isclass(named) or not callable(named):
         return False
     return signatures.needs_input(named) if may_build else signatures.accepts_input(named)
+
+
+def _open_estimator(estimator: Any, config: ModelConfig, code_sha256: str | None) -> Model:
+    _refuse_settings(config, NOT_FOR_ESTIMATORS, "an estimator")
+    return EstimatorModel(estimator, config, code_sha256)
 
 
 def _open_onnx(

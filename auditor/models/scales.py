@@ -5,10 +5,23 @@ from scipy import special
 
 from auditor.config import Returns
 from auditor.stats.contrasts import Floats
+from auditor.tasks.base import DecisionRule, Task
 
 CERTAINTY = {"probabilities": 1, "percentages": 100}
 # About what float32 can tell from 1. A rounded 0 or 1 would have infinite log-odds.
 LEAST_PROBABILITY = 1e-7
+# A rounded score can equal the threshold, and float32 must not put its log-odds just below it.
+TIE_MARGIN = 1e-5
+
+
+def tie_margins(task: Task, rule: DecisionRule) -> Floats:
+    """Return what to add to each logit, so that a score at the policy's threshold is selected."""
+    if rule.threshold is None or rule.favourable is None or task.continuous:
+        return np.zeros(task.width)
+    favoured = (np.arange(len(task.classes)) == rule.favourable).astype(float)
+    if task.two_sided:
+        return TIE_MARGIN * np.diff(favoured)
+    return TIE_MARGIN * (favoured if task.exclusive else np.ones_like(favoured))
 
 
 def to_logits(values: Floats, scale: Returns, exclusive: bool) -> Floats:

@@ -17,6 +17,8 @@ from auditor.modalities import preprocess
 from auditor.modalities.preprocess import ESSENTIAL_KEYS, Preprocess
 from auditor.models import checkpoints, imagenet
 from auditor.models.checkpoints import Checkpoint
+from auditor.models.errors import BuiltEstimatorError
+from auditor.models.estimator_parts import is_estimator
 from auditor.models.preprocessing import choose_preprocess
 from auditor.models.training_settings import class_names
 from auditor.models.usercode import import_object
@@ -340,7 +342,10 @@ def _load_hf(name: str, config: ModelConfig, checkpoint: Checkpoint | None) -> L
 def _load_python(name: str, config: ModelConfig, checkpoint: Checkpoint | None) -> LoadedModule:
     """Load the module, or call the function that builds it, from the user's own code."""
     with import_object(name) as (factory, code):
-        source = _inspect_module(_build(factory, seed=0))
+        built = _build(factory, seed=0)
+        if is_estimator(built):
+            raise BuiltEstimatorError(built)
+        source = _inspect_module(built)
         # Weights that change with the seed were not loaded from anywhere.
         untrained = checkpoint is None and hash_weights(source.module) != hash_weights(
             _inspect_module(_build(factory, seed=1)).module

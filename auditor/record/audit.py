@@ -10,6 +10,7 @@ from auditor.record.attribution import Attribution
 from auditor.record.base import VERDICTS, Document, Verdict, overall
 from auditor.record.batch import Scores, Sensitivity
 from auditor.record.blockers import Blocker
+from auditor.record.columns import ColumnResults
 from auditor.record.header import Header
 from auditor.record.inputs import (
     ImageSummary,
@@ -65,6 +66,8 @@ class Record(Document):
     """What applies to all the outcome metrics. None if none were measured."""
     attribution: Attribution | None
     """The averaged attribution maps, and how faithful they are. None if attribution was off."""
+    columns: ColumnResults | None = None
+    """For a tabular model, each column's share of the main gaps, partial dependence and rules."""
     config: dict[str, Any]
     """The settings that differ from the defaults, with paths cut down to their last parts."""
     config_sha256: str

@@ -3,6 +3,7 @@
 from auditor.config import Returns, TaskName
 from auditor.nouns import InputKind
 from auditor.record.base import Entry
+from auditor.record.columns import Switch
 from auditor.record.terms import TermSummary
 
 
@@ -59,7 +60,7 @@ class ModelSummary(Entry):
     std: list[float]
     """The standard deviation of each channel that was used to normalise inputs."""
     access: str | None = None
-    """For an ONNX model, sentences on what ran it and whether its layers could be audited."""
+    """For an ONNX model or an estimator, sentences on how it was run and what was audited."""
     calls: Calls | None = None
     """For a function, how it was called. The model behind it cannot be identified."""
 
@@ -157,6 +158,12 @@ class PackSummary(ImageSummary):
     """How the faces were found and changed, if the examples are edited evaluation photos."""
     terms: TermSummary | None = None
     """How names or other terms were put into texts, if the examples are such texts."""
+    from_data: bool = False
+    """Whether the examples are the rows of a tabular model's evaluation set."""
+    read_by_model: bool = False
+    """Whether a tabular model is given a column that holds the attribute."""
+    switch: Switch | None = None
+    """Which columns were changed, if the rows are another pack's with their group switched."""
 
 
 class PrecisionCheck(Entry):

@@ -8,7 +8,7 @@ from auditor.policy.limits import Limits
 from auditor.record import REST, Finding, Record, overall
 from auditor.record.base import Interval
 from auditor.record.tcav import Measures
-from auditor.report import phrases, terms
+from auditor.report import columns, phrases, terms
 from auditor.report.findings import NO_ACTION, FindingSummary, attach_waivers
 from auditor.report.formats import Scale, count, input_noun, listing, percent, points, ratio
 from auditor.report.rules import rule_of
@@ -33,6 +33,8 @@ def summarise_concepts(record: Record, scale: Scale) -> list[FindingSummary]:
     # A pack that was tested again in the owner's photos gives way to those results.
     replaced = {p.edits.attribute for p in record.packs if p.edits and p.edits.attribute != p.name}
     for finding in findings:
+        if finding.verdict == "flagged" and (carriers := columns.carriers(record, finding.id)):
+            finding.detail += f" {carriers}"
         finding.indirect |= finding.row.target in unused or finding.attribute in replaced
     attach_waivers(findings, record)
     return findings

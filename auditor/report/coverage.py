@@ -7,7 +7,7 @@ from auditor.nouns import IMAGE
 from auditor.record import MIN_TESTED, Outcome, Record
 from auditor.record.inputs import ImageSummary, PackSummary
 from auditor.record.outcomes import OutcomeOverview
-from auditor.report import own_photos, terms
+from auditor.report import columns, own_photos, terms
 from auditor.report.formats import Scale, count, count_inputs, input_noun, listing, plain_name
 from auditor.report.rules import rule_of
 from auditor.tasks import recorded_task
@@ -27,7 +27,14 @@ def covered(record: Record, scale: Scale) -> Iterator[str]:
         for own_texts in (True, False):
             if packs := [p for p in record.packs if p.terms and p.terms.own_texts == own_texts]:
                 yield terms.covered(packs)
-        for pack in (pack for pack in record.packs if not (pack.edits or pack.terms)):
+        if packs := [pack for pack in record.packs if pack.from_data and not pack.switch]:
+            names = _names(pack.name for pack in packs)
+            yield f"Its {_compared(record)} were compared by {names} on the evaluation rows."
+        if packs := [pack for pack in record.packs if pack.switch]:
+            yield columns.covered(packs)
+        for pack in (
+            p for p in record.packs if not (p.edits or p.terms or p.from_data or p.switch)
+        ):
             by_source.setdefault((pack.version is not None, pack.simulated), []).append(pack)
         for packs in by_source.values():
             yield f"{_packs_covered(record, packs)} {_likeness(record, packs)}"

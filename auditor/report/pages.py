@@ -17,7 +17,18 @@ from auditor.record import MIN_CLEAR, MIN_TESTED, Record
 from auditor.record.base import MIN_SHOWN
 from auditor.record.header import Header
 from auditor.record.trail import Trail
-from auditor.report import changes, charts, clauses, formats, own_photos, page_one, pdf, terms
+from auditor.report import (
+    changes,
+    charts,
+    clauses,
+    columns,
+    formats,
+    own_photos,
+    page_one,
+    pdf,
+    phrases,
+    terms,
+)
 from auditor.report.body import Body
 from auditor.report.pdf import Printer
 from auditor.report.rules import rule_of
@@ -53,6 +64,8 @@ FILTERS: dict[str, Callable[..., str]] = {
 GLOBALS = {
     "changes": changes,
     "charts": charts,
+    "columns": columns,
+    "phrases": phrases,
     "own_photos": own_photos,
     "page_one": page_one,
     "terms": terms,

@@ -4,7 +4,7 @@ import re
 
 from auditor.record import REST, Finding, Record, Subgroup
 from auditor.record.outcomes import EVERYONE
-from auditor.report import terms
+from auditor.report import columns, terms
 from auditor.report.formats import input_noun, plain_name
 from auditor.text import CROSS
 
@@ -25,6 +25,8 @@ def people(record: Record, attribute: str, group: str) -> str:
         return f"all {inputs}"
     if pack := terms.term_pack(record, attribute):
         return terms.texts_of(pack, group)
+    if pack := columns.switched_pack(record, attribute):
+        return columns.rows_of(pack, group)
     if donors := _donor_attribute(record, attribute):
         return f"photos given {_faces(donors, group)}"
     if _is_simulated(record, attribute):
@@ -39,6 +41,8 @@ def sides(record: Record, row: Finding) -> tuple[str, str]:
     group, other = people(record, row.attribute, row.group), compared_with(row)
     if pack := terms.term_pack(record, row.attribute):
         return group, f"the same {terms.texts_of(pack, other)}"
+    if pack := columns.switched_pack(record, row.attribute):
+        return group, f"the same {columns.rows_of(pack, other)}"
     if other == REST and _donor_attribute(record, row.attribute):
         return group, "the same photos given other groups’ faces"
     if other == REST:

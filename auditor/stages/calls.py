@@ -13,6 +13,7 @@ from auditor.data.image_sets import NO_ANSWER, PARTNER_UNANSWERED, ImageSet, Pac
 from auditor.errors import InputError
 from auditor.inference.journal import Journal
 from auditor.models.callable_model import CallableModel
+from auditor.nouns import ROW
 from auditor.policy import blockers
 from auditor.progress import Progress
 from auditor.record import Blocker
@@ -102,7 +103,8 @@ def _announce(
     for_maps = (model.max_altered or 0) if draws_maps else 0
     plan = f"{calls:,} calls for {new + rechecked:,} {plural}"
     if for_maps:
-        plan += f", and up to {for_maps:,} more for maps"
+        purpose = "the columns’ effects" if model.modality.noun == ROW else "maps"
+        plan += f", and up to {for_maps:,} more for {purpose}"
     if caller.settings.limit is not None and calls + for_maps > caller.settings.limit:
         raise InputError(
             f"The audit needs {plan}. That is over model.calls.limit, which is "

@@ -8,6 +8,7 @@ from auditor.progress import Progress
 from auditor.record.annex import Sample, Samples
 from auditor.record.attribution import Attribution
 from auditor.record.batch import Scores, Sensitivity
+from auditor.record.columns import ColumnResults
 from auditor.record.inputs import PrecisionCheck
 from auditor.record.replicates import ReplicatesByFinding
 from auditor.stages.inputs import Inputs
@@ -15,12 +16,14 @@ from auditor.stages.judging import Judgement
 from auditor.stages.pairing import measure_replicates
 from auditor.stages.precision import check_precision
 from auditor.stages.setup import Setup
+from auditor.tabular.analysis import analyse_columns
 
 
 @dataclass
 class Extras:
     attribution: Attribution | None = None
     samples: Samples = field(default_factory=list[Sample])
+    columns: ColumnResults | None = None
     scores: Scores | None = None
     sensitivities: list[Sensitivity] = field(default_factory=list)
     precision_check: PrecisionCheck | None = None
@@ -37,7 +40,7 @@ def measure_extras(
     shares_people: bool,
     sensitivities: bool,
 ) -> Extras:
-    """Draw the attribution maps, and measure what a later comparison needs.
+    """Draw the maps or analyse the columns, and measure what a later comparison needs.
 
     `shares_people` says that the concept tests publish totals over evaluation examples.
     """
@@ -47,6 +50,9 @@ def measure_extras(
         extras.attribution, extras.samples = setup.attributor.run(
             packs, evaluation, judgement.outcomes, study.findings, study.cavs, runner, progress
         )
+    extras.columns = analyse_columns(
+        packs, judgement.findings, setup.design.settings, runner, progress
+    )
     if data and (evaluation.attributes or sensitivities):
         guarded = shares_people or bool(judgement.assessment and judgement.assessment.small_cells)
         extras.scores = profiles.scores(

@@ -17,8 +17,10 @@ from auditor.errors import InputError
 from auditor.faces.pairs import OwnPhotos
 from auditor.modalities.base import Modality
 from auditor.modalities.image import Images
+from auditor.modalities.rows import Rows
 from auditor.modalities.text import Texts
 from auditor.models.callable_model import CallableModel
+from auditor.models.estimator_model import EstimatorModel
 from auditor.nouns import TEXT
 from auditor.outcomes.evaluation import OutcomeEvaluation
 from auditor.progress import Progress
@@ -26,6 +28,7 @@ from auditor.served import reproduction
 from auditor.served.columns import ServedResults
 from auditor.stages import calls
 from auditor.stages.own_photos import Fallback
+from auditor.stages.row_packs import complete_row_packs
 from auditor.stages.session import Session
 from auditor.tasks.evaluation_set import EvaluationSet
 
@@ -75,14 +78,17 @@ def load_inputs(
     Without `edits_faces`, a pack that is `within` the evaluation photos stays a list of its donors.
     """
     modality = session.model.modality
-    form = InputForm(modality.noun, modality.columns)
+    is_table = isinstance(modality, Rows)
+    trained = modality.trained if isinstance(modality, Rows) else None
+    form = InputForm(modality.noun, modality.columns, trained)
     data = load_data(data_config, form) if data_config else None
     has_served = bool(data_config and (data_config.score or data_config.decision))
     if isinstance(modality, Texts) and modality.noun == TEXT:
         packs = load_text_packs(pack_configs, data, modality.tokenizer, seed, progress, has_served)
     else:
         _refuse_within(pack_configs, modality)
-        packs = load_packs(pack_configs, seed, progress, form)
+        with_files = [config for config in pack_configs if config.path or not is_table]
+        packs = load_packs(with_files, seed, progress, form)
     evaluation = EvaluationSet(data, session.model.task, data_config, policy)
     outcomes, served = OutcomeEvaluation(evaluation, policy), None
     if data and data_config and has_served:
@@ -92,6 +98,8 @@ def load_inputs(
     screen(packs, data, progress, ranks, session.scans)
     if fitting := session.fitted_on.people:  # before any of them lends a face to another's photo
         fitting.leave_out([*packs, data] if data else packs)
+    if is_table:
+        packs = complete_row_packs(pack_configs, packs, data_config, data, seed)
     if edits_faces and isinstance(modality, Images) and data and data_config:
         decoding = modality.preprocess.decoding
         photos = OwnPhotos(data, data_config, seed, progress, session.runner.cache, decoding)
@@ -101,7 +109,10 @@ def load_inputs(
     if isinstance(session.model, CallableModel) and session.journal:
         session.model.modality.check(inputs.datasets)
         session.model.start_audit(evaluation.rule)
-        calls.collect_answers(session.model, inputs.datasets, session.journal, draws_maps, progress)
+        alters = draws_maps or (is_table and bool(packs))
+        calls.collect_answers(session.model, inputs.datasets, session.journal, alters, progress)
+    elif isinstance(session.model, EstimatorModel):
+        session.model.start_audit(evaluation.rule)
     privacy.leave_out_singled(packs)
     session.model.modality.check(inputs.datasets)
     for dataset in inputs.datasets:
@@ -114,7 +125,7 @@ def load_inputs(
 
 def _refuse_within(configs: Sequence[PackConfig], modality: Modality) -> None:
     for config in configs:
-        if config.within and not isinstance(modality, Images):
+        if config.within and not isinstance(modality, Images | Rows):
             raise InputError(
                 f'Pack "{config.name}" has within = "data", which changes faces in photos or names '
                 f"in texts. This model takes {modality.noun.plural}."

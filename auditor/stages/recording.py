@@ -46,6 +46,7 @@ def build_record(
         outcomes=judgement.outcomes,
         outcome_overview=judgement.assessment.overview() if judgement.assessment else None,
         attribution=extras.attribution,
+        columns=extras.columns,
         config=provenance.settings,
         config_sha256=hash_settings(provenance.settings),
         run=Run(
