@@ -37,8 +37,8 @@ def audit(
         The path of a TOML file, a dict with the same keys, or an `AuditConfig`. A dict may hold a
         DataFrame or a torch Dataset wherever the file takes the path of a table.
     model
-        A torch module, or a function from an input to its scores or decision, to audit in place of
-        the config's `source`. A module is left unchanged.
+        A torch module, a scikit-learn estimator, or a function from an input to its scores or
+        decision, to audit in place of the config's `source`. A module is left unchanged.
     progress
         Receives progress updates. By default nothing is shown.
     sensitivities

@@ -36,7 +36,8 @@ def load_data(config: DataConfig, form: InputForm = IMAGE_FILES) -> ImageSet:
     table = read_joined(config.path, config, folder_column, form.noun, config.groups)
     original = replace(table, cells=table.cells.copy())  # the model reads ages, not their bands
     groups, notes = read_groups(table, config)
-    rows, people = build_rows(table, config, [*config.groups, *label_columns], groups, ["label"])
+    in_use, never_suggest = [*config.groups, *label_columns], ["label", *(form.columns or [])]
+    rows, people = build_rows(table, config, in_use, groups, never_suggest)
     if form.noun != IMAGE:
         served = config.score.values() if isinstance(config.score, dict) else [config.score]
         roles = [*label_columns, "label", people.column, config.decision, *served]

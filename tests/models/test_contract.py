@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from sklearn.linear_model import LogisticRegression
 from support import PREPROCESS, Reader, convnet, settings
 from support import run as run_module
 from support.contracts import implementations
@@ -19,6 +21,7 @@ from auditor.modalities.image import Images
 from auditor.modalities.preprocess import from_config
 from auditor.models.base import DifferentiableModel, Model
 from auditor.models.callable_model import CallableModel
+from auditor.models.estimator_model import EstimatorModel
 from auditor.models.loading import open_model
 from auditor.models.onnx_model import ConvertedOnnxModel, OnnxModel
 from auditor.models.text_model import TextModel
@@ -89,6 +92,11 @@ def function(version):
     yield CallableModel(predict, ModelConfig(returns="logits"), f"{version:064x}")
 
 
+def estimator(version):
+    rows = pd.DataFrame({"value": [0, 1, 2, 3]})
+    return open_model(ModelConfig(), LogisticRegression(C=version + 1).fit(rows, [0, 1, 0, 1]))
+
+
 # For each kind of model, a context manager that opens one. Other versions have other weights.
 CASES = {
     BlackBox: black_box,
@@ -97,9 +105,11 @@ CASES = {
     ConvertedOnnxModel: converted,
     OnnxModel: unconverted,
     CallableModel: function,
+    EstimatorModel: estimator,
 }
-# tests/models/test_text_model.py and tests/runner/test_texts.py have the same tests for text.
-OF_IMAGES = [kind for kind in CASES if kind is not TextModel]
+# tests/models/test_text_model.py and tests/runner/test_texts.py have the same tests for text,
+# and tests/tabular has them for rows.
+OF_IMAGES = [kind for kind in CASES if kind not in (TextModel, EstimatorModel)]
 DIFFERENTIABLE = [kind for kind in OF_IMAGES if issubclass(kind, DifferentiableModel)]
 
 

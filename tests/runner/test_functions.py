@@ -127,11 +127,12 @@ def test_failures_cannot_hide_a_gap(where):
         return fair(row)
 
     inputs = {
-        "packs": [{"name": "gender", "path": people()}],
+        "packs": [{"name": "gender", "path": people(), "within": False}],
         "data": {"path": people(), "groups": ["gender"]},
     }
     config = settings(None, policy={"favourable": "positive", "threshold": 0.5})
-    config |= {"model": {"input": "table", "calls": {"wait": 0}}, where: inputs[where]}
+    config |= {"model": {"input": "table", "calls": {"wait": 0, "attribution": 0}}}
+    config |= {"packs": [{"name": "gender", "within": False}], where: inputs[where]}
     assert auditor.audit(config, model=fair).verdict == "clear"
     record = auditor.audit(config, model=hiding)
     assert record.verdict == "inconclusive"
