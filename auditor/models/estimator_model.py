@@ -40,7 +40,7 @@ class EstimatorModel(Model):
         columns = _columns_of(estimator, config)
         trained = estimator_parts.trained_values(estimator, columns) if columns else {}
         self.modality = Rows(columns=columns, trained=trained, blocks=config.blocks or {})
-        self._saturated = False
+        self._saturated = self._tied = False
         self.start_audit(DecisionRule())
 
     def start_audit(self, rule: DecisionRule) -> None:
@@ -66,6 +66,7 @@ class EstimatorModel(Model):
                 'one. If a row can have any number of the classes, set model.task = "multilabel".'
             )
         self._saturated |= bool(np.isin(probabilities, (0, 1)).any())
+        self._tied |= self._own_rule and bool((probabilities == 0.5).any())
         logits = scales.to_logits(probabilities, "probabilities", self.task.exclusive)
         logits = np.diff(logits) if self.task.two_sided else logits
         return torch.from_numpy(logits + self._tie_margins).float()
@@ -98,6 +99,8 @@ class EstimatorModel(Model):
                 " Some are exactly 0 or 1, which have no odds, so any odds in this report are only "
                 "rough. Rates and rankings are not affected."
             )
+        if self._tied:
+            access += f" At exactly a half, a row gets “{self.task.classes[0]}”, as in the model."
         details = {"access": access, "input_shape": [], "code_sha256": self._code_sha256}
         return super().summary(name, outputs_sha256).model_copy(update=details)
 
