@@ -17,10 +17,14 @@ from auditor.concepts.observed import ObservedPack
 from auditor.concepts.settings import ConceptSettings
 from auditor.concepts.subgroups import GroupComparison
 from auditor.inference.rows import chunks
+from auditor.nouns import ROW
 from auditor.policy.limits import Bools, Limits, likely_tail
 from auditor.record import MIN_CLEAR, MIN_TESTED
 from auditor.stats.contrasts import Contrast, Floats, Ints
 from auditor.stats.ranks import percentiles
+
+# A tabular model is so quick that, past this, permutations would take most of its audit.
+MAX_PERMUTED_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -125,7 +129,9 @@ class OutputAnalysis:
             return None
         contrasts = [comparison.contrast for comparison in self.overall]
         p = np.array([self[comparison].disparity.p.ravel() for comparison in self.overall])
-        if p.size * len(self.pack.observations) > MAX_PERMUTED_VALUES:
+        count = len(self.pack.observations)
+        is_long_table = self.settings.noun == ROW and count > MAX_PERMUTED_ROWS
+        if is_long_table or p.size * count > MAX_PERMUTED_VALUES:
             return PackTests(self.pack.name, contrasts, p, None)
         values = self._read(classes)
 

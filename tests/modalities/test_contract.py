@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -109,5 +109,5 @@ def test_a_file_that_changes_after_screening_stops_the_audit(case, tmp_path):
 
 def test_the_report_can_name_and_describe_it(case):
     modality, _ = case
-    assert all(modality.noun)
+    assert all(astuple(modality.noun))
     assert modality.description
