@@ -34,12 +34,13 @@ def prepare(folder: Path, progress: Progress, seed: int = 0) -> Path:
     _write_portraits(
         folder, "glasses", [replace(p, glasses=on) for p in people for on in (False, True)]
     )
-    _write_portraits(
-        folder, "applicants", [random_person(rng, LIGHT_AND_DARK) for _ in range(1200)]
-    )
+    applicants = [random_person(rng, LIGHT_AND_DARK) for _ in range(1200)]
     # The model learns from probabilities, and each label is one draw from them.
     accepted = rng.random(TRAINING_SIZE) < target_probabilities(training_set).numpy()
     _write_portraits(folder, "training", training_set, accepted)
+    # It takes 1,200 to clear a fair model, and a fix is tested on only half of the people.
+    applicants += [random_person(rng, LIGHT_AND_DARK) for _ in range(1200)]
+    _write_portraits(folder, "applicants", applicants)
     return config
 
 
