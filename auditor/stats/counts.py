@@ -1,8 +1,10 @@
 """Significance tests on counts of yes-or-no outcomes.
 
-`scipy.stats` is imported where it is used: it is slow to import, and an audit of concept packs
-alone does without it.
+They do without `scipy.stats`, which takes longer to import than most audits' statistics take.
 """
+
+import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,9 +17,32 @@ def fisher_less_p(
     hits_a: ArrayLike, size_a: ArrayLike, hits_b: ArrayLike, size_b: ArrayLike
 ) -> Floats:
     """Return the one-sided p of Fisher's exact test that sample a has a lower rate than b."""
-    from scipy import stats
+    tables = np.broadcast(hits_a, size_a, hits_b, size_b)
+    return np.reshape([_fisher_less_p(*table) for table in tables], tables.shape)[()]
 
-    return stats.hypergeom.cdf(hits_a, np.add(size_a, size_b), np.add(hits_a, hits_b), size_a)
+
+def _fisher_less_p(*table: Any) -> float:
+    """Sum the hypergeometric distribution up to `hits_a`. An impossible table gives NaN."""
+    if not all(float(count).is_integer() for count in table):
+        return math.nan
+    hits_a, size_a, hits_b, size_b = map(int, table)
+    hits = hits_a + hits_b
+    if min(size_a, size_b, hits) < 0 or hits > size_a + size_b or not size_a + size_b:
+        return math.nan
+    low, high = max(0, hits - size_b), min(hits, size_a)
+    mode = (size_a + 1) * (hits + 1) // (size_a + size_b + 2)
+    # By Hoeffding's inequality, the chance of a count further away is too small for a float.
+    reach = 20 * math.isqrt(high - low) + 20
+    low, high = max(low, mode - reach), min(high, mode + reach)
+    if not low <= hits_a < high:
+        return float(hits_a >= high)
+    # Each count's chance follows from its neighbour's. Starting at the mode, nothing overflows.
+    k = np.arange(low, high, dtype=float)
+    step = (hits - k) * (size_a - k) / ((k + 1) * (size_b - hits + k + 1))
+    below, above = np.cumprod(1 / step[: mode - low][::-1])[::-1], np.cumprod(step[mode - low :])
+    chances = np.concatenate([below, [1], above])
+    tail, rest = chances[: hits_a - low + 1].sum(), chances[hits_a - low + 1 :].sum()
+    return tail / (tail + rest)
 
 
 def fisher_exact_p(subset: NDArray[np.bool_], hits: NDArray[np.bool_]) -> float:
@@ -29,10 +54,8 @@ def fisher_exact_p(subset: NDArray[np.bool_], hits: NDArray[np.bool_]) -> float:
 def mcnemar_p(first: NDArray[np.bool_], second: NDArray[np.bool_]) -> float:
     """Return the one-sided p of McNemar's exact test that `first` is true more often than
     `second`. The two arrays are paired."""
-    from scipy import stats
-
     wins, losses = int((first & ~second).sum()), int((second & ~first).sum())
-    return float(stats.binom.sf(wins - 1, wins + losses, 0.5))
+    return float(special.betainc(wins, losses + 1, 0.5)) if wins else 1.0
 
 
 def g_test_p(rate_a: float, size_a: float, rate_b: float, size_b: float) -> float:

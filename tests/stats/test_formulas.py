@@ -87,6 +87,21 @@ def test_tests_of_two_rates_equal_scipy(hits_a, size_a, hits_b, size_b):
     assert g_test_p(hits_a / size_a, size_a, hits_b / size_b, size_b) == pytest.approx(g_test)
 
 
+@pytest.mark.parametrize("most", [5, 300, 100_000])
+def test_fishers_p_equals_the_hypergeometric_tail_however_small(rng, most):
+    size_a, size_b = rng.integers(0, most, (2, 200))
+    rate = rng.random(200)
+    hits_a = rng.binomial(size_a, rate ** rng.choice([0.9, 1, 1.2], 200))
+    hits_b = rng.binomial(size_b, rate)
+    expected = stats.hypergeom.cdf(hits_a, size_a + size_b, hits_a + hits_b, size_a)
+    p = fisher_less_p(hits_a, size_a, hits_b, size_b)
+    assert p == pytest.approx(expected, rel=1e-8, abs=1e-290, nan_ok=True)
+
+
+def test_fishers_p_is_undefined_for_an_undefined_count():
+    assert np.isnan(fisher_less_p([np.nan, 1, 9], [5, np.inf, 2], 2, 5)).all()
+
+
 def test_tables_with_an_empty_margin_show_no_difference():
     nobody, some = np.zeros(6, bool), np.arange(6) < 2
     for constant in (nobody, ~nobody):
