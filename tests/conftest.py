@@ -3,7 +3,6 @@ import sys
 from functools import cache
 from importlib import import_module
 
-import jinja2
 import pytest
 import torch
 from support import SHARED, write_pack
@@ -95,21 +94,10 @@ def cli(capsys, monkeypatch, tmp_path):
     return cli
 
 
-COMPILED = {}
-
-
 @pytest.fixture
 def no_pdf(monkeypatch):
-    """Printing and compiling the templates are slow, and are tested elsewhere."""
+    """Printing is slow, and is tested elsewhere."""
     monkeypatch.setattr("auditor.report.pdf.available", lambda: False)
-    real = jinja2.Environment.compile
-
-    def compiled(environment, *args):
-        if args not in COMPILED:
-            COMPILED[args] = real(environment, *args)
-        return COMPILED[args]
-
-    monkeypatch.setattr(jinja2.Environment, "compile", compiled)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -33,6 +33,7 @@ from auditor.report.body import Body
 from auditor.report.pdf import Printer
 from auditor.report.rules import rule_of
 from auditor.report.summary import summarise
+from auditor.report.template_cache import template_cache
 from auditor.tasks import recorded_task
 
 
@@ -84,7 +85,8 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
     """
     if overrides and not overrides.is_dir():
         raise InputError(f"{overrides} is not a folder of templates.")
-    default = jinja2.FileSystemLoader(str(files("auditor.templates")))
+    shipped = Path(str(files("auditor.templates")))
+    default = jinja2.FileSystemLoader(shipped)
     custom = [jinja2.FileSystemLoader(overrides, encoding="utf-8-sig")] if overrides else []
     env = jinja2.Environment(
         loader=jinja2.ChoiceLoader([*custom, default, jinja2.PrefixLoader({"default": default})]),
@@ -93,6 +95,7 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
+        bytecode_cache=template_cache(shipped),
     )
     env.filters |= FILTERS
     env.globals |= GLOBALS
