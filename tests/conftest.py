@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from functools import cache
@@ -33,6 +34,14 @@ def private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("AUDITOR_CACHE", str(cache_folder))
     # Where fixes are remembered.
     monkeypatch.setattr("auditor.store.fixes.user_data_path", lambda _: cache_folder)
+
+
+@pytest.fixture(autouse=True)
+def collector_restored():
+    """A command changes the garbage collector for its process, which here is shared."""
+    yield
+    gc.unfreeze()
+    gc.enable()
 
 
 @pytest.fixture(scope="module")

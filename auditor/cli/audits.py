@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
+from auditor.cli.collector import import_for_good, stop_collecting
 from auditor.cli.console import show_progress
 from auditor.cli.findings import print_findings, print_reports
 from auditor.cli.options import (
@@ -145,6 +146,8 @@ def run(
     }
     audit_config = require_model(build_config(config, overrides, pack, source, limit))
     audit_config.check_complete()
+    if audit_config.model.source == "predictions":
+        stop_collecting()
 
     from auditor.report.folder import check_output
     from auditor.store.results import refuse_history
@@ -187,6 +190,8 @@ def render(
     templates: Templates = None,
 ) -> None:
     """Regenerate a folder's reports from its JSON. No model is needed."""
+    stop_collecting()
+
     from auditor.monitoring.rendering import render as render_audit
     from auditor.record import RECORD
     from auditor.store.names import COMPARISON, EXPLANATION, FIX
@@ -230,6 +235,7 @@ def _audit_and_save(
 ) -> tuple["AuditRecord", list[Path]]:
     if config.model.source != "predictions":
         display.say("Loading the model")
+        import_for_good("auditor.runner")
     from auditor.api import audit
 
     record = audit(config, progress=display)

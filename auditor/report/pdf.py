@@ -1,6 +1,7 @@
 """Prints HTML as PDF/A with WeasyPrint, without reading any file or URL that a page names."""
 
 import contextlib
+import gc
 import io
 import logging
 import re
@@ -90,7 +91,7 @@ class Printer:
             )
             for name, data in attachments.items()
         ]
-        with _captured_log() as records:
+        with _captured_log() as records, _collector_paused():
             try:
                 pdf = HTML(string=page, url_fetcher=self._fetcher).write_pdf(
                     stylesheets=[self._faces],
@@ -142,3 +143,15 @@ def _captured_log() -> Iterator[list[logging.LogRecord]]:
         yield records
     finally:
         logger.removeFilter(capture)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Pause the garbage collector, which would search the growing layout over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
