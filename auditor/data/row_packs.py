@@ -19,7 +19,7 @@ from auditor.record import MIN_TESTED
 from auditor.record.columns import Switch
 from auditor.text import CROSS, name_key
 
-MAX_SWITCHED = 10_000  # rows in a switched pack, counting every version of each
+MAX_SWITCHED = 10_000  # rows in a switched pack, counting every version, unless a limit is set
 MIN_SWITCHED_PEOPLE = 1000  # who are used if there are as many, however many the groups
 
 
@@ -95,7 +95,7 @@ def switched_pack(pack: Pack, config: PackConfig, seed: int) -> Pack | None:
         return None
     rows = used.reset_index(drop=True)
     rows = rows.loc[draw_order(rows.identity, seed, "switch").sort_values().index]
-    count = max(MAX_SWITCHED // len(groups), MIN_SWITCHED_PEOPLE)
+    count = config.limit or max(MAX_SWITCHED // len(groups), MIN_SWITCHED_PEOPLE)
     chosen = rows[rows.group.isin(groups)].drop_duplicates("subject").head(count)
     rng, donors = np.random.default_rng([seed, zlib.crc32(pack.name.encode())]), []
     for group in groups:  # a group such as "young" has many values, so each row draws one

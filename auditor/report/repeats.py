@@ -4,6 +4,7 @@ They remain separate findings, with their own ids and limits, and are all counte
 """
 
 from collections.abc import Hashable, Iterable
+from math import isclose
 
 from auditor.record import REST, Finding, Outcome, Record
 from auditor.report import phrases
@@ -15,9 +16,13 @@ def link_repeats(findings: Iterable[FindingSummary], record: Record) -> None:
     """Set `same_as` and `repeats`, given the findings that no other finding drives."""
     first: dict[Hashable, FindingSummary] = {}
     flagged: dict[Hashable, FindingSummary] = {}
-    for finding in worst_first(findings):
+    # Concept findings go first, so that one which names a gap's columns stands for its outcome.
+    for finding in sorted(worst_first(findings), key=lambda each: isinstance(each.row, Outcome)):
         row = finding.row
-        result = _pair(row) if isinstance(row, Finding) else _mistakes(row, record)
+        if isinstance(row, Finding):
+            result = _pair(row)
+        else:
+            result = _mistakes(row, record) or _same_rates(row, record)
         if result is None or finding.driven:
             continue
         original = first.setdefault((result, finding.verdict, finding.waived), finding)
@@ -36,6 +41,20 @@ def _pair(row: Finding) -> Hashable | None:
     if other == REST or phrases.subgroup(row):
         return None
     return row.attribute, frozenset((row.group, other)), row.target, row.layer
+
+
+def _same_rates(row: Outcome, record: Record) -> Hashable | None:
+    """Identify the concept finding that flags this selection rate, in the same two groups' rows."""
+    packs = {pack.name for pack in record.packs if pack.from_data}
+    if row.metric != "selection_rate" or row.verdict != "flagged" or row.attribute not in packs:
+        return None
+    for each in record.tcav:
+        rate = {each.group: each.rate_group, each.versus: each.rate_versus}.get(row.group)
+        is_flagged = "rate_gap" in each.flagged_by and each.evidence is each
+        same_rate = rate is not None and row.value is not None and isclose(rate, row.value)
+        if each.attribute == row.attribute and is_flagged and same_rate:
+            return _pair(each)
+    return None
 
 
 def _mistakes(row: Outcome, record: Record) -> Hashable | None:

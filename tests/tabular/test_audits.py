@@ -82,6 +82,7 @@ def test_partial_dependence_and_rules_are_on_the_columns(by_proxy):
 def test_the_report_names_the_proxy_and_shows_no_row(by_proxy, tmp_path):
     text = report(by_proxy)
     assert "comes through “club” (100%)" in text
+    assert "Another check shows this same result" in " ".join(text.split())
     assert "the same rows with sex set to" in text
     assert "secret" not in text + by_proxy.dump().decode()
     by_proxy.save(tmp_path / "audit")
