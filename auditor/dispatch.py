@@ -25,15 +25,26 @@ def run_audits(
     first = configs[0]
     if first.model.source == PREDICTIONS:
         from auditor.predictions.runner import audit_predictions
+        from auditor.tasks import TASKS
 
         if model is not None:
             raise InputError(
                 f'To audit the model that you passed, remove source = "{PREDICTIONS}".'
             )
+        if first.model.task and TASKS[first.model.task].pairwise:
+            from auditor.verification.scored import audit_scored_pairs
+
+            return [audit_scored_pairs(config, progress) for config in configs]
+        for config in configs:
+            config.check_not_verification()
         return [audit_predictions(config, progress) for config in configs]
 
     from auditor.runner import run_audit
     from auditor.stages.session import open_session
 
     with open_session(first.model, first.run, model, series=len(configs) > 1) as session:
+        if session.model.task.pairwise:
+            from auditor.verification.runner import audit_embeddings
+
+            return [audit_embeddings(config, session, progress) for config in configs]
         return [run_audit(config, session, progress, sensitivities) for config in configs]

@@ -12,6 +12,7 @@ from torch import Tensor
 from auditor.attribution import baselines
 from auditor.attribution.failures import model_call
 from auditor.attribution.grids import Grid, forward_at
+from auditor.data.examples import Example
 from auditor.models.base import ForwardResult, Model, differentiable
 from auditor.models.devices import is_out_of_memory
 from auditor.models.errors import external_call
@@ -59,6 +60,8 @@ class Job:
     steps: int = 48
     """The fewest steps along the path of Integrated Gradients."""
     seed: tuple[int, ...] = (0,)
+    model_for: Callable[[Example], Model] | None = None
+    """Gives each sample's own model, if the score depends on which sample it is."""
 
     @property
     def size(self) -> tuple[int, int]:

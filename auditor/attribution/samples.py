@@ -73,7 +73,7 @@ def _trials(
             continue
         single = replace(
             job,
-            model=job.model.for_example(examples[i]),
+            model=(job.model_for or job.model.for_example)(examples[i]),
             x=job.x[i : i + 1],
             target=job.model.task.classes.index(pick.target),
             concept=concepts[pick.topic] if method == "concept" else None,

@@ -90,6 +90,8 @@ def _outcome_cells(row: "Outcome", versus: "Outcome | None", scale: "Scale") -> 
         measured = "withheld" if row.withheld else "not tested"
     if versus and not versus.withheld:
         measured += f" vs {formats.metric_value(versus.value, row.metric)}"
+    if row.multiple is not None:
+        measured += f", {formats.multiple(row.multiple)} times overall"
     groups = " vs ".join(formats.plain_name(side.group) for side in (row, versus) if side)
     return groups, metric, measured
 

@@ -179,9 +179,22 @@ class AuditConfig(Section):
             *(f"model.{key}" for key in self.model.model_dump(exclude_defaults=True)),
             *(["packs"] if self.packs else []),
         ]
-        kept = ("source", "input", "classes", "task", "name", "intended_use")
+        kept = ("source", "input", "classes", "task", "distance", "name", "intended_use")
         if key := next((k for k in ignored if k.removeprefix("model.") not in kept), None):
             raise InputError(f"A table of predictions has no model to run. Remove {key}.")
+
+    def check_not_verification(self) -> None:
+        """Raise InputError for a setting that only verification would obey."""
+        given = {
+            "model.distance": self.model.distance,
+            "model.dimensions": self.model.dimensions,
+            "policy.fmr": self.policy.fmr,
+            "policy.max_error_multiple": self.policy.max_error_multiple,
+            "data.pairs": self.data and self.data.pairs,
+            "data.match": self.data and self.data.match,
+        }
+        if key := next((key for key, value in given.items() if value), None):
+            raise InputError(f'{key} applies only with model.task = "verification".')
 
     def check_within(self) -> None:
         """Raise InputError if a pack is to be tested within evaluation data that are not given."""

@@ -21,6 +21,7 @@ from auditor.config.base import (
 Correction = Literal["max-t", "holm", "bonferroni", "fdr_bh", "fdr_by"]
 
 DEFAULT_TOLERANCE = 0.223  # an odds ratio of 1.25
+NIST_MULTIPLE = 1.25  # SP 800-63A's limit on a group's error rate, over the overall rate
 
 
 # The limits on concept findings and on error rates. Rates are shares, and ranks are percentiles.
@@ -39,6 +40,7 @@ WaivedMeasure = Literal[
     "ratio",
     "gap",
     "value",
+    "multiple",
     "rate_gap",
     "rate_ratio",
     "rank_gap",
@@ -125,7 +127,12 @@ class PolicyConfig(Section):
     threshold: float | None = None
     """The lowest probability at which an image gets the favourable class, or any independent label.
     By default 0.5, or the top class. For a regression, the lowest output that counts as
-    selected."""
+    selected. For verification, the similarity or distance at which two faces match."""
+    fmr: float | None = Field(default=None, gt=0, lt=0.5)
+    """For verification, in place of a threshold: the overall false match rate to fit one to."""
+    max_error_multiple: float | None = Field(default=None, gt=1, lt=2)
+    """For verification, the most that a group's error rate may be, as a multiple of the overall
+    rate. By default 1.25."""
     min_accuracy: Share | None = None
     """The lowest acceptable accuracy, for each group and overall."""
     limits: list[LimitConfig] = []

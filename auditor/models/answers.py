@@ -162,7 +162,7 @@ def _pairs(entries: Any) -> dict[Any, Any]:
 
 def _task_of(config: ModelConfig) -> Task:
     """Build the task from the config alone, so that no call comes before they are counted."""
-    outputs = len(config.classes) if config.classes else 1
+    outputs = len(config.classes) if config.classes else config.dimensions or 1
     if config.classes and [name.lower() for name in config.classes] == ["imagenet"]:
         outputs = 1000
     exclusive = config.task is None or TASKS[config.task].exclusive

@@ -4,7 +4,7 @@ A record may hold accuracy only by group, so the groups are pooled. Only publish
 used, and so nothing that was withheld can be worked out from the result.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from math import inf
 from typing import NamedTuple
@@ -19,8 +19,9 @@ from auditor.policy.phrases import named
 from auditor.record import MIN_TESTED, Outcome, Record
 from auditor.record.accuracy import RowsByAttribute, accuracy_rows, fullest_attribute, pooled_id
 from auditor.record.changes import Drift, Shift
+from auditor.record.outcomes import EVERYONE
 from auditor.record.replicates import decode
-from auditor.report.formats import input_noun, listing
+from auditor.report.formats import METRICS, input_noun, listing
 from auditor.tasks import recorded_task
 
 OVERALL, ERROR = "overall accuracy", "the average size of the errors"
@@ -39,6 +40,8 @@ class Pooled(NamedTuple):
 
 def accuracy_between(old: Record, new: Record) -> Drift:
     """Test every measure of accuracy for a change for the worse, as one family of tests."""
+    if new.verification:
+        return correct_shifts(list(_pair_error_shifts(old, new)), new.policy.alpha)
     before, after, alpha = _measures(old), _measures(new), new.policy.alpha
     if not before or not after:
         return Drift(
@@ -71,6 +74,31 @@ def accuracy_between(old: Record, new: Record) -> Drift:
             f"{listing(untested, 4)}."
         )
     return correct_shifts(shifts, alpha, notes)
+
+
+def _pair_error_shifts(old: Record, new: Record) -> Iterator[Shift]:
+    """Test everyone's rates of false matches and of false non-matches for a rise."""
+    earlier = {row.id: row for row in old.outcomes if row.attribute == EVERYONE}
+    for after in new.outcomes:
+        before = earlier.get(after.id)
+        if not (before and before.ci and after.ci) or before.value is None or after.value is None:
+            continue
+        change = compare_estimates(
+            before.value,
+            StandardErrors.of(before.value, before.ci, old.policy.alpha, inf),
+            after.value,
+            StandardErrors.of(after.value, after.ci, new.policy.alpha, inf),
+            new.policy.alpha,
+        )
+        yield Shift(
+            kind="accuracy",
+            subject=f"the {METRICS[after.metric]} for everyone",
+            unit="small rate",
+            before=before.value,
+            after=after.value,
+            ci=change.ci,
+            p=change.p if change.value > 0 else 1,
+        )
 
 
 def _accuracy_means_the_same(old: Record, new: Record) -> bool:

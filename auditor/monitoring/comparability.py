@@ -12,6 +12,8 @@ from auditor.policy.phrases import named
 from auditor.record import MIN_TESTED, REST, Finding, PackSummary, Record, Subgroup
 from auditor.record.changes import Question
 from auditor.record.replicates import decode, sample_id
+from auditor.record.verification import VerificationSummary
+from auditor.text import name_key
 from auditor.stats.replicates import samples_overlap
 from auditor.tasks import recorded_task
 
@@ -24,6 +26,8 @@ DIFFERENT_TASKS = "One model predicts a number, and the other a class."
 
 def why_unrelated(old: Record, new: Record) -> str | None:
     """Return why two audits cannot be compared at all."""
+    if bool(old.verification) != bool(new.verification):
+        return "Only one of them is of face verification."
     if _is_continuous(old) != _is_continuous(new):
         return DIFFERENT_TASKS
     if not inputs.group_sizes(old).keys() & inputs.group_sizes(new).keys():
@@ -35,6 +39,8 @@ def why_question_differs(old: Record, new: Record, question: Question) -> str | 
     """Return why a finding that both audits have does not measure the same thing in each."""
     if _is_continuous(old) != _is_continuous(new):
         return DIFFERENT_TASKS
+    if old.verification and new.verification:
+        return _why_pairs_differ(old.verification, new.verification, question.attribute)
     if question.metric:
         same = _favourable(old) == _favourable(new) or question.metric in SYMMETRIC_METRICS
         return None if same else "The two audits have different favourable outcomes."
@@ -46,6 +52,16 @@ def why_question_differs(old: Record, new: Record, question: Question) -> str | 
     if question.versus == REST and (_loses_a_group(a, b) or _loses_a_group(b, a)):
         return "The groups that it is compared with have changed."
     return None
+
+
+def _why_pairs_differ(
+    old: VerificationSummary, new: VerificationSummary, attribute: str
+) -> str | None:
+    before, after = (
+        (each.all_pairs, [sorted(a.matched_on) for a in each.attributes if name_key(a.attribute) == name_key(attribute)])
+        for each in (old, new)
+    )
+    return None if before == after else "The two audits choose or match their pairs differently."
 
 
 def why_reference_lost(

@@ -9,7 +9,7 @@ from auditor.record import PackSummary, Record
 from auditor.record.changes import Part
 from auditor.report.formats import input_noun, listing, plain_name
 
-MODEL_SETTINGS = ("source", "classes", "prompts", "output", "columns")
+MODEL_SETTINGS = ("source", "classes", "prompts", "output", "columns", "distance")
 
 
 def describe_changes(old: Record, new: Record) -> dict[Part, str]:
@@ -39,6 +39,8 @@ def same_design(old: PackSummary, new: PackSummary) -> bool:
 
 
 def threshold_moved(old: Record, new: Record) -> bool:
+    if new.verification:  # a fitted threshold moves with the model, and that is no change of policy
+        return (old.policy.threshold, old.policy.fmr) != (new.policy.threshold, new.policy.fmr)
     applied = {r.outcome_overview.threshold for r in (old, new) if r.outcome_overview}
     return len(applied) > 1 or (old.policy.threshold or 0.5) != (new.policy.threshold or 0.5)
 

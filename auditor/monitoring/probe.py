@@ -42,6 +42,8 @@ def probe_drift(
     with open_model(
         config.model, live, run.device, run.batch_size, precision=run.precision
     ) as model:
+        if model.task.pairwise:
+            raise InputError("For a verification model, audit each batch and compare the audits.")
         if model.modality.noun == TEXT:
             raise InputError(
                 "Drift between two batches is tested only for image models. For a text model, "

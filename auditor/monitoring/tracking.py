@@ -20,7 +20,7 @@ from auditor.record import MIN_TESTED, Finding, Outcome, Record, Subgroup
 from auditor.record.base import Interval, Measure
 from auditor.record.changes import Question, Reading, Unit
 from auditor.record.tcav import Measures
-from auditor.report.formats import RATES
+from auditor.report.formats import RATES, SMALL_RATES
 from auditor.stats.mover import difference_margin
 from auditor.stats.replicates import replicates_of_difference
 from auditor.tasks import recorded_task
@@ -147,12 +147,14 @@ def _track_outcome(
 ) -> TrackedFinding:
     """Track one group's outcome. `tested` has its table's tested groups, the best off first."""
     unit: Unit = "share" if row.metric in RATES else "units"
+    unit = "small rate" if row.metric in SMALL_RATES else unit
     # Against a group with no errors every ratio is 0, so an error rate's gap is followed too.
     max_gap = rate_limits.gap if row.rate_limits and row.metric != "selection_rate" else row.max_gap
     measures: list[MeasureRow] = [
         ("ratio", "ratio", row.ratio, row.ratio_ci, row.min_ratio),
         ("gap", unit, row.gap, row.gap_ci, max_gap),
         ("value", unit, row.value, row.ci, row.minimum),
+        ("multiple", "multiple", row.multiple, row.multiple_ci, row.max_multiple),
     ]
     rival = next((other for other in tested if other is not row), None)
     errors = _outcome_errors(row, rival, len(tested) - 1, record) if _is_tested(row) else {}
@@ -219,6 +221,9 @@ def _outcome_errors(
 
     own, own_se = estimate(row)
     errors = {"value": own_se}
+    if row.multiple is not None and row.multiple_ci:
+        alpha = record.policy.alpha
+        errors["multiple"] = StandardErrors.of(row.multiple, row.multiple_ci, alpha, own_se.df)
     # The best-off group's own standing is as uncertain as its lead over the next.
     if best_other is None:
         return errors

@@ -32,6 +32,8 @@ QUOTED_SETTINGS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "tolerance": ("the limit on a gap in the model’s scores", _number),
     "favourable": ("the favourable outcome", _quoted),
     "threshold": ("the decision threshold", _number),
+    "fmr": ("the false match rate to which the threshold is fitted", _share),
+    "max_error_multiple": ("the highest multiple of the overall error rate", _number),
     "min_accuracy": ("the lowest accuracy allowed", _share),
     "owner": ("the owner of the policy", _quoted),
     "date": ("the date of the policy", str),

@@ -110,6 +110,10 @@ def is_share(row: Outcome) -> bool:
 
 def _outcome_values(row: Outcome, policy: Policy) -> Iterator[WaivedValue]:
     """Yield each measure that has a limit, assuming the worst of what is lost or unknown."""
+    if row.multiple is not None and row.max_multiple:
+        # A multiple of 1 is no gap, so the margin is capped by what lies above that.
+        wider = 1 + widen_gap(max(row.multiple - 1, 0), row.multiple_ci, row.max_multiple - 1)
+        yield WaivedValue("multiple", row.multiple, wider, row.multiple <= row.max_multiple)
     if row.ratio is not None and row.min_ratio is not None:
         ratio = min(row.ratio, *(row.ratio_bounds or [1]))
         lower = lower_ratio(ratio, row.ratio, (row.ratio_ci or [None])[0], row.min_ratio)

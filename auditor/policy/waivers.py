@@ -20,6 +20,7 @@ MEASURE_NAMES = {
     "ratio": "ratio to the best-off group",
     "gap": "gap to the best-off group",
     "value": "value",
+    "multiple": "multiple of the overall rate",
 }
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
@@ -111,12 +112,16 @@ def _has_figures(row: Finding | Outcome) -> bool:
         return False
     if isinstance(row, Finding):
         return True
+    if row.max_multiple:
+        return row.multiple is not None
     compared = row.min_ratio is not None or row.max_gap is not None
     return row.subjects >= MIN_TESTED and (row.gap is not None or not compared)
 
 
 def _decimals(row: Finding | Outcome, item: WaivedValue) -> int:
     """Return the number of decimals to which the report prints this value."""
+    if item.name == "multiple":
+        return 2
     if isinstance(row, Outcome) and (is_share(row) or item.name == "ratio"):
         return 3
     three_figures = 2 - floor(log10(abs(item.value) or 1))
@@ -130,6 +135,8 @@ def _accepted_values(waiver: Waiver, row: Finding | Outcome) -> dict[str, float]
     if isinstance(row, Finding):
         return {"effect": waiver.worst}
     # Always the first limit, or a number could change its meaning between audits.
+    if row.max_multiple:
+        return {"multiple": waiver.worst}
     if row.min_ratio:
         return {"ratio": waiver.worst}
     return {"value" if row.max_gap is None else "gap": waiver.worst}

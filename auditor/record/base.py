@@ -19,8 +19,8 @@ Verdict = Literal["flagged", "clear", "inconclusive"]
 VERDICTS: tuple[Verdict, ...] = ("flagged", "inconclusive", "clear")  # from worst to best
 Interval = tuple[float, float]
 # The first three measure a concept finding. The rest measure an outcome: its ratio to the
-# best-off group, its gap to that group, and its own value.
-Measure = Literal["rate_gap", "rank_gap", "effect", "ratio", "gap", "value"]
+# best-off group, its gap to that group, its own value, and its multiple of the overall rate.
+Measure = Literal["rate_gap", "rank_gap", "effect", "ratio", "gap", "value", "multiple"]
 # The field that holds the interval of each concept measure.
 INTERVALS: dict[Measure, str] = {"rate_gap": "rate_ci", "rank_gap": "rank_ci", "effect": "ci"}
 

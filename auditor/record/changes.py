@@ -11,7 +11,7 @@ from auditor.record.base import Document, Entry, Interval, Measure, Verdict
 from auditor.record.header import Header
 from auditor.record.policy import Presentation, WaiverState
 
-Unit = Literal["log-odds", "ratio", "share", "rank", "units"]
+Unit = Literal["log-odds", "ratio", "share", "rank", "units", "small rate", "multiple"]
 # In the order that reports list them.
 Status = Literal[
     "new", "worse", "continuing", "vanished", "unlike", "better", "resolved", "added", "steady"
@@ -103,7 +103,7 @@ class Shift(Entry):
 
     kind: Literal["group mix", "unknown share", "scores", "concept sensitivity", "accuracy"]
     subject: str
-    unit: Literal["share", "units"]
+    unit: Literal["share", "units", "small rate"]
     before: float
     after: float
     ci: Interval

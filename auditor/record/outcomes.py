@@ -17,6 +17,7 @@ OutcomeCause = Literal[
     "unknowns",
     "unknowns could flag",
     "not comparable",
+    "outweighs the rest",
     "blocked",
 ]
 
@@ -32,7 +33,8 @@ class Outcome(Entry):
     """The group, or the groups' names joined for a cell of the intersection."""
     metric: str
     """One of selection_rate, decision_rate, withheld_rate, tpr, fnr, fpr, error_rate, precision,
-    accuracy, auc, calibration, recall, mae, mean_error, scoring_rate and low_scoring_rate."""
+    accuracy, auc, calibration, recall, mae, mean_error, scoring_rate, low_scoring_rate, fmr and
+    fnmr. The last two count pairs of photos, and each pair weighs the same."""
     target: str | None = None
     """The class that is measured, for `recall` and for any class but the favourable one."""
     n: int
@@ -84,6 +86,16 @@ class Outcome(Entry):
     withheld: bool = False
     """Whether its numbers are left out, since they would reveal the results of under five people.
     """
+    overall: float | None = None
+    """For `fmr` and `fnmr`, the rate over all the pairs within this attribute's groups. If pairs
+    are matched, they are weighted to the mix that this group shares with the rest."""
+    multiple: float | None = None
+    """The group's rate, weighted likewise, divided by `overall`."""
+    multiple_ci: Interval | None = None
+    max_multiple: float | None = None
+    """The limit on `multiple` that was applied. `p` tests whether the multiple is above it."""
+    people_needed: int | None = None
+    """About how many people in the group could clear it, if its true rate is the overall one."""
 
     @property
     def question(self) -> tuple[str, str, str, str, str]:

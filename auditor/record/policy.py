@@ -91,6 +91,10 @@ class Policy(Entry):
     """The limit on a rank gap where the same people are on both sides."""
     min_coverage: float = DEFAULT_LIMITS["min_coverage"]
     """The share of the evaluation set that must be within a pack's range for it to be clear."""
+    fmr: float | None = None
+    """For verification, the overall false match rate to which the threshold is fitted."""
+    max_error_multiple: float | None = None
+    """For verification, the limit on a group's error rate over the overall rate. None is 1.25."""
     sha256: str
     """The SHA-256 of the other fields, as JSON with sorted keys. Fields from `waivers` onwards are
     left out where they have their defaults."""

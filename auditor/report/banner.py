@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from auditor.record import REST, Finding, Outcome, Record
-from auditor.report import phrases
+from auditor.report import phrases, verification
 from auditor.report.findings import FindingSummary
 from auditor.report.formats import Scale, listing
 from auditor.tasks.recorded import SCORING_RATES
@@ -73,6 +73,8 @@ def _concept_claim(record: Record, scale: Scale, row: Finding) -> Claim:
 
 
 def _outcome_claim(record: Record, scale: Scale, row: Outcome, versus: Outcome | None) -> Claim:
+    if record.verification:
+        return Claim(f"too often {verification.MISTAKES[row.metric][0]},", None, verification.who(row))
     who = phrases.people(record, row.attribute, row.group)
     target = row.target or _favourable(record)
     if row.minimum is not None and row.versus is None:

@@ -90,6 +90,13 @@ WORDINGS = {
         "the groups’ right answers differ too, which could explain the gap",
         "Decide whether such a gap should count all the same, and say so in the policy.",
     ),
+    "outweighs the rest": Wording(
+        "One group has most of the pairs, and more errors than the others",
+        "The overall rate is mostly this group’s own, so the limit cannot show its gap.",
+        "Test about as many people in every group, and audit again.",
+        "one group has so many of the pairs that the overall rate is mostly its own",
+        "Test about as many people in every group.",
+    ),
     "uncertain outcome": Wording(
         "The evaluation {inputs} leave the result open",
         "They show neither that the result is past its limit nor that it is inside it.",

@@ -6,6 +6,7 @@ from statistics import median_high
 from typing import NamedTuple
 
 from auditor.record import Finding, Outcome, Record
+from auditor.report import verification
 from auditor.report.causes import WORDINGS, cause_of
 from auditor.report.findings import FindingSummary
 from auditor.report.formats import input_noun, plain_name
@@ -62,6 +63,9 @@ def _more_people(record: Record, rows: Sequence[Finding | Outcome]) -> str:
     step = (
         f"Audit again with {inputs} {'for' if record.model.input == 'table' else 'of'} more people."
     )
+    if record.verification:
+        outcomes = [row for row in rows if isinstance(row, Outcome)]
+        return f"{step} {verification.people_needed(outcomes)}".strip()
     if not needs:
         return step
     attribute = max(needs, key=lambda name: len(needs[name]))

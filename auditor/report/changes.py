@@ -25,6 +25,8 @@ from auditor.report.formats import (
     plain_name,
     points,
     ratio,
+    small_rate,
+    multiple,
 )
 
 STATUS_NAMES: dict[Status, str] = {status: status for status in get_args(Status)}
@@ -109,6 +111,8 @@ def format_value(number: float, unit: Unit) -> str:
         "share": percent,
         "rank": points,
         "units": figures,
+        "small rate": small_rate,
+        "multiple": multiple,
     }[unit]
     return formatter(number)
 
@@ -145,7 +149,7 @@ def format_difference(change: Change | Shift) -> tuple[str, str]:
         return DASH, ""
     # The intervals are approximate, and can reach past the largest change that is possible.
     low, high = (_format_signed(max(-widest, min(end, widest)), unit) for end in change.ci or ())
-    suffix = " points" if unit in ("share", "rank") else ""
+    suffix = " points" if unit in ("share", "rank", "small rate") else ""
     return _format_signed(difference, unit) + suffix, f"({low} to {high})"
 
 
@@ -153,8 +157,10 @@ def _format_signed(difference: float, unit: Unit) -> str:
     """Return a difference with its sign, or as a factor if it is between two log-odds."""
     if unit == "log-odds":
         return f"×{ODDS.size(difference)}"
-    if unit == "units":
+    if unit in ("units", "multiple"):
         return figures(difference, signed=True)
+    if unit == "small rate":
+        return ("\N{MINUS SIGN}" if difference < 0 else "+") + small_rate(abs(difference))[:-1]
     text = {
         "ratio": f"{difference:+z.3f}",
         "share": f"{100 * difference:+z.1f}",

@@ -36,6 +36,9 @@ class ClauseMap(Entry):
     checked: str
     """The date when the map was checked against the text."""
     note: str = ""
+    tasks: tuple[str, ...] = ()
+    """The only tasks to which it applies. By default, all but `not_for`."""
+    not_for: tuple[str, ...] = ()
     clauses: list[Clause]
 
 
@@ -61,12 +64,13 @@ def available_evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, Evi
     selection = [row for row in measured if row.metric in ("selection_rate", "scoring_rate")]
     kinds = {row.metric.removesuffix("_rate") for row in selection} or {"selection"}
     rates = f"{' and '.join(sorted(kinds, reverse=True))} rates"
-    accuracy = any(row.metric in ("accuracy", "mae") for row in measured)
+    accuracy = any(row.metric in ("accuracy", "mae", "fmr", "fnmr") for row in measured)
     dated = policy.date is not None and policy.date <= record.created.date()
     inputs = input_noun(record).plural
     shows_faces = record.attribution is not None and record.attribution.in_report
-    has_model = not record.model.predictions_only
-    has_maps = record.attribution is not None and record.model.input == "image"
+    has_model = not (record.model.predictions_only or record.verification)
+    metrics = {row.metric for row in measured}
+    has_maps = record.attribution is not None and record.model.input == "image" and has_model
     return {
         "policy": EvidenceKind("limits and their hash", "policy", True),
         "policy_date": EvidenceKind("a declared date for the limits", "policy", dated),
@@ -90,6 +94,8 @@ def available_evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, Evi
             "evidence",
             any(CROSS in r.attribute for r in selection),
         ),
+        "fmr": EvidenceKind("false match rates by group", "rates", "fmr" in metrics),
+        "fnmr": EvidenceKind("false non-match rates by group", "rates", "fnmr" in metrics),
         "unknowns": EvidenceKind("the count of unknowns", "evidence", overview is not None),
         "concepts": EvidenceKind(
             "concept tests", "tests", any(f.p is not None for f in record.tcav), has_model
@@ -116,14 +122,15 @@ def available_evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, Evi
     }
 
 
-def load_clause_maps(environment: Environment, kinds: dict[str, EvidenceKind]) -> list[ClauseMap]:
-    """Read every clauses/NAME.toml among the templates, including the user's own."""
+def load_clause_maps(environment: Environment, kinds: dict[str, EvidenceKind], task: str) -> list[ClauseMap]:
+    """Read every clauses/NAME.toml among the templates, including the user's own, for this task."""
     assert environment.loader
-    return [
+    maps = [
         _parse_clause_map(name, environment.loader.get_source(environment, name)[0], kinds)
         for name in environment.list_templates()
         if name.startswith("clauses/") and name.endswith(".toml")
     ]
+    return [each for each in maps if task in (each.tasks or [task]) and task not in each.not_for]
 
 
 def _parse_clause_map(name: str, text: str, kinds: dict[str, EvidenceKind]) -> ClauseMap:

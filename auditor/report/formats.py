@@ -31,7 +31,11 @@ METRICS = {
     "recall": "recall",
     "mae": "mean absolute error",
     "mean_error": "mean error",
+    "fmr": "false match rate",
+    "fnmr": "false non-match rate",
 }
+# The shares that can be as small as one in millions.
+SMALL_RATES = ("fmr", "fnmr")
 # The footnote for each cause of an inconclusive concept finding.
 CAUSES = {
     "few people": "Too few people.",
@@ -96,6 +100,19 @@ def percent(value: float | None) -> str:
     return f"{value:.2%}" if 0 < value < 0.01 else f"{value:.1%}"
 
 
+def small_rate(value: float | None) -> str:
+    """Format a share as a percentage with two significant figures or more, however small it is."""
+    if not value or abs(value) >= 0.01:
+        return "0%" if value == 0 else percent(value)
+    decimals = 1 - math.floor(math.log10(abs(float(f"{100 * value:.2g}"))))
+    return f"{value:.{decimals}%}"
+
+
+def multiple(value: float | None) -> str:
+    """Format how many times as high one rate is as another."""
+    return number(value) if value is None or value < 10 else f"{value:,.0f}"
+
+
 def points(value: float | None) -> str:
     """Format a signed gap that is already in percentage or percentile points."""
     return DASH if value is None else f"{value:+z.1f}".replace("-", MINUS)
@@ -128,6 +145,8 @@ def count_inputs(value: int, noun: Noun, adjective: str = "") -> str:
 
 
 def metric_value(value: float | None, metric: str) -> str:
+    if metric in SMALL_RATES:
+        return small_rate(value)
     if metric in RATES:
         return percent(value)
     return ratio(value) if metric == "auc" else figures(value)

@@ -53,6 +53,8 @@ def _concept_cells(row: Finding) -> dict[str, Any]:
 
 
 def _outcome_cells(row: Outcome, values: dict[Any, float | None]) -> dict[str, Any]:
+    if row.max_multiple:
+        return _cells_against_overall(row)
     low, high = row.gap_ci or (None, None)
     best = values.get((row.attribute, row.best_group, row.metric, row.target))
     cells = {
@@ -62,6 +64,15 @@ def _outcome_cells(row: Outcome, values: dict[Any, float | None]) -> dict[str, A
         "value_versus": best,
     }
     return cells | {"gap": row.gap, "gap_low": low, "gap_high": high, "p_adjusted": row.p_adjusted}
+
+
+def _cells_against_overall(row: Outcome) -> dict[str, Any]:
+    cells = {"versus": "overall", "metric": row.metric, "value": row.value}
+    cells |= {"value_versus": row.overall, "p_adjusted": row.p_adjusted}
+    if row.multiple is not None and row.multiple_ci and row.overall:
+        gaps = [(each - 1) * row.overall for each in (row.multiple, *row.multiple_ci)]
+        cells |= dict(zip(("gap", "gap_low", "gap_high"), gaps, strict=True))
+    return cells
 
 
 def plot(record: Record, most: int) -> "Figure":
@@ -74,7 +85,7 @@ def plot(record: Record, most: int) -> "Figure":
     shown = frame.sort_values(["order", "size"]).head(most)
     # Shares and a model's own units cannot go on one axis.
     panels = [
-        (is_share, rows) for is_share, rows in shown.groupby(shown.metric.isin(formats.RATES))
+        (is_share, rows) for is_share, rows in shown.groupby(shown.metric.isin(formats.RATES + formats.SMALL_RATES))
     ]
     figure = Figure(figsize=(9, 0.6 + 0.8 * len(panels) + 0.3 * len(shown)), layout="constrained")
     figure.suptitle(f"Verdict: {record.verdict}. {len(shown)} of {len(frame):,} measured gaps")

@@ -4,7 +4,7 @@ from auditor.nouns import Noun
 from auditor.policy import waivers
 from auditor.record import Outcome, Record, Verdict
 from auditor.record.base import Interval
-from auditor.report import formats, phrases
+from auditor.report import formats, phrases, verification
 from auditor.report.findings import NO_ACTION, FindingSummary, attach_waivers, worst_first
 from auditor.report.formats import METRICS, count_inputs, input_noun
 from auditor.report.rules import rule_of
@@ -50,6 +50,8 @@ def _summarise(
     row: Outcome, verdict: Verdict, versus: Outcome | None, record: Record
 ) -> FindingSummary:
     """Summarise one outcome. `versus` is the row of the group that it is compared with."""
+    if record.verification:
+        return verification.summarise(row, verdict, record)
     if row.value is None or row.ci is None:
         state = "has no value to show"
         if row.withheld and verdict != "inconclusive":

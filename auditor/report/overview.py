@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from auditor.record import Outcome, Record, Verdict, overall
 from auditor.report.findings import FindingSummary
-from auditor.report.formats import count, label
+from auditor.report.formats import METRICS, SMALL_RATES, count, label
 from auditor.report.summary import Summary
 from auditor.tasks.recorded import SCORING_RATES
 
@@ -98,6 +98,8 @@ def _column(record: Record, finding: FindingSummary) -> str:
         return (record.outcome_overview and record.outcome_overview.favourable) or "Selected"
     if isinstance(row, Outcome) and row.metric in SCORING_RATES:
         return f"{SCORING_RATES[row.metric].capitalize()} scores"
+    if isinstance(row, Outcome) and row.metric in SMALL_RATES:
+        return METRICS[row.metric].capitalize()
     return row.target or ACCURACY
 
 

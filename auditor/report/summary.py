@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from auditor.record import Blocker, Finding, Outcome, PackSummary, Record, Target, Verdict, overall
 from auditor.record.outcomes import EVERYONE, AttributeSummary
 from auditor.record.trail import Review, Trail
-from auditor.report import changes, coverage
+from auditor.report import changes, coverage, verification
 from auditor.report.banner import flagged_sentence
 from auditor.report.certainty import Doubt, by_rank_alone, main_doubt
 from auditor.report.concept_findings import summarise_concepts
@@ -165,8 +165,8 @@ def summarise(record: Record, trail: Trail | None = None) -> Summary:
         doubt=main_doubt(record, [*concepts, *outcomes]),
         headlines=choose_headlines(outcomes, top_concepts),
         findings=Counter(finding.verdict for finding in [*outcomes, *concepts]),
-        covered=list(coverage.covered(record, scale)),
-        not_assessed=list(coverage.not_assessed(record, compared)),
+        covered=list(verification.covered(record) if record.verification else coverage.covered(record, scale)),
+        not_assessed=list((verification if record.verification else coverage).not_assessed(record, compared)),
         targets=targets,
         obstacles=_group_blockers(record),
         history_rows=_history_rows(record, trail.review),

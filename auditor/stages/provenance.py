@@ -65,13 +65,14 @@ class Provenance:
 def policy(config: AuditConfig, task: Task) -> Policy:
     """Return the policy as the record holds it, with its hash."""
     # Left out where unset, so that the same limits have the same hash in every release.
-    unset = {name for name in ("waivers", "review_days") if not getattr(config.policy, name)}
+    optional = ("waivers", "review_days", "fmr", "max_error_multiple")
+    unset = {name for name in optional if not getattr(config.policy, name)}
     unset |= {
         name for name, usual in DEFAULT_LIMITS.items() if getattr(config.policy, name) == usual
     }
     fields = config.policy.model_dump(mode="json", exclude=unset)
     if fields["tolerance"] is None:
-        if task.continuous and config.packs:
+        if task.continuous and config.packs and not task.pairwise:
             raise InputError("A regression needs policy.tolerance, in the units of its output.")
         fields["tolerance"] = DEFAULT_TOLERANCE
     return Policy(**fields, sha256=hash_settings(fields))

@@ -35,6 +35,9 @@ class Setup:
 def set_up(config: AuditConfig, session: Session, progress: Progress) -> Setup:
     """Split the config into the part that each analysis needs."""
     model, task, seed = session.model, session.model.task, config.run.seed
+    if task.pairwise:
+        raise InputError("A verification model can be audited, but not explained or fixed.")
+    config.check_not_verification()
     if config.model.input not in (None, model.modality.noun.kind):
         raise InputError(
             f'model.input is "{config.model.input}", but the model takes '

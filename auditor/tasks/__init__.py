@@ -14,10 +14,11 @@ from auditor.tasks.multiclass import Multiclass
 from auditor.tasks.multilabel import Multilabel
 from auditor.tasks.names import distinct, imagenet_names
 from auditor.tasks.regression import Regression
+from auditor.tasks.verification import FaceVerification
 from auditor.text import name_key
 
 TASKS: dict[str, type[Task]] = {
-    task.name: task for task in (Binary, Multiclass, Multilabel, Regression)
+    task.name: task for task in (Binary, Multiclass, Multilabel, Regression, FaceVerification)
 }
 MAX_OUTPUTS = 50_000
 

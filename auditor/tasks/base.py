@@ -69,6 +69,8 @@ class Task(ABC):
     """Whether every example belongs to exactly one class."""
     by_top_class: ClassVar[bool] = False
     """Whether, with no threshold, an example gets the class with the highest score."""
+    pairwise: ClassVar[bool] = False
+    """Whether the outputs are an embedding, so that decisions are made on pairs of examples."""
 
     classes: list[str]
 

@@ -176,6 +176,8 @@ class LastOutput(nn.Module):
 @pytest.mark.slow
 @pytest.mark.parametrize("gain", [0, 30])
 def test_an_audit_flags_a_planted_bias_and_no_other(task, many_people, tmp_path, gain):
+    if task.pairwise:
+        pytest.skip("tests/verification plants gaps in pairs")
     table = write_table(tmp_path / "rows.csv", read_rows(many_people)[::3])
     policy = {"favourable": len(task.classes) - 1, "tolerance": 0.2}
     pack, model = {"images": str(many_people.parent)}, {"task": task.name}
