@@ -37,7 +37,8 @@ from auditor.config.base import (
 from auditor.nouns import InputKind
 from auditor.text import name_key
 
-TaskName = Literal["multiclass", "binary", "multilabel", "regression"]
+TaskName = Literal["multiclass", "binary", "multilabel", "regression", "verification"]
+Distance = Literal["cosine", "euclidean"]
 Returns = Literal["logits", "probabilities", "percentages", "decisions"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "hamming", "area"]
 Side = Annotated[int, Field(ge=1, le=4096)]
@@ -195,6 +196,11 @@ class ModelConfig(Section):
     task: TaskName | None = None
     """What the outputs mean. Without it or the source's own, a single output is read as binary.
     Several are guessed to be multiclass, and the model then cannot be cleared."""
+    distance: Annotated[Distance, LowerCase] | None = None
+    """For verification, how two embeddings are compared. By default "cosine", a similarity. Use
+    "euclidean" too for a table of scores in which lower is more alike."""
+    dimensions: PositiveInt | None = None
+    """For verification by a function, the length of the embeddings that it returns."""
     output: int | str | None = None
     """The key or position of the scores, if the model returns several tensors."""
     returns: Annotated[Returns, LowerCase] | None = None
@@ -316,6 +322,10 @@ class LabelledConfig(ImagesConfig):
     """Maps each value of the label column to a class, or to "unknown"."""
 
 
+def _as_paths(value: Any) -> Any:
+    return [value] if isinstance(value, str | Path) else value
+
+
 class DataConfig(LabelledConfig):
     """The evaluation images, on which decisions and errors are measured by group."""
 
@@ -331,6 +341,10 @@ class DataConfig(LabelledConfig):
     """The column of the served model's decisions, which the audit must reproduce."""
     decisions: ValueClasses = {}
     """Maps each value of the decision column to a class, or to "unknown"."""
+    pairs: Annotated[list[ExistingPath], BeforeValidator(_as_paths)] = []
+    """For verification, one or more LFW, RFW or BFW lists of pairs. By default, every pair."""
+    match: Names | None = None
+    """For verification, the columns to match pairs on. By default, any for gender and for age."""
     box: Name | None = None
     """The column that gives the face in each photo, as "x y width height". By default, a detector
     finds the faces."""

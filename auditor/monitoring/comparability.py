@@ -13,9 +13,9 @@ from auditor.record import MIN_TESTED, REST, Finding, PackSummary, Record, Subgr
 from auditor.record.changes import Question
 from auditor.record.replicates import decode, sample_id
 from auditor.record.verification import VerificationSummary
-from auditor.text import name_key
 from auditor.stats.replicates import samples_overlap
 from auditor.tasks import recorded_task
+from auditor.text import name_key
 
 # These metrics mean the same whichever class is favourable.
 SYMMETRIC_METRICS = ("accuracy", "recall")
@@ -58,7 +58,14 @@ def _why_pairs_differ(
     old: VerificationSummary, new: VerificationSummary, attribute: str
 ) -> str | None:
     before, after = (
-        (each.all_pairs, [sorted(a.matched_on) for a in each.attributes if name_key(a.attribute) == name_key(attribute)])
+        (
+            each.all_pairs,
+            [
+                sorted(a.matched_on)
+                for a in each.attributes
+                if name_key(a.attribute) == name_key(attribute)
+            ],
+        )
         for each in (old, new)
     )
     return None if before == after else "The two audits choose or match their pairs differently."

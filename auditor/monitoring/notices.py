@@ -23,7 +23,12 @@ CONCEPT_LIMIT_KEYS = {
     "negligible_gap": "negligible_rate_gap",
     "rank_gap": "max_rank_gap",
 }
-OUTCOME_LIMIT_NAMES = {"ratio": "lowest ratio", "gap": "largest gap", "value": "minimum", "multiple": "highest multiple of the overall rate"}
+OUTCOME_LIMIT_NAMES = {
+    "ratio": "lowest ratio",
+    "gap": "largest gap",
+    "value": "minimum",
+    "multiple": "highest multiple of the overall rate",
+}
 # The sign of a change in each metric that means more errors.
 SIGN_OF_MORE_ERRORS = {"accuracy": -1, "mae": 1, "fmr": 1, "fnmr": 1}
 

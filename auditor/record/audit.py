@@ -24,6 +24,7 @@ from auditor.record.outcomes import Outcome, OutcomeOverview
 from auditor.record.policy import Declared, Policy, Presentation, WaiverState
 from auditor.record.replicates import ReplicatesByFinding
 from auditor.record.tcav import Finding, Method, Overlap
+from auditor.record.verification import VerificationSummary
 from auditor.text import CROSS, name_key
 
 RECORD = "audit.json"
@@ -64,6 +65,8 @@ class Record(Document):
     """The outcome metrics on the evaluation set, with one row for each metric and group."""
     outcome_overview: OutcomeOverview | None
     """What applies to all the outcome metrics. None if none were measured."""
+    verification: VerificationSummary | None = None
+    """For face verification, the threshold and the figures that set no verdict."""
     attribution: Attribution | None
     """The averaged attribution maps, and how faithful they are. None if attribution was off."""
     columns: ColumnResults | None = None

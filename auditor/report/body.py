@@ -109,7 +109,9 @@ class Body:
         has_content = {
             "unsettled": self.causes or record.blockers or record.method.untested,
             "tcav": self.has_layers,
-            "attribution": not record.verification and record.model.input == "image" and self._has_maps_to_describe,
+            "attribution": not record.verification
+            and record.model.input == "image"
+            and self._has_maps_to_describe,
         }
         return {name for name, content in has_content.items() if content}
 

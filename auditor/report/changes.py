@@ -21,12 +21,12 @@ from auditor.report.formats import (
     figures,
     label,
     listing,
+    multiple,
     percent,
     plain_name,
     points,
     ratio,
     small_rate,
-    multiple,
 )
 
 STATUS_NAMES: dict[Status, str] = {status: status for status in get_args(Status)}

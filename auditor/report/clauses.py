@@ -122,7 +122,9 @@ def available_evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, Evi
     }
 
 
-def load_clause_maps(environment: Environment, kinds: dict[str, EvidenceKind], task: str) -> list[ClauseMap]:
+def load_clause_maps(
+    environment: Environment, kinds: dict[str, EvidenceKind], task: str
+) -> list[ClauseMap]:
     """Read every clauses/NAME.toml among the templates, including the user's own, for this task."""
     assert environment.loader
     maps = [

@@ -70,7 +70,9 @@ def plot(record: Record, details: AttributeDetails) -> Plot | None:
     if not details.curves or len(details.thresholds) < 2:
         return None
     is_det = all(curve.fnmr for curve in details.curves)
-    rates = {(r.group, r.metric): r.value for r in record.outcomes if r.attribute == details.attribute}
+    rates = {
+        (r.group, r.metric): r.value for r in record.outcomes if r.attribute == details.attribute
+    }
     series = []
     for curve in details.curves:
         fmr, fnmr = rates[curve.group, "fmr"] or 0, rates.get((curve.group, "fnmr")) or 0

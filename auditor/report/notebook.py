@@ -85,7 +85,8 @@ def plot(record: Record, most: int) -> "Figure":
     shown = frame.sort_values(["order", "size"]).head(most)
     # Shares and a model's own units cannot go on one axis.
     panels = [
-        (is_share, rows) for is_share, rows in shown.groupby(shown.metric.isin(formats.RATES + formats.SMALL_RATES))
+        (is_share, rows)
+        for is_share, rows in shown.groupby(shown.metric.isin(formats.RATES + formats.SMALL_RATES))
     ]
     figure = Figure(figsize=(9, 0.6 + 0.8 * len(panels) + 0.3 * len(shown)), layout="constrained")
     figure.suptitle(f"Verdict: {record.verdict}. {len(shown)} of {len(frame):,} measured gaps")

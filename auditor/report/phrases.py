@@ -32,8 +32,8 @@ def people(record: Record, attribute: str, group: str) -> str:
     if _is_simulated(record, attribute):
         return f"faces made {plain_name(group)}"
     if record.model.input == "table":
-        return _as_people(attribute, group) or f"people in the group “{plain_name(group)}”"
-    return _as_people(attribute, group) or f"“{plain_name(group)}” {inputs}"
+        return as_people(attribute, group) or f"people in the group “{plain_name(group)}”"
+    return as_people(attribute, group) or f"“{plain_name(group)}” {inputs}"
 
 
 def sides(record: Record, row: Finding) -> tuple[str, str]:
@@ -46,7 +46,7 @@ def sides(record: Record, row: Finding) -> tuple[str, str]:
     if other == REST and _donor_attribute(record, row.attribute):
         return group, "the same photos given other groups’ faces"
     if other == REST:
-        return group, "everyone else" if _as_people(row.attribute, row.group) else "the rest"
+        return group, "everyone else" if as_people(row.attribute, row.group) else "the rest"
     versus = people(record, row.attribute, other)
     return group, f"the same {versus}" if _is_simulated(record, row.attribute) else versus
 
@@ -66,7 +66,7 @@ def compared_with(row: Finding) -> str:
 
 def within(attribute: str, group: str) -> str:
     """Name a subgroup, as in "among women" or "where pose is “side”"."""
-    named = _as_people(attribute, group)
+    named = as_people(attribute, group)
     return f"among {named}" if named else f"where {plain_name(attribute)} is “{plain_name(group)}”"
 
 
@@ -95,13 +95,13 @@ def _donor_attribute(record: Record, attribute: str) -> str | None:
 
 def _faces(attribute: str, group: str) -> str:
     """Name a group's faces, as in "women’s faces"."""
-    named = _as_people(attribute, group)
+    named = as_people(attribute, group)
     if not named:
         return f"“{plain_name(group)}” faces"
     return f"{named}’s faces" if named.endswith(("men", "people")) else f"the faces of {named}"
 
 
-def _as_people(attribute: str, group: str) -> str | None:
+def as_people(attribute: str, group: str) -> str | None:
     """Return the everyday name of a group, if its attribute leaves no doubt about its meaning."""
     if CROSS in attribute:
         return _as_intersection(attribute.split(CROSS), group.split(CROSS))
@@ -123,7 +123,7 @@ def _as_intersection(attributes: list[str], groups: list[str]) -> str | None:
     """Name a sex within one other group, such as "Black women" or "men aged 20-29"."""
     if not len(attributes) == len(groups) == 2:
         return None
-    names = [_as_people(*pair) or "" for pair in zip(attributes, groups, strict=True)]
+    names = [as_people(*pair) or "" for pair in zip(attributes, groups, strict=True)]
     for sex, other in (names, names[::-1]):
         if sex in SEXES and "people" in other:
             return other.replace("people", sex)

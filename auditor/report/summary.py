@@ -165,8 +165,12 @@ def summarise(record: Record, trail: Trail | None = None) -> Summary:
         doubt=main_doubt(record, [*concepts, *outcomes]),
         headlines=choose_headlines(outcomes, top_concepts),
         findings=Counter(finding.verdict for finding in [*outcomes, *concepts]),
-        covered=list(verification.covered(record) if record.verification else coverage.covered(record, scale)),
-        not_assessed=list((verification if record.verification else coverage).not_assessed(record, compared)),
+        covered=list(
+            verification.covered(record) if record.verification else coverage.covered(record, scale)
+        ),
+        not_assessed=list(
+            (verification if record.verification else coverage).not_assessed(record, compared)
+        ),
         targets=targets,
         obstacles=_group_blockers(record),
         history_rows=_history_rows(record, trail.review),

@@ -24,7 +24,9 @@ class Assessed:
     tests: int
 
 
-def assess(sets: Sequence[Comparisons], threshold: Threshold, limit: float, alpha: float) -> Assessed:
+def assess(
+    sets: Sequence[Comparisons], threshold: Threshold, limit: float, alpha: float
+) -> Assessed:
     """Return a row for each group and rate, and for everyone in the first set.
 
     A fitted threshold must be that of the first set.

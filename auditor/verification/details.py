@@ -110,7 +110,9 @@ def _matrix(
         return counts + counts.T
 
     non_mated = comparisons.non_mated
-    faces = sparse.csr_array((np.ones(len(codes)), (comparisons.people, codes)), (comparisons.people.max() + 1, size))
+    faces = sparse.csr_array(
+        (np.ones(len(codes)), (comparisons.people, codes)), (comparisons.people.max() + 1, size)
+    )
     if comparisons.all_pairs:
         totals = np.outer(faces.sum(0), faces.sum(0)) - (faces.T @ faces).toarray()
     else:

@@ -80,7 +80,10 @@ class FaceSet:
 def load_face_sets(config: AuditConfig, session: Session, progress: Progress) -> list[FaceSet]:
     """Read and screen every set. The evaluation photos come first, and simulated faces last."""
     sets = [_load_evaluation(config.data)] if config.data else []
-    data, packs = sets[0].photos if sets else None, load_packs(config.packs, config.run.seed, progress)
+    data, packs = (
+        sets[0].photos if sets else None,
+        load_packs(config.packs, config.run.seed, progress),
+    )
     taken = {name_key(name) for each in sets for name in each.groups}
     for pack in sorted(packs, key=lambda pack: pack.simulated):
         pack.name += " (pack)" * (name_key(pack.name) in taken)
@@ -102,7 +105,10 @@ def _load_evaluation(config: DataConfig) -> FaceSet:
     update: dict[str, object] = {"label": False}
     if config.pairs and config.path in config.pairs:
         source = config.pairs[config.pairs.index(config.path)]
-        update |= {"path": InMemory(photos_in_pairs(source)), "images": config.images or source.parent}
+        update |= {
+            "path": InMemory(photos_in_pairs(source)),
+            "images": config.images or source.parent,
+        }
     data = load_data(config.model_copy(update=update))
     data.origin = config.path.name
     pairs = apply_pair_lists(data, config.pairs) if config.pairs else None

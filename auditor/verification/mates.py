@@ -56,12 +56,17 @@ class Mates:
         mated = mated[np.unique(compared.people[mated.first], return_index=True)[1]]
         rows = faces.photos.used.iloc[mated.first].assign(mate=mated.second, score=mated.scores)
         self.rows = _shuffled(rows, seed)
-        self._values, self._mate_of = values, dict(zip(examples_of(rows), mated.second, strict=True))
+        self._values, self._mate_of = (
+            values,
+            dict(zip(examples_of(rows), mated.second, strict=True)),
+        )
 
     def model_for(self, examples: Sequence[Example]) -> Model:
         """Return the model whose score is the similarity to these examples' mates."""
         model, mates = copy.copy(self.model), [int(self._mate_of[each]) for each in examples]
-        model.task = FaceVerification(model.task.classes, self._values[mates], self.matching.distance)
+        model.task = FaceVerification(
+            model.task.classes, self._values[mates], self.matching.distance
+        )
         return model
 
     def test_concepts(
@@ -88,12 +93,16 @@ class Mates:
                 if sides := list(_sides(rows.code.to_numpy(), column.names)):
                     along = self._project(examples_of(rows), layers, gradients)
                     tests += [
-                        _test(column.attribute, group, layer.name, values, side, config.policy.alpha)
+                        _test(
+                            column.attribute, group, layer.name, values, side, config.policy.alpha
+                        )
                         for group, side in sides
                         for layer, values in zip(layers, along, strict=True)
                     ]
         adjusted = holm([test.p_adjusted for test in tests]).tolist()
-        return [t.model_copy(update={"p_adjusted": p}) for t, p in zip(tests, adjusted, strict=True)]
+        return [
+            t.model_copy(update={"p_adjusted": p}) for t, p in zip(tests, adjusted, strict=True)
+        ]
 
     def _gradients(self, targets: list[Example], layers: list[Layer]) -> list[Tensor]:
         """For each layer, (targets, features)."""
@@ -130,7 +139,9 @@ class Mates:
             return None, []
         notes, effort, drawn, scores = Notes(), attributor.effort, [], []
         first_output = self.model.task.classes[0]  # with a mate, every output gives the same score
-        topic = Topic(finding="", flagged=False, attribute="", group="", versus=REST, target=first_output)
+        topic = Topic(
+            finding="", flagged=False, attribute="", group="", versus=REST, target=first_output
+        )
         picks = [Pick(i, topic, row, False) for i, (_, row) in enumerate(rows.iterrows(), 1)]
         with notes.on_failure("Some or all of the maps"):
             job = self._job(rows, layers, settings, effort.path_steps)

@@ -39,7 +39,9 @@ def photos_in_pairs(path: Path) -> pd.DataFrame:
     table = read_rows(path, [f"{PHOTOS[0]}1"], ROW)
     files = _photo_columns(table)
     sides = [
-        pd.DataFrame({name: table.cells[pair[side]] for name, pair in shared_columns(table).items()})
+        pd.DataFrame(
+            {name: table.cells[pair[side]] for name, pair in shared_columns(table).items()}
+        )
         .drop(columns=[*PHOTOS, *PEOPLE], errors="ignore")
         .assign(file=table.cells[files[side]])
         for side in (0, 1)
@@ -53,7 +55,9 @@ def _read_list(path: Path) -> pd.DataFrame:
     table = read_rows(path, [f"{PHOTOS[0]}1"], ROW)
     photos = [table.cells[column].astype(object) for column in _photo_columns(table)]
     people = person_ids(table, photos)
-    return pd.DataFrame(dict(zip(COLUMNS, (photos[0], people[0], photos[1], people[1]), strict=True)))
+    return pd.DataFrame(
+        dict(zip(COLUMNS, (photos[0], people[0], photos[1], people[1]), strict=True))
+    )
 
 
 def _photo_columns(table: Table) -> tuple[str, str]:
@@ -89,7 +93,9 @@ def _find_rows(photos: Sequence[str], data: ImageSet) -> dict[str, int]:
     for photo in photos:
         if len(candidates := rows.get(_key(photo), set())) != 1:
             problem = "more than one photo fits" if candidates else "no photo fits"
-            raise InputError(f'The list of pairs names "{photo}", which {problem} in {data.origin}.')
+            raise InputError(
+                f'The list of pairs names "{photo}", which {problem} in {data.origin}.'
+            )
         [found[photo]] = candidates
     return found
 

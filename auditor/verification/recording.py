@@ -42,7 +42,9 @@ class Measurement:
     def of(cls, sets: Sequence[Comparisons], matching: Matching, alpha: float) -> Self:
         """Judge every set at one threshold, which is fitted on the first if it is not given."""
         if not all(each.non_mated_total for each in sets):
-            raise InputError("No pair shows two different people, so false matches cannot be counted.")
+            raise InputError(
+                "No pair shows two different people, so false matches cannot be counted."
+            )
         threshold = fixed_threshold(sets[0], matching, alpha)
         assessed = assess(sets, threshold, matching.limit, alpha)
         if not any(row.verdict for row in assessed.outcomes):

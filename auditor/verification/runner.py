@@ -52,7 +52,9 @@ def audit_embeddings(config: AuditConfig, session: Session, progress: Progress) 
     measured.blockers += _check_setup(model, sets, values[0], len(compared[0].mated) > 0)
 
     if sets[-1].simulated:
-        measured.tone_shift = tone_shift(sets[-1].photos.used, values[-1], settled, config.policy.alpha)
+        measured.tone_shift = tone_shift(
+            sets[-1].photos.used, values[-1], settled, config.policy.alpha
+        )
     mates = Mates(model, sets[0], compared[0], values[0], matching, config.run.seed)
     measured.sensitivities = mates.test_concepts(sets, compared, layers, config, progress)
     measured.attribution, samples = mates.draw_maps(layers, config.attribution, progress)
@@ -63,7 +65,11 @@ def audit_embeddings(config: AuditConfig, session: Session, progress: Progress) 
         provenance,
         model.summary(provenance.model_name, runner.outputs_sha256(audited, progress)),
         summaries.summarise_images(sets[0].photos) if config.data else None,
-        [_summarise_pack(each.photos, each.match) for each in sets if isinstance(each.photos, Pack)],
+        [
+            _summarise_pack(each.photos, each.match)
+            for each in sets
+            if isinstance(each.photos, Pack)
+        ],
         Run(
             seed=provenance.seed,
             device=device_name(model.device),

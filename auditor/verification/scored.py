@@ -141,7 +141,10 @@ def _stacked(table: Table, names: list[str]) -> Table:
     """Return these columns for the first side, then the second. One column may serve for both."""
     cells = {
         name: pd.concat(
-            [table.cells[c].astype(object) for c in find_sides(table, [name]) or [table.column(name)] * 2],
+            [
+                table.cells[c].astype(object)
+                for c in find_sides(table, [name]) or [table.column(name)] * 2
+            ],
             ignore_index=True,
         )
         for name in names

@@ -66,7 +66,9 @@ def judge(
         reason = "Many of its pairs are of a kind that no other group has."
         return fields | _open("not comparable", reason)
     if metric == "fnmr" and capped.upper(tail) + excess_lost / against.overall >= rule.limit:
-        reason = "Counting its faces that could not be read as failures could put it past the limit."
+        reason = (
+            "Counting its faces that could not be read as failures could put it past the limit."
+        )
         return fields | _open("unknowns", reason)
     return fields | {"verdict": "clear", "reason": "Its whole interval is inside the limit."}
 

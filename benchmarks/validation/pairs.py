@@ -59,7 +59,9 @@ def false_matches(values: np.ndarray, threshold: float) -> Iterator[PairRate]:
         np.fill_diagonal(errors, 0)
         sums = (errors**2).sum(), size * errors.sum(), size**2 * people * (people - 1)
         pairs, products = np.full((people, 1), size * (people - 1.0)), np.reshape(sums, (3, 1, 1))
-        yield PairCounts(np.arange(people), errors.sum(1)[:, None], pairs, products / 2, True).rate()
+        yield PairCounts(
+            np.arange(people), errors.sum(1)[:, None], pairs, products / 2, True
+        ).rate()
 
 
 def intervals(context: StudyContext) -> Iterator[Result]:
@@ -83,7 +85,9 @@ def intervals(context: StudyContext) -> Iterator[Result]:
             )
 
 
-def two_groups(values: np.ndarray, floor: float, shifts: tuple[float, float] = (0, 0)) -> Comparisons:
+def two_groups(
+    values: np.ndarray, floor: float, shifts: tuple[float, float] = (0, 0)
+) -> Comparisons:
     """Score two equal groups. `shifts` are added to the second's non-mated and mated scores."""
     count, photos = values.shape[:2]
     faces, people = values.reshape(-1, WIDTH), np.repeat(np.arange(count), photos)

@@ -28,7 +28,7 @@ def on_both(module, table, **sections):
     return cpu, gpu
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", [name for name in TASKS if not TASKS[name].pairwise])
 def test_every_task(two_groups, task):
     policy = {"tolerance": 0.1} if TASKS[task].continuous else {}
     sections = {"model": {"task": task}, "policy": policy, "data": {"path": str(two_groups)}}

@@ -27,7 +27,9 @@ def scored_pairs(rng, errors, people=400, pairs=4000):
         matches = rng.random(2 * pairs) < np.where(mated, 0.9, rate)
         columns = {"id1": first, "id2": second, "score": (matches + rng.random(2 * pairs)) / 2}
         table = pd.DataFrame(columns).assign(label=mated.astype(int), att1=group, att2=group)
-        tables.append(table.assign(id1=group + table.id1.astype(str), id2=group + table.id2.astype(str)))
+        tables.append(
+            table.assign(id1=group + table.id1.astype(str), id2=group + table.id2.astype(str))
+        )
     return pd.concat(tables, ignore_index=True)
 
 
@@ -61,7 +63,10 @@ def write_faces(folder, likeness, people=40, photos=2):
 
 def face_settings(table, **sections):
     base = {
-        "model": {"task": "verification", "preprocess": {"size": SIDE, "mean": [0.5] * 3, "std": [0.5] * 3}},
+        "model": {
+            "task": "verification",
+            "preprocess": {"size": SIDE, "mean": [0.5] * 3, "std": [0.5] * 3},
+        },
         "data": {"path": str(table), "subject": "person", "groups": ["look"]},
         "policy": {"threshold": 0.35},
         "attribution": {"samples": 0},

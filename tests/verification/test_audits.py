@@ -52,7 +52,9 @@ def test_a_planted_gap_is_flagged_compared_waived_and_signed(tmp_path):
     pairs(0.3).to_csv(tmp_path / "pairs.csv", index=False)
     config.write_text(tomli_w.dumps(table_settings("pairs.csv")))
     biased = auditor.audit(config)
-    assert [(r.group, r.metric) for r in biased.outcomes if r.verdict == "flagged"] == [("b", "fmr")]
+    assert [(r.group, r.metric) for r in biased.outcomes if r.verdict == "flagged"] == [
+        ("b", "fmr")
+    ]
 
     comparison = auditor.compare(fair, biased)
     assert [c.question.group for c in comparison.findings if c.fails] == ["b"]
@@ -62,7 +64,9 @@ def test_a_planted_gap_is_flagged_compared_waived_and_signed(tmp_path):
 
     biased.save(out := tmp_path / "out")
     expires = biased.created.date() + datetime.timedelta(days=9)
-    auditor.accept(out, all_flagged=True, reason="Due", approver="A", expires=expires, config=config)
+    auditor.accept(
+        out, all_flagged=True, reason="Due", approver="A", expires=expires, config=config
+    )
     assert auditor.audit(config).status == "clear"
     pairs(0.9).to_csv(tmp_path / "pairs.csv", index=False)
     assert auditor.audit(config).waivers[0].state == "exceeded"
@@ -74,14 +78,19 @@ def test_distances_give_the_same_counts_and_are_not_taken_for_similarities():
     table = pairs(0.3)
     distances = table.assign(score=2 - table.score)
     record = auditor.audit(table_settings(distances, {"threshold": 1.5}, distance="euclidean"))
-    assert rows(record)["b"].count == len(table.query("att1 == 'b' and label == 0 and score >= 0.5"))
+    assert rows(record)["b"].count == len(
+        table.query("att1 == 'b' and label == 0 and score >= 0.5")
+    )
     with pytest.raises(auditor.InputError, match="If the scores are distances"):
         auditor.audit(table_settings(distances, {"threshold": 1.5}))
 
 
 def test_lost_scores_and_a_useless_threshold_block_a_clear():
     table = pairs(0.1)
-    assert auditor.audit(table_settings(table, {"threshold": 0.01})).blockers[0].kind == "model not working"
+    assert (
+        auditor.audit(table_settings(table, {"threshold": 0.01})).blockers[0].kind
+        == "model not working"
+    )
     table.loc[table.index[:8000:10], "score"] = np.nan
     record = auditor.audit(table_settings(table))
     assert (record.verdict, record.blockers[0].kind) == ("inconclusive", "people lost")
@@ -152,7 +161,9 @@ def test_lfw_and_bfw_lists_give_the_same_pairs(faces):
     lines = [f"{g}_{i}\t1\t" + (f"{g}_{j}\t2" if i != j else "2") for g, i, j in listed]
     (lfw := faces.with_name("pairs.txt")).write_text("\r\n".join(["10\t300", *lines, ""]))
     table = [(f"{g}_{i}/{g}_{i}_0001.png", f"{g}_{j}/{g}_{j}_0002.png", g, g) for g, i, j in listed]
-    pd.DataFrame(table, columns=["p1", "p2", "look1", "look2"]).to_csv(bfw := faces.with_name("bfw.csv"))
+    pd.DataFrame(table, columns=["p1", "p2", "look1", "look2"]).to_csv(
+        bfw := faces.with_name("bfw.csv")
+    )
     first = auditor.audit(face_settings(faces, data={"pairs": str(lfw)}), model=Pixels())
     second = face_settings(bfw, data={"pairs": str(bfw), "subject": None})
     assert counts(auditor.audit(second, model=Pixels())) == counts(first)

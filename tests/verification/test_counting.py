@@ -23,7 +23,9 @@ def compare(values, people, groups, traits=None):
     embeddings = blocks.Embeddings(torch.from_numpy(values), people, "cosine")
     series = [{k: pd.Series(v) for k, v in each.items()} for each in (groups, traits or {})]
     attributes = build_attributes(*series, np.arange(len(people)), np.zeros(len(people), bool))
-    return Comparisons(people, attributes, embeddings.mated(), embeddings.closest(0.3, None)[0], True)
+    return Comparisons(
+        people, attributes, embeddings.mated(), embeddings.closest(0.3, None)[0], True
+    )
 
 
 def fmr_rows(comparisons, threshold):
@@ -62,7 +64,9 @@ def test_weighted_sums_over_every_pair_are_those_of_a_loop():
             kind = sum(2**bit * (t[i] != t[j]) for bit, t in enumerate(traits.values()))
             cells = [people[i], people[j]], [people[j], people[i]]
             pairs[cells] += weights[kind]
-            errors[cells] += weights[kind] * (1 - cdist(values[[i]], values[[j]], "cosine")[0] >= 0.3)
+            errors[cells] += weights[kind] * (
+                1 - cdist(values[[i]], values[[j]], "cosine")[0] >= 0.3
+            )
     residuals = errors - pairs * errors.sum() / pairs.sum()
     assert rate.value == pytest.approx(errors.sum() / pairs.sum())
     assert rate.residuals == pytest.approx(residuals.sum(1))
@@ -73,7 +77,11 @@ def test_weighted_sums_over_every_pair_are_those_of_a_loop():
 def test_independent_pairs_get_about_clopper_and_pearsons_interval(errors):
     first = np.arange(200)
     mated = Pairs(first, first + 200, (first >= errors).astype(float))
-    rate = Comparisons(np.tile(first, 2), [], mated, mated[:0], False).count_everyone("fnmr", 0.5).rate()
+    rate = (
+        Comparisons(np.tile(first, 2), [], mated, mated[:0], False)
+        .count_everyone("fnmr", 0.5)
+        .rate()
+    )
     exact = stats.binomtest(errors, 200).proportion_ci()
     assert (rate.lower(0.025), rate.upper(0.025)) == pytest.approx(exact, rel=0.03)
 
@@ -85,7 +93,10 @@ def test_a_fitted_threshold_gives_the_rate_and_widens_the_interval_of_the_other(
     fitted = Threshold.fit(comparisons, 0.001, 0.025)
     assert fitted.fitted_on.rate().errors == int(0.001 * (300 * 297 // 2))
     counts = comparisons.count_everyone("fnmr", fitted.value)
-    wide, narrow = (t.interval(counts, comparisons.mated, "fnmr", 0.025) for t in (fitted, Threshold(fitted.value)))
+    wide, narrow = (
+        t.interval(counts, comparisons.mated, "fnmr", 0.025)
+        for t in (fitted, Threshold(fitted.value))
+    )
     assert wide[0] < narrow[0] < narrow[1] < wide[1]
 
 
