@@ -34,7 +34,7 @@ class Plot:
 
 @dataclass(frozen=True)
 class _Scale:
-    """Places values between two coordinates. A scale of rates is logarithmic, with 0 at its start."""
+    """Places values on an axis. A scale of rates is logarithmic, with 0 at its start."""
 
     low: float
     high: float

@@ -78,13 +78,13 @@ def _advice(row: Outcome) -> str:
 
 
 def people_needed(rows: Iterable[Outcome]) -> str:
-    """Say how many people could settle these inconclusive findings, or nothing if that is unknown."""
+    """Say how many people could settle these findings, or nothing if that is unknown."""
     most: dict[str, int] = {}
     for row in rows:
         if row.people_needed:
             most[row.metric] = max(most.get(row.metric, 0), row.people_needed)
     parts = [f"{people:,} people in a group for the {METRICS[m]}" for m, people in most.items()]
-    return f"Settling them could take up to about {listing(parts)}." if parts else ""
+    return f"A firm answer could take up to about {listing(parts)}." if parts else ""
 
 
 def threshold_sentence(record: Record) -> str:
@@ -144,4 +144,5 @@ def not_assessed(record: Record, compared: bool) -> Iterator[str]:
         yield "Whether the live product uses this very model: that was taken on trust."
     yield "Whether errors are rare enough overall: equally high rates pass."
     yield "Searches of a gallery for one face, and attacks with masks or forged images."
-    yield f"Other attributes and cameras{'' if compared else ', and change since any earlier audit'}."
+    change = "" if compared else ", and change since any earlier audit"
+    yield f"Other attributes and cameras{change}."

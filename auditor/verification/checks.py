@@ -50,7 +50,7 @@ def check_lost(attribute: Attribute) -> Iterator[Blocker]:
                 attribute,
                 f"There is no result for {own:.0%} of the faces in the group {named(name)}, "
                 f"against {others:.0%} of the others. Those faces may be the hardest to match.",
-                "The technical team should find out why those faces gave no result, and restore them.",
+                "The technical team should find out why, and restore those faces.",
             )
     if (ungrouped := listed[-1] / listed.sum()) > MOST_UNGROUPED:
         yield _lost(

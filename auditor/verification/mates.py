@@ -1,4 +1,4 @@
-"""TCAV and attribution, with a photo's similarity to a mate as the score. Neither sets a verdict."""
+"""TCAV and attribution, with a photo's similarity to a mate as the score."""
 
 import copy
 from collections.abc import Iterator, Sequence

@@ -83,7 +83,9 @@ def build_record(
     ]
     summaries = []
     for column in (attribute.column for _, attribute in attributes):
-        *sizes, unknown = np.bincount(column.codes, minlength=len(column.names) + 1).tolist()
+        # A table's rows are counted by their first faces, which come first.
+        codes = column.codes[: len(column.codes) // (1 + model.predictions_only)]
+        *sizes, unknown = np.bincount(codes, minlength=len(column.names) + 1).tolist()
         summaries.append(
             AttributeSummary(
                 attribute=column.attribute,

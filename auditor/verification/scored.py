@@ -131,9 +131,9 @@ def _check_labels(table: Table, data: DataConfig, mated: Mask) -> None:
     marked = cells.map({cell: YES_OR_NO.get(label_key(cell), -1) for cell in cells.unique()})
     if (wrong := (marked >= 0) & (marked != mated)).any():
         raise InputError(
-            f'In {wrong.sum():,} rows, such as {table.files[wrong.argmax()]}, "{column}" and the ids '
-            "disagree on whether the pair shows one person. Each person needs an id of their own. "
-            "To ignore the column, set label = false."
+            f'In {wrong.sum():,} rows, such as {table.files[wrong.argmax()]}, "{column}" and '
+            "the ids disagree on whether the pair shows one person. Each person needs an id of "
+            "their own. To ignore the column, set label = false."
         )
 
 

@@ -1,6 +1,6 @@
 """Face verification: the coverage and width of its intervals, and its false flags and clears.
 
-The studies call the audit's own statistics on simulated scores, since whole audits would take hours.
+The studies call the audit's own statistics on simulated scores, as whole audits would take hours.
 """
 
 from collections.abc import Iterator
