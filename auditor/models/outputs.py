@@ -159,7 +159,8 @@ def refuse_embedding(outputs: Tensor) -> None:
         raise InputError(
             f"The model returns {outputs.shape[1]:,} numbers of unit length for each image. That "
             "is an embedding, which makes no decision to audit. Add the head that uses it or, if "
-            'these are scores, set model.task to "multiclass", "multilabel" or "regression".'
+            'these are scores, set model.task to "multiclass", "multilabel" or "regression". '
+            'For a face matcher, set it to "verification".'
         )
 
 

@@ -13,7 +13,16 @@ from auditor.record.base import Entry
 from auditor.report.summary import Summary
 
 # Each of these fields takes two columns of a CSV file, for its low and high ends.
-INTERVAL_FIELDS = ("ci", "ratio_ci", "ratio_bounds", "gap_ci", "gap_bounds", "rate_ci", "rank_ci")
+INTERVAL_FIELDS = (
+    "ci",
+    "ratio_ci",
+    "ratio_bounds",
+    "gap_ci",
+    "gap_bounds",
+    "rate_ci",
+    "rank_ci",
+    "multiple_ci",
+)
 
 
 def table(rows: Sequence[Entry], kind: type[Entry]) -> bytes:

@@ -22,12 +22,14 @@ from auditor.report import (
     charts,
     clauses,
     columns,
+    error_curves,
     formats,
     own_photos,
     page_one,
     pdf,
     phrases,
     terms,
+    verification,
 )
 from auditor.report.body import Body
 from auditor.report.pdf import Printer
@@ -51,6 +53,8 @@ FILTERS: dict[str, Callable[..., str]] = {
     "ratio": formats.ratio,
     "metric_value": formats.metric_value,
     "gap": formats.gap,
+    "small_rate": formats.small_rate,
+    "multiple": formats.multiple,
     "label": formats.label,
     "plain_name": formats.plain_name,
     "listing": formats.listing,
@@ -67,7 +71,9 @@ GLOBALS = {
     "charts": charts,
     "columns": columns,
     "phrases": phrases,
+    "error_curves": error_curves,
     "own_photos": own_photos,
+    "verification": verification,
     "page_one": page_one,
     "terms": terms,
     "CAUSES": formats.CAUSES,
@@ -165,7 +171,7 @@ class AuditPages(Pages):
             limits=partial(Limits.of, record.policy, task.continuous),
             evidence=evidence,
         )
-        self._env.globals["clause_maps"] = clauses.load_clause_maps(self._env, evidence)
+        self._env.globals["clause_maps"] = clauses.load_clause_maps(self._env, evidence, task.name)
 
     def render(self, name: str, *, pdf: bool = False, **context: Any) -> str:
         body = Body(self._record, self.summary, pdf)
