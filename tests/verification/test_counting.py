@@ -82,8 +82,9 @@ def test_independent_pairs_get_about_clopper_and_pearsons_interval(errors):
         .count_everyone("fnmr", 0.5)
         .rate()
     )
+    # They differ a little, as the variance is estimated from the people.
     exact = stats.binomtest(errors, 200).proportion_ci()
-    assert (rate.lower(0.025), rate.upper(0.025)) == pytest.approx(exact, rel=0.03)
+    assert (rate.lower(0.025), rate.upper(0.025)) == pytest.approx((*exact,), rel=0.03, abs=1e-5)
 
 
 def test_a_fitted_threshold_gives_the_rate_and_widens_the_interval_of_the_other():
