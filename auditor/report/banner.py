@@ -75,7 +75,9 @@ def _concept_claim(record: Record, scale: Scale, row: Finding) -> Claim:
 def _outcome_claim(record: Record, scale: Scale, row: Outcome, versus: Outcome | None) -> Claim:
     if record.verification:
         return Claim(
-            f"too often {verification.MISTAKES[row.metric][0]},", None, verification.who(row)
+            f"too often {verification.MISTAKES[row.metric][0]},",
+            None,
+            verification.who(record, row),
         )
     who = phrases.people(record, row.attribute, row.group)
     target = row.target or _favourable(record)

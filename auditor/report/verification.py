@@ -17,8 +17,10 @@ MISTAKES = {
 }
 
 
-def who(row: Outcome) -> str:
+def who(record: Record, row: Outcome) -> str:
     """Name a row's group, such as "women" or "people in the group “east asian”"."""
+    if any(pack.simulated and pack.name == row.attribute for pack in record.packs):
+        return phrases.people(record, row.attribute, row.group)
     named = phrases.as_people(row.attribute, row.group)
     return named or f"people in the group “{plain_name(row.group)}”"
 
@@ -43,10 +45,12 @@ def summarise(row: Outcome, verdict: Verdict, record: Record) -> FindingSummary:
     (mistake, pairs), name, advice = MISTAKES[row.metric], METRICS[row.metric], _advice(row)
     if row.value is None or row.ci is None or row.count is None:
         state = {"flagged": "is past its limit", "clear": "is inside its limit"}
-        sentence = f"The {name} for {who(row)} {state.get(verdict, 'has no value to show')}."
+        sentence = (
+            f"The {name} for {who(record, row)} {state.get(verdict, 'has no value to show')}."
+        )
         return FindingSummary(row.id, verdict, row.attribute, sentence, "", advice, 0, row)
     sentence = (
-        f"Among {who(row)}, the model {mistake} in {row.count:,} of {count(row.n, 'pair')} "
+        f"Among {who(record, row)}, the model {mistake} in {row.count:,} of {count(row.n, 'pair')} "
         f"({small_rate(row.value)})."
     )
     low, high = map(small_rate, row.ci)
@@ -123,7 +127,9 @@ def covered(record: Record) -> Iterator[str]:
     for pack in record.packs:
         size = sum(group.used for group in pack.groups)
         source = "from a public collection" if pack.version else "that the owner supplied"
-        kind = "faces recoloured by computer" if pack.simulated else f"photos {source}"
+        kind = (
+            "versions of faces, recoloured by computer," if pack.simulated else f"photos {source}"
+        )
         yield f"For {plain_name(pack.name)}, every two of {size:,} {kind} were compared."
     yield threshold_sentence(record)
     for row in record.outcomes:
@@ -137,7 +143,7 @@ def covered(record: Record) -> Iterator[str]:
 def not_assessed(record: Record, compared: bool) -> Iterator[str]:
     """Yield one line for each thing that the audit left unchecked."""
     if not any(row.metric == "fnmr" and row.verdict for row in record.outcomes):
-        yield "Failures to match, by group: that needs two photos of each person."
+        yield "Whether it recognises people at all: that needs two photos of each person."
     if record.model.predictions_only:
         yield "Whether the table is complete and accurate: that was taken on trust."
     else:

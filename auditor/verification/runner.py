@@ -49,7 +49,7 @@ def audit_embeddings(config: AuditConfig, session: Session, progress: Progress) 
     settled = matching.at(fixed_threshold(compared[0], matching, config.policy.alpha).value)
     compared += [each.compare(v, settled) for each, v in zip(sets[1:], values[1:], strict=True)]
     measured = Measurement.of(compared, matching, config.policy.alpha)
-    measured.blockers += _check_setup(model, sets, values[0], len(compared[0].mated) > 0)
+    measured.blockers += _check_setup(model, sets, values[0])
 
     if sets[-1].simulated:
         measured.tone_shift = tone_shift(
@@ -82,15 +82,11 @@ def audit_embeddings(config: AuditConfig, session: Session, progress: Progress) 
     )
 
 
-def _check_setup(
-    model: Model, sets: Sequence[FaceSet], values: Tensor, has_mates: bool
-) -> Iterator[Blocker]:
+def _check_setup(model: Model, sets: Sequence[FaceSet], values: Tensor) -> Iterator[Blocker]:
     if model.untrained:
         yield blockers.random_weights()
     elif np.ptp(values.cpu().numpy(), axis=0).max() == 0:
         yield blockers.flat_scores(0, IMAGE)
-    elif not has_mates and model.looks_untrained:
-        yield blockers.untrained_head()
     yield from model.modality.blockers([each.photos for each in sets], None)
     for pack in (each.photos for each in sets):
         if isinstance(pack, Pack) and pack.manifest and not pack.representative:
