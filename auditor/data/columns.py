@@ -125,7 +125,7 @@ def check_groups(what: str, groups: Collection[str], photos: int, bands_setting:
 
 def similar_group_notes(values: pd.Series) -> list[str]:
     """Return a note on each group that may be a larger one, misspelt or abbreviated."""
-    sizes = values[values != ""].value_counts()
+    sizes = values.value_counts().drop("", errors="ignore")
     keys = {name: label_key(name).replace(" ", "") for name in sizes.index}
     notes = []
     for i, name in enumerate(sizes.index):
