@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import scipy  # which loads scipy.special on first use, so that reports do without it
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
 
 from auditor.config import DEFAULT_TOLERANCE
 from auditor.record.policy import Policy
@@ -18,7 +18,7 @@ TAIL = 0.025  # the probability in each tail of the 95% intervals that reports p
 
 def standard_error(low: Any, high: Any) -> Any:
     """Return the standard error that a 95% interval implies."""
-    return (high - low) / 2 / -special.ndtri(TAIL)
+    return (high - low) / 2 / -scipy.special.ndtri(TAIL)
 
 
 def likely_tail(comparisons: int) -> float:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy  # which loads scipy.sparse on first use, so that reports do without it
 from numpy.typing import NDArray
-from scipy import sparse
 
 from auditor.record import MIN_TESTED
 
@@ -30,11 +30,12 @@ class Estimate:
     """The third cumulant of the effect's sampling distribution, which gives its skewness."""
 
 
-def averaging(labels: Ints) -> sparse.csr_array:
+def averaging(labels: Ints) -> "scipy.sparse.csr_array":
     """Return the matrix that takes the mean of the rows with each label."""
     counts = np.bincount(labels)
     shape = (len(counts), len(labels))
-    return sparse.csr_array((1 / counts[labels], (labels, np.arange(len(labels)))), shape=shape)
+    entries = (1 / counts[labels], (labels, np.arange(len(labels))))
+    return scipy.sparse.csr_array(entries, shape=shape)
 
 
 class Design:
@@ -82,7 +83,8 @@ class Design:
         means = self._unit_means.astype(values.dtype, copy=False)
         rows = self.indices if indices is None else indices[self.indices]
         shape = (means.shape[0], len(values))
-        return sparse.csr_array((means.data, rows[means.indices], means.indptr), shape) @ values
+        entries = (means.data, rows[means.indices], means.indptr)
+        return scipy.sparse.csr_array(entries, shape) @ values
 
     def centre(self, units: Floats) -> Floats:
         """Subtract from each unit's values the mean of its block."""

@@ -1,8 +1,8 @@
 """Bounds for missing data: how far a gap could move if people were lost because of their scores."""
 
 import numpy as np
+import scipy  # which loads scipy.special on first use, so that reports do without it
 from numpy.typing import ArrayLike
-from scipy import special
 
 from auditor.stats.contrasts import Floats
 
@@ -22,7 +22,7 @@ def mean_shift(lost: ArrayLike) -> Floats:
 
     A regression's output has no worst case, so a normal distribution stands in for one.
     """
-    return np.exp(-(special.ndtri(lost) ** 2) / 2) / np.sqrt(2 * np.pi) / np.subtract(1, lost)
+    return np.exp(-(scipy.special.ndtri(lost) ** 2) / 2) / np.sqrt(2 * np.pi) / np.subtract(1, lost)
 
 
 def widest_mean_gap(

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import scipy  # which loads scipy.special on first use, so that reports do without it
 from numpy.typing import ArrayLike
-from scipy import special
 
 from auditor.stats import mover
 from auditor.stats.contrasts import Floats
@@ -18,7 +18,7 @@ EXTRA_CHANGES = 4  # changed decisions that a sample is assumed to have missed
 
 def wilson_interval(rate: Floats, size: ArrayLike, tail: float) -> tuple[Floats, Floats]:
     """Return Wilson's score interval. `size` may be an effective number of people."""
-    z2_over_n = special.ndtri(tail) ** 2 / np.asarray(size)
+    z2_over_n = scipy.special.ndtri(tail) ** 2 / np.asarray(size)
     root = rate + z2_over_n / 2 + np.sqrt(z2_over_n * rate * (1 - rate) + z2_over_n**2 / 4)
     # Written so that the ends are exactly 0 and 1 when the rate is.
     return rate**2 / root, 1 - (1 - rate) ** 2 / (root + 1 - 2 * rate)
@@ -32,7 +32,7 @@ def agresti_caffo_interval(
     # every review and comparison.
     a, b = (rate_a * size_a + 1) / (size_a + 2), (rate_b * size_b + 1) / (size_b + 2)
     se = np.sqrt(a * (1 - a) / (size_a + 2) + b * (1 - b) / (size_b + 2))
-    margin = special.ndtri(1 - tail) * se
+    margin = scipy.special.ndtri(1 - tail) * se
     return b - a - margin, b - a + margin
 
 

@@ -9,7 +9,7 @@ from math import inf, log
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import special
+import scipy  # which loads scipy.special on first use, so that reports do without it
 
 from auditor.errors import InputError
 from auditor.record.base import MIN_TESTED
@@ -46,7 +46,7 @@ class Classifier(Task):
 
     def loss_derivatives(self, logits: Floats, labels: Floats, columns: Ints) -> LossDerivatives:
         """Differentiate the binary cross-entropy."""
-        p = special.expit(logits[:, columns])
+        p = scipy.special.expit(logits[:, columns])
         curvature = p * (1 - p)
         return LossDerivatives(p - labels[:, None], curvature, lambda rows: curvature * rows)
 

@@ -8,8 +8,8 @@ from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import scipy  # which loads scipy.special on first use, so that reports do without it
 from numpy.typing import NDArray
-from scipy import special
 
 from auditor.stats.contrasts import Floats, Ints
 from auditor.tasks.base import DecisionRule, LossDerivatives, ScoreSource
@@ -106,7 +106,7 @@ class Multiclass(ExclusiveClassifier):
 
     def loss_derivatives(self, logits: Floats, labels: Floats, columns: Ints) -> LossDerivatives:
         """Differentiate the softmax cross-entropy."""
-        p = special.softmax(logits, 1)[:, columns]
+        p = scipy.special.softmax(logits, 1)[:, columns]
 
         def hessian_times(rows: Floats) -> Floats:
             return p * (rows - (p * rows).sum(1, keepdims=True))

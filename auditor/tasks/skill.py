@@ -4,7 +4,7 @@ pandas is imported late, because rendering a report imports the tasks and has no
 """
 
 import numpy as np
-from scipy import special
+import scipy  # which loads scipy.special on first use, so that reports do without it
 
 from auditor.record.outcomes import Skill
 
@@ -34,7 +34,7 @@ def rank_correlation(true: np.ndarray, given: np.ndarray, people: np.ndarray) ->
 
 def _rounded(value: float, chance: float, z: float) -> Skill:
     """Round the figures, since exact totals would let a reader work out a withheld group's."""
-    return Skill(value=round(value, 2), chance=round(chance, 2), p=special.ndtr(-round(z, 1)))
+    return Skill(value=round(value, 2), chance=round(chance, 2), p=scipy.special.ndtr(-round(z, 1)))
 
 
 def _balanced(true: np.ndarray, given: np.ndarray, people: np.ndarray) -> tuple[float, ...]:
