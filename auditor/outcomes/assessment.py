@@ -26,6 +26,7 @@ from auditor.stats.disclosure import SharedSums
 from auditor.tasks.metrics import Mean, Metric
 from auditor.tasks.per_example import PerExample
 from auditor.tasks.predictions import Predictions
+from auditor.tasks.recorded import SCORING_RATES
 
 
 @np.errstate(divide="ignore", invalid="ignore")  # NaN stands for undefined, until the record.
@@ -304,7 +305,12 @@ class _Assessor:
         level = self.alpha / max(self.test_count, 1)
         for result in results:
             metric, limit = result.table.estimates.metric, result.table.limit
-            if metric == "selection_rate" and all(row.verdict != "flagged" for row in result.rows):
+            unflagged = all(row.verdict != "flagged" for row in result.rows)
+            if metric in SCORING_RATES and unflagged:
+                yield from checks.check_other_cutoffs(
+                    self.predictions, self.examples, grouping, SCORING_RATES[metric], limit, level
+                )
+            elif metric == "selection_rate" and unflagged:
                 yield from checks.check_other_thresholds(
                     self.predictions, self.examples, grouping, limit, level, self.noun
                 )

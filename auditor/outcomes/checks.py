@@ -15,6 +15,7 @@ from auditor.record import Blocker
 from auditor.tasks.metrics import Mean, Rate
 from auditor.tasks.per_example import PerExample
 from auditor.tasks.predictions import Predictions
+from auditor.tasks.recorded import RecordedQuantities, Side
 
 
 def check_lost_people(
@@ -83,6 +84,28 @@ def check_other_thresholds(
         if any(any_significant_gap(estimate(side, grouping), limit, level) for side in sides):
             name = predictions.classes[predictions.favourable]
             yield blockers.unknown_threshold("outcomes", grouping.attribute, [name], noun)
+            return
+
+
+def check_other_cutoffs(
+    predictions: Predictions,
+    examples: PerExample,
+    grouping: Grouping,
+    side: Side,
+    limit: Limit,
+    level: float,
+) -> Iterator[Blocker]:
+    """Block if a table has only scores, and would flag if they were cut at another place.
+
+    The median is tried too, with the scores that equal it, which a scoring rate leaves out.
+    """
+    if not isinstance(predictions, RecordedQuantities) or predictions.threshold is not None:
+        return
+    scores = examples.score if side == "high" else -examples.score
+    for cutoff in np.percentile(scores[examples.scored], [50, *blockers.THRESHOLD_PERCENTILES]):
+        rate = examples.rate("selection_rate", scores >= cutoff)
+        if any_significant_gap(estimate(rate, grouping), limit, level):
+            yield blockers.unknown_cutoff(grouping.attribute, side)
             return
 
 

@@ -18,6 +18,7 @@ from auditor.text import YES_OR_NO, label_key, name_key
 
 MAX_CLASSES = 50
 TOTAL = re.compile(r"(grand )?totals?|sum")
+COUNT = re.compile(r"n|counts?|freq|((n|num|number|total)( of)? )?(applicants|candidates|people)")
 NOT_AVAILABLE = "na"  # as R writes a blank
 # What application forms offer to people who do not give their sex or race.
 UNDISCLOSED = re.compile(
@@ -63,6 +64,20 @@ def without_filler(table: Table) -> Table:
     check_size(table.path, len(cells) - len(filler), table.noun)
     files = [file for i, file in enumerate(table.files) if i not in filler]
     return replace(table, files=files, cells=cells.drop(filler).reset_index(drop=True), typed=None)
+
+
+def refuse_counts(table: Table) -> None:
+    """Raise InputError if a column says how many people each row stands for."""
+    for column in table.unambiguous_columns():
+        if COUNT.fullmatch(name_key(column)):
+            counts = pd.to_numeric(table.cells[column].str.replace(",", ""), errors="coerce")
+            if counts.max() > 1:
+                raise InputError(
+                    f'The column "{column}" seems to count the people in each row, but the audit '
+                    "needs a row for each decision. Repeat each row that many times and remove the "
+                    "column. If it means something else, name the people with --subject "
+                    "(data.subject)."
+                )
 
 
 def read_classes(table: Table, name: str, meanings: Mapping[str, str]) -> ClassColumn:

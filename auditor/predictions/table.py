@@ -19,7 +19,7 @@ from auditor.nouns import ROW
 from auditor.outcomes.arguments import AssessArguments, policy_limits
 from auditor.outcomes.limits import DEFAULT_RATIO, Limit
 from auditor.policy import blockers
-from auditor.predictions.columns import without_filler, without_undisclosed
+from auditor.predictions.columns import refuse_counts, without_filler, without_undisclosed
 from auditor.predictions.reading import Reading, TableReader
 from auditor.predictions.results import Results
 from auditor.record import Blocker, GroupCount, ImageSummary
@@ -50,6 +50,8 @@ def read_results(config: AuditConfig) -> Results:
         groups[name], undisclosed = without_undisclosed(table, name, column)
         notes += undisclosed
     people = identify_people(table, data, [*attributes, *results, reader.label or ""], columns, [])
+    if not people.column:
+        refuse_counts(table)
     subjects, predictions = _number_people(people), reading.predictions
     assert predictions.scored is not None
     notes += people.notes

@@ -81,7 +81,9 @@ class SweepChart:
 
 def sweep(points: Sequence[SweepPoint], probabilities: bool) -> SweepChart | None:
     """Lay out a threshold sweep, or return None if its thresholds span no range."""
-    low, high = (0, 1) if probabilities else (points[0].threshold, points[-1].threshold)
+    low, high = points[0].threshold, points[-1].threshold
+    if probabilities and low >= 0 and high <= 1:  # a table's scores may be on any scale
+        low, high = 0, 1
     if low == high:
         return None
     quarters = [low + (high - low) * i / 4 for i in range(5)]

@@ -7,6 +7,7 @@ from sklearn.metrics import roc_auc_score
 from support.predictions import applicants, audit, from_counts, rows
 
 from auditor.errors import InputError
+from auditor.report import charts
 
 BIASED = applicants(gap=0.6)
 
@@ -174,3 +175,26 @@ def test_a_tiny_group_s_scoring_rate_is_withheld():
     record = audit(BIASED.assign(sex=BIASED.sex.mask(BIASED.index < 3, "Other")), score="score")
     row = rows(record, "scoring_rate")["Other"]
     assert (row.withheld, row.count, row.value) == (True, None, None)
+
+
+@pytest.mark.parametrize(("favourable", "sign"), [("high", 1), ("low", -1)])
+def test_a_gap_among_scores_that_tie_with_the_median_blocks_a_clear(favourable, sign):
+    counts = {"Female": (320, 480, 200), "Male": (40, 760, 200)}
+    cells = {(sex, sign * k): 2 * n for sex in counts for k, n in enumerate(counts[sex], 1)}
+    record = audit(from_counts(["sex", "score"], cells), {"favourable": favourable}, score="score")
+    assert record.verdict == "inconclusive"
+    assert [blocker.kind for blocker in record.blockers] == ["guess"]
+    assert audit(applicants(4000), {"favourable": favourable}, score="score").verdict == "clear"
+
+
+def test_a_table_of_counts_is_refused():
+    table = applicants(100).assign(Count=np.arange(100), badge=np.arange(100))
+    with pytest.raises(InputError, match="seems to count the people"):
+        audit(table, decision="hired")
+    assert audit(table, decision="hired", subject="badge").data.subject == "badge"
+
+
+def test_the_chart_of_thresholds_is_on_the_scores_scale():
+    [summary] = audit(BIASED, decision="hired", score="score").outcome_overview.summaries
+    chart = charts.sweep(summary.sweep, probabilities=True)
+    assert chart.x.low < 40 < 60 < chart.x.high

@@ -386,6 +386,20 @@ def unknown_threshold(
     )
 
 
+def unknown_cutoff(attribute: str, side: str) -> Blocker:
+    return Blocker(
+        kind="guess",
+        scope="outcomes",
+        attribute=attribute,
+        reason=(
+            "The table does not say at which score people are selected. With a cut-off that the "
+            f"scoring rate does not use, the gap in {side} scores by {named(attribute)} would be "
+            "flagged."
+        ),
+        step=f"{TEAM} should give the decisions (data.decision), or {SET_THRESHOLD}.",
+    )
+
+
 def unknown_tolerance(attribute: str) -> Blocker:
     return Blocker(
         kind="guess",
