@@ -178,3 +178,14 @@ def differentiable(model: Model) -> DifferentiableModel:
     if not isinstance(model, DifferentiableModel):
         raise InputError("This needs a model with hidden layers and gradients.")
     return model
+
+
+class LayersLostError(InputError):
+    """A model's hidden layers proved unfaithful. `output_only` is the same model without them."""
+
+    def __init__(self, why: str, output_only: Model) -> None:
+        super().__init__(
+            f"The model's hidden layers cannot be used, because {why}. An audit with "
+            "tcav.layers = [] needs only its output."
+        )
+        self.why, self.output_only = why, output_only

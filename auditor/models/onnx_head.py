@@ -120,6 +120,11 @@ def _choose_output(
     if key is not None and str(key) not in scores and str(key).isdecimal():
         key = dict(enumerate(graph.outputs)).get(int(key), key)
     offered = {name: served[tensor] for name, tensor in scores.items()}
+    if not outputs.float_tensors(offered):
+        raise InputError(
+            "The ONNX model gives only decisions, and no scores. Export it with its scores, or "
+            "name a function that runs it."
+        )
     if key is None:
         # Logits, their probabilities and the top class are one head. Probabilities show the task.
         by_head: dict[str, str] = {}

@@ -18,7 +18,7 @@ from auditor.modalities.base import Keys
 from auditor.modalities.image import Images
 from auditor.modalities.preprocess import ESSENTIAL_KEYS, Preprocess, sides
 from auditor.models import devices, identity, outputs
-from auditor.models.base import DifferentiableModel, ForwardResult, Model
+from auditor.models.base import DifferentiableModel, ForwardResult, LayersLostError, Model
 from auditor.models.layers import OUTPUT, Layer
 from auditor.models.onnx_conversion import convert
 from auditor.models.onnx_graph import OnnxGraph
@@ -141,7 +141,7 @@ class ConvertedOnnxModel(OnnxModel, DifferentiableModel):
     def __init__(self, served: OnnxModel, config: ModelConfig, conversion: TorchModel) -> None:
         parts = served.graph, served.session, served.head, served.modality
         super().__init__(*parts, config, conversion.batch_size)
-        self._conversion, self.layers = conversion, conversion.layers
+        self._served, self._conversion, self.layers = served, conversion, conversion.layers
         self.device, self.probe = conversion.device, conversion.probe
 
     @property
@@ -170,10 +170,9 @@ class ConvertedOnnxModel(OnnxModel, DifferentiableModel):
             return ForwardResult(logits, [], [[] for _ in classes], features)
         result = self._conversion.forward(x, at, classes)
         if not self.graph.agree(logits, result.logits):
-            raise InputError(
-                "On some images, the conversion that gives the model's hidden layers disagrees "
-                "with onnxruntime. Set tcav.layers = [] to audit the output alone."
-            )
+            why = "its conversion to PyTorch disagrees with onnxruntime on some of the images"
+            self._served.why_no_layers = why
+            raise LayersLostError(why, self._served)
         return replace(result, logits=logits, features=features)
 
     def _describe_layers(self) -> str:

@@ -179,6 +179,33 @@ def test_a_quantised_graph_gives_what_it_serves_for_one_image(tmp_path, how):
             model.choose_layers(["any"])
 
 
+@pytest.mark.slow
+def test_a_conversion_that_disagrees_on_real_images_leaves_the_output(
+    two_groups, tmp_path, monkeypatch, caplog
+):
+    def spoil(*arguments):
+        model = with_layers(*arguments)
+        model.choose_layers(None)[0].module.register_forward_hook(lambda *call: 2 * call[-1])
+        return model
+
+    with_layers = onnx_model._with_layers
+    monkeypatch.setattr(onnx_model, "_with_layers", spoil)
+    path = export(Around(resnet(), after=lambda y: y.softmax(1)), tmp_path / "m.onnx")
+    sections = {"tcav": {"targets": [0]}}
+    record = auditor.audit(settings(two_groups, model={"source": str(path)}, **sections))
+    assert record.method.layers == ["output"]
+    assert "disagrees with onnxruntime" in caplog.text
+    assert "disagrees with onnxruntime on some of the images" in report(record)
+    twin = run_module(resnet(), two_groups, **sections)
+    assert record.tcav[-1].effect == pytest.approx(twin.tcav[-1].effect, abs=1e-4)
+
+
+def test_a_graph_of_decisions_alone_is_refused(tmp_path):
+    path = export(Around(convnet(), after=lambda y: y > 0), tmp_path / "m.onnx")
+    with pytest.raises(InputError, match="gives only decisions"), opened(path):
+        pass
+
+
 def test_a_conversion_that_disagrees_is_not_used(tmp_path, monkeypatch):
     path = export(convnet(), tmp_path / "m.onnx")
     with opened(path) as model:
