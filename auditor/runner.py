@@ -1,10 +1,13 @@
 """The audit, from top to bottom."""
 
+import logging
 from dataclasses import replace
 
 from auditor.concepts import privacy
 from auditor.concepts.study import run_study
 from auditor.config import AuditConfig
+from auditor.inference.runner import InferenceRunner
+from auditor.models.base import LayersLostError
 from auditor.policy.limits import Limits
 from auditor.progress import Progress
 from auditor.report.audit_record import AuditRecord
@@ -16,12 +19,22 @@ from auditor.stages.recording import build_record
 from auditor.stages.session import Session
 from auditor.stages.setup import set_up
 
+log = logging.getLogger("auditor")
+
 
 def run_audit(
     config: AuditConfig, session: Session, progress: Progress, sensitivities: bool = False
 ) -> AuditRecord:
     """Audit the session's model. `sensitivities` adds the pass that drift tests need."""
-    return audit_with_inputs(config, session, progress, sensitivities)[0]
+    try:
+        return audit_with_inputs(config, session, progress, sensitivities)[0]
+    except LayersLostError as error:
+        runner = session.runner
+        if runner.process_group.size > 1:  # the other ranks may have seen no difference
+            raise
+        log.warning(f"Only the model's output is audited, because {error.why}.")
+        session.runner = InferenceRunner(error.output_only, runner.cache)
+        return audit_with_inputs(config, session, progress, sensitivities)[0]
 
 
 def audit_with_inputs(
@@ -37,7 +50,10 @@ def audit_with_inputs(
     runner, policy, evaluation = session.runner, setup.provenance.policy, inputs.evaluation
 
     # Concept tests: the model's outputs between groups, and TCAV at hidden layers.
-    study = run_study(setup.design, inputs.packs, evaluation, runner, progress, inputs.fallback)
+    design = setup.design
+    if session.model.decisions_only:  # which is known only once a function has answered
+        design = replace(design, settings=design.settings.for_decisions())
+    study = run_study(design, inputs.packs, evaluation, runner, progress, inputs.fallback)
     inputs = replace(inputs, packs=[*study.added, *inputs.packs])
     published, shared = privacy.withhold_disclosures(
         study.findings, inputs.packs, inputs.data, evaluation.attributes

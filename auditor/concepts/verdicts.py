@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from auditor.concepts.judging import LimitCheck
+from auditor.concepts.settings import NO_RANK_LIMIT
 from auditor.concepts.subgroups import GroupComparison
 from auditor.nouns import TEXT, Noun
 from auditor.policy.limits import TAIL, Bools
@@ -241,10 +242,11 @@ class GroupEvidence:
         if "rank_gap" in widest:
             points = 100 * widest["rate_gap"], widest["rank_gap"]
             rate, rank = (ceil(10 * gap) / 10 for gap in points)
-            ruled_out = (
-                f"{rate:g} percentage points in how often the groups get this class, or of more "
-                f"than {rank:g} places in 100 in how the model ranks them,"
-            )
+            ruled_out = f"{rate:g} percentage points in how often the groups get this class"
+            if self.overall.check.limits.rank_gap < NO_RANK_LIMIT:
+                ruled_out += (
+                    f", or of more than {rank:g} places in 100 in how the model ranks them,"
+                )
         else:
             ruled_out = f"{widest['effect']:.3g} in the model’s average output"
         reason += f" In the pack as a whole, a gap of more than {ruled_out} is ruled out."

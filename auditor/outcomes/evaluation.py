@@ -16,7 +16,7 @@ from auditor.record.outcomes import Assessment
 from auditor.stats.disclosure import SharedSums
 from auditor.tasks.evaluation_set import EvaluationSet
 from auditor.tasks.predictions import Predictions, Rows
-from auditor.tasks.recorded import RecordedDecisions
+from auditor.tasks.recorded import RecordedDecisions, RecordedLabels
 
 
 class OutcomeEvaluation:
@@ -116,7 +116,9 @@ class OutcomeEvaluation:
             k: np.array([k in evaluation.tags.get(text, ()) for text in texts])[codes]
             for k in sorted(set().union(*evaluation.tags.values()))
         }
-        kind = RecordedDecisions if decisions_only and task.exclusive else task.predictions_type
+        kind = task.predictions_type
+        if decisions_only:
+            kind = RecordedDecisions if task.exclusive else RecordedLabels
         return kind(
             task.classes,
             values,

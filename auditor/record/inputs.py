@@ -64,6 +64,11 @@ class ModelSummary(Entry):
     calls: Calls | None = None
     """For a function, how it was called. The model behind it cannot be identified."""
 
+    @property
+    def decisions_only(self) -> bool:
+        """Whether a function gave no scores, so that rank gaps and effects mean nothing."""
+        return self.calls is not None and self.calls.returns == "decisions"
+
 
 class Reproduction(Entry):
     """The check that the audited model gives the served model's scores or decisions."""

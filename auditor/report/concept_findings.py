@@ -56,7 +56,7 @@ def _summarise_decisions(row: Finding, record: Record, scale: Scale) -> FindingS
 
     rate_size, rank_size = ranking.gaps_over_limits(row, record.policy)
     rank_in_doubt = row.cause in ("unconfirmed", "wide interval") and rank_size > rate_size
-    has_scores = not (record.model.calls and record.model.calls.returns == "decisions")
+    has_scores = not record.model.decisions_only
     by_rank = part.flagged_by == ["rank_gap"] or rank_in_doubt or row.cause in RANK_CAUSES
     if by_rank and has_scores:
         claim = (
@@ -72,7 +72,7 @@ def _summarise_decisions(row: Finding, record: Record, scale: Scale) -> FindingS
         detail = (
             f"The gap is {points(100 * (rates[0] - rates[1]))} points (95% interval {interval})"
         )
-        if has_scores or by_rank:
+        if has_scores:
             detail += f", and the rank gap is {points(rank_gap)} ({_range(part.rank_ci)})"
         detail += "."
         if "rate_gap" in part.flagged_by and min(rates) < limits.rates.ratio * max(rates):

@@ -8,6 +8,7 @@ import numpy as np
 
 from auditor.tasks.metrics import Metric, Ranking, Rate
 from auditor.tasks.multiclass import MulticlassPredictions
+from auditor.tasks.multilabel import MultilabelPredictions
 from auditor.tasks.per_example import PerExample
 from auditor.tasks.predictions import Predictions
 from auditor.tasks.regression import RegressionPredictions, thresholds_around
@@ -15,6 +16,7 @@ from auditor.tasks.regression import RegressionPredictions, thresholds_around
 Side = Literal["high", "low"]
 # The shares above and below the median, and the scores that each counts.
 SCORING_RATES: dict[str, Side] = {"scoring_rate": "high", "low_scoring_rate": "low"}
+NEED_SCORES = "auc", "calibration"
 
 
 @dataclass(frozen=True)
@@ -112,8 +114,25 @@ class RecordedDecisions(MulticlassPredictions):
     @property
     def _unmeasurable(self) -> tuple[str, ...]:
         if not (self.scores and self.favoured_by):
-            return "auc", "calibration"
+            return NEED_SCORES
         return () if self.two_sided and self.scores.are_probabilities else ("calibration",)
+
+
+class RecordedLabels(MultilabelPredictions):
+    """Decisions on independent labels, with no scores to rank, calibrate or cut elsewhere."""
+
+    @property
+    def threshold_guessed(self) -> bool:
+        return False
+
+    def thresholds(self, examples: PerExample) -> list[float]:
+        return []
+
+    def metric_names(self) -> list[str]:
+        return [name for name in super().metric_names() if name not in NEED_SCORES]
+
+    def metrics(self, examples: PerExample) -> list[Metric]:
+        return [metric for metric in super().metrics(examples) if metric.name not in NEED_SCORES]
 
 
 @dataclass(frozen=True, kw_only=True)

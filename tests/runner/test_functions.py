@@ -89,10 +89,36 @@ def test_decisions_alone_get_rates_and_no_measure_that_needs_scores(two_groups):
     rates = {row.group: row.value for row in record.outcomes if row.metric == "selection_rate"}
     assert rates == {"bright": 1, "dim": 0}
     assert not {"auc", "calibration"} & {row.metric for row in record.outcomes}
-    assert "The model gave only decisions" in report(record)
+    text = report(record)
+    assert "The model gave only decisions" in text
+    assert "rank gap" not in text.lower().replace("a rank gap is how many", "")
+    assert "log-odds" not in text
     sections["policy"]["threshold"] = 0.7
     with pytest.raises(InputError, match="no threshold applies"):
         run(Vendor(decides=True), table, **sections)
+
+
+def test_decisions_on_labels_are_judged_by_their_rates_alone():
+    """Rates of 95% and 79% are inside the limit, though as ranks they are 8 points apart."""
+    rows = pd.DataFrame({"sex": ["F", "M"] * 500, "x": np.arange(1000), "label": "hire"})
+    rows.loc[rows.x % 7 == 0, "label"] = "none"
+    config = {
+        "model": {"input": "table", "classes": ["hire", "call"], "task": "multilabel"},
+        "data": {"path": rows, "groups": ["sex"]},
+        "packs": [{"name": "sex", "within": False}],
+        "policy": {"favourable": "hire"},
+        "tcav": {"permutations": 199},
+    }
+    record = auditor.audit(
+        config, model=lambda row: ["hire"] * (row["x"] // 2 % 100 < (95 if row["x"] % 2 else 79))
+    )
+    [finding] = record.tcav
+    assert {round(finding.rate_group, 2), round(finding.rate_versus, 2)} == {0.79, 0.95}
+    assert finding.verdict != "flagged"
+    assert "ranks" not in finding.reason
+    metrics = {row.metric for row in record.outcomes}
+    assert "tpr" in metrics
+    assert not {"auc", "calibration"} & metrics
 
 
 @pytest.mark.parametrize(("favourable", "threshold"), [("hire", 0.7), ("reject", 0.3)])
