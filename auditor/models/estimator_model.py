@@ -101,7 +101,11 @@ class EstimatorModel(Model):
             )
         if self._tied:
             access += f" At exactly a half, a row gets “{self.task.classes[0]}”, as in the model."
-        details = {"access": access, "input_shape": [], "code_sha256": self._code_sha256}
+        details: dict[str, Any] = {
+            "access": access,
+            "input_shape": [],
+            "code_sha256": self._code_sha256,
+        }
         return super().summary(name, outputs_sha256).model_copy(update=details)
 
     def _call(self, method: str, frame: pd.DataFrame) -> Any:

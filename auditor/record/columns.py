@@ -5,6 +5,8 @@ from typing import Literal
 from auditor.record.base import Entry, Interval
 from auditor.record.rules import Surrogate
 
+Role = Literal["protected", "proxy", "other"]
+SurrogateKind = Literal["tree", "rulefit", "decision_set"]
 GapScale = Literal["log-odds", "probability", "output"]
 
 
@@ -26,7 +28,7 @@ class ColumnShare(Entry):
     """Its Shapley value, on the gap's scale. The values of all the columns add up to the gap."""
     ci: Interval
     """The 95% interval of the value, not corrected for the number of columns."""
-    role: Literal["protected", "proxy", "other"]
+    role: Role
     """"protected" if it holds the attribute itself. "proxy" if it is shown to carry a tenth or more
     of a gap that is more than chance."""
 
@@ -63,7 +65,7 @@ class ColumnResults(Entry):
     """The class that `dependence` and `surrogates` describe."""
     gaps: list[GapShares]
     dependence: list[Dependence]
-    surrogates: dict[Literal["tree", "rulefit", "decision_set"], Surrogate]
+    surrogates: dict[SurrogateKind, Surrogate]
     """Rules that imitate who gets the class or, for a regression, an output above the median."""
     notes: list[str]
     """What could not be measured, and why."""

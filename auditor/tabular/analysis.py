@@ -60,7 +60,8 @@ def analyse_columns(
     lead, pack = chosen[0], real[chosen[0].attribute]
     rows = _shuffled(pack, settings.seed).drop_duplicates("subject").head(MOST_PEOPLE)
     people, k = frame_of(rows.photo.tolist()), settings.task.classes.index(lead.target)
-    gaps, swept, blocks = [], [], find_blocks(people, model.modality.blocks)
+    gaps: list[GapShares] = []
+    swept, blocks = [], find_blocks(people, model.modality.blocks)
     advance = progress.stage("Sharing out gaps among columns", len(chosen))
     try:
         for finding in chosen:

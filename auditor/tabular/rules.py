@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from auditor.record import MIN_TESTED
+from auditor.record.columns import SurrogateKind
 from auditor.record.rules import RuleCondition, Surrogate
 from auditor.stats.contrasts import Ints
 from auditor.surrogates import learners
@@ -48,7 +49,7 @@ class CategoryFeature(Feature):
 
 def fit_rules(
     people: pd.DataFrame, selected: Bools, alpha: float, seed: int
-) -> dict[str, Surrogate]:
+) -> dict[SurrogateKind, Surrogate]:
     """Fit each surrogate on half of the people, who are in a random order, and test it on the rest.
 
     There are none if the decision barely varies, or if no column has values that many share.
@@ -71,7 +72,7 @@ def _features(people: pd.DataFrame) -> Iterator[tuple[Feature, Ints]]:
         if values.is_graded(column):
             numbers, cuts = values.as_floats(column), values.round_quantiles(column, LEVELS - 1)
             missing = np.isnan(numbers)
-            feature = NumberFeature(name, "value", cuts, has_missing=missing.any())
+            feature = NumberFeature(name, "value", cuts, has_missing=bool(missing.any()))
             yield feature, np.where(missing, 0, 1 + feature.levels(numbers))
         else:
             for value, rows in values.common_values(people[[name]], MOST_CATEGORIES):

@@ -12,7 +12,7 @@ import pandas as pd
 
 from auditor.data.row_inputs import mix
 from auditor.inference.rows import chunks
-from auditor.record.columns import ColumnShare
+from auditor.record.columns import ColumnShare, Role
 from auditor.stats.contrasts import Floats, Ints
 from auditor.stats.means import student_test
 from auditor.tabular.blocks import Blocks
@@ -108,7 +108,7 @@ def column_shares(
         is_large = value * direction >= PROXY_SHARE * abs(rows.gap)
         is_proxy = alpha is not None and is_large and p * len(blocks) <= alpha
         holds_attribute = any(column in protected for column in columns)
-        role = "protected" if holds_attribute else "proxy" if is_proxy else "other"
+        role: Role = "protected" if holds_attribute else "proxy" if is_proxy else "other"
         shares.append(ColumnShare(name=name, columns=columns, value=value, ci=ci, role=role))
     return sorted(shares, key=lambda share: -share.value * direction)
 
