@@ -36,7 +36,7 @@ def choose_maps(record: Record) -> AveragedMaps:
     groups = [each for each in attribution.groups if _differs(each)]
     concepts = [each for each in attribution.concepts if _is_supported(each, attribution, record)]
     # An attribute of the evaluation set can share a pack's name, so match by the finding.
-    shipped = {pack.name for pack in record.packs if pack.version}
+    shipped = {pack.name for pack in record.packs if pack.version and not pack.within}
     in_shipped = {row.id for row in record.tcav if row.attribute in shipped}
     topics = [each.topic for each in attribution.groups + attribution.concepts]
     return AveragedMaps(
