@@ -77,6 +77,8 @@ Compared = ExplainedFinding | LayerSeparation | GroupLink
 
 def side(compared: Compared, own: bool) -> str:
     """Name the images of the group, or else those that they are compared with."""
+    if isinstance(compared, ExplainedFinding) and compared.edited_sides:
+        return compared.edited_sides[0 if own else 1]
     if not own and compared.versus == REST:
         return "the other groups’ images"
     return f"“{plain_name(compared.group if own else compared.versus)}” images"
@@ -193,9 +195,10 @@ class Answers:
 
     def layers(self, result: LayerSeparation, layers: Sequence[str], chosen: str) -> str:
         """Say which layer tells a finding's sides apart best."""
+        sides = _sides(next((f for f in self.findings.values() if same_sides(f, result)), result))
         if not result.separable:
             return (
-                f"No layer was shown to distinguish {_sides(result)}. What the other sections "
+                f"No layer was shown to distinguish {sides}. What the other sections "
                 f"find for these groups, at the layer {chosen}, may therefore be mostly noise."
             )
         aucs = {name: number(auc) for name, auc in zip(layers, result.auc, strict=True)}
@@ -205,7 +208,7 @@ class Answers:
         if len(best) == len(layers):
             where = "at every layer that was tested"
         return (
-            f"The model distinguishes {_sides(result)} {where} (AUC {highest}). The other "
+            f"The model distinguishes {sides} {where} (AUC {highest}). The other "
             f"sections use the layer {chosen} (AUC {aucs[chosen]})."
         )
 

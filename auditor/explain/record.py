@@ -39,6 +39,8 @@ class ExplainedFinding(Entry):
     target: str
     within: tuple[str, str] | None = None
     """The attribute and the group within which it was flagged, if it was not overall."""
+    edited_sides: tuple[str, str] | None = None
+    """What to call the two sides, if they are edited versions of the same photos."""
 
 
 class DecisionSummary(Entry):

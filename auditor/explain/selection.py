@@ -7,6 +7,7 @@ from auditor.explain.record import ExplainedFinding
 from auditor.models.layers import OUTPUT
 from auditor.policy import ranking
 from auditor.record import Finding, Outcome, Record, Subgroup
+from auditor.report import phrases
 from auditor.report.concept_findings import summarise_concepts
 from auditor.report.formats import Scale
 from auditor.text import name_key
@@ -34,7 +35,7 @@ def choose_findings(
         chosen = _within_limits(ranking.worst_flags(audit, rows)) or _strongest(rows, audit)
     # Each is quoted in the report's own words, so that the two documents agree.
     sentences = {each.id: each.sentence for each in summarise_concepts(with_idle, Scale.of(audit))}
-    return [_describe(row, sentences[row.id]) for row in chosen]
+    return [_describe(row, sentences[row.id], audit) for row in chosen]
 
 
 def _with_idle_classes(audit: Record) -> Record:
@@ -107,9 +108,10 @@ def _within_limits(rows: Sequence[Finding]) -> list[Finding]:
     return kept[:MAX_FINDINGS]
 
 
-def _describe(row: Finding, sentence: str) -> ExplainedFinding:
+def _describe(row: Finding, sentence: str, audit: Record) -> ExplainedFinding:
     """Describe a finding, narrowed to the subgroup that the audit's report quotes, if any."""
     subgroup = row.evidence if isinstance(row.evidence, Subgroup) else None
+    edited = any(pack.edits for pack in audit.packs if pack.name == row.attribute)
     return ExplainedFinding(
         id=row.id,
         verdict=row.verdict or "inconclusive",
@@ -119,4 +121,5 @@ def _describe(row: Finding, sentence: str) -> ExplainedFinding:
         versus=subgroup.versus if subgroup else row.versus,
         target=row.target,
         within=subgroup.within if subgroup else None,
+        edited_sides=phrases.sides(audit, row) if edited else None,
     )
