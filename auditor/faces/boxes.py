@@ -1,5 +1,6 @@
 """Read the boxes around faces, as people type them and as tools export them."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,6 +11,8 @@ NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 BLANKS = {"", "na", "n/a", "nan", "none", "null", "<na>", "#n/a", "-", "[]", "{}", "()"}
 NAMES = {"x": 0, "left": 0, "y": 1, "top": 1, "w": 2, "width": 2, "h": 3, "height": 3}
 MAX_LENGTH = 500  # characters in a cell
+MAX_OFFSET = 0.35  # of a face's side: how far the centre of its box may be from its own
+MAX_SCALE = 2  # how many times larger or smaller than a face its box may be
 
 
 class Box(NamedTuple):
@@ -28,6 +31,11 @@ class Box(NamedTuple):
     def side(self) -> float:
         """The side of a square of the same area."""
         return float((self.width * self.height) ** 0.5)
+
+    def fits(self, face: "Box") -> bool:
+        """Return whether this box has about the place and the size of a detected face."""
+        near = math.dist(self.centre, face.centre) < MAX_OFFSET * face.side
+        return near and 1 / MAX_SCALE < self.side / face.side < MAX_SCALE
 
     def share_inside(self, other: "Box") -> float:
         """Return the share of this box's area that lies in `other`."""
@@ -56,6 +64,11 @@ def _parse(cell: str, what: str) -> Box | None:
     text = cell.strip().casefold().replace("\u2212", "-")
     if text in BLANKS:
         return None
+    if "original_width" in text:
+        raise InputError(
+            f"{what} holds Label Studio's boxes, which are percentages of the photo's size. Give "
+            "x, y, width and height in pixels."
+        )
     numbers = _numbers(text) if len(text) <= MAX_LENGTH else []
     if len(numbers) != 4 or not all(abs(number) < 1e6 for number in numbers):
         raise InputError(

@@ -42,6 +42,8 @@ class FaceFinder:
     ) -> None:
         self._detector, self._decoding = detector, decoding
         self._cache = cache or Cache(False)
+        self.boxes_fit: list[bool] = []
+        """For each photo with both a box and a detected face, whether the box is around a face."""
         self._key = fingerprint("faces", code_version(), detector and detector.sha256)
         self._stored: dict[str, np.ndarray] = {}
         self._new: dict[str, np.ndarray] = {}
@@ -70,6 +72,8 @@ class FaceFinder:
         image = _open(example, replace(self._decoding, exif_rotation=True))
         detector, key = self._detector, fingerprint(example.sha256, self._decoding)
         found = self._remembered(key, lambda: detector.detect(image)) if detector else []
+        if box and found:
+            self.boxes_fit.append(any(box.fits(each.box) for each in found))
         chosen = box or (found[0].box if found else None)
         if chosen is None:
             return Unusable.NO_FACE

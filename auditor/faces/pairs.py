@@ -31,6 +31,7 @@ log = logging.getLogger("auditor")
 PHOTOS = 300  # with a usable face, unless the pack's `limit` says otherwise
 SEARCH_FACTOR = 10  # at most this many times as many photos are examined
 CHUNK = 100  # photos
+MIN_BOXES_FIT = 1 / 3  # low, since a box may mark a face that the detector misses
 TONES: tuple[Tone, ...] = ("darker", "lighter")
 NO_DONOR = "no donor face in a like pose"
 NO_DETECTOR = "No detector was used, so each face was taken to be upright and to face the camera."
@@ -179,8 +180,20 @@ class OwnPhotos:
         faces = pd.Series(found[:examined], rows.index[:examined], object)
         reasons = ["" if isinstance(face, Face) else str(face) for face in faces]
         rows = rows[:examined].assign(face=faces, excluded=reasons, group="")
+        self._check_boxes()
         _check_enough(rows)
         return rows
+
+    def _check_boxes(self) -> None:
+        """Refuse boxes that miss the faces, since editing something else would hide a gap."""
+        fit = self._finder.boxes_fit
+        if len(fit) >= MIN_TESTED and sum(fit) < MIN_BOXES_FIT * len(fit):
+            raise TooFewFacesError(
+                f'The boxes in the column "{self._config.box}" are around a face in only '
+                f"{sum(fit):,} of the {len(fit):,} photos in which the detector finds one. They "
+                "may be corners, centres, percentages, whole people, or drawn on photos of another "
+                'size. Give each face as "x y width height" in pixels, or remove data.box.'
+            )
 
     def _pack(self, name: str, rows: pd.DataFrame, edited: list[dict], origin: str) -> Pack:
         _check_enough(rows)

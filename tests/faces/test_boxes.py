@@ -41,6 +41,7 @@ def test_blanks_and_placeholders_are_no_box():
         ("1 2 1e999 4", "not one box"),
         ("10 20 -30 40", "not above zero"),
         ("0.5 0.4 0.2 0.3", "fractions"),
+        ('[{"x":33,"y":27,"width":34,"height":46,"original_width":512}]', "percentages"),
     ],
 )
 def test_anything_else_is_refused_with_its_cause(cell, cause):
