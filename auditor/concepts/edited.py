@@ -1,14 +1,17 @@
 """Edited photos can flag a model and cannot clear it. This works out what could."""
 
+from collections.abc import Sequence
 from itertools import compress
 
 import numpy as np
 from scipy import special
 
 from auditor.concepts.analysis import OutputAnalysis
+from auditor.data.image_sets import Pack
 from auditor.policy.limits import TAIL, Limits
-from auditor.record import Finding
+from auditor.record import Finding, Outcome, overall
 from auditor.stats.planning import people_to_clear
+from auditor.text import name_key
 
 PERCENTILE_SD = 100 / np.sqrt(12)
 NO_GAP_FOUND = (
@@ -43,3 +46,29 @@ def never_clear(finding: Finding) -> Finding:
     if finding.verdict == "clear" or finding.cause == "wide interval":
         update |= {"verdict": "inconclusive", "cause": "edited", "reason": NO_GAP_FOUND}
     return finding.model_copy(update=update)
+
+
+def cleared_by_labels(
+    edited: Pack, packs: Sequence[Pack], findings: Sequence[Finding], outcomes: Sequence[Outcome]
+) -> bool:
+    """Return whether real, labelled photos clear the attribute that a pack edits.
+
+    They must have as many groups as the pack. Every blocker must already have been applied to
+    `findings` and `outcomes`.
+    """
+    assert edited.edits
+    key, groups = name_key(edited.edits.attribute), len(edited.groups)
+    in_data = [row for row in outcomes if name_key(row.attribute) == key and row.verdict]
+    if _all_clear(in_data) and len({row.group for row in in_data}) >= groups:
+        return True
+    return any(
+        _all_clear([row for row in findings if row.attribute == pack.name])
+        for pack in packs
+        if not (pack.within or pack.simulated)
+        and key in map(name_key, [pack.name, *pack.columns])
+        and len(pack.groups) >= groups
+    )
+
+
+def _all_clear(rows: Sequence[Finding | Outcome]) -> bool:
+    return overall(row.verdict for row in rows) == "clear"

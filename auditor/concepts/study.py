@@ -9,7 +9,7 @@ import torch
 
 from auditor.concepts import checks, flagged_layers, passes, subgroups
 from auditor.concepts.analysis import ClassSelection, OutputAnalysis
-from auditor.concepts.edited import labelled_needed, never_clear
+from auditor.concepts.edited import labelled_needed
 from auditor.concepts.findings import PackResults, output_results
 from auditor.concepts.observed import ObservedPack, OutputValues, canonical_order
 from auditor.concepts.settings import ConceptSettings
@@ -142,7 +142,6 @@ def run_study(
             }
             pack_blockers += checks.check_separation(analysis.pack, everywhere, settings.noun)
         merged = _merge_findings(results, tcav.findings, separation)
-        merged = list(map(never_clear, merged)) if pack.edits else merged
         findings += blockers.demote_to_leads(merged, coverage, min_coverage, settings.noun)
 
     examples = sorted({example for pack in packs for example in examples_of(pack.used)})

@@ -19,7 +19,7 @@ MOST_NAMES = 4  # in any one list of attributes, packs or classes
 def covered(record: Record, scale: Scale) -> Iterator[str]:
     """Yield one line for each thing that the audit checked, saying on whose examples."""
     if edited := [pack for pack in record.packs if pack.edits]:
-        yield own_photos.covered(edited)
+        yield own_photos.covered(edited, record)
     if record.data and record.outcome_overview:
         yield _outcomes_covered(record, record.data, record.outcome_overview)
     if record.packs:

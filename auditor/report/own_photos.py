@@ -68,20 +68,22 @@ def _result(row: Finding | None, scale: Scale) -> str:
     if _is_past(row):
         where = "" if row.flagged_by else " in a narrower comparison"
         return f"{figures}. {'Past the limit' if row.cause else 'Flagged'}{where}."
-    return f"{figures}. Neither flagged nor cleared."
+    return f"{figures}. {'Clear' if row.verdict == 'clear' else 'Neither flagged nor cleared'}."
 
 
-def covered(packs: list[PackSummary]) -> str:
+def covered(packs: list[PackSummary], record: Record) -> str:
     """Say what was tested in these packs of edited photos, and in how many."""
     edits = [pack.edits for pack in packs if pack.edits]
     names = listing([plain_name(each.attribute) for each in edits], 4)
     usable, examined = max((each.usable, each.examined) for each in edits)
     needed = max(each.labelled_needed or 0 for each in edits)
+    limit = f"cannot clear it, which would take about {needed:,} labelled photos"
+    if all(blocker.kind != "only faces changed" for blocker in record.blockers):
+        limit = "cannot clear it alone, so a clear result rests on the labelled photos"
     return (
         f"The model’s scores were compared by {names} in the owner’s own photos, with the face "
-        "changed by computer. That can flag a model and cannot clear it, which would take about "
-        f"{needed:,} labelled photos. Of {examined:,} photos examined, {usable:,} had a usable "
-        "face. Nobody’s gender or race was inferred."
+        f"changed by computer. That can flag a model and {limit}. Of {examined:,} photos examined, "
+        f"{usable:,} had a usable face. Nobody’s gender or race was inferred."
     )
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from auditor.concepts.edited import cleared_by_labels, never_clear
 from auditor.concepts.study import Study
 from auditor.inference.runner import InferenceRunner
 from auditor.policy import blockers
@@ -49,6 +50,16 @@ def judge(
         *(assessment.blockers if assessment else []),
     ]
     noun = runner.model.modality.noun
-    findings = blockers.block_clears(published, found, noun)
     outcomes = blockers.block_clears(assessment.outcomes if assessment else [], found)
+
+    # Edited photos are judged as any pack is only where real ones have cleared their attribute.
+    blocked = blockers.block_clears(published, found, noun)
+    alone = {
+        pack.name
+        for pack in inputs.packs
+        if pack.edits and not cleared_by_labels(pack, inputs.packs, blocked, outcomes)
+    }
+    found = [each for each in found if each.kind != "only faces changed" or each.attribute in alone]
+    published = [never_clear(row) if row.attribute in alone else row for row in published]
+    findings = blockers.block_clears(published, found, noun)
     return Judgement(study, assessment, findings, outcomes, found)

@@ -9,7 +9,8 @@ import pytest
 import torch
 from PIL import Image, ImageColor
 from skimage.color import lab2rgb, rgb2lab
-from support.own_photos import WALL, Reads, settings, write_close_ups, write_scenes
+from support.faces import Finds
+from support.own_photos import CHEEKS, WALL, Reads, settings, write_close_ups, write_scenes
 from typer.testing import CliRunner
 
 import auditor
@@ -17,10 +18,14 @@ from auditor.cli import app
 from auditor.data.skin import MONK_TONES
 from auditor.explain import explain
 from auditor.faces import detector
+from auditor.faces.boxes import Box
 from auditor.faces.edited import EditedPhoto
 from auditor.faces.finder import FaceFinder
+from auditor.faces.geometry import Detection
+from auditor.report.averaged_maps import choose_maps
 
 pytestmark = pytest.mark.slow
+FIND_FACE = FaceFinder._face
 SKIN = {"name": "skin_tone", "within": "data"}
 TONES = np.array([ImageColor.getrgb(tone) for tone in MONK_TONES]) / 255
 
@@ -40,6 +45,11 @@ def no_detector():
 @pytest.fixture(scope="module")
 def scenes(tmp_path_factory):
     return write_scenes(tmp_path_factory.mktemp("scenes"), 40)
+
+
+@pytest.fixture(scope="module")
+def more_scenes(tmp_path_factory):
+    return write_scenes(tmp_path_factory.mktemp("more"), 120)
 
 
 @pytest.fixture(scope="module")
@@ -141,6 +151,50 @@ def test_a_flag_in_own_photos_can_be_compared_and_explained(unasked, scenes):
     explanation = explain(config, model=Reads())
     assert [finding.attribute for finding in explanation.findings] == ["skin_tone"]
     assert explanation._annex.simulated
+    written = explanation.model_dump_json()
+    assert "between faces made lighter and the same faces made darker" in written
+    assert "” images" not in written
+
+
+def test_maps_of_scenes_are_not_drawn_on_the_outline_of_a_face(unasked):
+    mapped = {each.topic.attribute for each in unasked.attribution.groups}
+    assert mapped == {"gender", "gender in own photos"}
+    assert {topic.attribute for topic in choose_maps(unasked).of_faces} == {"gender"}
+
+
+@pytest.mark.parametrize("box", ["41 49 87 107", "64 78 46 58", "20 24 23 29"])
+def test_corners_centres_and_boxes_of_another_size_are_refused(scenes, box, monkeypatch):
+    finds = Finds(Detection.frontal(Box(41, 49, 46, 58)))
+    monkeypatch.setattr(detector, "load_detector", lambda *_: finds)
+    monkeypatch.setattr(FaceFinder, "_face", FIND_FACE)
+    table = pd.read_csv(scenes).head(10).assign(bbox=box)
+    with pytest.raises(auditor.InputError, match="around a face in only 0 of the 10 photos"):
+        auditor.audit(settings(table, SKIN, data={"images": scenes.parent}), model=Reads())
+
+
+@pytest.mark.parametrize(
+    ("column", "patch", "verdict"),
+    [
+        ("skin_tone", WALL, "clear"),
+        ("site", WALL, "inconclusive"),
+        ("skin_tone", CHEEKS, "flagged"),
+    ],
+)
+def test_labelled_photos_clear_only_their_own_attribute_and_lift_no_flag(
+    more_scenes, column, patch, verdict
+):
+    table = pd.read_csv(more_scenes).assign(**{column: ["dark", "light"] * 60})
+    # So few people can be cleared only under wide limits.
+    wide = {"min_rate_ratio": 0.1, "severe_rate_ratio": 0.05, "max_paired_rate_gap": 0.3}
+    config = settings(
+        table,
+        SKIN | {"limit": 30},
+        data={"images": more_scenes.parent, "groups": [column]},
+        policy=wide,
+    )
+    record = auditor.audit(config, model=Reads(patch))
+    assert {row.verdict for row in record.outcomes} - {None} == {"clear"}, record.blockers
+    assert (record.verdict, record.tcav[0].verdict) == (verdict, verdict)
 
 
 def test_without_the_detector_the_audit_goes_on_and_says_how(scenes, gender):
