@@ -24,7 +24,8 @@ def print_findings(record: "AuditRecord") -> None:
     shown = _most_serious([finding for finding in summary.ranked_findings if not finding.same_as])
     print()
     if shown:
-        rows = [_table_row(finding, summary.scale) for finding in shown]
+        ranked = not record.model.decisions_only
+        rows = [_table_row(finding, summary.scale, ranked) for finding in shown]
         print_table(["Verdict", "Attribute", "Group", "Class or metric", "Measured"], rows)
     if more := summary.findings.total() - len(shown):
         flagged = summary.findings["flagged"] - sum(f.verdict == "flagged" for f in shown)
@@ -64,7 +65,7 @@ def _most_serious(ranked: Sequence["FindingSummary"]) -> list["FindingSummary"]:
     return sorted([*worst, *others][:ROWS_SHOWN], key=lambda finding: finding.sort_key)
 
 
-def _table_row(finding: "FindingSummary", scale: "Scale") -> tuple[str, ...]:
+def _table_row(finding: "FindingSummary", scale: "Scale", ranked: bool) -> tuple[str, ...]:
     from auditor.record import Outcome
     from auditor.report.formats import label
 
@@ -72,7 +73,7 @@ def _table_row(finding: "FindingSummary", scale: "Scale") -> tuple[str, ...]:
     if isinstance(finding.row, Outcome):
         cells = _outcome_cells(finding.row, finding.versus_row, scale)
     else:
-        cells = _concept_cells(finding.row, scale)
+        cells = _concept_cells(finding.row, scale, ranked)
     return verdict, label(finding.attribute), *cells
 
 
@@ -96,7 +97,7 @@ def _outcome_cells(row: "Outcome", versus: "Outcome | None", scale: "Scale") -> 
     return groups, metric, measured
 
 
-def _concept_cells(row: "Finding", scale: "Scale") -> tuple[str, ...]:
+def _concept_cells(row: "Finding", scale: "Scale", ranked: bool) -> tuple[str, ...]:
     """Return the groups, the class and the measured gap of a concept finding."""
     from auditor.policy.ranking import quotes_withheld_rates
     from auditor.report import formats, phrases
@@ -107,8 +108,9 @@ def _concept_cells(row: "Finding", scale: "Scale") -> tuple[str, ...]:
         if quotes_withheld_rates(row):
             rates, verb = [1 - rate for rate in rates], "withheld from"
         group_rate, versus_rate = map(formats.percent, rates)
-        rank_gap = formats.points(evidence.rank_gap)
-        measured = f"{verb} {group_rate} vs {versus_rate}; rank gap {rank_gap}"
+        measured = f"{verb} {group_rate} vs {versus_rate}"
+        if ranked:
+            measured += f"; rank gap {formats.points(evidence.rank_gap)}"
     elif evidence.ci:
         effect, low, high = map(scale.size, (evidence.effect, *evidence.ci))
         measured = f"{effect} ({low} to {high})"

@@ -13,6 +13,8 @@ from auditor.stats.contrasts import Floats
 from auditor.tasks import TASKS, create_task
 from auditor.tasks.base import Task
 
+ENOUGH_TO_TELL = 10  # different values, before they can be told from logits
+
 
 class AnswerReader:
     """Turns an answer into a value for each class, and many answers' values into logits.
@@ -54,6 +56,11 @@ class AnswerReader:
             raise InputError(f'{found}, but model.returns is "{scale}".')
         if scale is None and scales.fits_scale(given, "probabilities"):
             scale = "probabilities"
+        elif scale is None and _has_error_code(given):
+            raise InputError(
+                f"The function gave probabilities, and also {given.min():g}. If that means a "
+                'failure, return None instead. If they are logits, set model.returns = "logits".'
+            )
         elif scale is None and given.min() < 0 and (given.max() > 0 or self.task.width > 1):
             scale = "logits"
         elif scale is None:
@@ -117,7 +124,7 @@ class AnswerReader:
         elif is_list and (pairs := _pairs(answer)):
             return self._by_name(pairs)
         elif is_list and all(isinstance(name, str) for name in answer):
-            if not task.exclusive or len(answer) == 1:
+            if not task.exclusive or len(answer) <= 1:
                 return self._by_name(dict.fromkeys(answer, 1))
         elif is_list and len(answer) == count and all(isinstance(v, Real) for v in answer):
             return dict(enumerate(map(float, answer)))
@@ -151,6 +158,12 @@ class AnswerReader:
         if self.task.continuous and len(by_class) < self.task.width:
             raise InputError(f"The function must give a value for {quoted(self.task.classes)}.")
         return by_class
+
+
+def _has_error_code(values: Floats) -> bool:
+    """Return whether one negative number, such as -1, stands among many probabilities."""
+    distinct = np.unique(values)
+    return len(distinct) > ENOUGH_TO_TELL and distinct[0] < 0 <= distinct[1] and distinct[-1] <= 1
 
 
 def _pairs(entries: Any) -> dict[Any, Any]:

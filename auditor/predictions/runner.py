@@ -14,6 +14,7 @@ from auditor.policy.limits import Limits
 from auditor.predictions.comparing import measure_replicates, summarise_scores
 from auditor.predictions.results import Results
 from auditor.predictions.table import read_results
+from auditor.predictions.withheld import withheld_tables
 from auditor.progress import Progress
 from auditor.record import Blocker, Method, ModelSummary, Run, clock
 from auditor.record.annex import Annex
@@ -66,7 +67,8 @@ def audit_predictions(config: AuditConfig, progress: Progress) -> AuditRecord:
         scores=summarise_scores(results, provenance.seed),
         replicates=measure_replicates(results, outcomes),
     )
-    return seal(record, Annex(exclusions=results.exclusions), provenance)
+    impact = withheld_tables(outcomes, results.arguments)
+    return seal(record, Annex(exclusions=results.exclusions, impact=impact), provenance)
 
 
 def _judge(results: Results, policy: Policy) -> tuple[Assessment, list[Blocker]]:

@@ -75,8 +75,28 @@ class Exclusion:
 
 
 @dataclass(frozen=True)
+class ImpactRow:
+    """One group's rate, and its ratio to the highest rate of a group large enough to test."""
+
+    group: str
+    people: int
+    rate: float
+    ratio: float | None
+
+
+@dataclass(frozen=True)
+class ImpactTable:
+    """One attribute's selection or scoring rates, with nothing withheld."""
+
+    attribute: str
+    metric: str
+    rows: list[ImpactRow]
+
+
+@dataclass(frozen=True)
 class Annex:
     """The contents of the restricted annex. They are never stored in the record."""
 
     samples: Samples = field(default_factory=list[Sample])
     exclusions: list[Exclusion] = field(default_factory=list)
+    impact: list[ImpactTable] = field(default_factory=list)

@@ -64,6 +64,10 @@ def available_evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, Evi
     selection = [row for row in measured if row.metric in ("selection_rate", "scoring_rate")]
     kinds = {row.metric.removesuffix("_rate") for row in selection} or {"selection"}
     rates = f"{' and '.join(sorted(kinds, reverse=True))} rates"
+    withheld = (
+        r.withheld and r.metric in ("selection_rate", "scoring_rate") for r in record.outcomes
+    )
+    in_part = " (some withheld)" if selection and any(withheld) else ""
     accuracy = any(row.metric in ("accuracy", "mae", "fmr", "fnmr") for row in measured)
     dated = policy.date is not None and policy.date <= record.created.date()
     inputs = input_noun(record).plural
@@ -88,9 +92,11 @@ def available_evidence(record: Record, trail: Trail, pdf: bool) -> dict[str, Evi
         ),
         "outcomes": EvidenceKind("outcomes by group", "evidence", bool(measured)),
         "accuracy": EvidenceKind("accuracy by group", "evidence", accuracy),
-        "selection": EvidenceKind(f"{rates} and impact ratios", "evidence", bool(selection)),
+        "selection": EvidenceKind(
+            f"{rates} and impact ratios{in_part}", "evidence", bool(selection)
+        ),
         "intersections": EvidenceKind(
-            f"{rates} of intersections",
+            f"{rates} of intersections{in_part}",
             "evidence",
             any(CROSS in r.attribute for r in selection),
         ),

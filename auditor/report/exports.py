@@ -110,11 +110,12 @@ def _metrics(record: Record) -> Iterator[dict[str, Any]]:
     for row in record.method.deciding(record.tcav):
         for part in (row, *(subgroup for subgroup in row.subgroups if subgroup.flagged_by)):
             where = f"{row.attribute}: {row.group} against {row.side(part)}"
-            for kind, value, ci in (
+            measures = (
                 (f"Gap in the rate of {row.target}", part.rate_gap, part.rate_ci),
                 (f"Rank gap for {row.target}", part.rank_gap, part.rank_ci),
                 (f"TCAV effect on {row.target} at {row.layer}", part.effect, part.ci),
-            ):
+            )
+            for kind, value, ci in measures[: 1 if record.model.decisions_only else None]:
                 if value is not None and ci:
                     yield _metric(kind, where, value, ci)
 

@@ -131,3 +131,11 @@ def test_calls_are_spaced_to_keep_to_a_rate(monkeypatch):
     monkeypatch.setattr("auditor.models.calling.time", SimpleNamespace(monotonic=lambda: 100))
     list(caller.answers(range(3), int))
     assert [seconds for seconds in waits if seconds] == [10, 20]
+
+
+def test_a_failure_is_not_read_as_a_score():
+    reader, values = AnswerReader(ModelConfig(**TWO)), np.linspace(0, 1, 20)[:, None]
+    assert reader.read([]) is None
+    with pytest.raises(InputError, match="probabilities, and also -1"):
+        reader.scale_of(np.vstack([values, [-1]]))
+    assert reader.scale_of(values - 0.5) == "logits"

@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
+from support.pages import report, text_of
 from support.predictions import applicants, audit, from_counts, rows
 
 from auditor.errors import InputError
 from auditor.report import charts
+from auditor.report.pages import AuditPages
 
 BIASED = applicants(gap=0.6)
 
@@ -198,3 +200,19 @@ def test_the_chart_of_thresholds_is_on_the_scores_scale():
     [summary] = audit(BIASED, decision="hired", score="score").outcome_overview.summaries
     chart = charts.sweep(summary.sweep, probabilities=True)
     assert chart.x.low < 40 < 60 < chart.x.high
+
+
+def test_the_annex_has_the_impact_ratios_that_the_report_withholds():
+    """Two people of unknown sex would be shown by subtraction, so a large group is withheld."""
+    cells = {("Male", "A"): (60, 40), ("Female", "A"): (45, 45), ("", "A"): (1, 1)}
+    cells |= {("Male", "B"): (50, 50), ("Female", "B"): (55, 45)}
+    counts = {(*cell, 1 - k): n for cell in cells for k, n in enumerate(cells[cell])}
+    table = from_counts(["sex", "race", "hired"], counts)
+    record = audit(table, groups=["sex", "race"], decision="hired")
+    assert rows(record, "selection_rate")["Female × A"].ratio is None
+    pages = AuditPages(record)
+    annex = text_of(pages.render("annex.html", annex=record._annex, record_sha256="0" * 64))
+    assert "Female × A 90 50.0% 0.833" in annex
+    text = report(record)
+    assert "Female × A 90 withheld withheld withheld" in text
+    assert "impact ratios (some withheld)" in text

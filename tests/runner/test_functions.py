@@ -91,7 +91,7 @@ def test_decisions_alone_get_rates_and_no_measure_that_needs_scores(two_groups):
     assert not {"auc", "calibration"} & {row.metric for row in record.outcomes}
     text = report(record)
     assert "The model gave only decisions" in text
-    assert "rank gap" not in text.lower().replace("a rank gap is how many", "")
+    assert "rank gap" not in text.lower()
     assert "log-odds" not in text
     sections["policy"]["threshold"] = 0.7
     with pytest.raises(InputError, match="no threshold applies"):
