@@ -61,6 +61,19 @@ def has_reversed(old: TrackedFinding, new: TrackedFinding, key: str) -> bool:
     return (before.value - equal) * (after.value - equal) < 0
 
 
+def only_others_moved(old: TrackedFinding, new: TrackedFinding) -> bool:
+    """Return whether an unflagged group's multiple of the overall rate moved, and not its own rate.
+
+    When one group gets worse, every other group's multiple falls, and none of them has improved.
+    """
+    if old.is_flagged or new.is_flagged:
+        return False
+    before, after = old.readings["value"].ci, new.readings["value"].ci
+    if new.readings["multiple"].value > old.readings["multiple"].value:
+        return after[0] <= before[1]
+    return after[1] >= before[0]
+
+
 def least_paired_change(before: Reading, after: Reading) -> float:
     """Return the smallest change that is tested as paired: half the gap that the limit allows."""
     limits = [reading.limit for reading in (before, after) if reading.limit is not None]

@@ -12,6 +12,7 @@ from auditor.monitoring.pairs import (
     has_grown,
     has_reversed,
     least_paired_change,
+    only_others_moved,
     shows_shortfall,
 )
 from auditor.record.changes import Change
@@ -102,6 +103,8 @@ def _assess_change(
     new_key: str | None
     if old and new and differences:
         significant = [key for key in differences if adjusted[key] <= alpha]
+        if significant == ["multiple"] and only_others_moved(old, new):
+            significant, adjusted = [], {}
         if pair.different_rules:
             result = format_1.status_across_rules(pair, old, new, significant)
         else:

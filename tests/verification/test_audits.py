@@ -60,6 +60,7 @@ def test_a_planted_gap_is_flagged_compared_waived_and_signed(tmp_path):
     assert [c.question.group for c in comparison.findings if c.fails] == ["b"]
     assert [s.subject for s in comparison.accuracy.shifted] == ["the false match rate for everyone"]
     assert auditor.compare(biased, fair).counts["resolved"] == 1
+    assert not comparison.counts["better"]
     comparison.save(tmp_path / "changes")
 
     biased.save(out := tmp_path / "out")
