@@ -186,3 +186,16 @@ def test_the_score_against_a_mate_is_their_cosine():
     a, b = torch.randn(2, 5, 3, generator=torch.Generator().manual_seed(0))
     scores = FaceVerification(["x", "y", "z"], b).scores(a, [0])[:, 0]
     torch.testing.assert_close(scores, torch.cosine_similarity(a, b))
+
+
+def test_rfws_folders_give_the_groups_and_its_lists_the_people(tmp_path):
+    lists = []
+    for race in ("African", "Asian"):
+        write_faces(tmp_path / "data" / race, {f"m.{race}": len(race)}, people=12).unlink()
+        names = [f"m.{race}_{i}" for i in range(12)]
+        lines = [f"{a}\t1\t2\n{a}\t1\t{b}\t2" for a, b in zip(names, names[::-1], strict=True)]
+        lists.append(tmp_path / f"{race}_pairs.txt")
+        lists[-1].write_text("\n".join(lines), encoding="utf-16")
+    data = {"pairs": lists, "groups": ["race"], "subject": None}
+    record = auditor.audit(face_settings(tmp_path / "data", data=data), model=Pixels())
+    assert [(row.n, row.subjects) for row in record.deciding] == [(12, 12)] * 4
