@@ -115,10 +115,11 @@ class Timeline:
 def timeline(trend: Trend, runs: Sequence[PastRun]) -> Timeline:
     """Lay out a trend with evenly spaced runs, and room for every interval and the limit."""
     reading, limit = trend.latest, trend.latest.limit
-    parity = {"ratio": 1, "value": None}.get(reading.measure, 0)
+    parity = {"ratio": 1, "multiple": 1, "value": None}.get(reading.measure, 0)
     band = None
     if limit is not None:
         one_sided = {"gap": (0, limit), "ratio": (limit, 1), "value": (limit, 1)}
+        one_sided["multiple"] = (0, limit)
         band = one_sided.get(reading.measure, (-limit, limit))
     values = [*(end for point in trend.points for end in point.ci), *(band or ())]
     low, high = min(values), max(values)
