@@ -48,7 +48,7 @@ def outcomes(sizes, rates):
     values = BinaryPredictions(["no", "yes"], np.c_[1 - selected, selected], labels, 1)
     groups = {"g": np.repeat([f"{i:02}" for i in range(len(sizes))], sizes)}
     found = assess(values, groups, np.arange(len(selected)))
-    overview = OutcomeOverview(**found.model_dump(exclude={"outcomes", "blockers"}))
+    overview = OutcomeOverview(**found.model_dump(include=set(OutcomeOverview.model_fields)))
     return record(found.outcomes, tcav=[], outcomes=found.outcomes, outcome_overview=overview)
 
 
