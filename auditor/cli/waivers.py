@@ -31,8 +31,8 @@ def accept(
     config: Annotated[Path, Option(help="The config file to write to.")] = Path("audit.toml"),
 ) -> None:
     """Accept findings until a date, by writing their waivers into the config file."""
-    from auditor.policy.waivers import measure_name
-    from auditor.report.changes import day, format_waived
+    from auditor.policy.waivers import format_waived, measure_name
+    from auditor.report.changes import day
     from auditor.report.formats import count, listing
 
     result = auditor.accept(
@@ -53,9 +53,10 @@ def accept(
         print(printable(f"  {key}  {title}{replaces}"))
         assert isinstance(waiver.worst, dict)
         for name, worst in waiver.worst.items():
-            measured = result.measured[key].get(name)
-            now = "" if measured is None else f"is {format_waived(name, measured)}, and "
-            print(f"      The {measure_name(name)} {now}may reach {format_waived(name, worst)}.")
+            measured, share = result.measured[key].get(name), key in result.shares
+            now = "" if measured is None else f"is {format_waived(name, measured, share)}, and "
+            limit = format_waived(name, worst, share)
+            print(f"      The {measure_name(name)} {now}may reach {limit}.")
     print(printable(f"Wrote {count(len(result.waivers), 'waiver')} to {config}."))
     if result.still_flagged:
         print(f"The audit would still fail, because of {listing(result.still_flagged)}.")

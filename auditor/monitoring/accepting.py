@@ -8,7 +8,8 @@ from pathlib import Path
 from auditor.config import AuditConfig, read_toml
 from auditor.errors import InputError
 from auditor.monitoring.signing import required_text
-from auditor.policy.waivers import apply_waivers, findings_by_id, worst_values
+from auditor.policy.waived_values import is_share
+from auditor.policy.waivers import apply_waivers, findings_by_id, measured_values, worst_values
 from auditor.record import RECORD, Finding, Outcome, Record, Verdict, clock
 from auditor.record.changes import Question
 from auditor.record.policy import Waiver
@@ -31,6 +32,8 @@ class Acceptance:
     """What each accepted finding is about, by id."""
     measured: dict[str, dict[str, float]]
     """By id, the values that the audit measured, with the same keys as a waiver's `worst`."""
+    shares: list[str]
+    """The ids of the outcomes whose gap and value are shares, such as 0.12 for 12%."""
     replaced: list[str]
     """The ids of the findings whose older waiver was replaced."""
     still_flagged: list[str]
@@ -84,7 +87,8 @@ def accept(
         audit=audit,
         waivers=new,
         titles=titles,
-        measured={row.id: worst_values(row, record) for row in rows},
+        measured={row.id: measured_values(row, record) for row in rows},
+        shares=[row.id for row in rows if isinstance(row, Outcome) and is_share(row)],
         replaced=[key for key in titles if key in had_waivers],
         still_flagged=[row.id for row in open_rows if row.verdict == "flagged"],
         still_inconclusive=[row.id for row in open_rows if row.verdict == "inconclusive"],

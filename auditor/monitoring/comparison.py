@@ -171,4 +171,5 @@ def _most_pressing_first(change: Change) -> tuple[int, bool, bool, float]:
     """Return a sort key: the status, then unwaived first, then flagged first, then the p-value."""
     flagged = "flagged" in (change.verdict_before, change.verdict_after)
     p = (change.p or 0) if change.fails else 0
-    return get_args(Status).index(change.status), change.waived, not flagged, p
+    status = "new" if change.newly_flagged else change.status  # as the reports name it
+    return get_args(Status).index(status), change.waived, not flagged, p

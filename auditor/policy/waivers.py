@@ -87,6 +87,15 @@ def worst_values(row: Finding | Outcome, record: Record, margin: bool = False) -
     return worst
 
 
+def measured_values(row: Finding | Outcome, record: Record) -> dict[str, float]:
+    """Return `worst_values`, with the finding's own figures rounded as the report rounds them."""
+    return worst_values(row, record) | {
+        item.name: round(item.value, _decimals(row, item))
+        for item in values_to_cover(row, record.policy)
+        if not item.of_subgroup
+    }
+
+
 def worst_line(row: Finding | Outcome, record: Record) -> str:
     """Return `worst_values` as a line of a config file."""
     entries = ", ".join(f"{name} = {value:g}" for name, value in worst_values(row, record).items())
@@ -104,6 +113,20 @@ def measure_name(key: str) -> str:
     """Return the words for a key of a waiver's `worst`."""
     name = MEASURE_NAMES[key.removeprefix(SUBGROUP_PREFIX)]
     return f"{name} in a subgroup" if key.startswith(SUBGROUP_PREFIX) else name
+
+
+def format_waived(key: str, value: float, share: bool) -> str:
+    """Return one value of a waiver's `worst` in the units that reports use.
+
+    `share` says whether the finding is an outcome that is measured as a share.
+    """
+    if key.endswith(("rate_gap", "rank_gap")):
+        text = f"{100 * value if key.endswith('rate_gap') else value:+z.1f} points"
+    elif share and key in ("gap", "value"):
+        text = f"{100 * value:z.1f}{' points' if key == 'gap' else '%'}"
+    else:
+        text = f"{value:g}"
+    return text.replace("-", "\N{MINUS SIGN}") if value < 0 else text
 
 
 def _has_figures(row: Finding | Outcome) -> bool:
@@ -171,4 +194,8 @@ def _excess(item: WaivedValue, accepted: dict[str, float], row: Finding | Outcom
     printed = round(item.value, _decimals(row, item))
     if low <= item.value <= high or low <= printed <= high:
         return None
-    return f"its {name} is {printed:g}{allowing}, and the worst accepted is {worst:g}"
+    share = isinstance(row, Outcome) and is_share(row)
+    now, limit = (format_waived(item.name, value, share) for value in (printed, worst))
+    if item.measure not in LOWER_IS_WORSE and (printed - parity) * (low + high - 2 * parity) < 0:
+        return f"its {name} is {now}{allowing}, the opposite way from the {limit} that was accepted"
+    return f"its {name} is {now}{allowing}, and the worst accepted is {limit}"

@@ -8,7 +8,7 @@ from typing import get_args
 
 from auditor.policy import waivers
 from auditor.policy.phrases import named
-from auditor.record import REST, Record, Verdict
+from auditor.record import REST, Finding, Outcome, Record, Verdict
 from auditor.record.changes import Change, Comparison, Question, Reading, Shift, Status, Unit
 from auditor.record.outcomes import EVERYONE
 from auditor.record.policy import Waiver
@@ -16,6 +16,7 @@ from auditor.record.trail import Review
 from auditor.report.formats import (
     DASH,
     METRICS,
+    RATES,
     Scale,
     count,
     figures,
@@ -121,6 +122,8 @@ def format_reading(reading: Reading | None) -> str:
     """Return a reading's value as text, or a dash if there is no reading."""
     if not reading:
         return DASH
+    if reading.measure == "gap" and reading.unit == "share":
+        return waivers.format_waived("gap", reading.value, share=True)
     text = format_in_units_of(reading.value, reading)
     return f"{text} points" if reading.measure in ("rate_gap", "rank_gap") else text
 
@@ -213,7 +216,13 @@ def status_counts(comparison: Comparison) -> str:
     tally = status_tally(comparison)
     names = [*STATUS_NAMES.values()]
     names.insert(names.index("continuing"), MOVED)
-    return ", ".join(f"{tally[name]:,} {name}" for name in names if tally[name]) or "none"
+    parts = {name: f"{tally[name]:,} {name}" for name in names if tally[name]}
+    # Otherwise "2 continuing" could stand beside "0 flagged" with nothing to reconcile them.
+    continuing = [c for c in comparison.findings if status_name(c) == "continuing"]
+    if unflagged := sum(change.verdict_after != "flagged" for change in continuing):
+        some = f"{unflagged:,} " if unflagged < len(continuing) else ""
+        parts["continuing"] += f" ({some}no longer flagged, but not shown to be fixed)"
+    return ", ".join(parts.values()) or "none"
 
 
 def headline(comparison: Comparison) -> str:
@@ -243,16 +252,26 @@ def _headline_lines(comparisons: Mapping[str, Comparison], most: int) -> list[Li
     """Return the headline of several comparisons. Each thing is named by the first that has it."""
     lines: list[Line] = []
     reported: set[str] = set()
+    # A slow decline is within chance of the last run, and shows only against the baseline. So the
+    # words "small enough to be chance" must never take the place of that firmer result.
+    newly_flagged = {
+        c.question.id for each in comparisons.values() for c in each.findings if c.status == "new"
+    }
     for against, comparison in comparisons.items():
-        changes = [c for c in comparison.findings if c.question.id not in reported]
+        changes = [
+            c
+            for c in comparison.findings
+            if c.question.id not in reported
+            and not (_within_chance(c) and c.question.id in newly_flagged)
+        ]
         falls = [s for s in comparison.accuracy.shifted if s.subject not in reported]
         lines += _finding_lines(changes, against, most)
         if falls:
             lines.append(("Accuracy fell", f"Since {against}, {_describe_falls(falls, most)}."))
-        reported |= {
-            c.question.id for c in changes if c.newly_flagged or c.status in ("new", "worse")
-        }
+        newly_flagged |= {c.question.id for c in changes if c.newly_flagged}
+        reported |= {c.question.id for c in changes if c.status in ("new", "worse")}
         reported |= {shift.subject for shift in falls}
+    reported |= newly_flagged
     for against, comparison in comparisons.items():
         if moved := [c for c in comparison.findings if c.moved and c.question.id not in reported]:
             text = f"Since {against}, for better or worse: {name_findings(moved, most)}."
@@ -263,10 +282,15 @@ def _headline_lines(comparisons: Mapping[str, Comparison], most: int) -> list[Li
     return lines
 
 
+def _within_chance(change: Change) -> bool:
+    """Return whether a finding is newly flagged, although its change could be chance."""
+    return change.newly_flagged and change.status not in ("new", "worse")
+
+
 def _finding_lines(changes: Sequence[Change], against: str, most: int) -> Iterator[Line]:
     if new := [c for c in changes if c.status == "new"]:
         yield "Newly flagged", f"Since {against}: {name_findings(new, most)}."
-    if doubtful := [c for c in changes if c.newly_flagged and c.status not in ("new", "worse")]:
+    if doubtful := [c for c in changes if _within_chance(c)]:
         names, each = name_findings(doubtful, most), "Each" if doubtful[1:] else "The"
         yield (
             "Newly flagged",
@@ -325,21 +349,24 @@ def drift_sentences(comparison: Comparison) -> list[str]:
     return sentences
 
 
-def worst_accepted(waiver: Waiver) -> list[str]:
+def waived_questions(source: Record | Comparison) -> dict[str, Question]:
+    """Return what each waiver's finding is about, by id, where the finding exists."""
+    ids = {waiver.finding for waiver in source.waivers}
+    if isinstance(source, Comparison):
+        return {c.question.id: c.question for c in source.findings if c.question.id in ids}
+    rows: list[Finding | Outcome] = [*source.outcomes, *source.deciding]
+    return {row.id: Question.of(row) for row in rows if row.id in ids}
+
+
+def worst_accepted(waiver: Waiver, question: Question | None) -> list[str]:
     """Return the worst value that a waiver accepts, in a line for each measure."""
     if isinstance(waiver.worst, dict):
+        share = question is not None and question.metric in RATES
         return [
-            f"{label(waivers.measure_name(key))}: {format_waived(key, value)}"
+            f"{label(waivers.measure_name(key))}: {waivers.format_waived(key, value, share)}"
             for key, value in waiver.worst.items()
         ]
     return [f"{waiver.worst:g}"]
-
-
-def format_waived(key: str, value: float) -> str:
-    """Return one value of a waiver's `worst` in the units that reports use."""
-    if key.endswith(("rate_gap", "rank_gap")):
-        return f"{points(100 * value if key.endswith('rate_gap') else value)} points"
-    return f"{value:g}"
 
 
 def waiver_lines(record: Record | Comparison) -> list[str]:
@@ -385,6 +412,8 @@ def history_lines(review: Review, in_full: bool = False) -> list[Line]:
         lines.append(("Baseline", text))
     for against, comparison in review.comparisons.items():
         text = f"That was on {day(comparison.old.created)}. Findings: {status_counts(comparison)}."
+        if uncounted := sum(change.verdict_after is None for change in comparison.findings):
+            text += f" That includes {uncounted:,} with no verdict in this audit."
         lines.append((f"Since {against}", f"{text} {inputs_and_drift(comparison)}"))
     if review.unchanged:
         text = (

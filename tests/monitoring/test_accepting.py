@@ -75,6 +75,19 @@ def test_the_margin_is_shown_and_covers_chance_but_not_a_real_decline(cli):
     assert statuses == ["clear", "flagged", "flagged"]
 
 
+def test_measured_values_are_rounded_as_in_the_report():
+    fake_record([concept(0.498)]).save("near")  # a rank gap of 15.63
+    result = accept("near", all_flagged=True, margin=False, **TERMS)
+    assert (result.measured[ID]["rank_gap"], result.waivers[0].worst["rank_gap"]) == (15.6, 15.7)
+
+
+def test_a_reopened_waiver_says_if_the_gap_has_turned_round():
+    accept("audit", [ID], config=CONFIG, **TERMS)
+    grown, turned = (fake_record([concept(e)], waivers=waivers()).waivers[0] for e in (0.7, -0.3))
+    assert "is +22.0 points, and the worst accepted is +18.4 points" in grown.note
+    assert "is \N{MINUS SIGN}9.4 points, the opposite way from the +18.4 points" in turned.note
+
+
 def test_few_people_earn_no_margin_past_twice_the_gap_or_the_limit():
     fake_record([concept(-0.1, se=0.5)], {"dim": (7, 20), "bright": (10, 20)}).save("few")
     result = accept("few", all_inconclusive=True, **TERMS)

@@ -65,6 +65,43 @@ def test_a_new_flag_within_chance_is_named_first_and_fails_no_comparison(cli):
         assert "nothing new" not in text.lower()
 
 
+@pytest.mark.parametrize(("first", "label"), [(0, "Newly flagged"), (0.3, "Worse")])
+def test_a_decline_since_the_baseline_is_not_passed_off_as_chance(tmp_path, first, label):
+    history = History(tmp_path / "history")
+    history.add(fake_record([concept(first)]))
+    history.promote(name="Ada")
+    history.add(fake_record([concept(0.45, se=0.2)]))
+    lines = changes.history_lines(history.add(fake_record([concept(0.5)])))
+    [line] = [text for name, text in lines if name == label]
+    assert (line.startswith("Since the baseline"), line.endswith(f"{NAME}.")) == (True, True)
+
+
+def test_a_continuing_finding_that_is_no_longer_flagged_says_so():
+    found = compare(fake_record([concept(0.24)]), fake_record([concept(0.21)]))
+    assert "1 continuing (no longer flagged, but not shown" in changes.status_counts(found)
+
+
+def test_page_one_says_what_to_do_about_a_fall_in_accuracy(tmp_path):
+    history = History(tmp_path / "history")
+    for recall in (0.7, 0.5):
+        history.add(tagger(0.7, recall, 0.7))
+    pages = [text_of((run / "report.html").read_text("utf-8")) for run in history.runs]
+    assert ["For the fall in accuracy" in page for page in pages] == [False, True]
+
+
+def test_a_review_says_how_many_of_the_findings_compared_have_no_verdict(tmp_path):
+    history = History(tmp_path / "history")
+    history.add(fake_record([concept(0)]))
+    review = history.add(fake_record([concept(0)]))
+    assert "no verdict" not in str(changes.history_lines(review))
+    [change] = review.last.findings
+    last = review.last.model_copy(
+        update={"findings": [change, change.model_copy(update={"verdict_after": None})]}
+    )
+    lines = changes.history_lines(review.model_copy(update={"last": last}))
+    assert "2 steady. That includes 1 with no verdict in this audit." in str(lines)
+
+
 def test_a_new_flag_is_named_even_if_it_is_waived():
     accepted = [waiver(concept(0).id, {"rank_gap": 20})]
     found = compare(fake_record([concept(0)]), fake_record([concept(0.5)], waivers=accepted))

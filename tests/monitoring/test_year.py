@@ -84,7 +84,7 @@ def test_a_year_of_monthly_reviews_has_the_right_status_each_month(cli, tmp_path
 
     assert [month for month, review in enumerate(reviews, 1) if review.unchanged] == [3]
     assert "Neither the model nor the data changed" in printed[2]
-    assert "Since the baseline 1 January 2031. Findings: 1 worse" in pages[5]
+    assert "Since the baseline That was on 1 January 2031. Findings: 1 worse" in pages[5]
     assert all("DRAFT" in page for page in pages)
     august = AuditRecord.load(history.runs[7])
     assert (august.verdict, august.status) == ("flagged", "clear")
