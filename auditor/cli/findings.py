@@ -30,6 +30,8 @@ def print_findings(record: "AuditRecord") -> None:
     if more := summary.findings.total() - len(shown):
         flagged = summary.findings["flagged"] - sum(f.verdict == "flagged" for f in shown)
         of_them = f", {flagged:,} of them flagged" if flagged else ""
+        if repeats := sum(f.verdict == "flagged" for f in summary.ranked_findings if f.same_as):
+            of_them += f" ({repeats:,} for the same result as another finding)"
         print(f"and {more:,} more in the report{of_them}")
     if summary.banner:
         print()
