@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from auditor.config import TaskName
 from auditor.data import numbers
 from auditor.errors import InputError
 from auditor.record.outcomes import Skill
@@ -65,7 +66,7 @@ def thresholds_around(centre: float, scores: np.ndarray) -> list[float]:
 class Regression(Task):
     """Each output is its own score and its own prediction."""
 
-    name = "regression"
+    name: ClassVar[TaskName] = "regression"
     predictions_type = RegressionPredictions
     continuous = True
 

@@ -41,7 +41,8 @@ def assess(
     ]
     tables = (table for by_table in counts for table in by_table.values())
     tests = sum(len(group.people) >= MIN_TESTED for table in tables for group in table)
-    rule, outcomes = Rule(limit, alpha, max(tests, 1)), []
+    rule = Rule(limit, alpha, max(tests, 1))
+    outcomes: list[Outcome] = []
     for each, by_table in zip(sets, counts, strict=True):
         writer = _RowWriter(each, threshold, rule, is_first=each is sets[0])
         for (index, metric), table in by_table.items():

@@ -25,7 +25,7 @@ from auditor.models.layers import Layer
 from auditor.progress import Progress
 from auditor.record import MIN_TESTED, REST
 from auditor.record.annex import Sample
-from auditor.record.attribution import Attribution, Topic
+from auditor.record.attribution import Attribution, MethodScore, Topic
 from auditor.record.verification import MateSensitivity
 from auditor.stats.contrasts import Floats
 from auditor.stats.corrections import holm
@@ -137,7 +137,8 @@ class Mates:
         rows = self.rows.loc[turns.index[: attributor.samples]].assign(wrong=False)
         if rows.empty or not methods:
             return None, []
-        notes, effort, drawn, scores = Notes(), attributor.effort, [], []
+        notes, effort, drawn = Notes(), attributor.effort, []
+        scores: list[MethodScore] = []
         first_output = self.model.task.classes[0]  # with a mate, every output gives the same score
         topic = Topic(
             finding="", flagged=False, attribute="", group="", versus=REST, target=first_output

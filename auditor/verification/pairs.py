@@ -90,7 +90,7 @@ class Comparisons:
         self, faces: Ints, pairs: Pairs, metric: str, threshold: float, traits: list[Ints]
     ) -> PairCounts:
         people, shared = np.unique(self.people[faces]), metric == FMR
-        person = np.searchsorted(people, self.people).astype(np.int32)
+        person = np.searchsorted(people, self.people)
         errors = _by_unit(pairs[is_error(pairs, metric, threshold)], person, len(people), traits)
         if shared and self.all_pairs:
             totals, mixed, sizes = _every_pair(person[faces], [t[faces] for t in traits], errors)

@@ -16,6 +16,7 @@ def tone_shift(
     rows: pd.DataFrame, values: Tensor, matching: Matching, alpha: float
 ) -> ToneShift | None:
     """Compare each face's darker version with its lighter one. None if there are too few faces."""
+    assert matching.threshold is not None
     faces = rows.assign(place=np.arange(len(rows))).drop_duplicates(["subject", "variant"])
     versions = faces.pivot(index="subject", columns="variant", values="place").dropna()
     if (people := len(versions)) < MIN_TESTED:
