@@ -34,7 +34,9 @@ def side_by_side(record: Record, scale: Scale) -> list[SideBySide]:
         for place, key in zip((first, second), dict.fromkeys(keys or [*own][:1]), strict=False):
             place.append((own[key], crops.get(key)))
     return [
-        SideBySide(_question(own, record, scale), _result(own, scale), _result(crops, scale))
+        SideBySide(
+            _question(own, record, scale), *(_result(r, record, scale) for r in (own, crops))
+        )
         for own, crops in [*first, *second]
     ]
 
@@ -53,7 +55,7 @@ def _question(row: Finding, record: Record, scale: Scale) -> str:
     return f"“{scale.name(row.target)}”: {group} against {versus}"
 
 
-def _result(row: Finding | None, scale: Scale) -> str:
+def _result(row: Finding | None, record: Record, scale: Scale) -> str:
     """Give the figures of the whole pack, so that the two columns answer the same question."""
     if row is None or row.effect is None:
         return "Not tested."
@@ -61,10 +63,9 @@ def _result(row: Finding | None, scale: Scale) -> str:
         figures = f"The output is {scale.change(row.effect)}"
     else:
         direction = "higher" if row.rank_gap >= 0 else "lower"
-        figures = (
-            f"Given to {percent(row.rate_group)} against {percent(row.rate_versus)}, and ranked "
-            f"{abs(row.rank_gap):.1f} places in 100 {direction}"
-        )
+        figures = f"Given to {percent(row.rate_group)} against {percent(row.rate_versus)}"
+        if not record.model.decisions_only:
+            figures += f", and ranked {abs(row.rank_gap):.1f} places in 100 {direction}"
     if _is_past(row):
         where = "" if row.flagged_by else " in a narrower comparison"
         return f"{figures}. {'Past the limit' if row.cause else 'Flagged'}{where}."
