@@ -101,7 +101,7 @@ def fit(
         found = search(folds, logits, gaps, costs, limit, labels, training_labels)
         advance(1)
     return Fitting(
-        people=earlier.joined(chosen).joined(FittingPeople.of(sample.rows)),
+        people=earlier.joined(chosen).joined(FittingPeople.of(sample.sets)),
         count=sample.count_people(),
         unlike_inputs=unlike,
         flagged_attributes=list(dict.fromkeys(gap.attribute.pack.name for gap in gaps.flagged)),

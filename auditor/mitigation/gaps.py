@@ -62,6 +62,8 @@ class Attribute:
     comparisons: list[GroupComparison]
     rows: Ints
     """The row of the logits that each of its examples has."""
+    of_errors: bool = False
+    """Whether it stands for the audit's error rates, by comparing people with one true label."""
 
     def analyse(
         self, logits: Floats, classes: ClassSelection, settings: ConceptSettings
@@ -81,6 +83,7 @@ class Gap:
     check: LimitCheck
     level: float
     """The p-value under which one of its tests is significant."""
+    alpha: float
 
     @property
     def flagged(self) -> Bools:
@@ -93,7 +96,12 @@ class Gap:
 
     def flagged_in(self, check: LimitCheck) -> Bools:
         """Return which tests are significant and past their limits, as (measures, classes)."""
-        return check.past_limit & (check.disparity.p < self.level)
+        flagged = check.past_limit & (check.disparity.p < self.level)
+        if self.attribute.of_errors:
+            # The audit ranks nobody here. Closing a rank gap that leaves the errors equal would
+            # make them unequal.
+            flagged &= check.disparity.p[0] < self.alpha
+        return flagged
 
     def weights(self, among: Bools) -> Floats:
         """Return each row's weight in the gap, when only the rows in `among` are compared."""
@@ -210,4 +218,6 @@ def _with_levels(analyses: dict[Attribute, OutputAnalysis], alpha: float) -> Ite
     for attribute, analysis, comparison in tested:
         share = 1 - SUBGROUP_SHARE if comparison.is_overall else SUBGROUP_SHARE
         level = alpha * share / tests[comparison.is_overall]
-        yield Gap(attribute, comparison, analysis.tested_classes, analysis[comparison], level)
+        yield Gap(
+            attribute, comparison, analysis.tested_classes, analysis[comparison], level, alpha
+        )

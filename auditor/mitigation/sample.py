@@ -13,6 +13,7 @@ from auditor.concepts.targets import people_of
 from auditor.data.examples import examples_of, keys_of
 from auditor.data.image_sets import ImageSet, Pack
 from auditor.data.ordering import natural_sort_key
+from auditor.data.rosters import rows_with_distinct_ids
 from auditor.mitigation.costs import Costs
 from auditor.mitigation.gaps import Attribute, LogitValues
 from auditor.mitigation.refitting import Labels
@@ -36,9 +37,8 @@ class Sample:
         training: ImageSet | None = None,
     ) -> None:
         self.packs, self.data, self.group_columns = packs, data, group_columns
-        sets = (*packs, data, training)
-        rows = pd.concat([each.used for each in sets if each], ignore_index=True)
-        self.rows = rows
+        self.sets = [each for each in (*packs, data, training) if each]
+        rows = rows_with_distinct_ids(self.sets)
         rows = canonical_order(rows.assign(person=people_of(rows), key=keys_of(rows)))
         rows = rows.drop_duplicates("key")
         self.examples, self._keys = examples_of(rows), pd.Index(rows.key)
@@ -117,18 +117,19 @@ class Sample:
         The latter compare people with the same true label, as error rates do. With
         `by_selection_rate` they also compare everyone, as the four-fifths rule does.
         """
-        packs = list(self.packs)
+        packs = [(pack, False) for pack in self.packs]
         if self.data:
-            packs += self._columns_as_packs(self.data.rows.label)
-            if by_selection_rate and self.data.used.label.any():
-                packs += self._columns_as_packs("")
-        for pack in packs:
+            labelled = bool(self.data.used.label.any())
+            packs += [(pack, labelled) for pack in self._columns_as_packs(self.data.rows.label)]
+            if by_selection_rate and labelled:
+                packs += [(pack, False) for pack in self._columns_as_packs("")]
+        for pack, of_errors in packs:
             if (rows := canonical_order(pack.used)).empty:
                 continue
             observed = ObservedPack.from_rows(pack, rows)
             others = subgroups.other_attributes(pack, self.packs, self.data, self.group_columns)
             comparisons = subgroups.list_comparisons(observed.observations, rows, pack, others)
-            yield Attribute(observed, list(comparisons), self.rows_of(rows))
+            yield Attribute(observed, list(comparisons), self.rows_of(rows), of_errors)
 
     def _columns_as_packs(self, stratum: pd.Series | str) -> Iterator[Pack]:
         if not (data := self.data):

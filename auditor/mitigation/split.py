@@ -39,4 +39,7 @@ def split_people(datasets: Sequence[ImageSet], seed: int) -> tuple[FittingPeople
         sorted({name for each in datasets for name in matched_sets(each)}), dtype=object
     )
     drawn = sets[draw_order(sets, seed, "fix").sort_values().index].tolist()
-    return FittingPeople.of(rows[fits], drawn[::2]), FittingPeople.of(rows[~fits], drawn[1::2])
+    return (
+        FittingPeople.of(datasets, set(rows.subject[fits]), drawn[::2]),
+        FittingPeople.of(datasets, set(rows.subject[~fits]), drawn[1::2]),
+    )

@@ -75,6 +75,8 @@ class FixSummary:
     @property
     def headline(self) -> str:
         fix = self.fix
+        if self._made_worse:
+            return "Changed, and flagged where the original was not"
         if fix.after:
             return {
                 "clear": "Corrected, and clear when tested",
@@ -144,7 +146,7 @@ class FixSummary:
             if row.before and row.after and None not in (row.before.gap, row.after.gap):
                 sentences.append(
                     f"{sentence_case(subject(row))} was {gap(row.before.gap, row.metric)} worse "
-                    f"than the best group’s. It is now behind by {gap(row.after.gap, row.metric)}."
+                    f"than the best group’s. {self._gap_now(row)}"
                 )
         if self.tested:
             was, now = (sum(verdicts(c)[i] == "flagged" for c in self._changes) for i in (0, 1))
@@ -200,6 +202,11 @@ class FixSummary:
                 "The report in the folder “after” says what this clear result does and does not "
                 "rule out."
             )
+        if self._made_worse:
+            return (
+                "The test gives no reason to prefer the corrected model to the original. The "
+                "report in the folder “after” says what is flagged."
+            )
         if fix.after:
             return (
                 "The report in the folder “after” says what keeps the corrected model from being "
@@ -218,10 +225,37 @@ class FixSummary:
             return f"{retrain}."
         key = "max_accuracy_loss" if fix.labelled else "max_changed"
         add = "more people" if fix.labelled else "true labels"
-        return (
-            f"{retrain}. It can also add {add}, which allows a cheaper fix, or decide that a "
-            f"higher cost is acceptable (fix.{key})."
-        )
+        accept = f"decide that a higher cost is acceptable (fix.{key})"
+        metrics = {row.metric for row in self._flagged_outcomes}
+        if fix.labelled and metrics == {"selection_rate"} and not self._flagged_gaps:
+            return (
+                "Selection rates are flagged and no rate of errors is, so the true labels may "
+                "themselves differ between the groups. If they do, no model can select the groups "
+                f"equally without losing accuracy. {TEAM} can check that the labels are right, or "
+                f"{accept}."
+            )
+        return f"{retrain}. It can also add {add}, which may allow a cheaper fix, or {accept}."
+
+    @property
+    def _made_worse(self) -> bool:
+        before, after = self.fix.before, self.fix.after
+        return after is not None and after.verdict == "flagged" != before.verdict
+
+    def _gap_now(self, row: OutcomeChange) -> str:
+        """Say what is left of a group's gap or, if it now leads, who is furthest behind it."""
+        assert row.after
+        behind = [
+            (other.after.gap, other.group)
+            for other in self.fix.outcomes
+            if (other.attribute, other.metric, other.target)
+            == (row.attribute, row.metric, row.target)
+            and other.after
+            and other.after.gap
+        ]
+        if row.after.gap or not behind:
+            return f"It is now behind by {gap(row.after.gap, row.metric)}."
+        widest, group = max(behind)
+        return f"It is now the best, and {named(group)} is behind by {gap(widest, row.metric)}."
 
     @cached_property
     def _flagged_gaps(self) -> list[GapChange]:

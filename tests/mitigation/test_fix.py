@@ -22,9 +22,10 @@ from auditor.data.image_sets import FITTED
 from auditor.data.loading import load_data
 from auditor.data.screening import screen
 from auditor.mitigation import fitting
+from auditor.mitigation.sample import Sample
 from auditor.mitigation.wording import FixSummary
 from auditor.progress import Silent
-from auditor.record.fix import FixRecord
+from auditor.record.fix import FixRecord, OutcomeChange, OutcomeReading
 
 pytestmark = pytest.mark.usefixtures("no_pdf", "decoded_once")
 
@@ -174,11 +175,69 @@ def test_a_person_is_known_by_their_id_or_by_a_resized_photo(tmp_path):
         screen([], examples := load_data(DataConfig(path=table, subject="person")), Silent())
         return examples
 
-    people = FittingPeople.of(screened("first", faces[:3], ["ann", "bo", "cy"]).used)
+    people = FittingPeople.of([screened("first", faces[:3], ["ann", "bo", "cy"])])
     later = screened("later", [faces[0].resize((64, 64)), *faces[3:]], ["xi", "bo", "zed"])
     assert people.found_in(later).tolist() == [True, True, False]
     with pytest.raises(auditor.InputError, match="Audit it on other people"):
         people.leave_out([screened("again", faces[:2], ["ann", "bo"])])
+
+
+@pytest.mark.slow
+def test_tables_that_number_different_people_alike_are_told_apart(table):
+    files, rng = [row["file"] for row in read_rows(table)], np.random.default_rng(0)
+
+    def screened(start, **columns):
+        rows = [
+            {"file": files[start + i], "person": i + 1} | {k: v[i] for k, v in columns.items()}
+            for i in range(100)
+        ]
+        path = write_table(table.with_name(f"numbered{start}.csv"), rows)
+        screen([], examples := load_data(DataConfig(path=path, subject="person")), Silent())
+        return examples
+
+    sex, unrelated = rng.choice(["F", "M"], (2, 100))
+    first = screened(0, sex=sex, glasses=sex)
+    people = FittingPeople.model_validate_json(FittingPeople.of([first]).dump())
+    strangers = screened(100, sex=unrelated)
+    recoded = screened(200, Gender=np.where((sex == "F") ^ (rng.random(100) < 0.05), "2", "1"))
+    unknown = screened(300, glasses=unrelated)
+    later = strangers, recoded, unknown
+    assert [people.found_in(each).sum() for each in later] == [0, 100, 100]
+    assert [Sample([first], each, []).count_people() for each in later] == [200, 100, 100]
+    assert people.found_in(screened(0, sex=unrelated)).all()  # the photos are still theirs
+
+
+@pytest.mark.slow
+def test_a_model_whose_errors_are_equal_is_left_alone(table):
+    # The model is always right by these labels, although it ranks one group higher within each.
+    config = config_for(table, "leaning", policy={"threshold": 0.5}) | {"packs": []}
+    assert auditor.fix(config, model=linear(6)).result == "no gap"
+
+
+def selection(group, before, after):
+    old, new = (
+        OutcomeReading(
+            verdict="flagged" if gap > 0.1 else "clear", value=0.5 - gap, gap=gap, gap_ci=None
+        )
+        for gap in (before, after)
+    )
+    names = {"attribute": "sex", "group": group, "metric": "selection_rate", "target": None}
+    return OutcomeChange(id=group, **names, before=old, after=new)
+
+
+@pytest.mark.slow
+def test_page_one_says_when_a_gap_is_reversed_or_the_verdict_is_worse(saved):
+    def summary(**changes):
+        outcomes = [selection("F", 0.26, 0), selection("M", 0, 0.04)]
+        return FixSummary(saved.fix.model_copy(update={"gaps": [], "outcomes": outcomes} | changes))
+
+    assert "now the best, and “M” is behind by 4.0 points" in summary().gaps[0]
+    assert "true labels may themselves differ" in summary(result="too costly", after=None).next_step
+    flagged, clear = (
+        saved.fix.after.model_copy(update={"verdict": v}) for v in ("flagged", "clear")
+    )
+    assert "still flagged" in summary(before=flagged, after=flagged).headline
+    assert "where the original was not" in summary(before=clear, after=flagged).headline
 
 
 @pytest.mark.slow
