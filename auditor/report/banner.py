@@ -69,6 +69,9 @@ def _concept_claim(record: Record, scale: Scale, row: Finding) -> Claim:
         return Claim("shows a gap, inside its layers, in", row.target, who)
     if not scale.odds:
         return Claim(f"gives a {'higher' if higher else 'lower'}", row.target, who)
+    if part.flagged_by and "rate_gap" not in part.flagged_by:
+        # Only the scores were shown to differ, so say nothing of how often it gives the answer.
+        return Claim(f"gives a {'higher' if higher else 'lower'} score to", row.target, who)
     return Claim(MORE if higher else LESS, row.target, who)
 
 

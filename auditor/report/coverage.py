@@ -64,7 +64,7 @@ def _outcomes_covered(record: Record, data: ImageSummary, overview: OutcomeOverv
         line += f" Their declared origin is “{textwrap.shorten(origin, 80, placeholder='…')}”."
     if overview.skill and has_classes:
         right = f"{overview.skill.value:.0%}"
-        line += f" Averaged over the possible answers, the model is right {right} of the time."
+        line += f" On these, the model is right {right} of the time, if each answer counts equally."
     if record.model.predictions_only and not record.policy.favourable:
         line += " Nobody declared which result is favourable, and none was assumed."
     elif record.model.predictions_only and not has_classes:

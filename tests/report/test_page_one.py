@@ -70,6 +70,12 @@ def test_a_key_has_a_readable_label():
     assert label("skin_tone") == "Skin tone"
 
 
+def test_a_flag_on_scores_alone_does_not_claim_that_the_answer_is_given_more_often():
+    text = words(tagger(gap(-0.5, rank_gap=-12.0, flagged_by=["rank_gap"])))
+    assert "gives a higher score to “doctor” for women" in text
+    assert "inclined" not in text
+
+
 def test_the_four_questions_come_in_order_under_a_banner_that_says_who_and_what():
     rates = {"rate_group": 0.06, "rate_versus": 0.12, "flagged_by": ["rate_gap"]}
     text = words(tagger(gap(-0.5, **rates)))
