@@ -459,8 +459,10 @@ def test_page_one_holds_everything_at_once(history, monkeypatch):
         pytest.skip("needs Pango")
     entry = sign(history.runs[-1], name=long, role=long, decision=long)
     page = pypdf.PdfReader(entry / "report.pdf").pages[0].extract_text()
-    for words in ("SIGNED", "Since the baseline", "Damaged", "Loosened", "Waivers", "other kinds"):
-        assert words in page
+    for words in ("SIGNED", "Damaged", "Loosened", "other kinds"):
+        assert words in " ".join(page.split())
+    for topic in ("since the baseline", "waivers"):  # a crowded page only points to these
+        assert topic in page.lower()
 
 
 @pytest.mark.parametrize("kind", [Review, Promotion, Signature])
