@@ -135,7 +135,8 @@ def run_study(
             pack_blockers += [_with_advice(each, fallbacks.get(pack.name)) for each in unlike]
         pack_blockers += checks.check_results(results)
         pack_blockers += checks.check_ungrouped(pack, analysis, runner, progress)
-        if not pack.manifest:
+        # A face is too small a part of a scene to show whether its donor's label is right.
+        if not pack.manifest and not pack.edits:
             everywhere = {
                 group: [*separation[group], *tcav.separations.get((pack.name, group), [])]
                 for group in separation

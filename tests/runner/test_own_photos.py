@@ -235,3 +235,16 @@ def test_the_sample_to_label_is_a_pack_once_filled_in_and_is_never_overwritten(s
     assert "exists" in str(CliRunner().invoke(app, command).exception)
     record = auditor.audit(settings(scenes, {"name": "gender", "path": out}), model=Reads())
     assert [group.used for group in record.packs[0].groups] == [12, 12]
+
+
+def test_a_users_own_donors_can_be_reviewed_and_are_not_called_scrambled(
+    scenes, gender, tmp_path, no_pdf
+):
+    # These groups are unrelated to the faces, so nothing in a scene tells them apart.
+    own = {"name": "race", "path": gender["source"], "within": "data"}
+    history = auditor.History(tmp_path)
+    history.review(settings(scenes, own), model=Reads(WALL))
+    review = history.review(settings(scenes, own), model=Reads(WALL))
+    assert (review.status, review.unchanged) == ("inconclusive", True)
+    record = auditor.AuditRecord.load(sorted(tmp_path.glob("0*"))[-1])
+    assert [blocker.kind for blocker in record.blockers] == ["only faces changed"]
