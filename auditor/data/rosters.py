@@ -33,7 +33,7 @@ class Roster(Entry):
     @classmethod
     def of(cls, image_set: ImageSet, rows: pd.DataFrame) -> Self:
         """Return the roster of these screened rows of a set."""
-        traits = {}
+        traits: dict[str, dict[str, int]] = {}
         # A row with a borrowed face or name has the traits of another person.
         described = image_set.subject and "matched_set" not in rows
         for column in protected_columns(image_set.table) if described else []:
