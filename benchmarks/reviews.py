@@ -96,8 +96,11 @@ def record(rows, images=None, **fields):
     return STORED.model_copy(update=fields | {"verdict": verdict, "attribution": None})
 
 
-def errors(years="200"):
-    """Print how often simulated histories raise an alarm, when steady and when declining."""
+def errors(years="200", only=""):
+    """Print how often simulated histories raise an alarm, when steady and when declining.
+
+    With `only`, just the steady cases whose names hold those words are run.
+    """
     steady = {
         "2 groups of 400, alike": lambda _: outcomes([400] * 2, [0.5] * 2),
         "2 groups of 400, at the limit": lambda _: outcomes([400] * 2, [0.5, 0.4]),
@@ -118,6 +121,8 @@ def errors(years="200"):
     }
     print("Steady: share of comparisons, and of reviews, with anything new or worse")
     for name, draw in steady.items():
+        if only not in name:
+            continue
         alarms = []
         for seed in range(int(years)):
             year = [draw(seed) for _ in range(12)]
@@ -125,6 +130,8 @@ def errors(years="200"):
                 both = [auditor.compare(year[j], year[i]) for j in (0, i - 1)]
                 alarms.append([each.failed for each in both])
         print(f"  {name}: {np.mean(alarms):.1%}, {np.any(alarms, 1).mean():.1%}", flush=True)
+    if only:
+        return
 
     print("A ratio that falls by 0.025 a month from 1, with 2 groups of 1,000: new or worse")
     months, found = (4, 6, 8, 10), []

@@ -106,6 +106,7 @@ def _blend(image: Image.Image, face: Face, donor: Donor, colour: Array) -> None:
     to_face = face.detection.to_face @ to_pixels(bounds, part.size)
     mirror = np.diag([-1 if face.pose[0] * donor.pose[0] < 0 else 1, 1, 1])
     to_donor = np.linalg.inv(DONOR_TO_FACE) @ mirror @ to_face
+    new: Array
     new, new_skin = (
         np.asarray(warp(Image.fromarray(planes), to_donor, part.size), np.float32) / 255
         for planes in (donor.pixels[..., :3], donor.pixels[..., 3])

@@ -131,6 +131,7 @@ def _open(example: Example, decoding: Decoding) -> Image.Image:
 
 def _turn(stored: Image.Image, upright: Image.Image) -> Image.Transpose | None:
     """Return what turns one image into the other. Some formats' readers turn photos unasked."""
-    if np.array_equal(stored, upright):
+    pixels = np.asarray(upright)
+    if np.array_equal(np.asarray(stored), pixels):
         return None
-    return next(turn for turn in Image.Transpose if np.array_equal(stored.transpose(turn), upright))
+    return next(t for t in Image.Transpose if np.array_equal(np.asarray(stored.transpose(t)), pixels))

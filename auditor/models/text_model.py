@@ -10,7 +10,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -62,7 +62,7 @@ class TextModel(DifferentiableModel):
         takes_cache = "use_cache" in inspect.signature(source.module.forward).parameters
         self._options = {"return_dict": True} | ({"use_cache": False} if takes_cache else {})
         self._columns = config.columns
-        width = self._config.num_labels
+        width: int = cast(Any, self._config).num_labels
         check_columns(config.columns, width)
         task = config.task or source.task
         self.task = create_task(width, task, config.classes, source.classes, config.columns)
@@ -141,7 +141,7 @@ class TextModel(DifferentiableModel):
         return fingerprint(self.weights_sha256, self.computation_sha256, code, behaviour, setup)
 
     def summary(self, name: str, outputs_sha256: str | None = None) -> ModelSummary:
-        details = {
+        details: dict[str, object] = {
             "code_sha256": self.source.code_sha256,
             "computation_sha256": self.computation_sha256,
             "input_shape": [],

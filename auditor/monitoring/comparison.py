@@ -148,7 +148,8 @@ def _pair_findings(
                 or comparability.why_reference_lost(was, now, after)
                 or comparability.why_side_differs(was, now)
             )
-            if not why_incomparable and now.readings and not now.leads:
+            # A lead over one group says nothing of how it stood against another.
+            if not why_incomparable and now.readings and not now.leads and was.rival == now.rival:
                 was = was.with_leads()
         is_concept = finding.question.metric is None
         yield FindingPair(

@@ -74,7 +74,7 @@ def people_to_clear(sd: Floats, limit: Floats, groups: int, clear_z: float) -> i
     chance = chance_inside(groups**2 / (groups - 1), clear_z)
     if groups > 2:
         chance = chance**groups * chance_inside(2 * groups, 0) ** comb(groups, 2)
-    return round_up(people[min(np.searchsorted(chance, 0.8), len(people) - 1), 0])
+    return round_up(people[min(int(np.searchsorted(chance, 0.8)), len(people) - 1), 0])
 
 
 def round_up(count: float) -> int:

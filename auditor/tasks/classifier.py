@@ -55,7 +55,7 @@ class ClassifierPredictions(Predictions):
     """Probabilities, with whole-number labels."""
 
     unknown_label = -1
-    limits = 0, 1
+    limits = 0.0, 1.0
 
     @property
     @abstractmethod

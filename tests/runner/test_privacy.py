@@ -132,9 +132,8 @@ def test_nor_does_it_show_what_the_one_positive_in_a_group_got():
         assert rows[0][metric].withheld
     # Calibration's spread would tell, but only because these scores take two known values.
     first, second = ([r for r in each.outcomes if r.metric != "calibration"] for each in found)
-    assert [dict(r, verdict=None, reason=None) for r in first] == [
-        dict(r, verdict=None, reason=None) for r in second
-    ]
+    judgement = dict.fromkeys(("verdict", "cause", "reason"))
+    assert [dict(r) | judgement for r in first] == [dict(r) | judgement for r in second]
 
 
 def test_the_one_person_with_two_photos_is_not_in_a_rates_decimals():
