@@ -16,7 +16,8 @@ R = TypeVar("R")
 # Threads start at once, but Python's lock holds them to a few cores' worth of decoding.
 THREADS = 4
 FORK_FROM = 1000  # the fewest items for which forking pays
-SHARED_BYTES = 2e9  # the free shared memory that forked workers need, and may fill half of
+SHARED_BYTES = 2e9  # the free shared memory that forked workers need
+MAX_WAITING_BYTES = 1e9  # of it, in results that the caller has not yet taken
 MAX_PROCESSES, CHUNKS_AHEAD = 32, 2
 BURST_SIZE = 16  # items
 
@@ -41,7 +42,7 @@ def map_chunks(
     the size of one item's result, which limits how many can wait in shared memory.
     """
     chunks = [items[start : start + size] for start in range(0, len(items), size)]
-    affordable = int(SHARED_BYTES / 2 / (CHUNKS_AHEAD * max(size * item_bytes, 1)))
+    affordable = int(MAX_WAITING_BYTES / (CHUNKS_AHEAD * max(size * item_bytes, 1)))
     processes = min(cores() - 1, MAX_PROCESSES, affordable)
     if processes >= THREADS and len(items) >= FORK_FROM and _can_fork():
         yield from _map_forked(function, chunks, processes, pin)

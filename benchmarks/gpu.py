@@ -99,8 +99,6 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=50_000)
     parser.add_argument("--models", nargs="*", default=MODELS, help="names in timm")
     parser.add_argument("--captum-runs", type=int, default=10, help="for each comparison, or 0")
-    parser.add_argument("--captum-model", default=peers.MODEL)
-    parser.add_argument("--captum-layers", nargs="+", default=peers.LAYERS)
     args = parser.parse_args()
     device = devices.choose_device("auto")
     if device.type == "cpu":
@@ -124,10 +122,10 @@ def main() -> None:
                 print(f"| {row} |", flush=True)
         if not args.captum_runs:
             return
-        model = timm.create_model(args.captum_model).eval().to(device)
-        rows, layers = rows[:STANDARD_IMAGES], args.captum_layers
+        model = timm.create_model(peers.MODEL).eval().to(device)
+        rows, layers = rows[:STANDARD_IMAGES], peers.LAYERS
         ours = {each: audit_seconds(model, rows, each, layers=layers) for each in precisions}
-        theirs = peers.captum(rows, model, args.captum_runs, layers)
+        theirs = peers.captum(rows, model, args.captum_runs)
         print(f"\nCaptum in float32, with {args.captum_runs} runs a comparison: {theirs:.1f} s")
         for precision, seconds in ours.items():
             print(

@@ -57,9 +57,7 @@ def floor(rows: pd.DataFrame) -> float:
     return time.perf_counter() - began
 
 
-def captum(
-    rows: pd.DataFrame, model: torch.nn.Module, runs: int = 10, layers: list[str] = LAYERS
-) -> float:
+def captum(rows: pd.DataFrame, model: torch.nn.Module, runs: int = 10) -> float:
     """Seconds for `runs` of 50 against 50 for each contrast, on images decoded on the device."""
     from captum.concept import TCAV, Concept
 
@@ -84,7 +82,7 @@ def captum(
             )
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         began = time.perf_counter()
-        tcav = TCAV(model, layers, save_path=folder)
+        tcav = TCAV(model, LAYERS, save_path=folder)
         for k in CLASSES:
             tcav.interpret(images[:TARGETS], sets, target=k)
         return time.perf_counter() - began

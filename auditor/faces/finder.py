@@ -134,4 +134,6 @@ def _turn(stored: Image.Image, upright: Image.Image) -> Image.Transpose | None:
     pixels = np.asarray(upright)
     if np.array_equal(np.asarray(stored), pixels):
         return None
-    return next(t for t in Image.Transpose if np.array_equal(np.asarray(stored.transpose(t)), pixels))
+    return next(
+        t for t in Image.Transpose if np.array_equal(np.asarray(stored.transpose(t)), pixels)
+    )

@@ -26,6 +26,11 @@ def test_processes_give_the_same_audit_as_threads(two_groups, request):
     assert (forked.tcav, forked.packs) == (threaded.tcav, threaded.packs)
 
 
+def test_results_too_large_for_shared_memory_stay_on_threads(many_cores):
+    pids = workers.map_chunks(lambda _: os.getpid(), range(140), 8, item_bytes=10**8)
+    assert set(pids) == {os.getpid()}
+
+
 def test_workers_keep_the_order_and_pass_bad_input_on_as_it_is(many_cores):
     def work(chunk):
         if 150 in chunk:

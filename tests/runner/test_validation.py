@@ -11,8 +11,9 @@ STUDY = TESTS.parent / "benchmarks" / "validation" / "run.py"
 
 @pytest.mark.slow
 def test_a_slice_of_the_study_holds(shared, hub):
-    studies = ["alarms.random_cnn", "clears.all_clears", "alarms.few_targets", "known.digits"]
+    # Random labels on ResNet-18 take five minutes, so test_audit.py has them on a small network.
+    studies = ["clears.all_clears", "alarms.few_targets", "known.digits"]
     command = [sys.executable, STUDY, shared, "--share", "0.1", "--only", *studies]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("| holds |") == 14
+    assert done.stdout.count("| holds |") == 11

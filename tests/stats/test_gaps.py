@@ -89,7 +89,7 @@ def test_the_self_check_counts_what_whole_audits_of_its_shuffles_flag(correction
     drawn = []
     shuffles = significance.PermutationFamily.shuffles
 
-    def spy(self, count, rng):
+    def spy(self, count, rng, *ranks):
         drawn.append(list(shuffles(self, count, rng)))
         return drawn[-1]
 

@@ -101,10 +101,6 @@ class DeviceTensor(torch.Tensor):
     def __repr__(self):
         return f"{self.on_host!r} on {DEVICE}"
 
-    def __reduce_ex__(self, protocol):
-        rebuild = torch._utils._rebuild_device_tensor_from_cpu_tensor
-        return rebuild, (self.on_host, self.dtype, str(DEVICE), False)
-
     def data_ptr(self):
         return self.on_host.data_ptr()
 
