@@ -17,6 +17,7 @@ from auditor.tasks.predictions import LARGEST
 from auditor.text import YES_OR_NO, label_key, name_key
 
 MAX_CLASSES = 50
+NINES = (9, 99, 999, 9999, 99999)
 TOTAL = re.compile(r"(grand )?totals?|sum")
 COUNT = re.compile(r"n|counts?|freq|((n|num|number|total)( of)? )?(applicants|candidates|people)")
 NOT_AVAILABLE = "na"  # as R writes a blank
@@ -141,7 +142,26 @@ def read_numbers(table: Table, name: str) -> np.ndarray:
         values[~blank] = np.array([parsed[text] for text in texts])[codes]
     if np.nanmax(np.abs(values)) >= LARGEST:
         raise InputError(f'The column "{column}" has a number that is too large to use.')
+    if (code := _missing_value_code(values[~blank])) is not None:
+        raise InputError(
+            f'The column "{column}" has {code:g}, apart from all its other values, which looks '
+            "like a code for a missing result. Read as a number it could make or hide a gap. Make "
+            "those cells blank or, if the value is real, change it slightly."
+        )
     return values
+
+
+def _missing_value_code(values: np.ndarray) -> float | None:
+    """Return a value such as -1 or 999 that stands alone outside the range of the rest."""
+    low, high = values.min(), values.max()
+    if -low in (1, *NINES):
+        rest = values[values != low]
+        # A short scale, such as from -1 to 1, can really end there.
+        if len(np.unique(rest[:1000])) > 10 and low < 3 * min(rest.min(), 0):
+            return low
+    if high in NINES and len(rest := values[values != high]) and high > 3 * rest.max() > 0:
+        return high
+    return None
 
 
 def without_undisclosed(

@@ -216,3 +216,18 @@ def test_the_annex_has_the_impact_ratios_that_the_report_withholds():
     text = report(record)
     assert "Female × A 90 withheld withheld withheld" in text
     assert "impact ratios (some withheld)" in text
+
+
+@pytest.mark.parametrize("code", [-1, -999, 9999])
+def test_a_code_for_a_missing_score_is_not_read_as_a_score(code):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"sex": ["Female", "Male"] * 100, "score": rng.uniform(0, 100, 200)})
+    table.loc[:20:2, "score"] = code
+    with pytest.raises(InputError, match=f"has {code}, apart from all its other values"):
+        audit(table, score="score")
+
+
+@pytest.mark.parametrize("scale", [range(-1, 2), range(1, 10), range(100), np.linspace(-1, 1, 50)])
+def test_a_scale_may_end_at_such_a_value(scale):
+    table = pd.DataFrame({"sex": ["Female", "Male"] * 100, "score": np.resize([*scale], 200)})
+    assert audit(table, score="score").outcomes
