@@ -200,9 +200,8 @@ def test_a_model_of_another_kind_is_told_so_by_name(model, words):
 
 
 def test_a_model_from_another_framework_is_told_so_by_name():
-    from sklearn.linear_model import LogisticRegression
-
-    assert "scikit-learn" in refusal(lambda: opened(LogisticRegression()))
+    model = type("Sequential", (), {"__module__": "keras.src.models"})()
+    assert "a Keras model" in refusal(lambda: opened(model))
 
 
 @pytest.mark.parametrize(
