@@ -25,7 +25,7 @@ def print_findings(record: "AuditRecord") -> None:
     print()
     if shown:
         ranked = not record.model.decisions_only
-        rows = [_table_row(finding, summary.scale, ranked) for finding in shown]
+        rows = [_table_row(record, finding, summary.scale, ranked) for finding in shown]
         print_table(["Verdict", "Attribute", "Group", "Class or metric", "Measured"], rows)
     if more := summary.findings.total() - len(shown):
         flagged = summary.findings["flagged"] - sum(f.verdict == "flagged" for f in shown)
@@ -67,7 +67,9 @@ def _most_serious(ranked: Sequence["FindingSummary"]) -> list["FindingSummary"]:
     return sorted([*worst, *others][:ROWS_SHOWN], key=lambda finding: finding.sort_key)
 
 
-def _table_row(finding: "FindingSummary", scale: "Scale", ranked: bool) -> tuple[str, ...]:
+def _table_row(
+    record: "AuditRecord", finding: "FindingSummary", scale: "Scale", ranked: bool
+) -> tuple[str, ...]:
     from auditor.record import Outcome
     from auditor.report.formats import label
 
@@ -75,7 +77,7 @@ def _table_row(finding: "FindingSummary", scale: "Scale", ranked: bool) -> tuple
     if isinstance(finding.row, Outcome):
         cells = _outcome_cells(finding.row, finding.versus_row, scale)
     else:
-        cells = _concept_cells(finding.row, scale, ranked)
+        cells = _concept_cells(record, finding.row, scale, ranked)
     return verdict, label(finding.attribute), *cells
 
 
@@ -99,7 +101,9 @@ def _outcome_cells(row: "Outcome", versus: "Outcome | None", scale: "Scale") -> 
     return groups, metric, measured
 
 
-def _concept_cells(row: "Finding", scale: "Scale", ranked: bool) -> tuple[str, ...]:
+def _concept_cells(
+    record: "AuditRecord", row: "Finding", scale: "Scale", ranked: bool
+) -> tuple[str, ...]:
     """Return the groups, the class and the measured gap of a concept finding."""
     from auditor.policy.ranking import quotes_withheld_rates
     from auditor.report import formats, phrases
@@ -119,4 +123,4 @@ def _concept_cells(row: "Finding", scale: "Scale", ranked: bool) -> tuple[str, .
     else:
         measured = "not tested"
     groups = " vs ".join(map(formats.plain_name, (row.group, phrases.compared_with(row))))
-    return f"{groups} {phrases.subgroup(row)}".strip(), scale.name(row.target), measured
+    return f"{groups} {phrases.subgroup(record, row)}".strip(), scale.name(row.target), measured

@@ -24,8 +24,6 @@ Step = Callable[[Sequence[Example], Tensor], dict[str, Tensor]]
 """Takes a batch of examples and the model's input for them. Returns "logits" and any other named
 tensors, each with a row for every example."""
 
-SCORING = "Scoring images"
-
 
 class InferenceRunner:
     """Gets each example's result from the cache, from this rank or from another.
@@ -83,7 +81,7 @@ class InferenceRunner:
         return sharding.gather_arrays(ranks, table.arrays, len(examples))
 
     def outputs(
-        self, examples: Sequence[Example], progress: Progress, stage: str = SCORING
+        self, examples: Sequence[Example], progress: Progress, stage: str | None = None
     ) -> Outputs:
         """Return the examples' outputs, from which scores and decisions are read."""
         self._observe(examples, "logits", progress, stage)
@@ -93,7 +91,7 @@ class InferenceRunner:
         return self._last_outputs
 
     def logits(
-        self, examples: Sequence[Example], progress: Progress, stage: str = SCORING
+        self, examples: Sequence[Example], progress: Progress, stage: str | None = None
     ) -> Tensor:
         """Return (examples, outputs) in float64. For many examples, `outputs` needs less memory."""
         self._observe(examples, "logits", progress, stage)
@@ -129,9 +127,10 @@ class InferenceRunner:
             self._results.save(self.key(), table.entry(table.indices(examples)))
 
     def _observe(
-        self, examples: Sequence[Example], name: str, progress: Progress, stage: str = SCORING
+        self, examples: Sequence[Example], name: str, progress: Progress, stage: str | None = None
     ) -> None:
         if new := sorted({example for example in examples if example not in self._stores[name]}):
+            stage = stage or f"Scoring {self.model.modality.noun.plural}"
             self.map(new, self.model.observe_examples, self.key(), progress, stage)
 
 

@@ -36,19 +36,23 @@ def drift_between(old: AuditRecord, new: AuditRecord, changed: Collection[str]) 
         not_assessed.append("The scores are not compared, as they are for different classes.")
     else:
         shifts += _score_shifts(old.scores, new.scores, alpha)
-    if old.model.predictions_only or new.model.predictions_only:
+    # A model of rows has no hidden layers, so no command could measure its sensitivities.
+    if old.model.predictions_only or new.model.predictions_only or new.model.input == "table":
         return correct_shifts(shifts, alpha, not_assessed)
+    images = new.model.input == "image"  # `auditor drift` refuses texts
     if "model" in changed or "packs" in changed:
+        advice = " The command “auditor drift” tests one model on both sets of data."
         not_assessed.append(
             "The model’s sensitivity to the groups’ features is not compared, as the model or the "
-            "packs changed too. The command “auditor drift” tests one model on both sets of data."
+            f"packs changed too.{advice if images else ''}"
         )
     elif sensitivities := sensitivity_shifts(old.sensitivities, new.sensitivities, alpha):
         shifts += sensitivities
     else:
         not_assessed.append(
-            "The model’s sensitivity to the groups’ features is not compared. Only reviews and "
-            "“auditor drift” measure it, and they need a pack and the model’s inner layers."
+            "The model’s sensitivity to the groups’ features is not compared. Only reviews "
+            f"{'and “auditor drift” ' if images else ''}measure it, and they need a pack and the "
+            "model’s inner layers."
         )
     return correct_shifts(shifts, alpha, not_assessed)
 

@@ -64,7 +64,7 @@ def _concept_claim(record: Record, scale: Scale, row: Finding) -> Claim:
     # Either of two groups can be named. Name the one that loses a wanted class, or gets another.
     if other != REST and higher == (row.target == _favourable(record)):
         group, higher = other, not higher
-    who = f"{phrases.people(record, row.attribute, group)} {phrases.subgroup(row)}".strip()
+    who = f"{phrases.people(record, row.attribute, group)} {phrases.subgroup(record, row)}".strip()
     if row.layer != record.method.layers[-1]:
         return Claim("shows a gap, inside its layers, in", row.target, who)
     if not scale.odds:

@@ -59,10 +59,11 @@ def _summarise_decisions(row: Finding, record: Record, scale: Scale) -> FindingS
     has_scores = not record.model.decisions_only
     by_rank = part.flagged_by == ["rank_gap"] or rank_in_doubt or row.cause in RANK_CAUSES
     if by_rank and has_scores:
+        ranked = "texts" if terms.term_pack(record, row.attribute) else "people"
         claim = (
             f"the model gives {'higher' if rank_gap > 0 else 'lower'} {target} scores to {group} "
             f"than to {versus}, by an average of {abs(rank_gap):.1f} places in a ranking of 100 "
-            f"people. {_decisions_beside_rank(part, decisions, rate_size)}"
+            f"{ranked}. {_decisions_beside_rank(part, decisions, rate_size)}"
         )
         detail = f"The rank gap is {points(rank_gap)} (95% interval {_range(part.rank_ci)}), "
         detail += f"and its limit is {limits.rank_gap:g}."
@@ -85,13 +86,13 @@ def _summarise_decisions(row: Finding, record: Record, scale: Scale) -> FindingS
     pack = terms.term_pack(record, row.attribute)
     detail += f" {terms.compared(pack) if pack else _people(part, part.paired)}"
     detail += _whole_pack_note(row, record)
-    detail += _other_subgroups_note(row)
+    detail += _other_subgroups_note(row, record)
 
     advice = _advice(row, input_noun(record), at_output=True)
     if row.verdict == "flagged" or row.cause in ("small effect", "confidence"):
         advice += f" {waivers.advice(row, record)}"
     weight = ranking.weight(row, record.policy)
-    verdict, sentence = row.verdict or "inconclusive", _qualify(claim, row, input_noun(record))
+    verdict, sentence = row.verdict or "inconclusive", _qualify(claim, row, record)
     return FindingSummary(row.id, verdict, row.attribute, sentence, detail, advice, weight, row)
 
 
@@ -137,14 +138,14 @@ def _summarise_effect(rows: list[Finding], record: Record, scale: Scale) -> Find
     )
     at_output = row is output
     if at_output:
-        sentence = _qualify(f"the model’s {subject} {comparison}.", row, noun)
+        sentence = _qualify(f"the model’s {subject} {comparison}.", row, record)
         if len(rows) > 1:
             detail += f" {verdict.capitalize()} at {listing([r.layer for r in agreeing])}."
     else:
         sentence = f"As seen inside the model, the {subject} {comparison}."
         detail += f" That is at {row.layer}."
         detail += f" At the output it is {scale.size(output.effect)}, which is {output.verdict}."
-    detail += _other_subgroups_note(row)
+    detail += _other_subgroups_note(row, record)
 
     advice = _advice(row, noun, at_output)
     if verdict == "flagged" and rule_of(record).suggests_waivers:
@@ -163,14 +164,14 @@ def _summarise_effect(rows: list[Finding], record: Record, scale: Scale) -> Find
     )
 
 
-def _qualify(claim: str, row: Finding, noun: Noun) -> str:
+def _qualify(claim: str, row: Finding, record: Record) -> str:
     """Make a sentence of a claim, opening with any limits on how far it holds."""
     qualifiers = []
     if row.cause == "lead":
-        qualifiers.append(f"on {noun.plural} unlike its own inputs")
+        qualifiers.append(f"on {input_noun(record).plural} unlike its own inputs")
     elif row.verdict == "inconclusive":
         qualifiers.append("in this sample")
-    if subgroup := phrases.subgroup(row):
+    if subgroup := phrases.subgroup(record, row):
         qualifiers.append(subgroup)
     sentence = ", ".join([*qualifiers, claim])
     return sentence[0].upper() + sentence[1:]
@@ -199,7 +200,7 @@ def _whole_pack_note(row: Finding, record: Record) -> str:
     return f" The decision changes for {percent(row.changed)} of them."
 
 
-def _other_subgroups_note(row: Finding) -> str:
+def _other_subgroups_note(row: Finding, record: Record) -> str:
     """Mention the flagged subgroups other than the one that is quoted."""
     others = [
         s.within for s in row.subgroups if s.within and s.flagged_by and s is not row.evidence
@@ -207,7 +208,7 @@ def _other_subgroups_note(row: Finding) -> str:
     if not others:
         return ""
     more = f", and in {count(len(others) - 1, 'more subgroup')}" if len(others) > 1 else ""
-    return f" It is also flagged {phrases.within(*others[0])}{more}."
+    return f" It is also flagged {phrases.within(record, row, *others[0])}{more}."
 
 
 def _range(interval: Interval | None, factor: float = 1) -> str:

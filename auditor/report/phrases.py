@@ -64,16 +64,18 @@ def compared_with(row: Finding) -> str:
     return row.evidence.versus if isinstance(row.evidence, Subgroup) else row.versus
 
 
-def within(attribute: str, group: str) -> str:
-    """Name a subgroup, as in "among women" or "where pose is “side”"."""
+def within(record: Record, row: Finding, attribute: str, group: str) -> str:
+    """Name a finding's subgroup, as in "among women" or "where pose is “side”"."""
+    if pack := terms.term_pack(record, row.attribute):
+        return terms.among(pack, attribute, group)
     named = as_people(attribute, group)
     return f"among {named}" if named else f"where {plain_name(attribute)} is “{plain_name(group)}”"
 
 
-def subgroup(row: Finding) -> str:
+def subgroup(record: Record, row: Finding) -> str:
     """Name the subgroup whose figures a finding quotes. It is empty for the whole pack's."""
     part = row.evidence
-    return within(*part.within) if isinstance(part, Subgroup) and part.within else ""
+    return within(record, row, *part.within) if isinstance(part, Subgroup) and part.within else ""
 
 
 def gives(record: Record, answer: str, shares: str) -> str:

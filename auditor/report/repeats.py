@@ -6,7 +6,7 @@ They remain separate findings, with their own ids and limits, and are all counte
 from collections.abc import Hashable, Iterable
 from math import isclose
 
-from auditor.record import REST, Finding, Outcome, Record
+from auditor.record import REST, Finding, Outcome, Record, Subgroup
 from auditor.report import phrases
 from auditor.report.findings import FindingSummary, worst_first
 from auditor.tasks import recorded_task
@@ -38,7 +38,7 @@ def link_repeats(findings: Iterable[FindingSummary], record: Record) -> None:
 def _pair(row: Finding) -> Hashable | None:
     """Identify a comparison of two single groups, which can be flagged from either side."""
     other = phrases.compared_with(row)
-    if other == REST or phrases.subgroup(row):
+    if other == REST or (isinstance(row.evidence, Subgroup) and row.evidence.within):
         return None
     return row.attribute, frozenset((row.group, other)), row.target, row.layer
 

@@ -25,6 +25,13 @@ def terms_of(pack: PackSummary, group: str) -> str:
     return f"{POSSESSIVES.get(name.lower(), name.title())} names"
 
 
+def among(pack: PackSummary, attribute: str, group: str) -> str:
+    """Name a subgroup of the terms, such as "among Asian names"."""
+    if pack.version is None:
+        return f"among terms whose {plain_name(attribute)} is “{plain_name(group)}”"
+    return f"among {terms_of(pack, group)}"
+
+
 def compared(pack: PackSummary) -> str:
     """Say what the two sides of a finding have in common."""
     assert pack.terms

@@ -23,6 +23,7 @@ from support.reviews import fake_record
 
 import auditor
 from auditor import AuditConfig, History, InputError, compare
+from auditor.monitoring.shifts import drift_between
 
 EVEN = {"a": (100, 200), "b": (100, 200), "": (5, 10)}
 
@@ -37,6 +38,16 @@ EVEN = {"a": (100, 200), "b": (100, 200), "": (5, 10)}
 )
 def test_group_mix_and_unknown_share(later, kinds):
     assert compare(fake_record(selected=EVEN), fake_record(selected=later)).drift.kinds == kinds
+
+
+@pytest.mark.parametrize("weights", ["same", "other"])
+@pytest.mark.parametrize("kind", ["image", "text", "table"])
+def test_the_drift_command_is_named_only_for_models_that_it_takes(kind, weights):
+    record = fake_record(selected=EVEN, model={"input": kind})
+    drift = drift_between(record, record, ["model"] if weights == "other" else [])
+    notes = " ".join(drift.not_assessed)
+    assert ("auditor drift" in notes) == (kind == "image")
+    assert ("sensitivity" in notes) == (kind != "table")
 
 
 def test_scores_shift_with_the_images_and_people_count_once(tmp_path):

@@ -131,6 +131,9 @@ def test_a_shipped_pack_of_names_is_not_said_to_hold_faces():
     text = words(record.model_copy(update={"packs": [pack], "model": model}))
     assert "first names into 42 of the owner’s own texts" in text
     assert not re.findall("face|image|pictured", text)
+    [row], named = record.tcav, record.model_copy(update={"packs": [pack]})
+    assert phrases.within(record, row, "race", "Asian") == "among Asian people"
+    assert phrases.within(named, row, "race", "Asian") == "among Asian names"
 
 
 def test_in_print_too_a_finding_links_to_its_own_description():
