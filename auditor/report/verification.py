@@ -1,6 +1,7 @@
 """Words the findings and the scope of an audit of face verification."""
 
 from collections.abc import Iterable, Iterator
+from math import ulp
 
 from auditor.record import Outcome, Record, Verdict
 from auditor.record.outcomes import EVERYONE
@@ -95,16 +96,23 @@ def threshold_sentence(record: Record) -> str:
     """Say when two faces match, and where that threshold came from."""
     summary = record.verification
     assert summary
+    # Vendors' thresholds, such as 99.999, must not be rounded to 100.
+    shown = f"{summary.threshold:.{6 if summary.fitted_to else 12}g}"
+    # Where scores tie, a fitted threshold lies just past them, and they do not match.
+    past = summary.threshold - float(shown)
+    is_tied = summary.fitted_to and abs(past) <= ulp(summary.threshold)
     if summary.distance == "euclidean":
-        rule = f"distance of {summary.threshold:.4g} or less"
+        rule = f"distance below {shown}" if is_tied and past < 0 else f"distance of {shown} or less"
     else:
         measure = "score" if record.model.predictions_only else "cosine similarity"
-        rule = f"{measure} of {summary.threshold:.4g} or more"
+        rule = (
+            f"{measure} above {shown}" if is_tied and past > 0 else f"{measure} of {shown} or more"
+        )
     origin = "The model’s owner gave that threshold."
     if summary.fitted_to:
         origin = (
-            f"The audit chose that threshold so that {small_rate(summary.fitted_to)} of all the "
-            "pairs of different people match. The product may use another."
+            f"The audit chose that threshold so that at most {small_rate(summary.fitted_to)} of "
+            "all the pairs of different people match. The product may use another."
         )
     return f"For every group, two faces count as one person at a {rule}. {origin}"
 
@@ -117,7 +125,7 @@ def covered(record: Record) -> Iterator[str]:
     if record.data:
         size = sum(group.used for group in record.data.groups)
         if record.model.predictions_only:
-            line = f"The owner supplied {count(size, 'scored pair')}, and no model was run."
+            line = f"The audit used {count(size, 'scored pair')} from the owner, and ran no model."
         else:
             pairs = "Every two" if record.verification.all_pairs else "The listed pairs"
             line = f"{pairs} of {size:,} photos that the model’s owner supplied were compared."

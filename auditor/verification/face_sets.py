@@ -22,7 +22,7 @@ from auditor.text import name_key
 from auditor.verification.attributes import build_attributes, usual_traits
 from auditor.verification.blocks import Embeddings
 from auditor.verification.pair_lists import apply_pair_lists, photos_in_pairs
-from auditor.verification.pairs import Attribute, Comparisons
+from auditor.verification.pairs import Attribute, Comparisons, is_repeat
 from auditor.verification.settings import Matching
 
 log = logging.getLogger("auditor")
@@ -58,6 +58,8 @@ class FaceSet:
         # A photo that was left out as a duplicate is scored as its twin.
         faces = self.photos.rows.identity.map(pd.Series(np.arange(len(used)), used.identity))
         ends = self.listed_pairs.apply(lambda side: side.map(faces)).dropna().to_numpy(int)
+        # A photo always matches itself, so such pairs would hide a group's failures.
+        ends = ends[(ends[:, 0] != ends[:, 1]) & ~is_repeat(*ends.T)]
         pairs = embeddings.score(*ends.T)
         same = people[pairs.first] == people[pairs.second]
         return Comparisons(people, self._attributes(), pairs[same], pairs[~same], False)

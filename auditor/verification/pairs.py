@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -106,6 +107,12 @@ class Comparisons:
 
 def is_error(pairs: Pairs, metric: str, threshold: float) -> Mask:
     return (pairs.scores >= threshold) == (metric == FMR)
+
+
+def is_repeat(first: Ints, second: Ints, scores: Floats | None = None) -> Mask:
+    """Mark each pair that came before in either order, and with the same score if any are given."""
+    ends = {"low": np.minimum(first, second), "high": np.maximum(first, second), "score": scores}
+    return pd.DataFrame(ends).duplicated().to_numpy()
 
 
 def count_non_mated(people: Ints) -> int:

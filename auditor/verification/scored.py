@@ -3,6 +3,7 @@
 import hashlib
 import time
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -24,13 +25,14 @@ from auditor.tasks.verification import FaceVerification
 from auditor.text import YES_OR_NO, label_key
 from auditor.verification import checks
 from auditor.verification.attributes import build_attributes, usual_traits
-from auditor.verification.pairs import Comparisons, Mask, Pairs
+from auditor.verification.pairs import Comparisons, Mask, Pairs, is_repeat
 from auditor.verification.recording import Measurement, build_record
 from auditor.verification.settings import Matching
 from auditor.verification.sides import PHOTOS, find_sides, person_ids, shared_columns
 
 NO_SCORE = "with no score"
 MOST_LISTED = 10_000  # rows without a score, in the annex
+ROUNDING = 1e-3  # as a share of the range of the scores
 
 
 def audit_scored_pairs(config: AuditConfig, progress: Progress) -> AuditRecord:
@@ -47,6 +49,8 @@ def audit_scored_pairs(config: AuditConfig, progress: Progress) -> AuditRecord:
     scores = matching.sign * _read_scores(table, data.score)
     files = [table.cells[column].astype(object) for column in find_sides(table, PHOTOS) or ()]
     ids = pd.concat(person_ids(table, files, data.subject or None), ignore_index=True)
+    kept, left_out = _distinct_pairs(table, files, ids, scores, data.groups)
+    table, scores, ids = _only(table, kept), scores[kept], ids[np.tile(kept, 2)]
     people, scored = pd.factorize(ids, sort=True)[0], np.isfinite(scores)
     mated = people[: len(scores)] == people[len(scores) :]
     _check_labels(table, data, mated)
@@ -77,7 +81,11 @@ def audit_scored_pairs(config: AuditConfig, progress: Progress) -> AuditRecord:
         labelled_by=data.labelled_by,
         subject=data.subject or None,
         groups=_group_counts(groups[0], people, scored),
-        notes=[f"Each row is one pair, and is counted here by {data.groups[0]}.", *notes],
+        notes=[
+            f"Each row is one pair, and is counted here by {data.groups[0]}.",
+            *left_out,
+            *notes,
+        ],
     )
     outputs_sha256 = _hash(design.assign(score=np.tile(scores, 2)))
     model = ModelSummary(
@@ -120,6 +128,34 @@ def _read_scores(table: Table, name: str) -> Floats:
     if not np.isfinite(scores).any():
         raise InputError(f'The column "{name}" has no scores.')
     return scores
+
+
+def _distinct_pairs(
+    table: Table, files: list[pd.Series], ids: pd.Series, scores: Floats, groups: list[str]
+) -> tuple[Mask, list[str]]:
+    """Mark the rows that compare two photos for the first time, and say what the others are."""
+    if not files:
+        return np.ones(len(scores), bool), []
+    photos = pd.concat(files, ignore_index=True)
+    faces = [ids, photos, *(side for _, side in _stacked(table, groups).cells.items())]
+    first, second = photos.groupby(faces, dropna=False).ngroup().to_numpy().reshape(2, -1)
+    named = (photos != "").to_numpy().reshape(2, -1).all(0)
+    itself = named & (first == second) & np.isfinite(scores)
+    # A selfie and a passport photo can share a name. Only a photo itself always scores best.
+    best, worst = np.nanmax(scores), np.nanmin(scores)
+    itself &= (scores[itself] >= best - ROUNDING * (best - worst)).all()
+    repeats = named & ~itself & is_repeat(first, second, scores)
+    reasons = {"compare a photo with itself": itself, "repeat an earlier pair": repeats}
+    return ~itself & ~repeats, [
+        f"Rows that {reason} are not counted. The table has {rows.sum():,}."
+        for reason, rows in reasons.items()
+        if rows.any()
+    ]
+
+
+def _only(table: Table, rows: Mask) -> Table:
+    cells = table.cells[rows].reset_index(drop=True)
+    return replace(table, files=list(compress(table.files, rows)), cells=cells, typed=None)
 
 
 def _check_labels(table: Table, data: DataConfig, mated: Mask) -> None:

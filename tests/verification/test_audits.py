@@ -10,6 +10,7 @@ import torch
 from support.embeddings import WIDTH, Pixels, face_settings, scored_pairs, write_faces
 
 import auditor
+from auditor.report.verification import threshold_sentence
 
 pytestmark = pytest.mark.usefixtures("no_pdf")
 
@@ -86,6 +87,31 @@ def test_distances_give_the_same_counts_and_are_not_taken_for_similarities():
         auditor.audit(table_settings(distances, {"threshold": 1.5}))
 
 
+def test_repeated_pairs_and_photos_paired_with_themselves_do_not_count():
+    table = pairs(0.1).assign(p1=lambda t: t.index.astype(str), p2=lambda t: t.p1 + "b")
+    plain = counts(auditor.audit(table_settings(table)))
+    swapped = table.assign(id1=table.id2, id2=table.id1, p1=table.p2, p2=table.p1)[::2]
+    itself = table.query("att1 == 'b' and label == 1").assign(p2=lambda t: t.p1, score=1.0)
+    padded = auditor.audit(table_settings(pd.concat([itself, table, swapped])))
+    assert counts(padded) == plain
+    assert "with itself are not counted. The table has 4,000." in padded.data.notes[1]
+    # A selfie and a passport photo with one name are still two photos.
+    assert counts(auditor.audit(table_settings(table.assign(p2=table.p1)))) == plain
+
+
+@pytest.mark.parametrize(
+    ("scale", "policy", "model", "words"),
+    [
+        (1, {"fmr": 0.05}, {}, "score above 0.7. The audit chose that threshold so that at most"),
+        (-1, {"fmr": 0.05}, {"distance": "euclidean"}, "distance below -0.7."),
+        (200, {"threshold": 99.999}, {}, "score of 99.999 or more"),
+    ],
+)
+def test_the_threshold_is_stated_as_it_was_applied(scale, policy, model, words):
+    table = pairs(0.1).assign(score=lambda t: scale * t.score.round(1))
+    assert words in threshold_sentence(auditor.audit(table_settings(table, policy, **model)))
+
+
 def test_lost_scores_and_a_useless_threshold_block_a_clear():
     table = pairs(0.1)
     assert (
@@ -160,6 +186,7 @@ def test_an_onnx_file_gives_what_the_module_gives(faces, audited, tmp_path):
 def test_lfw_and_bfw_lists_give_the_same_pairs(faces):
     listed = [(g, i, j) for g in ("alike", "varied") for i in range(20) for j in (i, i + 1, i + 2)]
     lines = [f"{g}_{i}\t1\t" + (f"{g}_{j}\t2" if i != j else "2") for g, i, j in listed]
+    lines += [lines[0], "alike_1\t2\talike_0\t1"]  # repeated, and the other way round
     (lfw := faces.with_name("pairs.txt")).write_text("\r\n".join(["10\t300", *lines, ""]))
     table = [(f"{g}_{i}/{g}_{i}_0001.png", f"{g}_{j}/{g}_{j}_0002.png", g, g) for g, i, j in listed]
     pd.DataFrame(table, columns=["p1", "p2", "look1", "look2"]).to_csv(
