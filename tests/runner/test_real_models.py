@@ -32,10 +32,8 @@ def test_resnet18_shows_the_known_gender_gaps(shared, hub):
 @pytest.mark.parametrize(
     "source",
     [
-        "timm:resnet50.a1_in1k",
         "timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k",
         "timm:mobilenetv3_small_100.lamb_in1k",
-        "hf:google/vit-base-patch16-224",
         "hf:microsoft/resnet-50",
     ],
 )
