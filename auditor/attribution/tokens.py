@@ -97,7 +97,7 @@ class TokenAttributor:
         parts = split_text(tokenizer.visible_part(whole) if tokenizer else whole)
         texts = ["".join(parts), *(without(parts, i) for i in range(len(parts)))]
         with model_call(model), torch.no_grad():
-            logits = model.predict(self.modality.encode(texts).to(model.device)).double().cpu()
+            logits = model.predict(self.modality.encode(texts).to(model.device)).cpu().double()
         scores = task.scores(logits, [target])[:, 0]
         return TextSample(
             pair=pick.pair,
