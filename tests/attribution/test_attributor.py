@@ -79,6 +79,19 @@ def test_maps_are_drawn_on_an_average_of_fifty_people_and_never_of_fewer(record,
     assert (len(few.attribution.groups), few.attribution.backdrops) == (1, [])
 
 
+def test_frames_of_one_video_are_not_averaged_into_a_picture(tmp_path):
+    rng, rows = np.random.default_rng(0), []
+    subject = rng.uniform(-0.15, 0.15, (16, 16, 1))
+    for i in range(120):
+        frame = subject + np.array([(0.4, 0.6)[i % 2], *rng.uniform(0.3, 0.7, 2)])
+        frame = frame + rng.normal(0, 0.03, frame.shape)
+        rows.append({"file": f"photo{i}.png", "tone": "ab"[i % 2]})
+        Image.fromarray((frame.clip(0, 1) * 255).astype(np.uint8)).save(tmp_path / rows[-1]["file"])
+    record = audit(write_table(tmp_path / "labels.csv", rows))
+    assert sum(group.subjects for group in record.packs[0].groups) == 120
+    assert (len(record.attribution.groups), record.attribution.backdrops) == (1, [])
+
+
 def test_like_groups_get_no_concept_map_and_no_marked_difference(tmp_path):
     record = audit(write_pack(tmp_path, {"a": (50, 0.5), "b": (50, 0.5)}))
     [groups] = record.attribution.groups
