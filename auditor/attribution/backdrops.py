@@ -19,7 +19,7 @@ MAX_CORRELATION = 0.85  # of the average with any one of its images
 def backdrops(
     model: DifferentiableModel, pools: list[SamplePool], mapped: Collection[Topic]
 ) -> list[Backdrop]:
-    """Return a backdrop for each pool that has a map and enough people, and needs one."""
+    """Return a backdrop for each pool that has a map, unless it holds face crops or few people."""
     found = []
     for pool in pools:
         topics = [topic for topic in pool.topics if topic in mapped]

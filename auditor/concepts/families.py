@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -86,7 +87,14 @@ def correct_family(
     level = alpha / significance.alpha_divisor(correction, len(packs), n_tests)
     null_runs, p, critical = [], [], []
     for pack in packs:
-        result, null_run = _permute(pack, permutations, alpha, settings, advance)
+        try:
+            result, null_run = _permute(pack, permutations, alpha, settings, advance)
+        except RuntimeError as error:
+            if settings.device == significance.CPU or not is_out_of_memory(error):
+                raise
+            # The model's pass is done, and the CPU can finish with the same shuffles.
+            on_cpu = replace(settings, device=significance.CPU)
+            result, null_run = _permute(pack, permutations, alpha, on_cpu, advance)
         if null_run:
             null_runs.append(null_run)
         # A permutation test assumes equal distributions, so it rejects too often when a small group
@@ -123,25 +131,18 @@ def _permute(
 ) -> tuple[significance.PermutationResult, NullRun | None]:
     """Run one pack's permutation test, which also gives the p-values that the self-check needs."""
     assert pack.values is not None
-    try:
-        family = significance.PermutationFamily(
-            pack.contrasts, pack.values, settings.device, pack.blended
-        )
-        rng, ranks = settings.rng(pack.pack), settings.process_group
-        shuffles = (
-            NullShuffles(family, alpha, settings.rng(pack.pack, "self-check"))
-            if pack.retest
-            else None
-        )
-        probes = shuffles.probes if shuffles else significance.NO_PROBES
-        result = significance.permutation_test(family, permutations, rng, probes, advance, ranks)
-    except RuntimeError as error:
-        if settings.device == significance.CPU or not is_out_of_memory(error):
-            raise
-        # The long pass is done, and the host can finish with the same shuffles.
-        on_host = replace(settings, device=significance.CPU)
-        return _permute(pack, permutations, alpha, on_host, advance)
-    return result, NullRun(shuffles, pack.retest, result) if shuffles and pack.retest else None
+    family = significance.PermutationFamily(
+        pack.contrasts, pack.values, settings.device, pack.blended
+    )
+    rng, ranks = settings.rng(pack.pack), settings.process_group
+    test = partial(
+        significance.permutation_test, family, permutations, rng, advance=advance, ranks=ranks
+    )
+    if pack.retest is None:
+        return test(), None
+    shuffles = NullShuffles(family, alpha, settings.rng(pack.pack, "self-check"))
+    result = test(shuffles.probes)
+    return result, NullRun(shuffles, pack.retest, result)
 
 
 def _adjust(

@@ -87,4 +87,4 @@ def _sensitivities(
 
     digests = [hashlib.sha256(each.cpu().numpy().data).digest() for each in cavs]
     key = runner.key("sensitivities", [layer.name for layer in layers], classes, digests)
-    return runner.map(examples, step, key, progress, "Following flagged gaps")["products"]
+    return runner.map(examples, step, key, progress, "Measuring flagged gaps by layer")["products"]

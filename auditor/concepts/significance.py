@@ -195,10 +195,12 @@ def permutation_test(
     own = {"raw": raw[unsorted], "joint": joint[unsorted], "probes": probe_raw, "pooled": pooled}
     own |= {"maxima": torch.cat(maxima), "order": order, "probe_threshold": probe_threshold}
     shares = ranks.gather({name: values.cpu().numpy() for name, values in own.items()})
-    return _result_of(shares, len(family.contrasts))
+    return _p_values_from_counts(shares, len(family.contrasts))
 
 
-def _result_of(shares: Sequence[Mapping[str, np.ndarray]], contrasts: int) -> PermutationResult:
+def _p_values_from_counts(
+    shares: Sequence[Mapping[str, np.ndarray]], contrasts: int
+) -> PermutationResult:
     """Turn the counts of every rank into p-values. The observed labels count as a permutation."""
     raw, joint, probes, pooled = (
         np.sum([share[name] for share in shares], 0)

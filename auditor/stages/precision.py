@@ -21,7 +21,7 @@ SAMPLE = 256  # examples
 def check_precision(
     examples: Sequence[Example], rule: DecisionRule, runner: InferenceRunner, progress: Progress
 ) -> PrecisionCheck | None:
-    """Run a sample again in float32. `examples` are in the order of their hashes, so at random."""
+    """Run a sample again in float32. `examples` are sorted by hash, so the first are random."""
     model, sample = runner.model, examples[:SAMPLE]
     precision, task = model.precision, model.task
     if precision == "float32" or len(sample) < MIN_SHOWN:
